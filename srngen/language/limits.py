@@ -1,0 +1,11 @@
+"""How large a spec may be. Each limit is far above real use, and is checked before the work it bounds."""
+
+EQUATIONS = 500
+OPERATIONS = 20_000
+NESTING = 150
+LAG = 100_000
+AXES = 8
+OPERANDS = 10
+ELEMENTS = 2**31 - 1
+# Symbols travel as floats, and float32 counts exactly up to here.
+SYMBOLS = 2**24

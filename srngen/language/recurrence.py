@@ -1,0 +1,205 @@
+"""A set of equations, checked as a whole."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+import sympy
+
+from srngen.errors import InputError, Location, SpecError
+from srngen.language import limits
+from srngen.language.declarations import Declaration, Input, Param, Read, Signal, Static, Var
+from srngen.language.sizes import Size, evaluate, is_count, show
+from srngen.language.source import argument_location, here, user_frame
+from srngen.language.tensors import Slice, Tensor, broadcast, declared, shape_of, walk
+
+
+@dataclass(frozen=True)
+class Equation:
+    """`var[t + offset] = value`, with an offset of 0 or 1."""
+
+    var: Var
+    offset: int
+    value: sympy.Expr
+    where: Location
+    reads: tuple[Read, ...]
+
+
+class Recurrence:
+    """One step of one sequence: an `Eq` for each Var, in any order, and the Vars to return."""
+
+    def __init__(self, *equations: Any, outputs: Iterable[Var] | Var = (), name: str | None = None) -> None:
+        self.where = here()
+        if len(equations) > limits.EQUATIONS:
+            raise SpecError(
+                f"There are {len(equations)} equations; the limit is {limits.EQUATIONS}.", self.where
+            )
+        frame = user_frame()
+        self.name = name or Path(self.where.path).stem
+        self.doc: str = frame.f_globals.get("__doc__") or ""
+        self.equations: dict[str, Equation] = {}
+        for position, equation in enumerate(equations):
+            self._define(_parse_equation(equation, position))
+        self.outputs = self._check_outputs([outputs] if isinstance(outputs, sympy.Basic) else list(outputs))
+
+        parts = self._parts()
+        self.declarations = _unique_declarations(parts)
+        self.params = self._declared(Param)
+        self.inputs = self._declared(Input)
+        self.statics = self._declared(Static)
+        self.vars = self._declared(Var)
+        self.dims = self._unique_sizes(parts)
+        self.ordered(self.sizes())
+        # The spec's own Python names for sub-expressions, which generated code reuses.
+        used = set(parts)
+        self.aliases = {
+            value: alias
+            for alias, value in frame.f_locals.items()
+            if isinstance(value, sympy.Expr)
+            and value in used
+            and (value.args or getattr(value, "operands", ()))
+        }
+
+    def __repr__(self) -> str:
+        return f"<Recurrence {self.name}>"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Recurrence":
+        return self
+
+    def sizes(self, overrides: Mapping[str, int] | None = None) -> dict[str, int]:
+        """The default sizes, with some replaced."""
+        sizes = {name: size.default for name, size in self.dims.items()}
+        for name, value in (overrides or {}).items():
+            if name not in sizes:
+                raise InputError(
+                    f"{self.name} has no size {name!r}; its sizes are {', '.join(sizes) or 'fixed'}."
+                )
+            if not is_count(value):
+                raise InputError(f"The size {name} must be a positive integer, not {value!r}.")
+            sizes[name] = int(value)
+        return sizes
+
+    def offset(self, name: str) -> int:
+        """The step, relative to t, of the newest value of an Input or a Var."""
+        return self.equations[name].offset if name in self.equations else 0
+
+    def lag(self, read: Read, sizes: Mapping[str, int], where: Location) -> int:
+        """How many steps ago the value that is read was computed."""
+        name = read.declaration.name
+        lag = self.offset(name) - evaluate(read.offset, sizes, where)
+        if lag < 0:
+            newest = f"{name}[t + 1]" if self.offset(name) else f"{name}[t]"
+            raise SpecError(
+                f"{read.name} reads the future.", where, f"The newest value of {name} is {newest}."
+            )
+        if lag > limits.LAG:
+            raise SpecError(f"{read.name} looks {lag} steps back; the limit is {limits.LAG}.", where)
+        return lag
+
+    def ordered(self, sizes: Mapping[str, int]) -> list[Equation]:
+        """The equations, each after those whose new values it reads."""
+        needs: dict[str, list[str]] = {}
+        for name, equation in self.equations.items():
+            needs[name] = []
+            for read in equation.reads:
+                signal = read.declaration
+                if isinstance(signal, Var) and signal.name not in self.equations:
+                    raise _undefined(signal, equation.where)
+                if self.lag(read, sizes, equation.where) == 0 and isinstance(signal, Var):
+                    needs[name].append(signal.name)
+        try:
+            return [self.equations[name] for name in TopologicalSorter(needs).static_order()]
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            mistake = f"There is a cycle within one step: {' needs '.join(cycle)}."
+            fix = "Read one of them at an earlier step."
+            raise SpecError(mistake, self.equations[cycle[0]].where, fix) from None
+
+    def _define(self, equation: Equation) -> None:
+        if (first := self.equations.setdefault(equation.var.name, equation)) is not equation:
+            fix = f"Its first equation is on line {first.where.line}; a Var has exactly one."
+            raise SpecError(f"{equation.var.name} is defined twice.", equation.where, fix)
+
+    def _check_outputs(self, outputs: list[Any]) -> tuple[Var, ...]:
+        if not outputs:
+            raise SpecError(
+                "The Recurrence has no outputs.", self.where, "List some Vars, as in outputs=[h]."
+            )
+        for output in outputs:
+            if not isinstance(output, Var):
+                fix = "List Vars without an index, as in outputs=[h]."
+                raise SpecError(f"The output {show(output)} is not a Var.", self.where, fix)
+            if output.name not in self.equations:
+                raise _undefined(output, self.where)
+        return tuple(dict.fromkeys(outputs))
+
+    def _parts(self) -> list[sympy.Basic]:
+        defined = [equation.var for equation in self.equations.values()]
+        reads = [read.declaration for equation in self.equations.values() for read in equation.reads]
+        signals: list[Signal] = [*defined, *self.outputs, *reads]
+        values = [equation.value for equation in self.equations.values()]
+        parts = list(walk(*signals, *values, *(signal.initial for signal in signals)))
+        if len(parts) > limits.OPERATIONS:
+            raise SpecError(
+                f"There are {len(parts)} operations; the limit is {limits.OPERATIONS}.", self.where
+            )
+        return parts
+
+    def _declared(self, kind: type) -> dict[str, Any]:
+        return {name: each for name, each in self.declarations.items() if isinstance(each, kind)}
+
+    def _unique_sizes(self, parts: list[sympy.Basic]) -> dict[str, Size]:
+        exprs = [part for part in parts if isinstance(part, Size)]
+        exprs += [size for part in parts if isinstance(part, Tensor) for size in part.shape]
+        exprs += [part.offset for part in parts if isinstance(part, Read)]
+        exprs += [part.start for part in parts if isinstance(part, Slice)]
+        sizes: dict[str, Size] = {}
+        for size in walk(*exprs):
+            if isinstance(size, Size) and (first := sizes.setdefault(size.name, size)) != size:
+                mistake = (
+                    f"The size {size} is declared two ways, with defaults {first.default} and {size.default}."
+                )
+                raise SpecError(mistake, self.where)
+        return dict(sorted(sizes.items()))
+
+
+def _undefined(var: Var, where: Location) -> SpecError:
+    fix = f"It is declared on line {var.where.line}; add Eq({var.name}[t], ...)."
+    return SpecError(f"The Var {var.name} is undefined: no equation gives its value.", where, fix)
+
+
+def _parse_equation(equation: Any, position: int) -> Equation:
+    if isinstance(equation, bool | sympy.logic.boolalg.BooleanAtom):
+        mistake = f"Equation {position + 1} collapsed to {equation} before srngen saw it."
+        fix = (
+            "Write Eq(a, b), not a == b."
+            if isinstance(equation, bool)
+            else "SymPy decides an Eq whose sides differ by a constant, or that holds its imaginary unit I."
+        )
+        raise SpecError(mistake, argument_location(position), fix)
+    if not isinstance(equation, sympy.Eq):
+        fix = "Pass each Eq as an argument of its own, as in Recurrence(*equations, outputs=[h])."
+        raise SpecError(f"Argument {position + 1} is not an Eq.", argument_location(position), fix)
+    left, value = equation.args
+    if not (isinstance(left, Read) and isinstance(left.declaration, Var) and left.offset in (0, 1)):
+        fix = "The left side of an equation is a whole Var at t or at t + 1."
+        raise SpecError(f"An equation cannot define {show(left)}.", argument_location(position), fix)
+    if broadcast(shape := shape_of(value, left.where), left.shape) != left.shape:
+        mistake = f"{left.name} has shape {show(left.shape)}, but its right side has {show(shape)}."
+        raise SpecError(mistake, left.where, declared(left))
+    reads = tuple(part for part in walk(value) if isinstance(part, Read))
+    return Equation(left.declaration, int(left.offset), value, left.where, reads)
+
+
+def _unique_declarations(parts: list[sympy.Basic]) -> dict[str, Declaration]:
+    unique: dict[str, Declaration] = {}
+    for each in sorted(
+        (part for part in parts if isinstance(part, Declaration)), key=lambda d: d.dummy_index
+    ):
+        if not (first := unique.setdefault(each.name, each)).agrees_with(each):
+            fix = f"On line {first.where.line} it is a {type(first).__name__} of shape {show(first.shape)}; "
+            fix += "declarations of one name must agree in everything."
+            raise SpecError(f"The name {each.name} is declared two ways.", each.where, fix)
+    return unique

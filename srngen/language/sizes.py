@@ -1,0 +1,104 @@
+"""Size symbols, the step symbol, and symbolic shapes."""
+
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+import sympy
+
+from srngen.errors import Location, SpecError
+from srngen.language import limits
+from srngen.language.source import here
+
+Shape = tuple[sympy.Expr, ...]
+
+t = sympy.Dummy("t", integer=True, dummy_index=0)
+
+
+class Size(sympy.Symbol):
+    """A named size. Its default is part of its identity, or SymPy's cache would mix up two specs."""
+
+    default: int
+
+    def __new__(cls, name: str, default: int) -> "Size":
+        size = sympy.Symbol.__xnew__(cls, name, integer=True, positive=True)
+        size.default = default
+        return size
+
+    def __getnewargs_ex__(self) -> tuple[tuple[str, int], dict[str, Any]]:
+        return (self.name, self.default), {}
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return (*super()._hashable_content(), self.default)
+
+
+def is_count(value: object, least: int = 1) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def dims(**defaults: int) -> tuple[Size, ...]:
+    """Size symbols with their default values: `X, H = dims(X=8, H=32)`."""
+    for name, default in defaults.items():
+        if not is_count(default):
+            raise SpecError(f"The default of size {name} is {default!r}, not a positive integer.", here())
+    return tuple(Size(name, int(default)) for name, default in defaults.items())
+
+
+def as_size(value: Any) -> sympy.Expr:
+    """An integer or an expression of sizes, in a form that compares by value."""
+    if isinstance(value, Integral):
+        return sympy.Integer(int(value))
+    if isinstance(value, sympy.Expr) and not value.has(sympy.Float):
+        symbols = value.free_symbols
+        if symbols and all(isinstance(symbol, Size) for symbol in symbols):
+            return sympy.expand(value)
+    fix = "dims returns a tuple, also for one size: (H,) = dims(H=32)." if isinstance(value, tuple) else ""
+    raise SpecError(f"{show(value)} is neither an integer nor an expression of sizes from dims.", here(), fix)
+
+
+def as_shape(sizes: Iterable[Any]) -> Shape:
+    shape = tuple(as_size(size) for size in sizes)
+    if len(shape) > limits.AXES:
+        raise SpecError(f"A tensor has {len(shape)} axes; the limit is {limits.AXES}.", here())
+    if any(size.is_nonpositive for size in shape):
+        raise SpecError(f"The shape {show(shape)} has an axis that is not positive.", here())
+    return shape
+
+
+def evaluate(size: sympy.Expr, sizes: Mapping[str, int], where: Location) -> int:
+    value = size.xreplace({symbol: sympy.Integer(sizes[symbol.name]) for symbol in size.free_symbols})
+    if not value.is_Integer:
+        raise SpecError(f"The size {size} is {value} here, not a whole number.", where)
+    return int(value)
+
+
+class _SpecPrinter(sympy.printing.StrPrinter):
+    """Gives up on a formula after a few lines' worth, since sharing can make its text exponentially long."""
+
+    def __init__(self, aliases: Mapping[sympy.Expr, str]) -> None:
+        super().__init__({"full_prec": False})
+        self.aliases = aliases
+        self.budget = 150
+
+    def _print(self, expr: Any, **options: Any) -> str:
+        self.budget -= 1
+        if isinstance(expr, sympy.Expr) and expr in self.aliases:
+            return self.aliases[expr]
+        return super()._print(expr, **options) if self.budget > 0 else "..."
+
+    def _as_ordered_terms(self, expr: sympy.Expr, order: Any = None) -> list[sympy.Expr]:
+        # SymPy's own order visits the whole tree.
+        return sorted(expr.args, key=lambda term: (term.could_extract_minus_sign(), term.is_number))
+
+    def _print_Dummy(self, symbol: sympy.Dummy) -> str:
+        return str(symbol.name)
+
+    def _print_Function(self, expr: sympy.Function) -> str:
+        name = expr.func.__name__
+        own = expr.func.__module__.startswith("srngen")
+        return f"{name.lower() if own else name}({self.stringify(expr.args, ', ')})"
+
+
+def show(value: Any, aliases: Mapping[sympy.Expr, str] | None = None) -> str:
+    """A value as a spec would write it."""
+    return _SpecPrinter(aliases or {}).doprint(value)
