@@ -1,0 +1,55 @@
+"""What the interpreter needs of a kind of number, and the plainest kind."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import scipy.special
+import sympy
+from numpy.typing import ArrayLike, DTypeLike
+
+from srngen.language.tensors import Einsum
+
+
+class Arithmetic:
+    """Floating-point numbers. A subclass carries a derivative with each one."""
+
+    def __init__(self, dtype: DTypeLike = np.float64) -> None:
+        self.dtype = dtype
+
+    def constant(self, value: ArrayLike) -> np.ndarray:
+        return np.asarray(value, self.dtype)
+
+    def value(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def watch(self, array: np.ndarray) -> np.ndarray:
+        """A copy whose own gradient is wanted."""
+        return array
+
+    def blend(self, value: np.ndarray, like: np.ndarray) -> np.ndarray:
+        """The value of the first, with the derivative of the second."""
+        return np.broadcast_arrays(value, like)[0]
+
+    def apply(self, function: type, *operands: np.ndarray) -> np.ndarray:
+        """A smooth SymPy function, element by element."""
+        return self.constant(numeric(function, len(operands))(*operands))
+
+    def contract(self, einsum: Einsum, operands: Sequence[np.ndarray]) -> np.ndarray:
+        subscripts = f"{','.join(einsum.inputs)}->{einsum.output}"
+        return np.asarray(np.einsum(subscripts, *operands, optimize=len(operands) > 2))
+
+
+def formula(function: type, arity: int) -> tuple[Sequence[sympy.Symbol], sympy.Expr]:
+    arguments = sympy.symbols(f"a:{arity}", real=True)
+    return arguments, function(*arguments)
+
+
+def lambdify(arguments: Sequence[sympy.Symbol], result: Any) -> Callable[..., Any]:
+    return sympy.lambdify(arguments, result, [np, scipy.special], docstring_limit=0)
+
+
+@cache
+def numeric(function: type, arity: int) -> Callable[..., Any]:
+    return lambdify(*formula(function, arity))

@@ -1,0 +1,147 @@
+"""The checks, and the order in which they lean on one another."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from srngen.errors import InputError
+from srngen.language import load
+from srngen.language.loading import Spec
+from srngen.network import Network
+from srngen.verify.comparison import Comparison, Finding
+from srngen.verify.differences import differences, projected
+from srngen.verify.expansion import expand
+from srngen.verify.interpreter import values
+from srngen.verify.layout import Layout, tiny_sizes
+from srngen.verify.report import Report, Row, Status
+from srngen.verify.runner import Runner, newest_only, online_part
+from srngen.verify.sampling import CARRIED, PLAIN, RAGGED, SYMBOLS, ZEROS, Case, Interval, Sampler
+from srngen.verify.trial import Arrays, Inconclusive, Trial
+
+BACKENDS = ("numpy", "cpu", "cuda")
+CASES = (PLAIN, RAGGED, CARRIED, SYMBOLS, ZEROS)
+
+
+def verify(
+    spec: Spec,
+    sizes: Mapping[str, int] | None = None,
+    *,
+    backends: Sequence[str] = BACKENDS,
+    ranges: Mapping[str, Interval] | None = None,
+    seed: int = 0,
+) -> Report:
+    """Check a spec's gradients against its equations, and each backend against NumPy in float64.
+
+    `ranges` gives the interval from which to draw an Input, a Static or a Param, by name.
+    """
+    spec, ranges = load(spec), ranges or {}
+    if unknown := [name for name in backends if name not in BACKENDS]:
+        raise InputError(f"There is no backend {unknown[0]!r} to verify; there are {', '.join(BACKENDS)}.")
+    drawn = spec.params | spec.inputs | spec.statics
+    if unknown := [name for name in ranges if name not in drawn]:
+        raise InputError(
+            f"ranges names {unknown[0]!r}, but {spec.name} takes {', '.join(drawn) or 'nothing'}."
+        )
+
+    layout, rng = Layout(spec, spec.sizes(sizes)), np.random.default_rng(seed)
+    weights = {name: param.draw(rng, layout.shapes[name]) for name, param in spec.params.items()}
+    with np.errstate(all="ignore"):
+        real = Checks(Sampler(layout, weights, ranges, seed))
+        tiny = Checks(Sampler(Layout(spec, tiny_sizes(spec, layout.sizes)), weights, ranges, seed))
+        derivation = (_row("scalar expansion", tiny.expansion), _row("finite differences", real.differences))
+        rows = []
+        for backend in backends:
+            dtypes = ["float32"] if backend == "numpy" else ["float64", "float32"]
+            rows += [_row(f"{backend} {dtype}", partial(real.backend, backend, dtype)) for dtype in dtypes]
+            rows.append(_row(f"{backend} RTRL", partial(tiny.rtrl, backend)))
+    return Report(spec.name, layout.sizes, derivation, tuple(rows))
+
+
+def assert_verified(
+    spec: Spec,
+    sizes: Mapping[str, int] | None = None,
+    *,
+    backends: Sequence[str] = BACKENDS,
+    ranges: Mapping[str, Interval] | None = None,
+    seed: int = 0,
+) -> Report:
+    """`verify`, for a test: an AssertionError holds the report unless it is ok."""
+    __tracebackhide__ = True
+    report = verify(spec, sizes, backends=backends, ranges=ranges, seed=seed)
+    if not report.ok:
+        raise AssertionError(str(report))
+    return report
+
+
+# For each way of calling, what was found, or why nothing was.
+Findings = dict[str, Finding | Inconclusive]
+
+
+class Checks:
+    """The checks at one set of sizes. NumPy in float64 answers to the oracles, and all else to it."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self.sampler = sampler
+        self.baseline = self._runner("numpy", "float64").backpropagate
+
+    def expansion(self) -> Findings:
+        return self._judge(Comparison(self.baseline, expand, self.baseline), CASES)
+
+    def differences(self) -> Findings:
+        def predicted(trial: Trial) -> Arrays:
+            return projected(trial, self.baseline(trial))
+
+        # No exact zeros: at a singular point, such as sqrt(v**2) at 0, a difference is finite and a slope is not.
+        return self._judge(Comparison(predicted, differences, predicted), (PLAIN, CARRIED, SYMBOLS))
+
+    def backend(self, name: str, dtype: str) -> Findings:
+        runner = self._runner(name, dtype)
+        training = self._judge(Comparison(runner.backpropagate, self.baseline, self.baseline, dtype), CASES)
+        inference = self._judge(Comparison(runner.infer, values, values, dtype), (PLAIN, CARRIED))
+        return training | {f"{case} in inference": finding for case, finding in inference.items()}
+
+    def rtrl(self, name: str) -> Findings:
+        online = partial(self._runner(name, "float64").online, split=self.sampler.steps - 1)
+
+        def unrolled(trial: Trial) -> Arrays:
+            return online_part(trial, self.baseline(trial))
+
+        return self._judge(Comparison(online, unrolled, unrolled), (PLAIN, RAGGED, SYMBOLS), newest_only)
+
+    def _judge(
+        self,
+        comparison: Comparison,
+        cases: Iterable[Case],
+        adapt: Callable[[Trial], Trial] = lambda trial: trial,
+    ) -> Findings:
+        findings: Findings = {}
+        for case in filter(self.sampler.applies, cases):
+            try:
+                findings[case.name] = comparison.judge(map(adapt, self.sampler.trials(case)))
+            except Inconclusive as reason:
+                findings[case.name] = reason
+        return findings
+
+    def _runner(self, backend: str, dtype: str) -> Runner:
+        layout = self.sampler.layout
+        try:
+            return Runner(Network(layout.spec, layout.sizes, backend, dtype))
+        except (InputError, ImportError) as error:
+            # Every other argument has been checked, so it is the backend that this machine lacks.
+            raise Inconclusive(str(error)) from error
+
+
+def _row(check: str, run: Callable[[], Findings]) -> Row:
+    try:
+        findings = run()
+    except Inconclusive as reason:
+        return Row(check, Status.NOT_RUN, reason=str(reason))
+    found = {case: each for case, each in findings.items() if isinstance(each, Finding)}
+    if not found:
+        return Row(check, Status.NOT_RUN, reason=str(next(iter(findings.values()))))
+    case, worst = max(found.items(), key=lambda item: (not item[1].agrees, item[1].error))
+    if not worst.agrees:
+        return Row(check, Status.FAILED, worst.error, worst.tolerance, f"the {worst.result}, with {case}")
+    left_out = "; ".join(f"not with {case}: {why}" for case, why in findings.items() if case not in found)
+    return Row(check, Status.PASSED, worst.error, worst.tolerance, left_out)

@@ -1,0 +1,106 @@
+"""When two results agree, and when a disagreement is only rounding."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from srngen.verify.interpreter import values
+from srngen.verify.trial import Arrays, Inconclusive, Trial
+
+Method = Callable[[Trial], Arrays]
+
+TOLERANCES = {"float64": 1e-10, "float32": 1e-4}
+# However ill-conditioned a spec is, no larger error counts as agreement.
+LOOSEST = 1e-2
+# An array that is zero but for rounding is measured against this share of its fellows' size.
+FLOOR = 1e-2
+SAFETY = 8
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The largest relative error of one trial, and the result that has it."""
+
+    error: float
+    tolerance: float
+    result: str
+
+    @property
+    def agrees(self) -> bool:
+        return self.error <= self.tolerance
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A method against a reference. `baseline` is a float64 network, on which rounding can be measured."""
+
+    method: Method
+    reference: Method
+    baseline: Method
+    dtype: str = "float64"
+
+    def judge(self, trials: Iterable[Trial]) -> Finding:
+        """The first clear agreement or disagreement; failing that, the closest that rounding accounts for."""
+        excused = []
+        with np.errstate(all="ignore"):
+            for trial in trials:
+                if not is_finite(expected := self.reference(trial)):
+                    continue
+                error, result = worst_error(self.method(trial), expected)
+                if error <= TOLERANCES[self.dtype]:
+                    return Finding(error, TOLERANCES[self.dtype], result)
+                allowance = max(TOLERANCES[self.dtype], SAFETY * self._rounding(trial))
+                if error > allowance:
+                    return Finding(error, allowance, result)
+                excused.append(Finding(error, min(allowance, LOOSEST), result))
+        if not excused:
+            raise Inconclusive("no data that was tried gives finite values and slopes")
+        if not (closest := min(excused, key=lambda finding: finding.error)).agrees:
+            raise Inconclusive(
+                f"rounding in {self.dtype} alone changes the {closest.result} by over {LOOSEST:.0%}"
+            )
+        return closest
+
+    def _rounding(self, trial: Trial) -> float:
+        """How far correct arithmetic may stray on this trial."""
+        centre = self.baseline(trial)
+        if not is_finite(centre):
+            return 0.0
+        epsilon = float(np.finfo(self.dtype).eps)
+
+        def shaken(size: float) -> Arrays:
+            rng = np.random.default_rng(0)
+            return self.baseline(
+                trial.with_data(lambda array: array * (1 + size * rng.normal(size=array.shape)))
+            )
+
+        def distance(result: Arrays) -> float:
+            return worst_error(result, centre)[0]
+
+        # A value within rounding of a threshold crosses it under one of two opposite shakes.
+        flips = max(distance(shaken(sign * 16 * epsilon)) for sign in (1, -1)) / 4
+        # A second difference cancels the signal, and leaves float64's own noise as the equations amplify it.
+        above, below = shaken(1e-11), shaken(-1e-11)
+        noise = distance({name: above[name] + below[name] - centre[name] for name in centre})
+        # Neither sees an overflow, or a threshold between constants.
+        narrowed, _ = worst_error(values(trial, self.dtype), values(trial))
+        return max(flips, noise * epsilon / float(np.finfo(float).eps), narrowed)
+
+
+def is_finite(result: Arrays) -> bool:
+    return all(np.isfinite(array).all() for array in result.values())
+
+
+def worst_error(found: Arrays, expected: Arrays) -> tuple[float, str]:
+    """The largest error relative to an array's largest element, and its name. What is missing or NaN is infinite."""
+    sizes = {name: np.abs(array).max(initial=0) for name, array in expected.items()}
+    floor = FLOOR * np.median([size for size in sizes.values() if size] or [1])
+
+    def error(name: str) -> float:
+        if name not in found or found[name].shape != expected[name].shape:
+            return np.inf
+        difference = np.abs(found[name] - expected[name]).max(initial=0)
+        return float(np.nan_to_num(difference / max(sizes[name], floor), nan=np.inf, posinf=np.inf))
+
+    return max((error(name), name) for name in expected)

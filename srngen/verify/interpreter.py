@@ -1,0 +1,137 @@
+"""The equations, run as they read: one sequence at a time, one step at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import sympy
+
+from srngen.language.declarations import Declaration, Read
+from srngen.language.tensors import Concat, Einsum, Elementwise, Peak, Reshape, Slice, Tensor
+from srngen.verify.arithmetic import Arithmetic
+from srngen.verify.elementwise import Known, compute
+from srngen.verify.layout import Layout, tensors_in
+from srngen.verify.trial import Arrays, Trial, outcome
+
+# For each name, its earlier values, oldest first.
+History = dict[str, list[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A whole batch, in the numbers of one arithmetic."""
+
+    outputs: Arrays
+    start: Arrays
+    state: Arrays
+
+
+def interpret(
+    trial: Trial, numbers: Arithmetic, params: Arrays, inputs: Arrays, state: Arrays | None
+) -> Trace:
+    """Run a trial's steps on arrays that hold `numbers`, in place of the trial's own."""
+    layout, spec = trial.layout, trial.layout.spec
+
+    def zeros(*shape: int) -> np.ndarray:
+        return numbers.constant(np.zeros(shape))
+
+    def lags(arrays: Arrays, name: str) -> np.ndarray:
+        return arrays[name] if name in layout.stacked else arrays[name][None]
+
+    outputs = {var.name: zeros(trial.steps, trial.batch, *layout.shapes[var.name]) for var in spec.outputs}
+    start, final = ({n: zeros(*layout.state_shape(n, trial.batch)) for n in layout.depths} for _ in range(2))
+    for row in range(trial.batch):
+        sequence = Sequence(layout, numbers, params | {name: inputs[name][row, ...] for name in spec.statics})
+        for name, depth in layout.depths.items():
+            given = (
+                sequence.past[name]
+                if state is None
+                else [lags(state, name)[k, row, ...] for k in range(depth)]
+            )
+            sequence.past[name] = [numbers.watch(value) for value in given]
+            lags(start, name)[:, row] = np.stack(sequence.past[name])
+        for step in range(trial.steps if trial.lengths is None else trial.lengths[row]):
+            if trial.resets is not None and trial.resets[step, row]:
+                sequence.past = dict(sequence.initial)
+            for name, value in sequence.step(
+                {name: inputs[name][step, row, ...] for name in spec.inputs}
+            ).items():
+                outputs[name][step, row] = value
+        for name, past in sequence.past.items():
+            lags(final, name)[:, row] = np.stack(past)
+    return Trace(outputs, start, final)
+
+
+def evaluate(trial: Trial, dtype: str = "float64") -> Trace:
+    """A trial's values alone."""
+    numbers = Arithmetic(dtype)
+
+    def cast(arrays: Arrays) -> Arrays:
+        return {name: numbers.constant(array) for name, array in arrays.items()}
+
+    return interpret(trial, numbers, cast(trial.params), cast(trial.dense), trial.state and cast(trial.state))
+
+
+def values(trial: Trial, dtype: str = "float64") -> Arrays:
+    """The same, in the form in which results are compared."""
+    trace = evaluate(trial, dtype)
+    return outcome(trace.outputs, trace.state)
+
+
+class Sequence:
+    """One sequence in progress. `fixed` holds its Params and Statics."""
+
+    def __init__(self, layout: Layout, numbers: Arithmetic, fixed: Arrays) -> None:
+        self.layout, self.numbers, self.fixed = layout, numbers, fixed
+        self.sizes: Known = {size: numbers.constant(layout.sizes[n]) for n, size in layout.spec.dims.items()}
+        self.fresh: Arrays = {}
+        self.initial: History = {}
+        for name, depth in layout.depths.items():
+            initial = layout.spec.declarations[name].initial
+            self.initial[name] = [self._define(name, initial, tensors_in(initial), dict(self.sizes))] * depth
+        self.past = dict(self.initial)
+
+    def step(self, inputs: Arrays) -> Arrays:
+        """Advance, and return the outputs."""
+        layout, known = self.layout, dict(self.sizes)
+        self.fresh = dict(inputs)
+        for equation, tensors in zip(layout.equations, layout.tensors, strict=True):
+            self.fresh[equation.var.name] = self._define(equation.var.name, equation.value, tensors, known)
+        outputs = {
+            var.name: self._read(var.name, layout.spec.offset(var.name)) for var in layout.spec.outputs
+        }
+        self.past = {name: [*past[1:], self.fresh[name]] for name, past in self.past.items()}
+        return outputs
+
+    def _read(self, name: str, lag: int) -> np.ndarray:
+        return self.past[name][-lag] if lag else self.fresh[name]
+
+    def _define(self, name: str, value: sympy.Expr, tensors: list[Tensor], known: Known) -> np.ndarray:
+        for tensor in tensors:
+            if tensor not in known:
+                known[tensor] = self._tensor(
+                    tensor, [compute(o, known, self.numbers) for o in tensor.operands]
+                )
+        return np.broadcast_to(compute(value, known, self.numbers), self.layout.shapes[name])
+
+    def _tensor(self, tensor: Tensor, operands: list[np.ndarray]) -> np.ndarray:
+        match tensor:
+            case Read():
+                return self._read(tensor.declaration.name, self.layout.lag(tensor))
+            case Declaration():
+                return self.fixed[tensor.name]
+            case Elementwise():
+                return operands[0]
+            case Einsum():
+                return self.numbers.contract(tensor, operands)
+            case Slice():
+                positions = self.layout.number(tensor.start) + np.arange(
+                    self.layout.shape(tensor)[tensor.axis]
+                )
+                return operands[0].take(positions, tensor.axis)
+            case Concat():
+                return np.concatenate(operands)
+            case Reshape():
+                return operands[0].reshape(self.layout.shape(tensor))
+            case Peak():
+                return self.numbers.constant(self.numbers.value(operands[0]).max(axis=-1, keepdims=True))
+        raise TypeError(f"verify cannot interpret a {type(tensor).__name__}.")

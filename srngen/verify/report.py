@@ -1,0 +1,75 @@
+"""What was checked, and how it came out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_RUN = "could not run"
+
+
+COLOURS = {Status.PASSED: "green", Status.FAILED: "bold red", Status.NOT_RUN: "yellow"}
+
+
+@dataclass(frozen=True)
+class Row:
+    """One check. `error` is its largest relative error; `reason` says what failed, or what could not run."""
+
+    check: str
+    status: Status
+    error: float | None = None
+    tolerance: float | None = None
+    reason: str = ""
+
+    def __str__(self) -> str:
+        figures = "" if self.error is None else f", error {self.error:.1e} against {self.tolerance:.0e}"
+        return f"{self.check}: {self.status}{figures}" + (f" ({self.reason})" if self.reason else "")
+
+
+@dataclass(frozen=True)
+class Report:
+    """The checks of one spec: of its gradients against the equations, and of each backend against those."""
+
+    name: str
+    sizes: Mapping[str, int]
+    derivation: tuple[Row, ...]
+    backends: tuple[Row, ...]
+
+    @property
+    def rows(self) -> tuple[Row, ...]:
+        return self.derivation + self.backends
+
+    @property
+    def ok(self) -> bool:
+        """Nothing failed, and the derivation was in fact checked."""
+        checked = any(row.status is Status.PASSED for row in self.derivation)
+        return checked and all(row.status is not Status.FAILED for row in self.rows)
+
+    @property
+    def title(self) -> str:
+        sizes = ", ".join(f"{name}={size}" for name, size in self.sizes.items())
+        return f"{self.name}{f' ({sizes})' if sizes else ''}: {'verified' if self.ok else 'NOT verified'}"
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.title, *map(str, self.rows)])
+
+    def __rich__(self) -> "Table":
+        from rich import box
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table(title=Text(self.title, "bold"), title_justify="left", box=box.SIMPLE_HEAD)
+        for header in ("check", "result", "error", "tolerance"):
+            table.add_column(header, no_wrap=True)
+        table.add_column("note", overflow="fold")
+        for row in self.rows:
+            figures = ("", "") if row.error is None else (f"{row.error:.1e}", f"{row.tolerance:.0e}")
+            table.add_row(row.check, Text(row.status, COLOURS[row.status]), *figures, Text(row.reason))
+        return table
