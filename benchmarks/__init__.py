@@ -1,0 +1,1 @@
+"""srngen against hand-written PyTorch and JAX: run `python -m benchmarks --help`."""

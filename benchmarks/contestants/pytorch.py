@@ -1,0 +1,128 @@
+"""The PyTorch peers: torch.nn's own layers (oneDNN or cuDNN), and a loop over the steps."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from benchmarks.equations import Equations, Ops, Step
+from benchmarks.problem import Contestant, Entry, Problem
+
+Run = Callable[[], dict[str, Tensor]]
+NAMESAKES = {"W_ih": "weight_ih_l0", "W_hh": "weight_hh_l0", "b_ih": "bias_ih_l0", "b_hh": "bias_hh_l0"}
+LAYERS = {
+    "lstm": (torch.nn.LSTM, NAMESAKES),
+    "gru": (torch.nn.GRU, NAMESAKES),
+    "elman": (torch.nn.RNN, {"W_h": "weight_ih_l0", "U_h": "weight_hh_l0", "b_h": "bias_ih_l0"}),
+}
+
+
+def entries(problem: Problem) -> Iterator[Entry]:
+    if problem.name in LAYERS:
+        yield Entry("torch.nn", "", partial(built_in, tf32=False))
+        if problem.device == "cuda":
+            yield Entry("torch.nn", "", partial(built_in, tf32=True), tf32=True)
+    for form, equations in problem.cell.forms.items():
+        yield Entry("loop", form, partial(loop, equations=equations))
+
+
+def built_in(problem: Problem, tf32: bool) -> Contestant:
+    kind, names = LAYERS[problem.name]
+    layer, params = kind(problem.row.X, problem.row.H).to(problem.device), weights(problem)
+    with torch.no_grad():
+        layer.get_parameter("bias_hh_l0").zero_()  # Elman's network has only one bias
+        for ours, theirs in names.items():
+            params[ours] = layer.get_parameter(theirs).copy_(params[ours])
+
+    def forward(x: Tensor) -> Tensor:
+        torch.backends.cudnn.allow_tf32 = tf32
+        h, _ = layer(x)
+        return functional.linear(h, params["W_y"], params["b_y"]).sigmoid() if "W_y" in params else h
+
+    return contestant(problem, forward, params)
+
+
+def loop(problem: Problem, equations: Equations) -> Contestant:
+    params = weights(problem)
+    forward = partial(equations, ops(problem.device), params)
+    return contestant(problem, forward, params, as_graph=problem.device == "cuda")
+
+
+def ops(device: str) -> Ops:
+    return Ops(
+        xp=torch,
+        scan=scan,
+        zeros=partial(torch.zeros, device=device),
+        add_product=lambda z, a, b: torch.addmm(z, a, b) if b.ndim == 2 else torch.baddbmm(z, a, b),
+        split=lambda z, parts: z.chunk(parts, -1),
+        sigmoid=torch.sigmoid,
+        log_sigmoid=functional.logsigmoid,
+        layer_norm=lambda z, gain, bias: functional.layer_norm(z, gain.shape, gain, bias),
+        stop_gradient=Tensor.detach,
+    )
+
+
+def scan(step: Step, state: Any, *sequences: Tensor) -> Tensor:
+    outputs = []
+    # Indexing a sequence, unlike unbinding it, would make a whole gradient of it at every step.
+    for items in zip(*(sequence.unbind() for sequence in sequences), strict=True):
+        state, output = step(state, *items)
+        outputs.append(output)
+    return torch.stack(outputs)
+
+
+def weights(problem: Problem) -> dict[str, Tensor]:
+    return {
+        name: torch.tensor(value, device=problem.device, requires_grad=name in problem.trainable)
+        for name, value in problem.params.items()
+    }
+
+
+def contestant(
+    problem: Problem, forward: Callable[[Tensor], Tensor], params: dict[str, Tensor], as_graph: bool = False
+) -> Contestant:
+    """Runs `forward` in the problem's mode. `params` are the tensors that it reads, by the spec's names."""
+    x = torch.tensor(problem.x, device=problem.device, requires_grad=problem.training)
+    cotangent = torch.tensor(problem.cotangent, device=problem.device) if problem.training else None
+    leaves = {"input": x, **{name: params[name] for name in problem.trainable}}
+
+    def infer() -> dict[str, Tensor]:
+        with torch.inference_mode():
+            return {"output": forward(x)}
+
+    def train() -> dict[str, Tensor]:
+        output = forward(x)
+        gradients = torch.autograd.grad(output, list(leaves.values()), cotangent)
+        return {"output": output.detach(), **dict(zip(leaves, gradients, strict=True))}
+
+    run: Run = train if problem.training else infer
+    if as_graph:
+        run = captured(run)
+    if problem.device == "cuda":
+        run = partial(finished, run)
+    return Contestant(run, partial(Tensor.numpy, force=True))
+
+
+def finished(run: Run) -> dict[str, Tensor]:
+    results = run()
+    torch.cuda.synchronize()
+    return results
+
+
+def captured(run: Run) -> Run:
+    """Records a whole call, backward pass included, as one CUDA graph."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        run()  # libraries set themselves up for each stream, which they cannot do under capture
+    with torch.cuda.graph(graph, stream=stream):
+        results = run()
+
+    def replay(owner: Run) -> dict[str, Tensor]:
+        graph.replay()
+        return results
+
+    return partial(replay, owner=run)  # the graph holds only the addresses of the tensors that `run` owns

@@ -1,0 +1,133 @@
+"""The table and the plot, made from saved rows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import geometric_mean
+
+from matplotlib.figure import Figure
+
+from benchmarks.contestants import PEERS
+from benchmarks.problem import MODES
+from benchmarks.records import Record, Result
+
+TARGET_RATIO, TARGET_SHARE = 2, 0.7
+TITLES = {"inference": "Inference", "training": "Forward plus gradient"}
+
+
+def per_step(record: Record, result: Result | None) -> str:
+    return f"{result.seconds / record.steps * 1e6:,.2f}" if result and result.seconds else "-"
+
+
+def megabytes(result: Result | None) -> str:
+    return f"{result.peak_bytes / 1e6:,.1f}" if result and result.peak_bytes is not None else "-"
+
+
+def ratio(record: Record) -> str:
+    return f"{record.ratio:.2f}x" if record.ratio else "-"
+
+
+def share(record: Record, product_rate: float) -> float:
+    """srngen's rate in the row's matrix products, as a part of the machine's."""
+    return record.operations / record.ours.seconds / product_rate if record.ours.seconds else 0
+
+
+def label(result: Result) -> str:
+    return " ".join(filter(None, [result.peer, result.variant, "TF32" if result.tf32 else ""]))
+
+
+def failures(record: Record) -> list[str]:
+    return [f"{' '.join(record.key)}, {label(r)}: {r.failure}" for r in record.results if r.failure]
+
+
+def line(record: Record) -> str:
+    """A row as it finishes."""
+    best = record.best()
+    text = (
+        f"{record.cell:15} {record.row:17} {record.mode:9} {ratio(record):>7}"
+        f" {per_step(record, record.ours):>9} µs/step {share(record, record.product_rate):4.0%} of rate"
+        f" {megabytes(record.ours):>7} MB"
+    )
+    rival = f" | {per_step(record, best):>9} µs/step {megabytes(best):>7} MB  {label(best)}" if best else ""
+    return "\n  ".join([text + rival, *failures(record)])
+
+
+def summary(records: Sequence[Record], product_rate: float) -> str:
+    rated = [(record.ratio, share(record, product_rate)) for record in records if record.ratio]
+    if not rated:
+        return "No row has a peer."
+    ratios = [ratio for ratio, _ in rated]
+    met = sum(ratio >= TARGET_RATIO or share >= TARGET_SHARE for ratio, share in rated)
+    return (
+        f"Geometric mean {geometric_mean(ratios):.2f}x, lowest {min(ratios):.2f}x. {met} of {len(records)}"
+        f" rows reach {TARGET_RATIO}x or {TARGET_SHARE:.0%} of the matrix-product rate."
+    )
+
+
+def table(records: Sequence[Record], product_rate: float) -> str:
+    peers = [
+        (peer, tf32) for tf32 in (False, True) for peer in PEERS if any(r.best(peer, tf32) for r in records)
+    ]
+    names = [f"{peer} TF32" if tf32 else peer for peer, tf32 in peers]
+    header = ["cell", "T,B,X,H", "ratio", "srngen", *names, "share of rate", "srngen MB", "best peer MB"]
+    body = [
+        [
+            record.cell,
+            record.row,
+            ratio(record),
+            per_step(record, record.ours),
+            *(per_step(record, record.best(peer, tf32)) for peer, tf32 in peers),
+            f"{share(record, product_rate):.0%}",
+            megabytes(record.ours),
+            megabytes(record.best()),
+        ]
+        for record in records
+    ]
+    rule = ["---", "---", *["---:"] * (len(header) - 2)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rule, *body])
+
+
+def by_mode(records: Sequence[Record]) -> dict[str, list[Record]]:
+    groups = {TITLES[mode]: [record for record in records if record.mode == mode] for mode in MODES}
+    return {title: group for title, group in groups.items() if group}
+
+
+def markdown(records: Sequence[Record]) -> str:
+    product_rate = max(record.product_rate for record in records)
+    machines = " and ".join(sorted({record.machine for record in records}))
+    parts = [
+        f"{machines}. The float32 matrix-product rate is {product_rate / 1e9:,.0f} GFLOP/s.",
+        "Times are in µs a step. A ratio is the fastest float32 peer's time over srngen's, in the same run.",
+    ]
+    for title, group in by_mode(records).items():
+        parts += [f"### {title}", summary(group, product_rate), table(group, product_rate)]
+    if failed := [failure for record in records for failure in failures(record)]:
+        parts += ["### Not timed", "\n".join(f"    {failure}" for failure in failed)]
+    return "\n\n".join(parts) + "\n"
+
+
+def plot(records: Sequence[Record], path: Path) -> None:
+    """A dot for each row, at its ratio, coloured by the work in one of its steps."""
+    cells = list(dict.fromkeys(record.cell for record in records))
+    groups = by_mode(records)
+    work = [record.operations / record.steps for record in records]
+    figure = Figure(figsize=(10, 1.8 + 0.3 * len(cells)), layout="constrained")
+    (panels,) = figure.subplots(1, len(groups), sharex=True, sharey=True, squeeze=False)
+    for axes, (title, group) in zip(panels, groups.items(), strict=True):
+        dots = axes.scatter(
+            [record.ratio for record in group],
+            [cells.index(record.cell) for record in group],
+            c=[record.operations / record.steps for record in group],
+            norm="log",
+            vmin=min(work),
+            vmax=max(work),
+            zorder=2,
+        )
+        axes.axvline(1, color="black", linewidth=1)
+        axes.axvline(TARGET_RATIO, color="grey", linewidth=1, linestyle="--")
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:g}x")
+        axes.set_yticks(range(len(cells)), cells)
+        axes.set(title=title, xlabel="speed over the fastest peer", ylim=(len(cells) - 0.5, -0.5))
+        axes.grid(axis="y", alpha=0.3)
+    figure.colorbar(dots, ax=panels, label="operations a step")
+    figure.savefig(path, dpi=120)
