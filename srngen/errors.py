@@ -1,4 +1,4 @@
-"""The two mistakes that a user can make. Any other exception is a fault in srngen."""
+"""The mistakes that a user can make. Any other exception is a fault in srngen."""
 
 import linecache
 from dataclasses import dataclass
@@ -28,3 +28,7 @@ class SpecError(Exception):
 
 class InputError(ValueError):
     """A mistake in a call."""
+
+
+class TooLargeError(InputError, MemoryError):
+    """A call that cannot fit in memory, refused before anything is allocated."""

@@ -1,0 +1,1 @@
+"""Each backend plans its loops, renders them through its templates, and loads the result."""

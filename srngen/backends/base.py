@@ -1,0 +1,99 @@
+"""What a backend offers, and the template machinery that all of them use."""
+
+import linecache
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from srngen.backends.names import comment
+from srngen.schedule.passes import Passes
+
+# A NumPy or a CuPy array.
+Array = Any
+Arrays = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """The three passes, on contiguous arrays of the network's dtype, with T and B at least 1.
+
+    None of them writes to an array that it is given, or returns one. `inputs` holds the Statics too, and
+    each dict may hold more than is needed. The tape has its own copy of the parameters.
+    """
+
+    # (params, inputs, state, T, B) -> outputs, state
+    infer: Callable[[Arrays, Arrays, Arrays, int, int], tuple[Arrays, Arrays]]
+    # (params, inputs, state, T, B) -> outputs, state, tape
+    forward: Callable[[Arrays, Arrays, Arrays, int, int], tuple[Arrays, Arrays, Any]]
+    # (tape, inputs, d_outputs, d_state, T, B) -> d_params, d_inputs, d_state
+    backward: Callable[[Any, Arrays, Arrays, Arrays, int, int], tuple[Arrays, Arrays, Arrays]]
+    # For each pass, the elements of working memory that one step of one sequence takes, the tape aside.
+    working: dict[str, int]
+
+
+class Backend(ABC):
+    name: str
+    # Whether it fuses maps into kernels of its own, or calls a library for each.
+    fused: bool
+    # The array module of the arrays that it runs on.
+    xp: ModuleType = np
+    # A longer call runs in spans of at most this many multiply-adds, so that Ctrl-C is heard between them,
+    # and of about this much working memory.
+    span_work: float
+    span_bytes: int
+
+    @abstractmethod
+    def render(self, passes: Passes, dtype: np.dtype) -> dict[str, str]:
+        """The generated files, by name. It never probes the machine."""
+
+    @abstractmethod
+    def load(self, passes: Passes, dtype: np.dtype) -> Kernels:
+        """Build and load the text that `render` gives."""
+
+    @abstractmethod
+    def describe(self, passes: Passes, dtype: np.dtype) -> str:
+        """How the loops run, and why, for `srngen explain`."""
+
+    def free_memory(self) -> int:
+        import psutil
+
+        return psutil.virtual_memory().available
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """The context, such as a current device, in which its arrays are made and its kernels run."""
+        return nullcontext()
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parents[1] / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"comment": comment, "quoted": ascii}
+    return environment
+
+
+def render_template(template: str, /, **context: Any) -> str:
+    return _environment().get_template(template).render(context)
+
+
+def execute(filename: str, text: str, **preset: Any) -> ModuleType:
+    """Run generated Python as a module, with its lines in any traceback."""
+    module = ModuleType(Path(filename).stem)
+    label = f"<srngen {filename}>"
+    linecache.cache[label] = (len(text), None, text.splitlines(keepends=True), label)
+    module.__dict__.update(preset)
+    exec(compile(text, label, "exec"), module.__dict__)
+    return module

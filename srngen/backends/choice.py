@@ -1,0 +1,31 @@
+"""Backends by name. Each is imported only when it is asked for."""
+
+import warnings
+from dataclasses import dataclass
+
+from srngen.backends.base import Backend
+
+NAMES = ("auto", "numpy", "cpu", "cuda")
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int | None = None
+    strategy: str | None = None
+
+
+def open_backend(name: str, options: Options, device: int | None = None) -> Backend:
+    """A backend for this machine; for "cuda", on the numbered GPU or the current one."""
+    if name == "cuda":
+        from srngen.backends.cuda import CudaBackend
+
+        return CudaBackend.on_device(device, options.strategy)
+    if name != "numpy":
+        from srngen.backends.cpu import CpuBackend, find_compiler
+
+        if name == "cpu" or find_compiler():
+            return CpuBackend.on_host(options.threads)
+        warnings.warn("No C compiler was found, so srngen runs on its slower numpy backend.", stacklevel=4)
+    from srngen.backends.numpy import NumpyBackend
+
+    return NumpyBackend()

@@ -1,0 +1,47 @@
+"""The NumPy backend: a Python loop over the steps, with everything else done for all steps at once."""
+
+import math
+from types import ModuleType
+
+import numpy as np
+
+from srngen.backends.base import Backend, Kernels, execute, render_template
+from srngen.backends.names import identifier
+from srngen.backends.numpy.function import ArrayPrinter, Function
+from srngen.schedule.passes import Passes
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+    fused = False
+    span_work = math.inf
+    span_bytes = 16 << 20
+
+    def __init__(self, xp: ModuleType = np) -> None:
+        """With CuPy for `xp`, the same lines run on a GPU."""
+        self.xp = xp
+
+    def render(self, passes: Passes, dtype: np.dtype) -> dict[str, str]:
+        return self._render(passes, dtype)[0]
+
+    def load(self, passes: Passes, dtype: np.dtype) -> Kernels:
+        files, functions = self._render(passes, dtype)
+        module = vars(execute(*files.popitem()))
+        working = {function.name: function.working_size() for function in functions}
+        return Kernels(module["infer"], module.get("forward"), module.get("backward"), working)  # type: ignore[arg-type]
+
+    def describe(self, passes: Passes, dtype: np.dtype) -> str:
+        return "A Python loop over the steps; all else runs as whole-array operations."
+
+    def _render(self, passes: Passes, dtype: np.dtype) -> tuple[dict[str, str], list[Function]]:
+        printer = ArrayPrinter()
+        functions = [Function(name, program, printer) for name, program in passes.programs.items()]
+        text = render_template(
+            "numpy/module.py.j2",
+            passes=passes,
+            functions=functions,
+            dtype=dtype.name,
+            xp=self.xp.__name__,
+            helpers=printer.helpers,
+        )
+        return {f"{identifier(passes.name)}_numpy.py": text}, functions

@@ -1,0 +1,195 @@
+"""Maps as text. One printer lays out the arithmetic; each language supplies its numbers and functions."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from enum import IntEnum
+from functools import lru_cache, reduce
+from typing import NamedTuple
+
+import numpy as np
+import sympy
+
+from srngen.ir.nodes import Map, Node, position_of
+from srngen.scalars import COMPARISONS
+
+# The most operations that are written on one line.
+_LINE = 6
+
+
+class Binding(IntEnum):
+    LOGIC, COMPARISON, SUM, PRODUCT, POWER, ATOM = range(6)
+
+
+class Text(NamedTuple):
+    code: str
+    binding: Binding = Binding.ATOM
+
+
+class Printer:
+    times, opening, closing = " * ", "(", ")"
+    connectives: Mapping[type, str] = {sympy.And: " & ", sympy.Or: " | "}
+    negation = "~"
+
+    def number(self, value: float) -> str:
+        """A number that is not negative, or NaN."""
+        return f"{value:.6g}"
+
+    def call(self, function: str, arguments: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
+        """`function` is the lower-case name of a primitive, or where, sqrt or pow."""
+        return Text(f"{function}({', '.join(argument.code for argument in arguments)})")
+
+    def integer_power(self, base: Text, exponent: int) -> Text:
+        return Text(f"{self.bound(base, Binding.ATOM)} ** {exponent}", Binding.POWER)
+
+    def quotient(self, above: Text, below: Text) -> Text:
+        return Text(
+            f"{self.bound(above, Binding.PRODUCT)} / {self.bound(below, Binding.POWER)}", Binding.PRODUCT
+        )
+
+    def comparison(self, operator: str, sides: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
+        return Text(f" {operator} ".join(self.bound(side, Binding.SUM) for side in sides), Binding.COMPARISON)
+
+    def bound(self, text: Text, binding: Binding) -> str:
+        return text.code if text.binding >= binding else f"{self.opening}{text.code}{self.closing}"
+
+    def format(self, expr: sympy.Basic, operands: Sequence[Text]) -> Text:
+        """A Map's expression, given its operands' text. Brackets keep the order of evaluation."""
+        if expr.is_Symbol:
+            return operands[position_of(expr)]
+        if expr.is_number:
+            value = float(expr) if expr.is_extended_real is not False and expr.evalf().is_Number else math.nan
+            return Text(f"-{self.number(-value)}", Binding.PRODUCT) if value < 0 else Text(self.number(value))
+        if expr.is_Add:
+            return self._sum(expr, operands)
+        if expr.is_Mul or (expr.is_Pow and expr.exp.is_Number and expr.exp < 0):
+            return self._product(expr, operands)
+        exprs = (
+            _in_order(expr.args)
+            if isinstance(expr, sympy.Max | sympy.Min | sympy.And | sympy.Or)
+            else expr.args
+        )
+        parts = [self.format(argument, operands) for argument in exprs]
+        if expr.is_Pow and expr.exp.is_Number and float(expr.exp) == 0.5:
+            return self.call("sqrt", parts[:1], exprs[:1])
+        if expr.is_Pow and expr.exp.is_Number and float(expr.exp) in range(1, 17):
+            return self.integer_power(parts[0], int(expr.exp))
+        if isinstance(expr, COMPARISONS):
+            return self.comparison(expr.rel_op, parts, exprs)
+        if expr.func in self.connectives:
+            return Text(
+                self.connectives[expr.func].join(self.bound(x, Binding.ATOM) for x in parts), Binding.LOGIC
+            )
+        if isinstance(expr, sympy.Not):
+            return Text(self.negation + self.bound(parts[0], Binding.ATOM), Binding.LOGIC)
+        name = expr.func.__name__.lower()
+        if isinstance(expr, sympy.Max | sympy.Min):
+            pairs = zip(parts, exprs, strict=True)
+            return reduce(lambda x, y: (self.call(name, [x[0], y[0]], [x[1], y[1]]), expr), pairs)[0]
+        return self.call(name, parts, exprs)
+
+    def _sum(self, expr: sympy.Basic, operands: Sequence[Text]) -> Text:
+        def negative(term: sympy.Expr) -> bool:
+            return bool(term.as_coeff_Mul()[0].is_extended_negative)
+
+        first, *rest = sorted(_in_order(expr.args), key=negative)
+        code = self.bound(self.format(first, operands), Binding.SUM)
+        for term in rest:
+            sign, size = (" - ", -term) if negative(term) else (" + ", term)
+            code += sign + self.bound(self.format(size, operands), Binding.PRODUCT)
+        return Text(code, Binding.SUM)
+
+    def _product(self, expr: sympy.Basic, operands: Sequence[Text]) -> Text:
+        coefficient, rest = expr.as_independent(*expr.free_symbols, as_Add=False)
+        sign, coefficient = ("-", -coefficient) if coefficient.is_extended_negative else ("", coefficient)
+        # x / 49 is exact where (1 / 49) * x is not.
+        divides = coefficient.is_Rational and coefficient.q & (coefficient.q - 1) and coefficient.q < 2**24
+        above, below = (
+            [x] if x != 1 else [] for x in (coefficient.as_numer_denom() if divides else (coefficient, 1))
+        )
+        for factor in _in_order(sympy.Mul.make_args(rest)):
+            if factor.is_Pow and factor.exp.is_Number and factor.exp < 0:
+                below.append(sympy.Pow(factor.base, -factor.exp))
+            else:
+                above.append(factor)
+
+        def joined(factors: list[sympy.Expr]) -> Text:
+            first, *more = (self.format(factor, operands) for factor in factors or [sympy.S.One])
+            codes = [self.bound(first, Binding.PRODUCT), *(self.bound(text, Binding.POWER) for text in more)]
+            return Text(self.times.join(codes), Binding.PRODUCT) if more else first
+
+        text = self.quotient(joined(above), joined(below)) if below else joined(above)
+        if not sign:
+            return text
+        bracket = Binding.ATOM if text.code.startswith("-") else Binding.PRODUCT
+        return Text(sign + self.bound(text, bracket), Binding.PRODUCT)
+
+
+def _in_order(exprs: Iterable[sympy.Basic]) -> list[sympy.Basic]:
+    """By the operands that they use, with plain operands first and numbers last."""
+    return sorted(exprs, key=lambda x: (sorted(map(position_of, x.free_symbols)) or [math.inf], bool(x.args)))
+
+
+class CPrinter(Printer):
+    """C and CUDA. Each defines `real`, `splat(number)` and the `op_` functions for its own kind of value."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+
+    def number(self, value: float) -> str:
+        with np.errstate(over="ignore"):
+            rounded = self.dtype.type(value)
+        if not np.isfinite(rounded):
+            return "REAL_NAN" if np.isnan(rounded) else "REAL_INFINITY"
+        return f"{rounded!s}{'f' if self.dtype == np.float32 else ''}"
+
+    def call(self, function: str, arguments: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
+        return super().call(f"op_{function}", list(map(self.widened, arguments, exprs)), exprs)
+
+    def integer_power(self, base: Text, exponent: int) -> Text:
+        return Text(f"op_powi({base.code}, {exponent})")
+
+    def widened(self, text: Text, expr: sympy.Basic) -> Text:
+        return Text(f"splat({text.code})") if expr.is_number else text
+
+
+class Formulas:
+    """The text of the Maps among some nodes, with each that is used just once written into its user.
+
+    `read` gives the text of any other node, and of a Map that has a statement of its own.
+    """
+
+    def __init__(
+        self,
+        printer: Printer,
+        nodes: Sequence[Node],
+        kept: Collection[Node],
+        read: Callable[[Node], Text],
+        spell: Callable[[Node], Text] | None = None,
+    ) -> None:
+        """`kept` nodes get statements. `spell` writes out nodes other than Maps, which can then be inlined too."""
+        self.printer, self.read, self.spell = printer, read, spell
+        uses: Counter[Node] = Counter()
+        for node in nodes:
+            times = _slot_counts(node.expr) if isinstance(node, Map) else {}
+            for position, operand in enumerate(node.operands):
+                uses[operand] += times.get(position, 1)
+        self.inlined: dict[Node, int] = {}
+        for node in nodes:
+            length = 1 + sum(self.inlined.get(operand, 0) for operand in node.operands)
+            if (spell or isinstance(node, Map)) and node not in kept and uses[node] == 1 and length < _LINE:
+                self.inlined[node] = length
+
+    def value(self, node: Node) -> Text:
+        return self.formula(node) if node in self.inlined else self.read(node)
+
+    def formula(self, node: Node) -> Text:
+        if isinstance(node, Map):
+            return self.printer.format(node.expr, [self.value(operand) for operand in node.operands])
+        assert self.spell is not None
+        return self.spell(node)
+
+
+@lru_cache(maxsize=4096)
+def _slot_counts(expr: sympy.Expr) -> Mapping[int, int]:
+    return Counter(position_of(part) for part in sympy.preorder_traversal(expr) if part.is_Symbol)

@@ -1,0 +1,1 @@
+"""Calculus, from Program to Program."""

@@ -1,0 +1,159 @@
+"""Reverse mode: the Program that carries cotangents backwards in time."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from enum import IntEnum
+from itertools import pairwise
+
+import sympy
+
+from srngen.derive.activity import dependents
+from srngen.derive.slopes import chain
+from srngen.ir.graph import a, spans
+from srngen.ir.nodes import (
+    Arrange,
+    Concat,
+    Contract,
+    Delay,
+    Lookup,
+    Map,
+    Node,
+    Rank,
+    Reduce,
+    Reshape,
+    Scatter,
+    Slice,
+    Source,
+    constant_value,
+)
+from srngen.ir.program import Program, Result
+from srngen.scalars import Where
+
+
+class _Branch(IntEnum):
+    """What a node may hold where a selection discards it. Its cotangent is zero there, and must stay so."""
+
+    NONE = 0
+    # Max and Min pass NaN on, so what they discard is at worst infinite: the maps under them are guarded.
+    INFINITE = 1
+    # Under a condition, it may be NaN, as padding is: products are guarded too.
+    ANYTHING = 2
+
+
+def adjoint(forward: Program, wanted: Collection[Source]) -> Program:
+    """The gradients of these sources and of the state. It refers to the forward nodes that it needs."""
+    return _Adjoint(forward, wanted).run()
+
+
+class _Adjoint:
+    def __init__(self, forward: Program, wanted: Collection[Source]) -> None:
+        self.forward, self.wanted, self.graph = forward, wanted, forward.graph
+        self.active = dependents(forward, [*wanted, *forward.feeds])
+        self.terms: dict[Node, list[Node]] = defaultdict(list)
+        self.pieces: dict[Node, dict[int, list[tuple[int, Node]]]] = defaultdict(lambda: defaultdict(list))
+        self.branch: dict[Node, _Branch] = defaultdict(lambda: _Branch.NONE)
+
+    def run(self) -> Program:
+        graph = self.graph
+        for result, node in self.forward.results.items():
+            given = graph.make(Source, node.shape, Rank.STEP, (), "d_outputs", result.name)
+            self._add(node, graph.name(given, f"d_{result.name}_out"))
+        delays = {}
+        for delay, feed in self.forward.feeds.items():
+            back = graph.make(Delay, delay.shape, Rank.STEP, (), delay.state, delay.start, delay.length, True)
+            delays[delay] = graph.name(back, f"d_{delay.state.name}_next")
+            self._add(feed, back)
+
+        totals: dict[Node, Node] = {}
+        for node in reversed(self.forward.nodes):
+            if (total := self._total(node)) is not None:
+                totals[node] = graph.name(total, f"d_{graph.names[node]}" if node in graph.names else None)
+                graph.note = graph.notes[node] if node.operands else graph.note
+                self._propagate(node, total)
+        graph.note = ""
+
+        def gradient(node: Node) -> Node:
+            return totals.get(node) or graph.constant(0, node.shape)
+
+        results = {Result(f"d_{x.group}", x.name, x.rank): gradient(x) for x in self.wanted}
+        return Program(graph, results, {back: gradient(delay) for delay, back in delays.items()}).checked()
+
+    def _add(self, node: Node, cotangent: Node) -> None:
+        if node in self.active and constant_value(cotangent) != 0:
+            self.terms[node].append(self._sum_to(cotangent, node.rank))
+
+    def _sum_to(self, cotangent: Node, rank: Rank) -> Node:
+        labels = tuple(range(len(cotangent.shape)))
+        return (
+            self.graph.contract([(cotangent, labels)], labels, rank) if cotangent.rank > rank else cotangent
+        )
+
+    def _total(self, node: Node) -> Node | None:
+        terms = self.terms[node] + [self._join(node, axis, each) for axis, each in self.pieces[node].items()]
+        return self.graph.add(terms) if terms else None
+
+    def _join(self, node: Node, axis: int, pieces: list[tuple[int, Node]]) -> Node:
+        """The cotangents of slices, side by side."""
+        graph = self.graph
+        edges = {edge for start, piece in pieces for edge in (start, start + piece.shape[axis])}
+        parts = []
+        for low, high in pairwise(sorted({0, node.shape[axis], *edges})):
+            covering = [
+                graph.slice(piece, axis, low - start, high - start)
+                for start, piece in pieces
+                if start <= low < start + piece.shape[axis]
+            ]
+            zeros = graph.constant(0, (*node.shape[:axis], high - low, *node.shape[axis + 1 :]))
+            parts.append(graph.add([*covering, zeros]))
+        return graph.concat(parts, axis)
+
+    def _propagate(self, node: Node, d: Node) -> None:
+        branch = self.branch[node]
+        if isinstance(node, Map) and isinstance(node.expr, Where):
+            branch = _Branch.ANYTHING
+        elif isinstance(node, Map) and isinstance(node.expr, sympy.Max | sympy.Min):
+            branch = max(branch, _Branch.INFINITE)
+        for position, x in enumerate(node.operands):
+            if x not in self.active:
+                continue
+            if x.rank != Rank.CONSTANT or node.rank == Rank.CONSTANT:
+                self.branch[x] = max(self.branch[x], branch)
+            if isinstance(node, Slice):
+                self.pieces[x][node.axis].append((node.start, d))
+            else:
+                self._add(x, self._transpose(node, position, d))
+
+    def _transpose(self, node: Node, position: int, d: Node) -> Node:
+        graph, x = self.graph, node.operands[position]
+        axes = tuple(range(len(x.shape)))
+        match node:
+            case Map():
+                return chain(graph, node, position, d, guard=self.branch[node] != _Branch.NONE)
+            case Contract():
+                other = 1 - position
+                factor = self._guarded(node, other, d)
+                terms = [(d, node.output), (factor, node.inputs[other])]
+                return graph.contract(terms, node.inputs[position], x.rank)
+            case Reduce():
+                kept = tuple(axis for axis in axes if axis not in node.axes)
+                return graph.align(d, kept, axes, dict(enumerate(x.shape)))
+            case Concat():
+                _, start, stop = spans(node)[position]
+                return graph.slice(d, node.axis, start, stop)
+            case Reshape():
+                return graph.reshape(d, x.shape)
+            case Arrange():
+                labels = tuple(-1 - i if axis is None else axis for i, axis in enumerate(node.axes))
+                summed = graph.contract([(d, labels)], tuple(axis for axis in axes if axis in labels))
+                return graph.reshape(summed, x.shape)
+            case Lookup():
+                return graph.make(Scatter, x.shape, Rank.CONSTANT, (d, node.operands[1]))
+        raise AssertionError(node)
+
+    def _guarded(self, node: Contract, position: int, d: Node) -> Node:
+        """An operand of a product, made zero for the steps and sequences whose whole cotangent is."""
+        graph, x = self.graph, node.operands[position]
+        if self.branch[node] != _Branch.ANYTHING or x.rank == Rank.CONSTANT or isinstance(x, Delay | Lookup):
+            return x
+        magnitude = graph.reduce("sum", graph.map(abs(a), d), range(len(d.shape)))
+        return graph.where(magnitude, x, graph.constant(0))

@@ -1,0 +1,81 @@
+"""The derivative of one scalar operation, for the adjoint and the tangent alike."""
+
+from functools import lru_cache
+
+import sympy
+
+from srngen.ir.graph import Graph, a, b
+from srngen.ir.nodes import Map, Node, constant_value, slot
+from srngen.scalars import Where
+
+_UNBOUNDED = (sympy.log, sympy.exp, sympy.sinh, sympy.cosh)
+
+
+@lru_cache(maxsize=4096)
+def slope(expr: sympy.Expr, argument: sympy.Symbol, value: sympy.Symbol) -> sympy.Expr:
+    """The derivative by one argument, written through the operation's own `value` where that is cheaper."""
+    if isinstance(expr, Where):
+        condition, then, otherwise = expr.args
+        return Where(condition, then.diff(argument), otherwise.diff(argument))
+    if isinstance(expr, sympy.Max | sympy.Min):
+        return _extremum_slope(expr, argument, value)
+    if isinstance(expr, sympy.sign | sympy.floor):
+        return sympy.S.Zero
+    if isinstance(expr, sympy.Mod):
+        return expr.args[0].diff(argument) - sympy.floor(expr.args[0] / expr.args[1]) * expr.args[1].diff(
+            argument
+        )
+    if expr.is_Pow and not expr.exp.is_number:
+        # SymPy's own forms are NaN where the base is 0.
+        base, exponent = expr.args
+        if argument == base:
+            return Where(sympy.Eq(exponent, 0), 0, exponent * base ** (exponent - 1))
+        return Where(sympy.Eq(value, 0), 0, value * sympy.log(base))
+    if expr.is_Mul and 1 / argument in expr.args:
+        return -value / argument
+    derivative = expr.diff(argument)
+    if expr.is_Pow and expr.exp in (sympy.S.Half, -sympy.S.Half, -1):
+        return derivative.subs(expr, value)
+    return derivative.xreplace({expr: value})
+
+
+def _extremum_slope(expr: sympy.Expr, argument: sympy.Symbol, value: sympy.Symbol) -> sympy.Expr:
+    """A tie with a constant has slope 0; variables that tie share it."""
+    rivals = sorted(expr.free_symbols - {argument}, key=str)
+    beats, matches = (sympy.Gt, sympy.Ge) if isinstance(expr, sympy.Max) else (sympy.Lt, sympy.Le)
+    clear = [beats(value, constant) for constant in expr.args if constant.is_number]
+    # Arguments are compared with each other, since a recomputed one may round differently from the value.
+    wins = [matches(argument, rival) for rival in rivals]
+    ties = [sympy.Eq(argument, rival) for rival in rivals]
+    share = (
+        Where(ties[0], sympy.S.Half, 1)
+        if len(ties) == 1
+        else sympy.S.One / (1 + sum(Where(tie, 1, 0) for tie in ties))
+    )
+    return Where(sympy.And(*wins, *clear), share, 0)
+
+
+def chain(graph: Graph, node: Map, position: int, factor: Node, guard: bool = False) -> Node:
+    """`factor` times the slope of a Map by one operand.
+
+    A branch not taken gives exactly zero. So does a zero factor, where the slope may not be finite or
+    `guard` asks for it.
+    """
+    count = len(node.operands)
+    derivative = slope(node.expr, slot(position), slot(count))
+    arguments, carried = (*node.operands, node), slot(count + 1)
+
+    def times(piece: sympy.Expr) -> Node:
+        if isinstance(piece, Where):
+            branches = [times(branch) for branch in piece.args[1:]]
+            return graph.map(Where(piece.args[0], carried, slot(count + 2)), *arguments, *branches)
+        local = graph.map(piece, *arguments)
+        risky = constant_value(local) is None and (guard or _may_diverge(piece))
+        return graph.map(Where(sympy.Eq(a, 0), 0, a * b) if risky else a * b, factor, local)
+
+    return times(derivative)
+
+
+def _may_diverge(expr: sympy.Expr) -> bool:
+    powers = expr.atoms(sympy.Pow)
+    return expr.has(*_UNBOUNDED) or any(not (power.exp.is_Integer and power.exp > 0) for power in powers)

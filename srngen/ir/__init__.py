@@ -1,0 +1,1 @@
+"""The one intermediate representation, and the way into it from a spec."""

@@ -1,0 +1,137 @@
+"""SymPy's scalar formulas as Maps of one operation each, so that each is differentiated and placed alone."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+import sympy
+from sympy.codegen.cfunctions import log1p
+
+from srngen.ir.graph import Graph, a
+from srngen.ir.nodes import Map, Node, slot
+from srngen.scalars import COMPARISONS, DEFINITIONS, Sigmoid, Softplus, Where
+
+
+class Formulas:
+    """`lower` gives the node of a sub-expression; `recurrent` tells whether a node depends on the state."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        lower: Callable[[sympy.Expr], Node],
+        recurrent: Callable[[Node], bool],
+    ) -> None:
+        self.graph, self.lower, self.recurrent = graph, lower, recurrent
+        self._bound: dict[sympy.Expr, Node] = {}
+
+    def formula(self, expr: sympy.Expr) -> Node:
+        if expr in self._bound:
+            return self._bound[expr]
+        if expr.is_Atom:
+            return self.graph.constant(expr)
+        if expr.is_Add:
+            return self._sum(expr.args)
+        if expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer and expr.exp < 0):
+            return self._product(expr)
+        if isinstance(expr, sympy.Piecewise):
+            node = self.lower(expr.args[-1].expr)
+            for value, condition in reversed(expr.args[:-1]):
+                node = self._select(condition, self.lower(value), node)
+            return node
+        if isinstance(expr, Where):
+            return self._select(expr.args[0], *map(self.lower, expr.args[1:]))
+        if isinstance(expr, sympy.log | log1p):
+            argument = expr.args[0] + isinstance(expr, log1p) * 1
+            if power := self._one_plus_exp(argument):
+                return self.graph.map(Softplus(a), power)
+        if expr.func in DEFINITIONS:
+            return self.lower(DEFINITIONS[expr.func](*map(self._opaque, expr.args)))
+        return self.graph.map(expr.func(*map(slot, range(len(expr.args)))), *map(self.lower, expr.args))
+
+    def _opaque(self, expr: sympy.Expr) -> sympy.Expr:
+        """A stand-in that SymPy cannot simplify a definition with."""
+        if expr.is_number:
+            return expr
+        self._bound[symbol := sympy.Dummy(real=True)] = self.lower(expr)
+        return symbol
+
+    def combine(self, operation: type, parts: Sequence[tuple[Node, sympy.Expr]]) -> Node:
+        """Add or multiply `form(node)`s, slowest-changing first, so that the partial results can be hoisted."""
+
+        def pace(part: tuple[Node, sympy.Expr]) -> tuple[bool, int]:
+            return self.recurrent(part[0]), part[0].rank
+
+        groups = [list(group) for _, group in groupby(sorted(parts, key=pace), key=pace)]
+        while len(groups) > 1:
+            first = groups.pop(0)
+            groups[0] += first if len(first) == 1 else [(self._apply(operation, first), a)]
+        return self._apply(operation, groups[0])
+
+    def _apply(self, operation: type, parts: Sequence[tuple[Node, sympy.Expr]]) -> Node:
+        expr = operation(*(form.xreplace({a: slot(position)}) for position, (_, form) in enumerate(parts)))
+        return self.graph.map(expr, *(node for node, _ in parts))
+
+    def _sum(self, terms: Sequence[sympy.Expr]) -> Node:
+        signed = [(-term, -a) if term.as_coeff_Mul()[0].is_negative else (term, a) for term in terms]
+        return self.combine(sympy.Add, [(self.lower(term), form) for term, form in signed])
+
+    def _product(self, expr: sympy.Expr) -> Node:
+        graph = self.graph
+        coefficient, rest = expr.as_coeff_Mul()
+        factors = list(sympy.Mul.make_args(rest))
+        powers = [factor for factor in factors if isinstance(factor, sympy.exp)]
+        above, below = [], []
+        if powers and coefficient.is_Float:
+            above.append(graph.map(sympy.exp(a), self._exponent(abs(coefficient), powers)))
+            coefficient, factors = sympy.sign(coefficient), [f for f in factors if f not in powers]
+        for factor in factors:
+            if not (factor.is_Pow and factor.exp.is_Integer and factor.exp < 0):
+                above.append(self.lower(factor))
+            elif power := self._one_plus_exp(factor.base):
+                above += [graph.map(Sigmoid(a), self._negative(power))] * int(-factor.exp)
+            else:
+                below.append(graph.map(a**-factor.exp, self.lower(factor.base)))
+        # exp(u) / (1 + exp(u)) is the logistic function too.
+        for node in list(above):
+            if isinstance(node, Map) and node.expr == sympy.exp(a):
+                mirrored = graph.map(Sigmoid(a), self._negative(node.operands[0]))
+                if mirrored in above:
+                    above.remove(mirrored)
+                    above[above.index(node)] = graph.map(Sigmoid(a), node.operands[0])
+        numerator = self.combine(sympy.Mul, [(node, a) for node in [graph.constant(coefficient), *above]])
+        return self._apply(sympy.Mul, [(numerator, a), *((node, 1 / a) for node in below)])
+
+    def _exponent(self, coefficient: sympy.Expr, powers: Sequence[sympy.Expr]) -> Node:
+        """Undo SymPy's split of exp(u + c) into exp(c) * exp(u), whose factors overflow."""
+        terms = [term for power in powers for term in sympy.Add.make_args(power.args[0])]
+        return self._sum([*terms, sympy.log(coefficient)])
+
+    def _one_plus_exp(self, expr: sympy.Expr) -> Node | None:
+        """The node of u, if this is 1 + exp(u)."""
+        constant, rest = expr.as_coeff_Add()
+        coefficient, rest = rest.as_coeff_Mul()
+        powers = sympy.Mul.make_args(rest)
+        if float(constant) == 1 and coefficient > 0 and all(isinstance(p, sympy.exp) for p in powers):
+            return self._exponent(coefficient, powers)
+        return None
+
+    def _negative(self, node: Node) -> Node:
+        return node.operands[0] if isinstance(node, Map) and node.expr == -a else self.graph.map(-a, node)
+
+    def _select(self, condition: sympy.Basic, then: Node, otherwise: Node) -> Node:
+        operands = [then, otherwise]
+
+        def compared(side: sympy.Expr) -> sympy.Expr:
+            operands.append(self.lower(side))
+            return slot(len(operands) - 1)
+
+        def rewritten(part: sympy.Basic) -> sympy.Basic:
+            if isinstance(part, COMPARISONS):
+                return part.func(*map(compared, part.args))
+            if isinstance(part, sympy.Expr):
+                return sympy.Ne(compared(part), 0)
+            if isinstance(part, sympy.Xor | sympy.ITE):
+                return rewritten(part.to_nnf(simplify=False))
+            return part.func(*map(rewritten, part.args))
+
+        expr = Where(rewritten(condition), slot(0), slot(1))
+        return self.graph.map(expr, *operands)

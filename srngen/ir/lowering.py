@@ -1,0 +1,199 @@
+"""From a Recurrence and concrete sizes to a Program."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import sympy
+
+from srngen.errors import SpecError
+from srngen.ir.formulas import Formulas
+from srngen.ir.graph import Graph, Term, a, spans
+from srngen.ir.nodes import Concat, Contract, Delay, Map, Node, Rank, Shape, State
+from srngen.ir.program import Program, Result
+from srngen.language import limits, tensors
+from srngen.language.declarations import Declaration, Param, Read, Static
+from srngen.language.recurrence import Equation, Recurrence
+from srngen.language.sizes import Size, evaluate, show
+
+
+@dataclass(frozen=True)
+class Lowered:
+    step: Program
+    # Its outputs are the initial value of each State, by name.
+    initial: Program
+
+
+def lower(spec: Recurrence, sizes: Mapping[str, int], symbols: Collection[str] = ()) -> Lowered:
+    """`symbols` names the Inputs and Statics that arrive as one-hot symbols."""
+    return _Lowering(spec, sizes, symbols).run()
+
+
+def concrete_shape(tensor: tensors.Tensor, sizes: Mapping[str, int]) -> Shape:
+    shape = tuple(evaluate(size, sizes, tensor.where) for size in tensor.shape)
+    if min(shape, default=1) < 1:
+        raise SpecError(f"{show(tensor)} has shape {shape} at these sizes.", tensor.where)
+    if math.prod(shape) > limits.ELEMENTS:
+        mistake = f"{show(tensor)} has shape {shape}; the limit is {limits.ELEMENTS:,} elements."
+        raise SpecError(mistake, tensor.where)
+    return shape
+
+
+class _Lowering:
+    def __init__(self, spec: Recurrence, sizes: Mapping[str, int], symbols: Collection[str]) -> None:
+        self.spec, self.sizes, self.symbols = spec, sizes, symbols
+        self.graph = Graph()
+        self.formulas = Formulas(self.graph, self.value, self.recurrent)
+        self.values: dict[sympy.Expr, Node] = {}
+        self.signals: dict[tuple[str, int], Node] = {}
+        self.on_state: dict[Node, bool] = {}
+        self.where, self.nesting = spec.where, 0
+
+    def run(self) -> Lowered:
+        spec, graph = self.spec, self.graph
+        for name, declaration in spec.inputs.items():
+            self.signals[name, 0] = self._given(declaration, Rank.STEP)
+        fed_by = self._delays()
+        for equation in spec.ordered(self.sizes):
+            self._define(equation)
+        graph.note = ""
+        outputs = {
+            Result("outputs", var.name, Rank.STEP): self.signals[var.name, spec.offset(var.name)]
+            for var in spec.outputs
+        }
+        step = Program(graph, outputs, {delay: self.signals[signal] for delay, signal in fed_by.items()})
+        initial = {
+            Result("outputs", state.name, Rank.STEP): graph.broadcast(
+                self.value(spec.declarations[state.name].initial), state.shape
+            )
+            for state in step.states
+        }
+        return Lowered(step.checked(), Program(graph, initial).checked())
+
+    def _given(self, declaration: Declaration, rank: Rank) -> Node:
+        shape = concrete_shape(declaration, self.sizes)
+        if declaration.name in self.symbols:
+            return self.graph.one_hot(self.graph.source("inputs", declaration.name, (), rank), shape[0])
+        return self.graph.source(
+            "params" if rank == Rank.CONSTANT else "inputs", declaration.name, shape, rank
+        )
+
+    def _delays(self) -> dict[Delay, tuple[str, int]]:
+        """A chain of delays for each signal, with a tap at each lag that is read."""
+        spec = self.spec
+        lags = {name: {0} for name in [*spec.inputs, *spec.vars]}
+        symbolic = set()
+        for var in spec.outputs:
+            lags[var.name].add(spec.offset(var.name))
+        for equation in spec.equations.values():
+            for read in equation.reads:
+                lags[read.declaration.name].add(spec.lag(read, self.sizes, equation.where))
+                if not read.offset.is_Integer:
+                    symbolic.add(read.declaration.name)
+        fed_by = {}
+        for name, taps in lags.items():
+            shape, depth, newer = concrete_shape(spec.declarations[name], self.sizes), max(taps), 0
+            state = State(name, shape, depth, stacked=depth > 1 or name in symbolic)
+            for lag in sorted(taps)[1:]:
+                delay = self.graph.make(Delay, shape, Rank.STEP, (), state, depth - lag, lag - newer, False)
+                self.signals[name, lag] = self.graph.name(
+                    delay, f"{name}_prev" if lag == 1 else f"{name}_lag{lag}"
+                )
+                self.on_state[delay] = name in spec.vars
+                fed_by[delay], newer = (name, newer), lag
+        return fed_by
+
+    def _define(self, equation: Equation) -> None:
+        name, graph = equation.var.name, self.graph
+        aliases = {expr: alias for expr, alias in self.spec.aliases.items() if expr != equation.value}
+        self.where = equation.where
+        graph.note = f"{name}[t{' + 1' * equation.offset}] = {show(equation.value, aliases)}"
+        node = graph.broadcast(self.value(equation.value), concrete_shape(equation.var, self.sizes))
+        self.signals[name, 0] = graph.name(node, name)
+        if isinstance(node, Map) and len(node.operands) == 1:
+            graph.name(node.operands[0], f"{name}_pre")
+
+    def recurrent(self, node: Node) -> bool:
+        stack = [node]
+        while node not in self.on_state:
+            if waiting := [x for x in stack[-1].operands if x not in self.on_state]:
+                stack += waiting
+            else:
+                done = stack.pop()
+                self.on_state[done] = any(self.on_state[x] for x in done.operands)
+        return self.on_state[node]
+
+    def value(self, expr: sympy.Expr) -> Node:
+        if expr not in self.values:
+            self.nesting += 1
+            if self.nesting > limits.NESTING:
+                mistake = f"A formula is nested over {limits.NESTING} deep, which is the limit."
+                raise SpecError(mistake, self.where, "Give a part of it a Var of its own.")
+            if isinstance(expr, Size):
+                node = self.graph.constant(self.sizes[expr.name])
+            else:
+                node = self._tensor(expr) if isinstance(expr, tensors.Tensor) else self.formulas.formula(expr)
+            self.values[expr] = self.graph.name(node, self.spec.aliases.get(expr))
+            self.nesting -= 1
+        return self.values[expr]
+
+    def _tensor(self, tensor: tensors.Tensor) -> Node:
+        graph = self.graph
+        if isinstance(tensor, Read):
+            return self.signals[tensor.declaration.name, self.spec.lag(tensor, self.sizes, self.where)]
+        if isinstance(tensor, Param | Static):
+            return self._given(tensor, Rank.CONSTANT if isinstance(tensor, Param) else Rank.SEQUENCE)
+        operands = [self.value(operand) for operand in tensor.operands]
+        x, shape = operands[0], concrete_shape(tensor, self.sizes)
+        match tensor:
+            case tensors.Einsum():
+                labels = [tuple(map(ord, letters)) for letters in (*tensor.inputs, tensor.output)]
+                return self._einsum(list(zip(operands, labels, strict=False)), labels[-1])
+            case tensors.Slice():
+                start = evaluate(tensor.start, self.sizes, tensor.where)
+                if start < 0 or start + shape[tensor.axis] > x.shape[tensor.axis]:
+                    raise SpecError(f"{show(tensor)} reaches outside the shape {x.shape}.", tensor.where)
+                return graph.slice(x, tensor.axis, start, start + shape[tensor.axis])
+            case tensors.Concat():
+                return graph.concat(operands, 0)
+            case tensors.Reshape():
+                if math.prod(shape) != x.size:
+                    raise SpecError(f"reshape cannot turn shape {x.shape} into {shape}.", tensor.where)
+                return graph.reshape(x, shape)
+            case tensors.Peak():
+                return graph.reshape(graph.reduce("max", x, [len(shape) - 1]), shape)
+        return x
+
+    def _einsum(self, terms: list[Term], output: tuple[int, ...]) -> Node:
+        graph = self.graph
+        for position, (x, labels) in enumerate(terms):
+            others = terms[:position] + terms[position + 1 :]
+            # (W @ a) @ b is one einsum, whose order is chosen by cost.
+            inner = isinstance(x, Contract) and len(x.shape) > 1 and x.rank != Rank.CONSTANT
+            if inner and others and len(others) + len(x.operands) <= limits.OPERANDS:
+                assert isinstance(x, Contract)
+                unused = max(label for _, each in terms for label in each) + 1
+                relabel = {i: labels[i] if i in x.output else unused + i for i in x.sizes}
+                inputs = [tuple(relabel[i] for i in each) for each in x.inputs]
+                if any(operand.rank == Rank.CONSTANT and operand.size > x.size for operand in x.operands):
+                    return self._einsum([*zip(x.operands, inputs, strict=True), *others], output)
+            # W @ concat(a, b) is a sum of two products, of which one may leave the loop.
+            if isinstance(x, Concat) and x.rank != Rank.CONSTANT and (cut := labels[x.axis]) not in output:
+                holders = [other for other, each in others if cut in each]
+                if labels.count(cut) == 1 and holders and all(w.rank == Rank.CONSTANT for w in holders):
+                    parts = [
+                        self._einsum([*self._cut(others, cut, start, stop), (part, labels)], output)
+                        for part, start, stop in spans(x)
+                    ]
+                    return self.formulas.combine(sympy.Add, [(part, a) for part in parts])
+        names = [graph.names.get(x) for x, _ in terms]
+        node = graph.contract(terms, output)
+        return graph.name(node, "_".join(filter(None, names)) if all(names) and len(names) > 1 else None)
+
+    def _cut(self, terms: list[Term], label: int, start: int, stop: int) -> list[Term]:
+        cut = []
+        for x, labels in terms:
+            for axis in (axis for axis, each in enumerate(labels) if each == label):
+                x = self.graph.slice(x, axis, start, stop)
+            cut.append((x, labels))
+        return cut

@@ -1,0 +1,181 @@
+"""The kinds of node. Nodes compare by identity; `Graph` makes equal ones the same object."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache
+
+import sympy
+
+Shape = tuple[int, ...]
+Labels = tuple[int, ...]
+
+
+class Rank(IntEnum):
+    """How many leading axes a value has beyond its shape: none, (B,) or (T, B)."""
+
+    CONSTANT = 0
+    SEQUENCE = 1
+    STEP = 2
+
+
+@cache
+def slot(position: int) -> sympy.Symbol:
+    """What stands for an operand in a Map's expression."""
+    return sympy.Symbol(f"a{position}", real=True)
+
+
+def position_of(symbol: sympy.Symbol) -> int:
+    return int(symbol.name[1:])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    shape: Shape
+    rank: Rank
+    operands: tuple["Node", ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def extent(self) -> Rank:
+        """The leading axes that computing it runs over. Those that its own rank lacks, it sums over."""
+        return max([self.rank, *(operand.rank for operand in self.operands)])
+
+    @property
+    def accumulates(self) -> bool:
+        return self.rank < self.extent
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}<{self.rank.name} {self.shape}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source(Node):
+    """`group[name]` among a call's arrays: "params", "inputs", "d_outputs" or "tape".
+
+    A Delay's history on the tape has `extra` more rows than there are steps; step t is row `t + shift`.
+    """
+
+    group: str
+    name: str
+    extra: int = 0
+    shift: int = 0
+
+
+@dataclass(frozen=True)
+class State:
+    """An array of the state: `depth` values of a signal, oldest first."""
+
+    name: str
+    shape: Shape
+    depth: int
+    stacked: bool
+
+    def array_shape(self, batch: int) -> Shape:
+        return (self.depth, batch, *self.shape) if self.stacked else (batch, *self.shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Delay(Node):
+    """The value that its feed had `length` steps ago. It starts from, and ends in, rows `start:` of a State.
+
+    Its history has `length + T` rows. Going forward, the first `length` are given, step t reads row t and
+    the feed writes row `t + length`. In reverse the last are given, and the two rows change places.
+    """
+
+    state: State
+    start: int
+    length: int
+    reverse: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Index(Node):
+    """0, 1, 2, ... along its one axis."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Map(Node):
+    """A scalar expression of `slot(0)`, `slot(1)`, ..., element by element. All operands have its shape."""
+
+    expr: sympy.Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contract(Node):
+    """An einsum, with integers for letters."""
+
+    inputs: tuple[Labels, ...]
+    output: Labels
+
+    @property
+    def sizes(self) -> dict[int, int]:
+        pairs = zip(self.inputs, self.operands, strict=True)
+        return {label: size for labels, x in pairs for label, size in zip(labels, x.shape, strict=True)}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduce(Node):
+    """The "sum" or the "max" over some axes. A max only steadies a softmax, and has no derivative."""
+
+    operation: str
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Concat(Node):
+    axis: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scatter(Node):
+    """Operands (values, symbol): a table whose row `symbol` sums the values. The adjoint of Lookup."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Copy(Node):
+    """Its operand, in storage of its own. Its rank may be higher."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class View(Node):
+    """Elements of its first operand, which a backend reads where they are."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Slice(View):
+    axis: int
+    start: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reshape(View):
+    pass
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Arrange(View):
+    """Transposes and broadcasts: each axis is that axis of the operand, or None. Axes of size 1 are None."""
+
+    axes: tuple[int | None, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lookup(View):
+    """Operands (table, symbol): row `symbol` of a constant table."""
+
+
+def base_of(node: Node) -> Node:
+    """The node whose elements a view shows."""
+    while isinstance(node, View):
+        node = node.operands[0]
+    return node
+
+
+def constant_value(node: Node) -> sympy.Expr | None:
+    """The number that fills a node, if one does."""
+    base = base_of(node)
+    return base.expr if isinstance(base, Map) and not base.operands else None

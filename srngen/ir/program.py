@@ -1,0 +1,121 @@
+"""A Program: one step of a recurrence, as results and the values fed to its delays."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from srngen.ir.graph import Graph
+from srngen.ir.nodes import Concat, Contract, Delay, Map, Node, Rank, State
+
+
+@dataclass(frozen=True)
+class Result:
+    """`group[name]` among what a call returns: "outputs", "tape", "d_params" or "d_inputs"."""
+
+    group: str
+    name: str
+    rank: Rank
+
+
+@dataclass(frozen=True)
+class Program:
+    graph: Graph
+    # A Delay among the results of the "tape" stands for its whole history.
+    results: dict[Result, Node]
+    feeds: dict[Delay, Node] = field(default_factory=dict)
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Every node that matters, each after its operands."""
+        return ancestors([*self.feeds, *self.feeds.values(), *self.results.values()])
+
+    @cached_property
+    def users(self) -> dict[Node, list[Node]]:
+        users: dict[Node, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for operand in dict.fromkeys(node.operands):
+                users[operand].append(node)
+        return users
+
+    @cached_property
+    def roots(self) -> set[Node]:
+        return {*self.feeds.values(), *self.results.values()}
+
+    @property
+    def states(self) -> list[State]:
+        return list(dict.fromkeys(delay.state for delay in self.feeds))
+
+    @property
+    def reverse(self) -> bool:
+        return any(delay.reverse for delay in self.feeds)
+
+    @cached_property
+    def cycles(self) -> dict[Node, int]:
+        """The nodes that lie on a cycle through a delay. Two have the same number if they share one."""
+        bits = {delay: 1 << position for position, delay in enumerate(self.feeds)}
+        after: dict[Node, int] = defaultdict(int, bits.items())
+        before: dict[Node, int] = defaultdict(int, bits.items())
+        reached = None
+        while reached != (reached := [(after[delay], before[delay]) for delay in bits]):
+            for node in self.nodes:
+                for operand in node.operands:
+                    after[node] |= after[operand]
+            for delay, feed in self.feeds.items():
+                after[delay] |= after[feed]
+                before[feed] |= before[delay]
+            for node in reversed(self.nodes):
+                for operand in node.operands:
+                    before[operand] |= before[node]
+        shared = {node: after[node] & before[node] for node in self.nodes}
+        return {node: loop for node, loop in shared.items() if shared[self.feeds.get(node, node)] & loop}  # type: ignore[call-overload]
+
+    def rewrite(self, visit: Callable[[Node, list[Node]], Node | None]) -> "Program":
+        """Replace each node, given its operands' replacements. None keeps the operation."""
+        graph = self.graph
+        new: dict[Node, Node] = {}
+        for node in self.nodes:
+            graph.note = graph.notes[node]
+            operands = [new[operand] for operand in node.operands]
+            new[node] = graph.name(
+                visit(node, operands) or graph.rebuild(node, operands), graph.names.get(node)
+            )
+        graph.note = ""
+        results = {result: new[node] for result, node in self.results.items()}
+        return replace(self, results=results, feeds={delay: new[feed] for delay, feed in self.feeds.items()})
+
+    def checked(self) -> "Program":
+        """Run between passes: a failure is a fault in the pass before."""
+        for node in self.nodes:
+            match node:
+                case Map():
+                    assert all(x.shape == node.shape for x in node.operands) and not node.accumulates, node
+                case Contract():
+                    assert node.shape == tuple(node.sizes[label] for label in node.output), node
+                case Concat():
+                    assert sum(x.size for x in node.operands) == node.size, node
+                case Delay():
+                    assert self.feeds.get(node, node).shape == node.shape, node
+        assert all(node.rank <= result.rank for result, node in self.results.items())
+        return self
+
+
+def ancestors(roots: Iterable[Node]) -> list[Node]:
+    """These nodes and all that they are computed from within a step, each after its operands."""
+    done: dict[Node, None] = {}
+    stack = list(roots)[::-1]
+    while stack:
+        waiting = [] if stack[-1] in done else [x for x in stack[-1].operands if x not in done]
+        if waiting:
+            stack += reversed(waiting)
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
+def multiply_adds(nodes: Iterable[Node]) -> int:
+    """The cost of one step of one sequence. An element of a map counts as a vector's worth of a product."""
+    stepwise = [node for node in nodes if node.extent == Rank.STEP]
+    products = sum(math.prod(node.sizes.values()) for node in stepwise if isinstance(node, Contract))
+    return products + 16 * sum(node.size for node in stepwise if isinstance(node, Map))

@@ -1,0 +1,192 @@
+"""`compile`, and the Network that it returns."""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from srngen.backends.base import Arrays, Backend
+from srngen.backends.choice import NAMES, Options, open_backend
+from srngen.errors import InputError
+from srngen.ir.lowering import concrete_shape, lower
+from srngen.language.loading import Spec, load
+from srngen.language.sizes import is_count
+from srngen.pipeline import Variant, lower_variant, make_passes
+from srngen.runtime.arrays import module_of, move_all, on_gpu
+from srngen.runtime.call import Call, Signature
+from srngen.runtime.runner import Runner
+
+if TYPE_CHECKING:
+    from srngen.online import Online
+
+
+class Gradients(NamedTuple):
+    params: Arrays
+    inputs: Arrays
+    state: Arrays
+
+
+class Network:
+    """A spec at fixed sizes. Each variant of a call is derived, rendered and built when it is first made."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        sizes: Mapping[str, int] | None = None,
+        backend: str = "auto",
+        dtype: Any = "float32",
+        memory_limit: float | None = None,
+        threads: int | None = None,
+        strategy: str | None = None,
+    ) -> None:
+        if backend not in NAMES:
+            raise InputError(f"Unknown backend {backend!r}; choose from {', '.join(NAMES)}.")
+        if not (threads is None or is_count(threads)):
+            raise InputError(f"threads must be a positive integer, not {threads!r}.")
+        if not (
+            memory_limit is None or (isinstance(memory_limit, int | float | np.number) and memory_limit >= 1)
+        ):
+            raise InputError(f"memory_limit must be a positive number of bytes, not {memory_limit!r}.")
+        self.spec = load(spec)
+        self.sizes = self.spec.sizes(sizes)
+        self.backend, self.dtype, self.memory_limit = backend, float_type(dtype), memory_limit
+        self.shapes = {
+            name: concrete_shape(each, self.sizes) for name, each in self.spec.declarations.items()
+        }
+        self.signature = Signature(
+            self.spec, self.shapes, lower(self.spec, self.sizes).step.states, self.dtype
+        )
+        self._options = Options(threads, strategy)
+        self._backends: dict[int | None, Backend] = {}
+        self._runners: dict[tuple[Any, ...], Runner] = {}
+        if backend != "auto":
+            self.backend_for()
+
+    def __repr__(self) -> str:
+        return f"<Network {self.spec.name} {self.sizes} {self.backend} {self.dtype}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = (self.memory_limit, self._options.threads, self._options.strategy)
+        return Network, (self.spec, self.sizes, self.backend, self.dtype, *options)
+
+    def init(self, seed: int | np.random.Generator | None = 0) -> Arrays:
+        """New parameters, frozen ones too, as NumPy arrays."""
+        rng = np.random.default_rng(seed)
+        drawn = {name: param.draw(rng, self.shapes[name]) for name, param in self.spec.params.items()}
+        return {name: np.array(value, self.dtype, order="C") for name, value in drawn.items()}
+
+    def __call__(
+        self,
+        params: Arrays,
+        inputs: Arrays | None = None,
+        state: Arrays | None = None,
+        lengths: Any = None,
+        resets: Any = None,
+        steps: int | None = None,
+        batch: int | None = None,
+    ) -> tuple[Arrays, Arrays]:
+        """The outputs at each step, and the final state. No tape is kept."""
+        backend, kind = self.backend_for(inputs, state, params)
+        with backend.activate():
+            call = self.signature.check(backend.xp, params, inputs, state, lengths, resets, steps, batch)
+            outputs, state = self.runner(backend, call).infer(call)
+            return (
+                (outputs, state) if kind is backend.xp else (move_all(outputs, kind), move_all(state, kind))
+            )
+
+    def vjp(
+        self,
+        params: Arrays,
+        inputs: Arrays | None = None,
+        state: Arrays | None = None,
+        lengths: Any = None,
+        resets: Any = None,
+        steps: int | None = None,
+        batch: int | None = None,
+        wrt: Iterable[str] | None = None,
+    ) -> tuple[Arrays, Arrays, Callable[..., Gradients]]:
+        """A call, and its pullback. `wrt` limits the gradients to some Params, Inputs and Statics."""
+        backend, kind = self.backend_for(inputs, state, params)
+        signature, xp = self.signature, backend.xp
+        with backend.activate():
+            call = signature.check(xp, params, inputs, state, lengths, resets, steps, batch)
+            runner = self.runner(backend, call, None if wrt is None else self._check_wrt(wrt))
+            outputs, final, recording = runner.forward(call)
+        shapes = {name: array.shape for name, array in outputs.items()}
+        params_kind = module_of(next(iter(params.values()), None))
+
+        def pullback(d_outputs: Arrays | None = None, d_state: Arrays | None = None) -> Gradients:
+            """The gradients, given the cotangents of any outputs and of any of the final state."""
+            with backend.activate():
+                d_outputs = signature.cotangents(xp, "The outputs' cotangent", d_outputs, shapes)
+                d_state = signature.cotangents(
+                    xp, "The state's cotangent", d_state, signature.state_shapes(call.batch)
+                )
+                gradients = runner.backward(call, recording, d_outputs, d_state)
+                return Gradients(*map(move_all, gradients, (params_kind, kind, kind)))
+
+        return move_all(outputs, kind), move_all(final, kind), pullback
+
+    def rtrl(self, batch: int = 1) -> "Online":
+        """A learner that carries the state, and its sensitivities to the parameters, forward in time."""
+        from srngen.online import Online
+
+        return Online(self, batch)
+
+    def backend_for(self, *groups: Any) -> tuple[Backend, ModuleType]:
+        """The backend for some dicts of arrays, and the kind of array that the first of them is."""
+        arrays = list(chain.from_iterable(group.values() for group in groups if isinstance(group, Mapping)))
+        gpu = next(filter(on_gpu, arrays), None) if set(map(type, arrays)) != _HOST_ONLY else None
+        device = gpu.device.id if gpu is not None and self.backend in ("auto", "cuda") else None
+        if (backend := self._backends.get(device)) is None:
+            name = self.backend if device is None else "cuda"
+            backend = self._backends.setdefault(device, open_backend(name, self._options, device))
+        return backend, np if gpu is None else module_of(arrays[0])
+
+    def runner(self, backend: Backend, call: Call, wrt: frozenset[str] | None = None) -> Runner:
+        key = (backend, call.symbols, call.lengths is not None, call.resets is not None, wrt)
+        if (runner := self._runners.get(key)) is None:
+            lowered, wanted = lower_variant(self.spec, self.sizes, Variant(*key[1:]))
+            passes = make_passes(self.spec, lowered, wanted, backend.fused)
+            runner = self._runners[key] = Runner(
+                backend, lowered, passes, wanted, self.dtype, self.memory_limit
+            )
+        return runner
+
+    def _check_wrt(self, wrt: Iterable[str]) -> frozenset[str]:
+        names = frozenset([wrt] if isinstance(wrt, str) else wrt)
+        known = [*self.signature.params, *self.signature.inputs]
+        if unknown := sorted(names.difference(known)):
+            raise InputError(
+                f"wrt has the unknown name {unknown[0]!r}; it takes {', '.join(map(repr, known))}."
+            )
+        return names
+
+
+_HOST_ONLY = {np.ndarray}
+
+
+def float_type(dtype: Any) -> np.dtype:
+    for known in (np.float32, np.float64):
+        if dtype is not None and (dtype in (known, known.__name__) or dtype is np.dtype(known)):
+            return np.dtype(known)
+    raise InputError(f"Unknown dtype {dtype!r}; choose float32 or float64.")
+
+
+def compile(
+    spec: Spec,
+    sizes: Mapping[str, int] | None = None,
+    backend: str = "auto",
+    dtype: Any = "float32",
+    memory_limit: float | None = None,
+    threads: int | None = None,
+    strategy: str | None = None,
+) -> Network:
+    """A Network from a bundled spec's name, a path or a Recurrence.
+
+    `memory_limit` bounds a call's working memory, in bytes. `threads` bounds the cpu backend's threads, and
+    `strategy` forces one of the cuda backend's kernels.
+    """
+    return Network(spec, sizes, backend, dtype, memory_limit, threads, strategy)

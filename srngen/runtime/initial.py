@@ -1,0 +1,63 @@
+"""The state that a sequence starts from, and the gradient that flows through it into Params and Statics."""
+
+from collections.abc import Collection
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from srngen.backends.base import Arrays
+from srngen.backends.numpy import NumpyBackend
+from srngen.ir.lowering import Lowered
+from srngen.ir.nodes import Source, constant_value
+from srngen.runtime.call import Call
+from srngen.schedule.passes import Passes, make_programs
+
+
+class Initial:
+    """Learned initial values are a Program of one step, run by array operations whatever the backend."""
+
+    def __init__(
+        self, lowered: Lowered, wanted: Collection[Source] | None, xp: ModuleType, dtype: np.dtype
+    ) -> None:
+        self.states, self.xp, self.dtype = lowered.step.states, xp, dtype
+        values = {result.name: constant_value(node) for result, node in lowered.initial.results.items()}
+        self.numbers = {name: float(value) for name, value in values.items() if value is not None}
+        self.kernels = None
+        used = [source for source in wanted or () if source in lowered.initial.nodes]
+        self.learned = bool(used)
+        if len(self.numbers) < len(values):
+            programs = make_programs(lowered.initial, used or None, fused=False)
+            self.kernels = NumpyBackend(xp).load(Passes("initial", "", programs), dtype)
+
+    def values(self, call: Call, record: bool = False) -> tuple[Arrays, Any]:
+        """Each initial value, as (B, *shape), and if asked for the tape of their computation."""
+        if self.kernels is None:
+            shapes = {state.name: (call.batch, *state.shape) for state in self.states}
+            return {name: self._filled(shape, self.numbers[name]) for name, shape in shapes.items()}, None
+        run = self.kernels.forward if record and self.learned else self.kernels.infer
+        values, _, *tape = run(call.params, call.inputs, {}, 1, call.batch)
+        return {name: self.xp.ascontiguousarray(value[0]) for name, value in values.items()}, tape and tape[0]
+
+    def state(self, values: Arrays) -> Arrays:
+        """Every lag filled with its initial value."""
+        deep = [state for state in self.states if state.stacked]
+        return values | {
+            state.name: self.xp.repeat(values[state.name][None], state.depth, axis=0) for state in deep
+        }
+
+    def gradients(
+        self, call: Call, tape: Any, d_values: Arrays, d_state: Arrays | None
+    ) -> tuple[Arrays, Arrays]:
+        """Of Params and Statics, given cotangents of some initial values and, perhaps, of the state they made."""
+        assert self.kernels is not None
+        cotangents = {}
+        for state in self.states:
+            total = self.xp.zeros((1, call.batch, *state.shape), self.dtype) + d_values.get(state.name, 0)
+            if d_state is not None:
+                total += d_state[state.name].sum(axis=0) if state.stacked else d_state[state.name]
+            cotangents[state.name] = total
+        return self.kernels.backward(tape, call.inputs, cotangents, {}, 1, call.batch)[:2]
+
+    def _filled(self, shape: tuple[int, ...], number: float) -> Any:
+        return self.xp.full(shape, number, self.dtype) if number else self.xp.zeros(shape, self.dtype)

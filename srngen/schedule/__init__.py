@@ -1,0 +1,1 @@
+"""Where and when each node is computed. All backends share these passes."""

@@ -1,0 +1,69 @@
+"""Views, resolved to strides into the nodes that hold their elements."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from srngen.ir.graph import spans
+from srngen.ir.nodes import Arrange, Concat, Lookup, Node, Reshape, Shape, Slice
+from srngen.ir.program import Program
+
+
+@dataclass(frozen=True)
+class Access:
+    """Element i of a value is at `offset + sum(i * strides)` in the step's or sequence's row of `base`.
+
+    A Lookup adds `symbol * symbol_stride`, where `symbol` is a scalar node.
+    """
+
+    base: Node
+    offset: int
+    strides: Shape
+    symbol: Node | None = None
+    symbol_stride: int = 0
+
+
+def row_major(shape: Shape) -> Shape:
+    return tuple(0 if size == 1 else math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape))
+
+
+def placements(program: Program) -> dict[Node, Access]:
+    """The homes of the parts of each Concat, once `place_parts` has run."""
+    homes = {}
+    for node in program.nodes:
+        if isinstance(node, Concat):
+            strides = row_major(node.shape)
+            homes |= {
+                part: Access(node, start * strides[node.axis], strides) for part, start, _ in spans(node)
+            }
+    return homes
+
+
+def access(node: Node, homes: Mapping[Node, Access] | None = None) -> Access:
+    if not isinstance(node, Slice | Arrange | Reshape | Lookup):
+        return (homes or {}).get(node) or Access(node, 0, row_major(node.shape))
+    inner = access(node.operands[0], homes)
+    match node:
+        case Slice():
+            return replace(inner, offset=inner.offset + node.start * inner.strides[node.axis])
+        case Arrange():
+            return replace(
+                inner, strides=tuple(0 if axis is None else inner.strides[axis] for axis in node.axes)
+            )
+        case Reshape():
+            return replace(inner, strides=row_major(node.shape))
+    return replace(inner, strides=inner.strides[1:], symbol=node.operands[1], symbol_stride=inner.strides[0])
+
+
+def joint_stride(sizes: Sequence[int], strides: Sequence[int]) -> int | None:
+    """The stride of several axes taken as one, if they are evenly spaced. It is 0 for a single element."""
+    stride = span = None
+    for size, step in reversed([pair for pair in zip(sizes, strides, strict=True) if pair[0] != 1]):
+        if span is not None and step != span:
+            return None
+        stride, span = step if stride is None else stride, step * size
+    return stride or 0
+
+
+def is_dense(node: Node) -> bool:
+    return node.size == 1 or joint_stride(node.shape, access(node).strides) == 1

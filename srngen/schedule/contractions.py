@@ -1,0 +1,128 @@
+"""Einsums as the cheapest chain of binary products, with those of one operand merged."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import cache
+from itertools import combinations
+
+from srngen.ir.graph import Graph, Term, spans
+from srngen.ir.nodes import Concat, Contract, Labels, Node, Rank
+from srngen.ir.program import Program
+
+# Relative to a multiply-add in a matrix product: one in a map, and keeping a product's result for the adjoint.
+_MAP_COST, _KEEP_COST = 4, 8
+
+
+def order_contractions(program: Program) -> Program:
+    graph = program.graph
+
+    def visit(node: Node, operands: list[Node]) -> Node | None:
+        if not isinstance(node, Contract):
+            return None
+        terms = _with_lookups(graph, list(zip(operands, node.inputs, strict=True)), node.output, node.sizes)
+        return graph.contract(_cheapest_pair(graph, terms, node.output, node.sizes), node.output)
+
+    return program.rewrite(visit).checked()
+
+
+def _with_lookups(graph: Graph, terms: list[Term], output: Labels, sizes: dict[int, int]) -> list[Term]:
+    """A one-hot operand that only selects from a weight becomes a look-up."""
+    for x, labels in terms:
+        if x in graph.symbols and labels[0] not in output:
+            holders = [term for term in terms if labels[0] in term[1] and term != (x, labels)]
+            if len(holders) == 1 and holders[0][0].rank == Rank.CONSTANT and terms.count((x, labels)) == 1:
+                weight, held = holders[0]
+                rest = tuple(sorted((i for i in held if i != labels[0]), key=lambda i: (i in output, i)))
+                row = graph.lookup(graph.align(weight, held, labels + rest, sizes), graph.symbols[x])
+                others = [term for term in terms if term not in (holders[0], (x, labels))]
+                return _with_lookups(graph, [(row, rest), *others], output, sizes)
+    return terms
+
+
+def _cheapest_pair(graph: Graph, terms: list[Term], output: Labels, sizes: dict[int, int]) -> list[Term]:
+    """Contract all but the last product, in the best order over all subsets of the operands."""
+    Subset = frozenset[int]
+    everything = frozenset(range(len(terms)))
+
+    @cache
+    def labels_of(subset: Subset) -> frozenset[int]:
+        outside = set(output).union(*(terms[i][1] for i in everything - subset))
+        inside = frozenset(label for i in subset for label in terms[i][1])
+        return inside if len(subset) == 1 else inside & outside
+
+    def constant(subset: Subset) -> bool:
+        return all(terms[i][0].rank == Rank.CONSTANT for i in subset)
+
+    def pair_cost(left: Subset, right: Subset) -> int:
+        first, second, kept = labels_of(left), labels_of(right), labels_of(left | right)
+        work = math.prod(sizes[label] for label in first | second)
+        reuses = constant(left) or constant(right) or bool(first - second and second - first)
+        if first | second == kept or not reuses:
+            return _MAP_COST * work
+        return work + _KEEP_COST * math.prod(sizes[label] for label in kept)
+
+    @cache
+    def best(subset: Subset) -> tuple[int, Subset, Subset]:
+        if len(subset) == 1:
+            return 0, subset, subset
+        head, *rest = sorted(subset)
+        lefts = [frozenset([head, *more]) for count in range(len(rest)) for more in combinations(rest, count)]
+        costs = [(best(x)[0] + best(subset - x)[0] + pair_cost(x, subset - x), x, subset - x) for x in lefts]
+        return min(costs, key=lambda option: option[0])
+
+    def build(subset: Subset) -> Term:
+        if len(subset) == 1:
+            return terms[min(subset)]
+        left, right = best(subset)[1:]
+        shared = labels_of(left) & labels_of(right)
+        # The last axis is the one that vector lanes and threads run along, so it should be long.
+        labels = tuple(sorted(labels_of(subset), key=lambda i: (i not in shared, sizes[i], i)))
+        if all(label in output for label in labels) or (output[-1:] and output[-1] in set(labels) - shared):
+            labels = (*(i for i in labels if i not in output), *(i for i in output if i in labels))
+        return graph.contract([build(left), build(right)], labels), labels
+
+    return terms if len(terms) <= 2 else [build(half) for half in best(everything)[1:]]
+
+
+def merge_contractions(program: Program) -> Program:
+    """Products of one value with several weights become slices of one product with their concatenation."""
+    graph = program.graph
+    families: dict[Hashable, list[Contract]] = defaultdict(list)
+    for node in program.nodes:
+        if isinstance(node, Contract) and (label := _stacking_label(node)) is not None:
+            side = _weight_side(node)
+            others = tuple(size for i, size in sorted(node.sizes.items()) if i != label)
+            # A read-out must not be drawn into the loop by a recurrent product of the same value.
+            families[node.operands[1 - side], side, node.inputs, others, program.cycles.get(node)].append(
+                node
+            )
+    family_of = {node: family for family in families.values() if len(family) > 1 for node in family}
+
+    def visit(node: Node, operands: list[Node]) -> Node | None:
+        if not isinstance(node, Contract) or node not in family_of:
+            return None
+        side, label, family = _weight_side(node), _stacking_label(node), family_of[node]
+        assert label is not None
+        weights, axis = [member.operands[side] for member in family], node.inputs[side].index(label)
+        name = "_".join(graph.names.get(weight, "W") for weight in weights[:4])
+        operands[side] = graph.name(graph.concat(weights, axis), name)
+        merged = graph.name(
+            graph.rebuild(node, operands), f"{graph.names.get(node.operands[1 - side], 'v')}_proj"
+        )
+        _, start, stop = spans(Concat((), Rank.CONSTANT, tuple(weights), axis))[family.index(node)]
+        return graph.slice(merged, label, start, stop)
+
+    return program.rewrite(visit).checked()
+
+
+def _weight_side(node: Contract) -> int:
+    return int(node.operands[1].rank == Rank.CONSTANT)
+
+
+def _stacking_label(node: Contract) -> int | None:
+    """The first axis of the result that comes from the weight alone."""
+    side = _weight_side(node)
+    if node.rank == Rank.CONSTANT or node.operands[side].rank != Rank.CONSTANT:
+        return None
+    return next((label for label in node.output if label not in node.inputs[1 - side]), None)

@@ -1,0 +1,140 @@
+"""Hoisting: only what lies on a cycle through a delay has to be computed step by step."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from srngen.ir.nodes import (
+    Concat,
+    Contract,
+    Copy,
+    Delay,
+    Lookup,
+    Map,
+    Node,
+    Rank,
+    Reduce,
+    Scatter,
+    Source,
+    View,
+)
+from srngen.ir.program import Program
+
+# A level orders the sections. From 0 on, even levels run over all steps at once and odd ones are loops.
+_SETUP, _START, _FINISH, _WRAP_UP = -2, -1, 1_000_000, 1_000_001
+
+
+@dataclass(frozen=True)
+class Section:
+    """Nodes that run together over the leading axes of `extent`: at once, or in a loop over the steps."""
+
+    extent: Rank
+    loop: bool
+    nodes: list[Node]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Sections in order: once a call, once a sequence, the phases over time, then the first two again.
+
+    Sources, delays and views are in no section: they are read where they are.
+    """
+
+    program: Program
+    sections: list[Section]
+
+    @cached_property
+    def section_of(self) -> dict[Node, Section]:
+        return {node: section for section in self.sections for node in section.nodes}
+
+    @cached_property
+    def readers(self) -> dict[Node, list[Node]]:
+        """The computed nodes that read each node, directly or through views."""
+        return _readers(self.program)
+
+    def is_local(self, node: Node) -> bool:
+        """Whether it is made and used up within one step of one loop."""
+        section = self.section_of[node]
+        parts = node.operands if isinstance(node, Concat) else ()
+        inside = all(self.section_of[other] is section for other in (*self.readers[node], *parts))
+        return section.loop and inside and node not in self.program.roots
+
+
+def reads(node: Node) -> Iterator[Node]:
+    """A node's operands, with each view replaced by what it is a view of."""
+    for operand in node.operands:
+        yield from reads(operand) if isinstance(operand, View) else [operand]
+
+
+def _is_computed(node: Node) -> bool:
+    return not isinstance(node, Source | Delay | View)
+
+
+def _readers(program: Program) -> dict[Node, list[Node]]:
+    readers: dict[Node, list[Node]] = defaultdict(list)
+    for node in filter(_is_computed, program.nodes):
+        for operand in dict.fromkeys(reads(node)):
+            readers[operand].append(node)
+    return readers
+
+
+def make_plan(program: Program, fused: bool) -> Plan:
+    """A backend that fuses maps wants them beside what they feed; one that calls a library, out of the loop."""
+    levels = _earliest_levels(program, fused)
+    readers = _readers(program)
+    for node in reversed(program.nodes):
+        if isinstance(node, Map | Copy) and node.rank == Rank.STEP and node not in program.cycles:
+            expands = node.size > sum(x.size for x in set(reads(node)))
+            elementwise = all(isinstance(user, Map | Copy | Reduce | Scatter) for user in program.users[node])
+            fusable = fused and elementwise and levels[node] % 2 == 0
+            if readers[node] and node not in program.feeds.values() and (expands or fusable):
+                levels[node] = min(levels[reader] for reader in readers[node])
+
+    by_level: dict[int, list[Node]] = defaultdict(list)
+    for node in filter(_is_computed, program.nodes):
+        by_level[levels[node]].append(node)
+    sections = [
+        Section(nodes[0].extent, 0 < level < _FINISH and level % 2 == 1, nodes)
+        for level, nodes in sorted(by_level.items())
+    ]
+    return Plan(program, sections)
+
+
+def _earliest_levels(program: Program, fused: bool) -> dict[Node, int]:
+    levels: dict[Node, int] = defaultdict(lambda: _SETUP)
+    loops: dict[int, int] = defaultdict(lambda: 1)
+    summed: set[Node] = set()
+    settled = None
+    while settled != (settled := dict(levels)):
+        for node in program.nodes:
+            after = [program.feeds[node]] if isinstance(node, Delay) else node.operands
+            level = max([0, *(levels[x] for x in after if x.rank == Rank.STEP)])
+            if node.accumulates or any(x in summed for x in node.operands):
+                summed.add(node)
+            if node.extent == Rank.CONSTANT:
+                level = _WRAP_UP if node in summed else _SETUP
+            elif node.extent == Rank.SEQUENCE:
+                level = _FINISH if node in summed else _START
+            elif loop := program.cycles.get(node):
+                level = loops[loop] = max(loops[loop], level | 1)
+            elif isinstance(node, Delay):
+                level |= 1
+            elif _leaves_loop(node, fused):
+                level += level % 2
+            levels[node] = level
+    return levels
+
+
+def _leaves_loop(node: Node, fused: bool) -> bool:
+    """Whether a node that the loop does not need runs better over many steps at once."""
+    if isinstance(node, View):
+        return False
+    if node.accumulates or not fused:
+        return True
+    if isinstance(node, Contract | Reduce):
+        # A varying matrix is cheaper to shrink where it is made than to keep for every step.
+        matrices = [x for x in node.operands if x.rank == Rank.STEP and not isinstance(x, Lookup)]
+        weighted = any(x.rank == Rank.CONSTANT for x in node.operands)
+        return weighted or not any(len(x.shape) > 1 and x.size > node.size for x in matrices)
+    return False

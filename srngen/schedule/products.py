@@ -1,0 +1,167 @@
+"""For compiled backends: each Contract becomes a strided matrix product, or else a map and a sum."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from srngen.ir.graph import Graph, a, b
+from srngen.ir.nodes import Arrange, Contract, Labels, Lookup, Node, Rank, Reshape, base_of
+from srngen.ir.program import Program
+from srngen.schedule.access import access, is_dense, joint_stride, row_major
+
+# With fewer columns than this, dot products fill a vector or a warp better than a matrix product does.
+_NARROW = 4
+
+
+@dataclass(frozen=True)
+class Product:
+    """`out[g, m, n] = sum over k of left[g, m, k] * right[g, k, n]`, in each row.
+
+    A Contract that accumulates sums over the rows too. `right` has unit stride along n, unless it is a
+    weight: a constant that meets a varying `left`, and that a backend lays out as it likes.
+    """
+
+    node: Contract
+    g: Labels
+    m: Labels
+    n: Labels
+    k: Labels
+
+    @property
+    def left(self) -> Node:
+        return self.node.operands[0]
+
+    @property
+    def right(self) -> Node:
+        return self.node.operands[1]
+
+    @property
+    def has_weight(self) -> bool:
+        return self.right.rank == Rank.CONSTANT < self.left.rank
+
+    def size(self, group: Labels) -> int:
+        return math.prod(self.node.sizes[label] for label in group)
+
+    def stride(self, side: int, group: Labels) -> int:
+        """The stride of a group of axes in `left` (side 0), `right` (1) or the result (2)."""
+        labels = (*self.node.inputs, self.node.output)[side]
+        strides = access(self.node.operands[side]).strides if side < 2 else row_major(self.node.shape)
+        stride = _group_stride(labels, strides, group, self.node.sizes)
+        assert stride is not None
+        return stride
+
+
+def product_of(node: Contract) -> Product:
+    """The geometry of a Contract that `lower_products` has left."""
+    left, right = node.inputs
+    return Product(node, *_groups(node.operands[0], left, right, node.output))
+
+
+def _groups(x: Node, left: Labels, right: Labels, output: Labels) -> tuple[Labels, Labels, Labels, Labels]:
+    strides = dict(zip(left, access(x).strides, strict=True))
+    return (
+        tuple(i for i in output if i in left and i in right),
+        tuple(i for i in output if i not in right),
+        tuple(i for i in output if i not in left),
+        tuple(sorted((i for i in left if i not in output), key=lambda i: -strides[i])),
+    )
+
+
+def _group_stride(labels: Labels, strides: Labels, group: Labels, sizes: dict[int, int]) -> int | None:
+    return joint_stride([sizes[i] for i in group], [strides[labels.index(i)] for i in group])
+
+
+def lower_products(program: Program, staged: Callable[[Node], bool] = lambda base: False) -> Program:
+    """Also copies what a Reshape or Lookup needs dense, and products' operands whose base is `staged`."""
+    graph = program.graph
+    copies: dict[Node, Node] = {}
+
+    def dense(x: Node) -> Node:
+        """The same values, row-major. Rows of a table are laid out once, rather than at each look-up."""
+        if (lookup := _lookup_under(x)) and x.size == lookup.size:
+            return graph.lookup(dense(_table_view(graph, x)), lookup.operands[1])
+        return copies.get(x) or copies.setdefault(x, graph.copy(x))
+
+    def visit(node: Node, operands: list[Node]) -> Node | None:
+        if isinstance(node, Reshape | Lookup) and not is_dense(operands[0]):
+            return graph.rebuild(node, [dense(operands[0]), *operands[1:]])
+        if isinstance(node, Contract):
+            return _lower(graph, node, operands, dense, staged)
+        return None
+
+    return program.rewrite(visit)
+
+
+def _lookup_under(x: Node) -> Lookup | None:
+    while isinstance(x, Arrange | Reshape):
+        x = x.operands[0]
+    return x if isinstance(x, Lookup) else None
+
+
+def _table_view(graph: Graph, x: Node) -> Node:
+    """The table whose rows are this transposed or reshaped look-up."""
+    if isinstance(x, Lookup):
+        return x.operands[0]
+    table = _table_view(graph, x.operands[0])
+    shape = (table.shape[0], *x.shape)
+    if isinstance(x, Arrange):
+        return graph.arrange(table, [0, *(None if axis is None else axis + 1 for axis in x.axes)], shape)
+    return graph.reshape(table, shape)
+
+
+def _lower(
+    graph: Graph,
+    node: Contract,
+    operands: list[Node],
+    dense: Callable[[Node], Node],
+    staged: Callable[[Node], bool],
+) -> Node:
+    sizes, side = node.sizes, _right_side(node)
+    if side is None:
+        # The largest operand decides the order of the axes, since it is the one to read in order.
+        largest = max(range(2), key=lambda position: operands[position].size)
+        labels = tuple(dict.fromkeys(node.inputs[largest] + node.inputs[1 - largest]))
+        terms = [graph.align(x, each, labels, sizes) for x, each in zip(operands, node.inputs, strict=True)]
+        summed = [axis for axis, label in enumerate(labels) if label not in node.output]
+        total = graph.reduce("sum", graph.map(a * b, *terms), summed, node.rank)
+        return graph.align(total, tuple(i for i in labels if i in node.output), node.output, sizes)
+
+    left, right = node.inputs[1 - side], node.inputs[side]
+    weighted = operands[side].rank == Rank.CONSTANT < operands[1 - side].rank
+
+    def laid_out(x: Node, labels: Labels, groups: list[Labels], unit: bool) -> tuple[Node, Labels]:
+        strides = [_group_stride(labels, access(x).strides, group, sizes) for group in groups]
+        order = sum(groups, ())
+        # A product over many rows needs them evenly spaced, which looked-up rows are not.
+        if access(x).symbol and (weighted or node.accumulates):
+            return graph.copy(graph.align(x, labels, order, sizes)), order
+        if None in strides or (unit and strides[-1] != 1) or staged(base_of(x)):
+            return dense(graph.align(x, labels, order, sizes)), order
+        return x, labels
+
+    g, m, n, k = _groups(operands[1 - side], left, right, node.output)
+    first, left = laid_out(operands[1 - side], left, [g, m, k], unit=False)
+    second, right = laid_out(operands[side], right, [g, k, n], unit=not weighted)
+    shape = tuple(sizes[label] for label in g + m + n)
+    product = graph.make(Contract, shape, node.rank, (first, second), (left, right), g + m + n)
+    return graph.align(graph.name(product, graph.names.get(node)), g + m + n, node.output, sizes)
+
+
+def _right_side(node: Contract) -> int | None:
+    """Which operand's own axes should run along the lanes of a matrix product; None if neither's should."""
+    own = [tuple(i for i in node.output if i not in node.inputs[1 - side]) for side in range(2)]
+    widths = [math.prod(node.sizes[label] for label in labels) for labels in own]
+    if node.accumulates:
+        # The result is transposed only once, so the wider side can go along the lanes.
+        natural = int(node.output[-1:] == own[1][-1:])
+        side = natural if widths[natural] >= min(widths[1 - natural], 16 * _NARROW) else 1 - natural
+        over_rows = node.rank == Rank.CONSTANT and node.operands[0].rank == node.operands[1].rank
+        return side if over_rows and widths[side] > 1 else None
+    side = next((side for side in range(2) if own[side] and own[side][-1] == node.output[-1]), -1)
+    if side < 0 or widths[side] < _NARROW:
+        return None
+    x, labels = node.operands[side], node.inputs[side]
+    # A matrix that varies is not worth transposing for a single vector.
+    in_place = access(x).strides[labels.index(own[side][-1])] == 1
+    movable = base_of(x).rank == Rank.CONSTANT or widths[1 - side] >= _NARROW
+    return side if in_place or movable else None

@@ -1,0 +1,33 @@
+"""A map that is read only in slices is computed in slices, so that it fuses with what reads them."""
+
+from functools import cache
+
+from srngen.ir.nodes import Map, Node, Rank, Slice
+from srngen.ir.program import Program
+
+
+def push_slices(program: Program) -> Program:
+    graph = program.graph
+    sliced: set[Node] = set()
+    for node in reversed(program.nodes):
+        in_slices = all(isinstance(user, Slice) or user in sliced for user in program.users[node])
+        if isinstance(node, Map) and node.rank == Rank.STEP and node not in program.roots and in_slices:
+            sliced.add(node)
+    new: dict[Node, Node] = {}
+
+    @cache
+    def part(node: Node, axis: int, start: int, stop: int) -> Node:
+        if node not in sliced:
+            return graph.slice(new[node], axis, start, stop)
+        operands = [part(operand, axis, start, stop) for operand in node.operands]
+        graph.note = graph.notes[node]
+        return graph.rebuild(node, operands)
+
+    def visit(node: Node, operands: list[Node]) -> Node:
+        if isinstance(node, Slice):
+            new[node] = part(node.operands[0], node.axis, node.start, node.start + node.shape[node.axis])
+        else:
+            new[node] = graph.rebuild(node, operands)
+        return new[node]
+
+    return program.rewrite(visit).checked()

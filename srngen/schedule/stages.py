@@ -1,0 +1,64 @@
+"""For compiled backends: a section as stages of matrix products and fused sweeps."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from srngen.ir.nodes import Concat, Contract, Copy, Index, Map, Node, Reduce, Scatter, Shape
+from srngen.schedule.plan import Plan, Section, reads
+from srngen.schedule.products import Product, product_of
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One pass over a shape. Its maps hand values on in registers; Reduce and Scatter nodes end a chain."""
+
+    shape: Shape
+    nodes: list[Node]
+    # The nodes that something outside the sweep reads.
+    stored: list[Node]
+
+
+# Steps that do not depend on one another.
+Stage = list[Product | Sweep]
+
+
+def make_stages(plan: Plan, section: Section) -> list[Stage]:
+    def gap(node: Node, reader: Node) -> int:
+        """0 if the reader takes the node element by element, and so can share its sweep."""
+        if isinstance(reader, Concat):
+            return 0
+        direct = node in reader.operands[: 1 if isinstance(reader, Scatter) else None]
+        once = sum(x is node for x in reads(reader)) == reader.operands.count(node)
+        return int(not (direct and once and _is_elementwise(node) and not isinstance(reader, Contract)))
+
+    depth: dict[Node, int] = {}
+    for node in section.nodes:
+        depth[node] = max([0, *(depth[x] + gap(x, node) for x in reads(node) if x in depth)])
+    # A map computed as late as possible fuses with its readers instead of being stored.
+    for node in filter(_is_elementwise, reversed(section.nodes)):
+        latest = [depth[reader] - gap(node, reader) for reader in plan.readers[node] if reader in depth]
+        depth[node] = min(latest, default=depth[node])
+
+    stages: dict[int, Stage] = defaultdict(list)
+    sweeps: dict[tuple[int, Shape], list[Node]] = defaultdict(list)
+    for node in section.nodes:
+        if isinstance(node, Contract):
+            stages[depth[node]].append(product_of(node))
+        elif not isinstance(node, Concat):
+            shape = node.operands[0].shape if isinstance(node, Reduce | Scatter) else node.shape
+            sweeps[depth[node], shape].append(node)
+    for (level, shape), nodes in sweeps.items():
+        inside = set(nodes)
+        stored = [
+            node
+            for node in nodes
+            if not _is_elementwise(node)
+            or node in plan.program.roots
+            or not inside.issuperset(plan.readers[node])
+        ]
+        stages[level].append(Sweep(shape, nodes, stored))
+    return [stages[level] for level in sorted(stages)]
+
+
+def _is_elementwise(node: Node) -> bool:
+    return isinstance(node, Map | Copy | Index)

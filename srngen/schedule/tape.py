@@ -1,0 +1,71 @@
+"""What the forward pass keeps for the adjoint. Whatever maps can recompute from less is not kept."""
+
+from dataclasses import replace
+
+from srngen.ir.nodes import Concat, Delay, Map, Node, Rank, Slice, Source, View
+from srngen.ir.program import Program, Result
+
+
+def cut_tape(forward: Program, backward: Program) -> tuple[Program, Program]:
+    """The forward Program with a tape among its results, and the adjoint reading that tape."""
+    graph = forward.graph
+    histories = {feed: delay for delay, feed in forward.feeds.items() if _shares_history(feed)}
+    kept = _choose(forward, backward, histories)
+    weights = [x for x in _reached(backward, kept) if isinstance(x, Source) and x.group == "params"]
+    entries: dict[Node, str] = {}
+
+    def read(node: Node, _: list[Node]) -> Node | None:
+        if node not in kept and node not in weights:
+            return None
+        owner = histories.get(node, node)
+        label = f"{owner.state.name} history" if isinstance(owner, Delay) else graph.names.get(owner, "value")
+        if owner not in entries:
+            entries[owner] = f"{label} {len(entries)}" if label in entries.values() else label
+        extra = owner.length if isinstance(owner, Delay) else 0
+        shift = extra if owner is not node else 0
+        return graph.make(Source, node.shape, node.rank, (), "tape", entries[owner], extra, shift)
+
+    backward = backward.rewrite(read).checked()
+    used = {x.name for x in backward.nodes if isinstance(x, Source) and x.group == "tape"}
+    tape = {Result("tape", name, node.rank): node for node, name in entries.items() if name in used}
+    return replace(forward, results=forward.results | tape).checked(), backward
+
+
+def _shares_history(feed: Node) -> bool:
+    return feed.rank == Rank.STEP and not isinstance(feed, Source | Delay | View)
+
+
+def _reached(program: Program, stop: set[Node]) -> list[Node]:
+    """The nodes that are needed, when these are given."""
+    needed = set(program.roots)
+    for node in reversed(program.nodes):
+        if node in needed and node not in stop:
+            needed.update(node.operands)
+    return [node for node in program.nodes if node in needed]
+
+
+def _choose(forward: Program, backward: Program, histories: dict[Node, Delay]) -> set[Node]:
+    computed = {x for x in forward.nodes if x.rank == Rank.STEP and not isinstance(x, Source)}
+    needed = computed.intersection(_reached(backward, computed))
+    kept: set[Node] = set()
+
+    def keep(node: Node) -> None:
+        kept.add(owner := histories.get(node, node))
+        kept.update(feed for feed, delay in histories.items() if delay is owner)
+
+    for node in needed:
+        if isinstance(node, Delay) or node in histories:
+            keep(node)
+    # For each node, the least that must be kept besides, to have it in the adjoint.
+    lacking: dict[Node, set[Node]] = {}
+    for node in forward.nodes:
+        lacking[node] = {node} if node in computed and node not in kept else set()
+        if lacking[node] and isinstance(node, Map | View | Concat):
+            below = {x for operand in node.operands for x in lacking[operand]} - kept
+            free = isinstance(node, View) and not isinstance(node, Slice)
+            if free or sum(x.size for x in below) < node.size:
+                lacking[node] = below
+        if node in needed:
+            for each in lacking[node]:
+                keep(each)
+    return kept
