@@ -21,7 +21,11 @@ Array = Any
 Arrays = dict[str, Array]
 
 
-@dataclass(frozen=True)
+def _no_gradients(*arguments: Any) -> Any:
+    raise AssertionError("These kernels were built for inference alone.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Kernels:
     """The three passes, on contiguous arrays of the network's dtype, with T and B at least 1.
 
@@ -29,14 +33,14 @@ class Kernels:
     each dict may hold more than is needed. The tape has its own copy of the parameters.
     """
 
+    # For each pass, the elements of working memory that one step of one sequence takes, the tape aside.
+    working: dict[str, int]
     # (params, inputs, state, T, B) -> outputs, state
     infer: Callable[[Arrays, Arrays, Arrays, int, int], tuple[Arrays, Arrays]]
     # (params, inputs, state, T, B) -> outputs, state, tape
-    forward: Callable[[Arrays, Arrays, Arrays, int, int], tuple[Arrays, Arrays, Any]]
+    forward: Callable[[Arrays, Arrays, Arrays, int, int], tuple[Arrays, Arrays, Any]] = _no_gradients
     # (tape, inputs, d_outputs, d_state, T, B) -> d_params, d_inputs, d_state
-    backward: Callable[[Any, Arrays, Arrays, Arrays, int, int], tuple[Arrays, Arrays, Arrays]]
-    # For each pass, the elements of working memory that one step of one sequence takes, the tape aside.
-    working: dict[str, int]
+    backward: Callable[[Any, Arrays, Arrays, Arrays, int, int], tuple[Arrays, Arrays, Arrays]] = _no_gradients
 
 
 class Backend(ABC):

@@ -23,6 +23,7 @@ from srngen.ir.program import Program
 
 # A level orders the sections. From 0 on, even levels run over all steps at once and odd ones are loops.
 _SETUP, _START, _FINISH, _WRAP_UP = -2, -1, 1_000_000, 1_000_001
+_PARTS = {_SETUP: "setup", _START: "start", _FINISH: "finish", _WRAP_UP: "wrap_up"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Section:
     extent: Rank
     loop: bool
     nodes: list[Node]
+    # "setup", "start", "phases", "finish" or "wrap_up".
+    part: str = "phases"
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ def make_plan(program: Program, fused: bool) -> Plan:
     for node in filter(_is_computed, program.nodes):
         by_level[levels[node]].append(node)
     sections = [
-        Section(nodes[0].extent, 0 < level < _FINISH and level % 2 == 1, nodes)
+        Section(nodes[0].extent, 0 < level < _FINISH and level % 2 == 1, nodes, _PARTS.get(level, "phases"))
         for level, nodes in sorted(by_level.items())
     ]
     return Plan(program, sections)

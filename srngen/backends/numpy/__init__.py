@@ -28,7 +28,7 @@ class NumpyBackend(Backend):
         files, functions = self._render(passes, dtype)
         module = vars(execute(*files.popitem()))
         working = {function.name: function.working_size() for function in functions}
-        return Kernels(module["infer"], module.get("forward"), module.get("backward"), working)  # type: ignore[arg-type]
+        return Kernels(working=working, **{name: module[name] for name in passes.programs})
 
     def describe(self, passes: Passes, dtype: np.dtype) -> str:
         return "A Python loop over the steps; all else runs as whole-array operations."

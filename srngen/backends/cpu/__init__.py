@@ -1,0 +1,92 @@
+"""The cpu backend: C with vector extensions, in which each thread takes some sequences from start to end."""
+
+import math
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from srngen.backends.base import Backend, Kernels, render_template
+from srngen.backends.cpu.buffers import TapeLayout
+from srngen.backends.cpu.function import Function
+from srngen.backends.cpu.launch import Launcher
+from srngen.backends.cpu.target import TARGETS, Target
+from srngen.backends.cpu.toolchain import Toolchain, find_compiler
+from srngen.backends.names import identifier
+from srngen.backends.printer import CPrinter
+from srngen.scalars import LIBM
+from srngen.schedule.passes import Passes
+
+__all__ = ["TARGETS", "CpuBackend", "find_compiler"]
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    fused = True
+    span_work = 1e10
+    span_bytes = 32 << 20
+
+    def __init__(
+        self, target: Target, toolchain: Toolchain | None = None, threads: int | None = None
+    ) -> None:
+        self.target, self.toolchain, self.threads = target, toolchain, threads
+
+    @staticmethod
+    def on_host(threads: int | None = None) -> "CpuBackend":
+        toolchain = Toolchain.on_host()
+        return CpuBackend(toolchain.target, toolchain, threads)
+
+    def render(self, passes: Passes, dtype: np.dtype) -> dict[str, str]:
+        return {f"{identifier(passes.name)}.c": self._source(passes, self._functions(passes, dtype), dtype)}
+
+    def load(self, passes: Passes, dtype: np.dtype) -> Kernels:
+        assert self.toolchain is not None
+        functions = self._functions(passes, dtype)
+        source, toolchain = self._source(passes, functions, dtype), self.toolchain
+
+        # Inference and training are built apart, each when it is first called.
+        @cache
+        def library(training: bool) -> Any:
+            return toolchain.load(
+                source, ("SRNGEN_PYTHON", "SRNGEN_NO_INFER" if training else "SRNGEN_NO_TRAINING")
+            )
+
+        passes_by_name = {
+            each.name: getattr(
+                Launcher(each, partial(library, each.name != "infer"), dtype, self.threads), each.name
+            )
+            for each in functions
+        }
+        return Kernels(**passes_by_name, working=dict.fromkeys(passes_by_name, 0))
+
+    def describe(self, passes: Passes, dtype: np.dtype) -> str:
+        return "\n".join(
+            f"{each.name}: {each.lanes} lanes ({self.target.name}); a thread takes up to {each.largest_group} "
+            f"sequences at a time, in chunks of about {each.chunk_rows} rows, which stay in cache."
+            for each in self._functions(passes, dtype)
+        )
+
+    def _functions(self, passes: Passes, dtype: np.dtype) -> list[Function]:
+        programs = passes.programs
+        tape = TapeLayout.of(
+            programs.get("forward", programs["infer"]), self.target.vector_bytes // dtype.itemsize
+        )
+        return [Function(name, program, tape, self.target, dtype) for name, program in programs.items()]
+
+    def _source(self, passes: Passes, functions: list[Function], dtype: np.dtype) -> str:
+        panels = {panel for each in functions for writer in each.products.values() for panel in writer.panels}
+        text = "\n".join(
+            line for each in functions for part in each.code.values() for code in part for line in code.lines
+        )
+        return render_template(
+            "cpu/kernels.c.j2",
+            passes=passes,
+            functions=functions,
+            target=self.target,
+            single=dtype == np.float32,
+            lanes=functions[0].lanes,
+            panels=sorted(panels, key=lambda panel: panel.name),
+            libm=[name for name in ("pow", *(each.__name__ for each in LIBM)) if f"op_{name}(" in text],
+            number=CPrinter(dtype).number,
+            factorial=math.factorial,
+        )

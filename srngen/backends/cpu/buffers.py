@@ -1,0 +1,170 @@
+"""Where each value of a Plan lives in a C function, and the address of one row of it.
+
+A thread works on a group of `nb` sequences from `b0` on, and on `steps` steps from `t0` on. `b` and `t` count
+within those.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from srngen.backends.names import Names
+from srngen.ir.nodes import Delay, Node, Rank, Source
+from srngen.ir.program import Program
+from srngen.schedule.access import access, placements
+from srngen.schedule.plan import Plan
+
+
+class Place(Enum):
+    CALLER = auto()  # An array that is passed in or returned.
+    TAPE = auto()  # Laid out group by group, so that a chunk's rows are adjacent.
+    SHARED = auto()  # Constants that all threads read.
+    SUM = auto()  # A thread's share of a sum over all sequences.
+    GROUP = auto()  # A row for each sequence of the group.
+    CHUNK = auto()  # A row for each step of the chunk, too.
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    place: Place
+    rank: Rank
+    # The distance between rows.
+    pitch: int
+    # A history's further steps, and the row at which this value's step 0 is.
+    extra: int = 0
+    shift: int = 0
+    # Its key among the caller's arrays, or on the tape.
+    key: tuple[str, str] = ("", "")
+
+    def row(self, t: str = "t", b: str = "b") -> str:
+        if self.rank == Rank.CONSTANT:
+            return self.name
+        if self.place == Place.CALLER:
+            index = plus(f"({plus('t0', t)}) * B" if self.rank == Rank.STEP else 0, "b0", b)
+        else:
+            step = (
+                0
+                if self.place == Place.GROUP
+                else plus("t0" if self.place == Place.TAPE else 0, t, self.shift)
+            )
+            index = plus(times(step, "nb"), b)
+        return plus(self.name, times(index, self.pitch))
+
+
+def plus(*terms: str | int) -> str:
+    return " + ".join(str(term) for term in terms if term not in (0, "0")) or "0"
+
+
+def times(term: str | int, factor: str | int) -> str:
+    if "0" in (str(term), str(factor)):
+        return "0"
+    return (
+        str(term) if factor == 1 else f"({term}) * {factor}" if " + " in str(term) else f"{term} * {factor}"
+    )
+
+
+def pitch_of(size: int, lanes: int) -> int:
+    """Rows start on a vector's boundary, and are not so far apart in powers of two that they share cache sets."""
+    if size <= lanes // 2:
+        return 1 << (size - 1).bit_length()
+    padded = -(-size // lanes) * lanes
+    return padded + lanes * (padded % 256 == 0)
+
+
+@dataclass(frozen=True)
+class TapeLayout:
+    """A header with the size of a group, the parameters, and then each entry for all sequences."""
+
+    entries: dict[str, Buffer]
+    lanes: int
+
+    @staticmethod
+    def of(forward: Program, lanes: int) -> "TapeLayout":
+        entries = {}
+        for result, node in sorted(forward.results.items(), key=lambda item: item[0].rank):
+            if result.group == "tape":
+                pitch = pitch_of(node.size if result.rank == Rank.STEP else max(node.size, lanes), lanes)
+                extra = node.length if isinstance(node, Delay) else 0
+                entries[result.name] = Buffer(
+                    "", Place.TAPE, result.rank, pitch, extra, key=("tape", result.name)
+                )
+        # Narrow entries go last, where they cannot put the wide ones off their alignment.
+        return TapeLayout(dict(sorted(entries.items(), key=lambda item: item[1].pitch < lanes)), lanes)
+
+    def coefficients(self, before: str | None = None) -> tuple[int, int, int]:
+        """(c, s, r): the entries, or those before one, take `c + s * B + r * T * B` elements."""
+        names = list(self.entries)
+        earlier = [self.entries[name] for name in names[: None if before is None else names.index(before)]]
+        constant = self.lanes + sum(each.pitch for each in earlier if each.rank == Rank.CONSTANT)
+        stepwise = [each for each in earlier if each.rank == Rank.STEP]
+        return (
+            constant,
+            sum(each.extra * each.pitch for each in stepwise),
+            sum(each.pitch for each in stepwise),
+        )
+
+    def address(self, buffer: Buffer) -> str:
+        constant, per_sequence, per_step = self.coefficients(before=buffer.key[1])
+        own = times(f"b0 * ({plus('T', buffer.extra)})", buffer.pitch) if buffer.rank == Rank.STEP else 0
+        return plus("tape", constant, times("B", per_sequence), times("T * B", per_step), own)
+
+
+class Buffers:
+    def __init__(
+        self, plan: Plan, stored: Iterable[Node], tape: TapeLayout, names: Names, lanes: int
+    ) -> None:
+        program = plan.program
+        self.homes = placements(program)
+        self.of: dict[Node, Buffer] = {}
+        shared: dict[tuple[str, str], str] = {}
+
+        def given(node: Node, key: tuple[str, str], rank: Rank, shift: int = 0) -> Buffer:
+            name = shared.setdefault(
+                key, names.get(key, key[1] if key[0] in ("params", "inputs") else " ".join(key))
+            )
+            if key[0] == "tape":
+                return replace(tape.entries[key[1]], name=name, shift=shift)
+            return Buffer(name, Place.CALLER, rank, node.size, key=key)
+
+        for result, node in program.results.items():
+            self.of[node] = given(node, (result.group, result.name), result.rank)
+        for delay, feed in program.feeds.items():
+            own = Buffer(
+                names(delay, "history"), Place.CHUNK, Rank.STEP, pitch_of(delay.size, lanes), delay.length
+            )
+            early = self.of.get(delay, own)
+            late = replace(early, shift=delay.length)
+            self.of[delay], self.of[feed] = (late, early) if delay.reverse else (early, late)
+        for node in program.nodes:
+            if isinstance(node, Source):
+                self.of[node] = given(node, (node.group, node.name), node.rank, node.shift)
+        for node in stored:
+            if node not in self.of and node not in self.homes:
+                if node.rank == Rank.CONSTANT:
+                    place, pitch = (
+                        Place.SUM if node.accumulates else Place.SHARED,
+                        -(-node.size // lanes) * lanes,
+                    )
+                else:
+                    stepwise = node.rank == Rank.STEP and not plan.is_local(node)
+                    place, pitch = Place.CHUNK if stepwise else Place.GROUP, pitch_of(node.size, lanes)
+                self.of[node] = Buffer(names(node, "buffer"), place, node.rank, pitch)
+
+    def at(self, *places: Place) -> list[Buffer]:
+        return list({buffer.name: buffer for buffer in self.of.values() if buffer.place in places}.values())
+
+    def base(self, node: Node) -> Buffer:
+        return self.of[access(node, self.homes).base]
+
+    def strides(self, node: Node) -> tuple[int, ...]:
+        return access(node, self.homes).strides
+
+    def address(self, node: Node, t: str = "t", b: str = "b") -> str:
+        """Of a value's first element, in one row."""
+        found = access(node, self.homes)
+        row = self.symbol(found.symbol, found.symbol_stride, t, b) if found.symbol else 0
+        return plus(self.of[found.base].row(t, b), found.offset, row)
+
+    def symbol(self, symbol: Node, stride: int, t: str = "t", b: str = "b") -> str:
+        return f"(long)*({self.address(symbol, t, b)}) * {stride}"

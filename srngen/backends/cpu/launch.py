@@ -1,0 +1,91 @@
+"""Calling a compiled pass: its results are allocated here, and its arrays go to C in one list."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from srngen.backends.base import Arrays
+from srngen.backends.cpu.function import Function
+from srngen.errors import InputError
+from srngen.ir.program import multiply_adds
+
+# Starting a thread costs about as long as this many multiply-adds take.
+_WORK_PER_THREAD = 6_000_000
+_ALIGNMENT = 64
+
+
+def thread_limit() -> int:
+    """The processors that this process may use, or fewer if the environment says so."""
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for variable in ("SRNGEN_NUM_THREADS", "OMP_NUM_THREADS"):
+        if setting := os.environ.get(variable, "").split(",")[0].strip():
+            if not setting.isdecimal() or int(setting) < 1:
+                raise InputError(f"{variable} must be a positive integer, not {setting!r}.")
+            return min(int(setting), available)
+    return available
+
+
+class Launcher:
+    def __init__(
+        self, function: Function, library: Callable[[], Any], dtype: np.dtype, threads: int | None
+    ) -> None:
+        self.name, self.library, self.dtype, self.threads = function.name, library, dtype, threads
+        program = function.program
+        self.work = multiply_adds(program.nodes) + 200
+        self.tape = function.tape.coefficients()
+        groups = {"params": 0, "tape": 0, "inputs": 1, "d_outputs": 2, "state": 2, "d_state": 3}
+        self.given = [(groups[group], name) for group, name in function.arguments if group in groups and name]
+        results = [(result, node) for result, node in program.results.items() if result.group != "tape"]
+        self.results = [
+            (int(each.group == "d_inputs"), each.name, 2 - each.rank, node.shape) for each, node in results
+        ]
+        self.states = program.states
+
+    @cached_property
+    def entry(self) -> Any:
+        entry = getattr(self.library(), f"srngen_{self.name}_from_python")
+        entry.argtypes = (ctypes.py_object, ctypes.c_long, ctypes.c_long, ctypes.c_int)
+        return entry
+
+    def run(
+        self, groups: tuple[Any, ...], tape: list[np.ndarray], steps: int, batch: int
+    ) -> tuple[Arrays, ...]:
+        arrays = [groups[group][name] for group, name in self.given]
+        made: tuple[Arrays, ...] = ({}, {}, {})
+        leading, dtype = (steps, batch), self.dtype
+        for group, name, skipped, shape in self.results:
+            made[group][name] = array = np.empty(leading[skipped:] + shape, dtype)
+            arrays.append(array)
+        for state in self.states:
+            made[2][state.name] = array = np.empty(state.array_shape(batch), dtype)
+            arrays.append(array)
+        threads = min(batch, steps * batch * self.work // _WORK_PER_THREAD)
+        threads = min(threads, self.threads or threads, thread_limit()) if threads > 1 else 1
+        if self.entry(arrays + tape, steps, batch, threads):
+            raise MemoryError("There is not enough memory for the kernel's buffers.")
+        return made
+
+    def infer(
+        self, params: Arrays, inputs: Arrays, state: Arrays, steps: int, batch: int
+    ) -> tuple[Arrays, Arrays]:
+        outputs, _, state = self.run((params, inputs, state), [], steps, batch)
+        return outputs, state
+
+    def forward(
+        self, params: Arrays, inputs: Arrays, state: Arrays, steps: int, batch: int
+    ) -> tuple[Any, ...]:
+        constant, per_sequence, per_step = self.tape
+        size = (constant + batch * (per_sequence + steps * per_step)) * self.dtype.itemsize
+        block = np.empty(size + _ALIGNMENT, np.uint8)
+        tape = block[-block.ctypes.data % _ALIGNMENT :][:size].view(self.dtype)
+        outputs, _, state = self.run((params, inputs, state), [tape], steps, batch)
+        return outputs, state, tape
+
+    def backward(
+        self, tape: Any, inputs: Arrays, d_outputs: Arrays, d_state: Arrays, steps: int, batch: int
+    ) -> Any:
+        return self.run((None, inputs, d_outputs, d_state), [tape], steps, batch)

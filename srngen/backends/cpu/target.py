@@ -1,0 +1,33 @@
+"""What generated C assumes of a processor."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    vector_bytes: int
+    registers: int
+    # The instruction set's letter in glibc's vector math library, if that is to be linked.
+    libmvec: str = ""
+
+    @property
+    def widest_panel(self) -> int:
+        """How many vectors wide a tile of a matrix product is at most."""
+        return self.registers // 8
+
+    def tile_heights(self, vectors: int) -> list[int]:
+        """The numbers of rows that a tile may have. The sums, a row of weights and one factor fill the registers."""
+        tallest = min(8, (self.registers - vectors - 1) // vectors)
+        return [tallest, *(height for height in (4, 2, 1) if height < tallest)]
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("avx512", 64, 32),
+        Target("avx2", 32, 16),
+        Target("neon", 16, 32),
+        Target("generic", 16, 16),
+    )
+}
