@@ -45,7 +45,7 @@ BINARY = (
 class Signal:
     name: str
     shape: tuple
-    # The step of its newest value, relative to t, and whether that is known yet to the equation being written.
+    # The step of its newest value, relative to t, and whether the equation being written may read that.
     offset: int = 0
     ready: bool = True
 
@@ -229,7 +229,7 @@ class Writer:
         return f"matmul({self.weight((*shape, ' + '.join(axes)))}, {operand})"
 
     def contraction(self, shape, depth):
-        """An einsum of any order: indices may be summed, shared as heads, repeated, or on one operand alone."""
+        """An einsum of any order: an index may be summed, a head, repeated, or on one operand alone."""
         sizes = dict(zip("ij", shape, strict=False))
         output = "".join(sizes)
         sizes |= {letter: self.random.choice(AXES) for letter in "ab"[: self.random.randint(not shape, 2)]}

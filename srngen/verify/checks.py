@@ -38,11 +38,7 @@ def verify(
     spec, ranges = load(spec), ranges or {}
     if unknown := [name for name in backends if name not in BACKENDS]:
         raise InputError(f"There is no backend {unknown[0]!r} to verify; there are {', '.join(BACKENDS)}.")
-    drawn = spec.params | spec.inputs | spec.statics
-    if unknown := [name for name in ranges if name not in drawn]:
-        raise InputError(
-            f"ranges names {unknown[0]!r}, but {spec.name} takes {', '.join(drawn) or 'nothing'}."
-        )
+    _check_ranges(ranges, [*spec.inputs, *spec.statics, *spec.params])
 
     layout, rng = Layout(spec, spec.sizes(sizes)), np.random.default_rng(seed)
     weights = {name: param.draw(rng, layout.shapes[name]) for name, param in spec.params.items()}
@@ -92,7 +88,7 @@ class Checks:
         def predicted(trial: Trial) -> Arrays:
             return projected(trial, self.baseline(trial))
 
-        # No exact zeros: at a singular point, such as sqrt(v**2) at 0, a difference is finite and a slope is not.
+        # No exact zeros: where a norm is 0, a difference is finite though there is no slope.
         return self._judge(Comparison(predicted, differences, predicted), (PLAIN, CARRIED, SYMBOLS))
 
     def backend(self, name: str, dtype: str) -> Findings:
@@ -130,6 +126,14 @@ class Checks:
         except (InputError, ImportError) as error:
             # Every other argument has been checked, so it is the backend that this machine lacks.
             raise Inconclusive(str(error)) from error
+
+
+def _check_ranges(ranges: Mapping[str, Interval], names: Sequence[str]) -> None:
+    for name, interval in ranges.items():
+        if name not in names:
+            raise InputError(f"ranges has the unknown name {name!r}; it takes {', '.join(map(repr, names))}.")
+        if np.shape(interval) != (2,) or not -np.inf < interval[0] <= interval[1] < np.inf:
+            raise InputError(f"ranges[{name!r}] is {interval!r}; it must be a finite pair (low, high).")
 
 
 def _row(check: str, run: Callable[[], Findings]) -> Row:

@@ -55,7 +55,7 @@ class Comparison:
                     return Finding(error, allowance, result)
                 excused.append(Finding(error, min(allowance, LOOSEST), result))
         if not excused:
-            raise Inconclusive("no data that was tried gives finite values and slopes")
+            raise Inconclusive("no data that was tried gives finite results: see `ranges`")
         if not (closest := min(excused, key=lambda finding: finding.error)).agrees:
             raise Inconclusive(
                 f"rounding in {self.dtype} alone changes the {closest.result} by over {LOOSEST:.0%}"
@@ -80,9 +80,10 @@ class Comparison:
 
         # A value within rounding of a threshold crosses it under one of two opposite shakes.
         flips = max(distance(shaken(sign * 16 * epsilon)) for sign in (1, -1)) / 4
-        # A second difference cancels the signal, and leaves float64's own noise as the equations amplify it.
-        above, below = shaken(1e-11), shaken(-1e-11)
-        noise = distance({name: above[name] + below[name] - centre[name] for name in centre})
+        # A third difference cancels the signal, and leaves float64's own noise as the equations amplify it.
+        line = [shaken(step * 1e-8) for step in (-3, -1, 1, 3)]
+        residues = {name: np.diff([point[name] for point in line], n=3, axis=0)[0] / 2 for name in centre}
+        noise = distance({name: centre[name] + residue for name, residue in residues.items()})
         # Neither sees an overflow, or a threshold between constants.
         narrowed, _ = worst_error(values(trial, self.dtype), values(trial))
         return max(flips, noise * epsilon / float(np.finfo(float).eps), narrowed)
@@ -93,7 +94,7 @@ def is_finite(result: Arrays) -> bool:
 
 
 def worst_error(found: Arrays, expected: Arrays) -> tuple[float, str]:
-    """The largest error relative to an array's largest element, and its name. What is missing or NaN is infinite."""
+    """The largest error, relative to its array's largest element, and where. A NaN is infinitely wrong."""
     sizes = {name: np.abs(array).max(initial=0) for name, array in expected.items()}
     floor = FLOOR * np.median([size for size in sizes.values() if size] or [1])
 

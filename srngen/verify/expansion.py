@@ -13,14 +13,15 @@ import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 
-from srngen.language.tensors import Einsum
+from srngen.language.tensors import Einsum, Tensor, shape_of
 from srngen.verify.arithmetic import Arithmetic, formula, lambdify, numeric
 from srngen.verify.interpreter import interpret
+from srngen.verify.layout import Layout
 from srngen.verify.trial import Arrays, Inconclusive, Trial, outcome
 
 # A scalar is a value, and the number of the assignment that made it. All constants have number 0.
 SCALAR = np.dtype([("value", np.float64), ("number", np.int64)])
-MOST_ASSIGNMENTS = 10_000_000
+MOST_SCALARS = 10_000_000
 
 
 @cache
@@ -61,7 +62,6 @@ class Expansion(Arithmetic):
         sizes = {
             letter: size for letters, each in pairs for letter, size in zip(letters, each.shape, strict=True)
         }
-        self._reserve(math.prod(sizes.values()))
         summed = [letter for letter in sizes if letter not in einsum.output]
         order = [*summed, *einsum.output]
         index = dict(zip(order, np.indices([sizes[letter] for letter in order], sparse=True), strict=True))
@@ -69,7 +69,7 @@ class Expansion(Arithmetic):
         return self._assign(terms["value"].sum(axis=tuple(range(len(summed)))), [terms], [1.0])
 
     def gradient(self, seeds: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-        """By assignment number, the slope of a weighted sum of scalars, given as pairs of scalars and weights."""
+        """The slope of a weighted sum of scalars, by each assignment."""
         gradient = np.zeros(self.assignments)
         for scalars, weights in seeds:
             np.add.at(gradient, scalars["number"], weights)
@@ -79,17 +79,10 @@ class Expansion(Arithmetic):
             np.add.at(gradient, *np.broadcast_arrays(operands, np.where(above == 0, 0, above * slope)))
         return gradient
 
-    def _reserve(self, count: int) -> None:
-        if self.assignments + count > MOST_ASSIGNMENTS:
-            raise Inconclusive(
-                f"over {MOST_ASSIGNMENTS:,} scalars: declare the sizes with dims, so that they can shrink"
-            )
-
     def _assign(
         self, value: ArrayLike, operands: Sequence[np.ndarray], slopes: Sequence[ArrayLike]
     ) -> np.ndarray:
         results = self.constant(value)
-        self._reserve(results.size)
         numbers = self.assignments + np.arange(results.size).reshape(results.shape)
         results["number"] = numbers
         self.assignments += results.size
@@ -97,8 +90,20 @@ class Expansion(Arithmetic):
         return results
 
 
+def _scalars_in_a_step(layout: Layout) -> int:
+    def count(tensor: Tensor) -> int:
+        if not isinstance(tensor, Einsum):
+            return math.prod(layout.shape(tensor))
+        sizes = [layout.number(size) for operand in tensor.operands for size in shape_of(operand)]
+        return math.prod(dict(zip("".join(tensor.inputs), sizes, strict=True)).values())
+
+    return sum(map(count, set().union(*layout.tensors)))
+
+
 def expand(trial: Trial) -> Arrays:
     """A trial's values and all its gradients."""
+    if trial.steps * trial.batch * _scalars_in_a_step(trial.layout) > MOST_SCALARS:
+        raise Inconclusive(f"over {MOST_SCALARS:,} scalars; sizes that come from dims can be made tiny")
     scalars = Expansion()
 
     def variables(arrays: Arrays) -> Arrays:

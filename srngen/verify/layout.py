@@ -62,7 +62,7 @@ def tensors_in(*exprs: sympy.Expr) -> list[Tensor]:
 
 
 def tiny_sizes(spec: Recurrence, sizes: Mapping[str, int]) -> dict[str, int]:
-    """Small sizes under which the axes differ in length, and every split, slice, reshape and lag still fits."""
+    """Small sizes at which the axes differ, and every split, slice, reshape and lag still fits."""
     values = [equation.value for equation in spec.equations.values()]
     tensors = tensors_in(*spec.declarations.values(), *values, *(var.initial for var in spec.vars.values()))
     axes = {size for tensor in tensors for size in tensor.shape}

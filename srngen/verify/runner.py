@@ -17,7 +17,7 @@ class Runner:
         return outcome(*self.net(state=trial.state, batch=trial.batch, **_arguments(trial)))
 
     def vjp(self, trial: Trial) -> tuple[Arrays, Arrays, Arrays, Arrays]:
-        """The outputs, the final state, the gradients of weights and inputs, and those of the starting state."""
+        """Outputs, final state, gradients of weights and inputs, and gradients of the starting state."""
         outputs, state, pullback = self.net.vjp(state=trial.state, batch=trial.batch, **_arguments(trial))
         grads = pullback(trial.cotangents, trial.state_cotangents)
         return outputs, state, grads.params | grads.inputs, grads.state

@@ -39,7 +39,7 @@ ZEROS = Case("exact zeros", zeros=True)
 
 @dataclass(frozen=True)
 class Recipe:
-    """Inputs come from an interval. Weights are their `init`, scaled, and shifted so that no zero hides a term."""
+    """Inputs come from an interval. Weights are their `init`, shifted so that no zero hides a term."""
 
     inputs: Interval
     gain: float = 1.0

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import pytest
 
 REPORT = re.compile(
-    r"Function properties for (\w+)\s.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers",
+    r"Function properties for (\w+)\s.*?(\d+) bytes stack frame, (\d+) bytes spill stores"
+    r".*?Used (\d+) registers",
     re.DOTALL,
 )
 

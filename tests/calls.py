@@ -1,0 +1,81 @@
+"""Calls a network on any backend with NumPy arrays, and compares what comes back."""
+
+import numpy as np
+
+TOLERANCE = {"float32": 1e-4, "float64": 1e-10}
+
+
+def normal(shapes, seed):
+    """An array for each name. Float32 holds the values exactly, so both precisions see the same ones."""
+    return {
+        name: np.random.default_rng([seed, *name.encode()]).standard_normal(shape, np.float32).astype(float)
+        for name, shape in shapes.items()
+    }
+
+
+def shapes_of(arrays):
+    return {name: x.shape for name, x in arrays.items()}
+
+
+def cotangents(outputs, state):
+    return normal(shapes_of(outputs), seed=2), normal(shapes_of(state), seed=3)
+
+
+class Caller:
+    """A compiled network that takes and gives NumPy arrays, wherever the backend keeps its own."""
+
+    def __init__(self, backend, spec, dtype="float64", **options):
+        self.backend = backend
+        self.net = backend.compile(spec, dtype=dtype, **options)
+        self.tolerance = TOLERANCE[dtype]
+
+    def init(self, seed=0):
+        return self.net.init(seed=seed)
+
+    def draw(self, T, B):
+        spec, shapes = self.net.spec, self.net.shapes
+        sequences = {name: (T, B, *shapes[name]) for name in spec.inputs}
+        return normal(sequences | {name: (B, *shapes[name]) for name in spec.statics}, seed=1)
+
+    def put(self, value):
+        return self.backend.put(value) if isinstance(value, dict | np.ndarray) else value
+
+    def get(self, arrays):
+        return self.backend.get(arrays)
+
+    def __call__(self, params, inputs, **options):
+        options = {name: self.put(value) for name, value in options.items()}
+        outputs, state = self.net(self.put(params), self.put(inputs), **options)
+        return {"outputs": self.get(outputs), "state": self.get(state)}
+
+    def vjp(self, params, inputs, **options):
+        """The forward results, and a function from cotangents to the gradients."""
+        options = {name: self.put(value) for name, value in options.items()}
+        outputs, state, pullback = self.net.vjp(self.put(params), self.put(inputs), **options)
+
+        def gradients(*cotangents):
+            grads = pullback(*map(self.put, cotangents))
+            return {f"d_{part}": self.get(getattr(grads, part)) for part in ("params", "inputs", "state")}
+
+        return {"outputs": self.get(outputs), "state": self.get(state)}, gradients
+
+    def differentiate(self, params, inputs, **options):
+        """Outputs, state, and every gradient under random cotangents that depend on the shapes alone."""
+        forward, gradients = self.vjp(params, inputs, **options)
+        return forward | gradients(*cotangents(**forward))
+
+
+def assert_close(found, expected, tolerance, path="result"):
+    """Arrays, or nested dicts of them, agree in names, shapes and relative norm. NaN agrees with nothing."""
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys(), path
+        for name in expected:
+            assert_close(found[name], expected[name], tolerance, f"{path}[{name!r}]")
+        return
+    assert np.shape(found) == np.shape(expected), path
+    error, size = np.linalg.norm(np.subtract(found, expected, dtype=float)), np.linalg.norm(expected)
+    assert error <= tolerance * size, f"{path} is off by {error:.3g} in {size:.3g}"
+
+
+def assert_same(found, expected):
+    assert_close(found, expected, tolerance=0)

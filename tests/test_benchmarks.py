@@ -1,0 +1,144 @@
+"""The benchmark's peers compute what srngen does, and its harness checks, saves and reports them."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+pytest.importorskip("jax")
+pytest.importorskip("torch")
+
+from benchmarks import __main__ as command
+from benchmarks import contest, features, records, report
+from benchmarks.cells import CELLS, Row, with_heads
+from benchmarks.contestants import ours, peer_entries
+from benchmarks.memory import HostMeter
+from benchmarks.problem import Entry, Problem
+from benchmarks.records import Record, Result
+
+TINY = Row(5, 3, 7, 6)
+ON_NUMPY = Entry("srngen", "", partial(ours.direct, backend="numpy"))
+
+
+def worst(contestant, expected):
+    values = contest.fetch(contestant)
+    assert {name: value.shape for name, value in values.items()} == {
+        name: value.shape for name, value in expected.items()
+    }
+    return contest.worst_error(values, expected)[1]
+
+
+@pytest.mark.parametrize("name", CELLS)
+def test_peers_agree_in_outputs_and_gradients(name, exhaustive):
+    heads = 2 if CELLS[name].sizes is with_heads else 1
+    problem = Problem(name, TINY._replace(heads=heads), "training", "cpu")
+    expected = contest.fetch(ON_NUMPY.build(problem))
+    assert set(expected) == {"output", "input", *problem.trainable}
+    entries = peer_entries(problem)
+    for entry in entries if exhaustive else [e for e in entries if "unroll=4" not in e.variant]:
+        assert worst(entry.build(problem), expected) < 1e-4, entry
+
+
+def test_one_head_agrees():
+    problem = Problem("slstm", TINY, "inference", "cpu")
+    expected = contest.fetch(ON_NUMPY.build(problem))
+    assert max(worst(entry.build(problem), expected) for entry in peer_entries(problem)) < 1e-4
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("mode", ["inference", "training"])
+def test_the_layer_and_the_peers_agree_with_the_direct_call(device, mode):
+    problem = Problem("elman", TINY, mode, device)
+    entries = [
+        Entry("srngen", "", ours.direct),
+        Entry("layer", "", ours.through_layer),
+        *peer_entries(problem),
+    ]
+    results = contest.hold(problem, entries, seconds=0)
+    assert [result.failure for result in results] == [None] * len(entries)
+
+
+@pytest.mark.parametrize("factor", [1.01, np.nan])
+def test_a_peer_with_one_wrong_gradient_is_not_timed(factor):
+    def build(problem):
+        right = ON_NUMPY.build(problem)
+        return replace(right, run=lambda: right.run() | {"W_hh": right.run()["W_hh"] * factor})
+
+    results = contest.hold(Problem("lstm", TINY, "training", "cpu"), [ON_NUMPY, Entry("jax", "", build)], 0)
+    record = Record("lstm", str(TINY), "training", "", 1, 1, results)
+    assert results[1].failure.startswith("W_hh differs")
+    assert (results[1].seconds, record.ratio, record.sound) == (None, None, False)
+
+
+def test_a_peer_that_raises_is_reported_and_the_rest_go_on():
+    def build(problem):
+        raise MemoryError("no room")
+
+    entries = [ON_NUMPY, Entry("jax", "", build), replace(ON_NUMPY, peer="loop")]
+    results = contest.hold(Problem("gru", TINY, "inference", "cpu"), entries, 0)
+    record = Record("gru", str(TINY), "inference", "", 1, 1, results)
+    assert record.sound and record.best().peer == "loop"
+    assert "jax: MemoryError: no room" in report.markdown([record])
+
+
+def test_the_report_takes_the_fastest_float32_peer():
+    def record(cell, seconds):
+        results = [
+            Result("srngen", "", False, seconds=seconds),
+            Result("jax", "unroll=1", False, seconds=0.016),
+            Result("jax", "unroll=8", False, seconds=0.008),
+            Result("jax", "unroll=8", True, seconds=0.001),
+        ]
+        return Record(cell, "1000,1,8,16", "training", "a machine", 1e9, 500_000, results)
+
+    text = report.markdown([record("lstm", 0.001), record("gru", 0.016)])
+    assert "| lstm | 1000,1,8,16 | 8.00x | 1.00 | 8.00 | 1.00 | 50% |" in text
+    assert "Geometric mean 2.00x, lowest 0.50x. 1 of 2 rows" in text
+
+
+def test_the_host_meter_sees_a_freed_peak():
+    meter = HostMeter()
+    before = meter.restart()
+    np.ones(50_000_000, np.uint8)
+    assert meter.peak() - before == pytest.approx(50e6, rel=0.2)
+    assert meter.restart() - before < 10e6
+
+
+def test_the_command_runs_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setitem(command.PRODUCT_SIZES, "cpu", 16)
+    options = f"--cell elman --row {TINY} --peer torch.nn --seconds 0 --minutes 0 --resume".split()
+    for saved in 1, 2, 2:
+        result = CliRunner().invoke(command.app, [*options, "--out", str(tmp_path)])
+        assert result.exit_code == 0, result.output
+        assert len((tmp_path / "cpu.jsonl").read_text().splitlines()) == saved
+    rows = records.load(tmp_path / "cpu.jsonl")
+    assert [(row.mode, row.best().peer) for row in rows] == [
+        ("inference", "torch.nn"),
+        ("training", "torch.nn"),
+    ]
+    assert (tmp_path / "cpu.md").read_text(encoding="utf-8").count(f"| elman | {TINY} |") == 2
+    assert (tmp_path / "cpu.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--cell lsmt", "'lsmt' is not one of"),
+        ("--row 1,2,3", "'1,2,3' is neither"),
+        ("--row 1,2,3,0", "'1,2,3,0' is neither"),
+        ("--row 99", "No cpu row"),
+        ("--report", "No rows are saved"),
+    ],
+)
+def test_a_bad_option_is_named(options, message, tmp_path):
+    result = CliRunner().invoke(command.app, [*options.split(), "--out", str(tmp_path)])
+    assert result.exit_code == 2 and message in result.output
+
+
+def test_giles_recursion_in_jax_is_the_gradient():
+    problem = Problem("giles", Row(5, 1, 3, 4), "training", "cpu")
+    problem.cotangent[:-1], problem.cotangent[-1] = 0, 1
+    _, gradient = features.giles_rtrl(problem.params["W"], problem.params["S_0"], problem.x[:, 0], unroll=1)
+    np.testing.assert_allclose(gradient, ON_NUMPY.build(problem).run()["W"], rtol=1e-3, atol=1e-7)

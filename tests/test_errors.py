@@ -1,0 +1,230 @@
+"""A mistake gets a message that says where it is, what it is and how to mend it."""
+
+import textwrap
+
+import numpy as np
+import pytest
+
+import srngen
+from srngen import InputError, SpecError
+
+PREAMBLE = """\
+import sympy
+from sympy import Eq, I, Piecewise, Symbol, tanh
+from srngen import Input, Param, Recurrence, Static, Var, concat, dims, einsum, reshape, split, t, total
+
+X, H, Y = dims(X=4, H=4, Y=3)
+x, h, y = Input("x", X), Var("h", H), Var("y", Y)
+W, U, V = Param("W", H, X), Param("U", H, H), Param("V", H, Y)
+"""
+
+
+def defining_h(value):
+    return f"cell = Recurrence(\n    Eq(y[t], h[t] @ V),\n    Eq(h[t], {value}),  # here\n    outputs=[y],\n)"
+
+
+def second_equation(equation):
+    return f"cell = Recurrence(\n    Eq(h[t], W @ x[t]),\n    {equation},  # here\n    outputs=[h],\n)"
+
+
+# The rest of a spec, whose faulty line is marked, and what the message must say.
+SPEC_MISTAKES = {
+    "product": (defining_h("V @ h[t - 1]"), "size Y with one of size H", "V is declared", "line 7"),
+    "equal defaults": (defining_h("U @ x[t]"), "size H with one of size X"),
+    "sum": (defining_h("h[t - 1] + x[t]"), "h[t - 1]", "x[t]", "do not broadcast"),
+    "two sides": (defining_h("x[t]"), "h[t] has shape (H", "right side has (X"),
+    "einsum size": (defining_h('einsum("ij,j->i", W, h[t - 1])'), "index j", "size X", "size H"),
+    "einsum rank": (defining_h('einsum("ijk,j->i", U, h[t - 1])'), "'ijk'", "(H, H)"),
+    "einsum count": (defining_h('einsum("ij,j->i", U)'), "2 operands", "given 1"),
+    "einsum result": (defining_h('einsum("ij,j->k", U, h[t - 1])'), "index k"),
+    "reshape": (defining_h("reshape(x[t], H)"), "reshape", "(X", "(H"),
+    "concat": (defining_h("concat(W, U)"), "concat", "(H, X)", "(H, H)"),
+    "slice": (defining_h("h[t - 1][: H + 1]"), "outside an axis of size H"),
+    "slice at these sizes": (defining_h("h[t - 1] * total(y[t - 1][:H])"), "outside", "3"),
+    "uneven split": (defining_h("h[t - 1] * total(split(y[t - 1], 2)[0])"), "Y/2"),
+    "scalar for an axis": (defining_h("U @ (h[t - 1] - h[t - 1])"), "scalar", "v - v"),
+    "cycle": (second_equation("Eq(y[t], tanh(y[t]))"), "cycle", "y needs y"),
+    "future Var": (defining_h("h[t + 1]"), "h[t + 1]", "future"),
+    "future Input": (defining_h("W @ x[t + 1]"), "x[t + 1]", "future"),
+    "future by a size": (defining_h("h[t + H]"), "future"),
+    "undefined": (defining_h('Var("g", H)[t - 1]'), "g", "undefined"),
+    "undefined output": ("cell = Recurrence(Eq(h[t], 1), outputs=[y])  # here", "y", "undefined", "line 6"),
+    "defined twice": (second_equation("Eq(h[t + 1], U @ h[t])"), "h is defined twice", "line 9"),
+    "two shapes": (defining_h('Param("V", H, H) @ h[t - 1]'), "V is declared two ways", "line 7"),
+    "two kinds": (defining_h('Static("y", H)'), "y is declared two ways", "Var"),
+    "two inits": (defining_h('Param("V", H, Y, init=1) @ y[t - 1]'), "V is declared two ways"),
+    "stray symbol": (defining_h('Symbol("alpha") * h[t - 1]'), "alpha", "stray"),
+    "imaginary unit": (defining_h("h[t - 1] + I * h[t - 2]"), "imaginary unit"),
+    "imaginary unit indexed": (defining_h("W @ I[t]"), "imaginary unit"),
+    "t as a value": (defining_h("h[t - 1] / t"), "t appears outside an index"),
+    "unknown function": (defining_h('sympy.Function("gelu")(h[t - 1])'), "gelu", "unknown function"),
+    "unsupported function": (defining_h("sympy.zeta(h[t - 1])"), "zeta", "unknown function"),
+    "collapsed to True": (second_equation("Eq(y[t], y[t])"), "Equation 2", "True"),
+    "collapsed to False": (second_equation("Eq(y[t], y[t] + 1)"), "Equation 2", "False"),
+    "==": (second_equation("y[t] == h[t] @ V"), "Eq(a, b)", "=="),
+    "open Piecewise": (defining_h("Piecewise((1, h[t - 1] > 0))"), "Piecewise", "True"),
+    "if": (defining_h("1 if h[t - 1] > 0 else 2"), "Piecewise"),
+    "plain @ plain": (defining_h("2 * U @ tanh(h[t - 1])"), "@", "matmul"),
+    "plain .T": (defining_h("(2 * U).T @ h[t - 1]"), ".T", "einsum"),
+    "plain slice": (defining_h("tanh(h[t - 1])[:1]"), "slice", "split"),
+    "no step": (defining_h("U @ h"), "h is used without a step", "h[t]"),
+    "step on a Param": (defining_h("U[t] @ h[t - 1]"), "U has no steps"),
+    "absolute step": (defining_h("h[0]"), "h is indexed by 0"),
+    "fractional lag": (defining_h("h[t - 0.5]"), "0.5"),
+    "defining the past": (second_equation("Eq(y[t - 1], 1)"), "y[t - 1]", "t + 1"),
+    "defining an Input": (second_equation("Eq(x[t], 1)"), "x[t]", "Var"),
+    "indexed output": ("cell = Recurrence(Eq(h[t], 1), outputs=[h[t]])  # here", "h[t] is not a Var"),
+    "no outputs": ("cell = Recurrence(Eq(h[t], 1))  # here", "outputs"),
+    "initial reads a step": ('g = Var("g", X, initial=x[t])  # here', "initial value of g"),
+    "initial shape": ('g = Var("g", X, initial=U)  # here', "g has shape (X", "(H, H)"),
+    "init shape": (defining_h('Param("b", H, init=[1, 2, 3])'), "init of b", "(3,)", "(4,)"),
+    "default size": ("(Z,) = dims(Z=0)  # here", "size Z", "positive"),
+    "NameError": (defining_h("gelu(h[t - 1])"), "NameError", "gelu"),
+    "SyntaxError": ("cell = = 1  # here", "SyntaxError"),
+}
+
+
+def message_for(source, folder):
+    path = folder / "cell.py"
+    path.write_text(source, encoding="utf-8")
+    with pytest.raises(SpecError) as caught:
+        srngen.compile(path, backend="numpy").init(seed=0)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("mistake", SPEC_MISTAKES)
+def test_mistake_in_a_spec(mistake, tmp_path):
+    rest, *causes = SPEC_MISTAKES[mistake]
+    ((number, line),) = (each for each in enumerate((PREAMBLE + rest).splitlines(), 1) if "# here" in each[1])
+    headline, quoted, *advice = message_for(PREAMBLE + rest, tmp_path).splitlines()
+    assert headline.startswith(f"cell.py:{number}: ")
+    assert quoted == f"    {line.strip()}"
+    for cause in causes:
+        assert cause in " ".join([headline.partition(": ")[2], *advice])
+
+
+def test_a_whole_message(tmp_path):
+    rest = "U = Param('U', H, Y)\ncell = Recurrence(\n    Eq(h[t], tanh(W @ x[t] + U @ h[t - 1])),\n)"
+    assert message_for(PREAMBLE + rest, tmp_path) == textwrap.dedent("""\
+        cell.py:10: U @ h[t - 1] contracts an axis of size Y with one of size H.
+            Eq(h[t], tanh(W @ x[t] + U @ h[t - 1])),
+        U is declared with shape (H, Y) on line 8; it needs (H, H) here.""")
+
+
+def test_a_cycle_is_spelled_out(tmp_path):
+    message = message_for(PREAMBLE + defining_h("V @ y[t]"), tmp_path)
+    assert message.startswith(("cell.py:9: ", "cell.py:10: "))
+    assert "h needs y" in message
+    assert "y needs h" in message
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_file_holds_one_recurrence(count, tmp_path):
+    cells = [f"cell_{k} = Recurrence(Eq(h[t], {k}), outputs=[h])" for k in range(count)]
+    assert f"this file has {count}" in message_for(PREAMBLE + "\n".join(cells), tmp_path)
+
+
+COMPILE_MISTAKES = {
+    "spec": ({"spec": "lsmt"}, "lsmt", "lstm"),
+    "size": ({"sizes": {"Z": 3}}, "Z", "H, X"),
+    "zero size": ({"sizes": {"H": 0}}, "H", "positive"),
+    "fractional size": ({"sizes": {"H": 2.5}}, "H", "2.5"),
+    "backend": ({"backend": "tpu"}, "tpu", "numpy", "cuda"),
+    "dtype": ({"dtype": "int32"}, "int32", "float32"),
+    "no such dtype": ({"dtype": "flaot32"}, "flaot32", "float32"),
+    "memory_limit": ({"memory_limit": -1}, "memory_limit"),
+    "threads": ({"threads": 0}, "threads"),
+}
+
+
+def assert_refused(causes, call, *arguments, **options):
+    with pytest.raises(InputError) as caught:
+        call(*arguments, **options)
+    for cause in causes:
+        assert cause in str(caught.value)
+
+
+@pytest.mark.parametrize("mistake", COMPILE_MISTAKES)
+def test_mistake_in_compile(mistake):
+    options, *causes = COMPILE_MISTAKES[mistake]
+    assert_refused(causes, srngen.compile, **{"spec": "lstm"} | options)
+
+
+T, B = 4, 2
+x, vector = np.zeros((T, B, 5)), np.zeros((B, 11))
+
+# What replaces a part of a right call to the LSTM, and what the message must say. None removes a name.
+CALL_MISTAKES = {
+    "missing input": ({"inputs": {"x": None}}, "x"),
+    "unknown input": ({"inputs": {"noise": x}}, "noise"),
+    "input size": ({"inputs": {"x": x[..., :4]}}, "x", "(4, 2, 4)", "5"),
+    "no batch axis": ({"inputs": {"x": x[:, 0]}}, "x", "(4, 5)"),
+    "complex input": ({"inputs": {"x": x + 1j}}, "x", "complex"),
+    "symbol too large": ({"inputs": {"x": np.full((T, B), 5)}}, "x", "5"),
+    "negative symbol": ({"inputs": {"x": np.full((T, B), -1)}}, "x", "-1"),
+    "missing param": ({"params": {"W_hh": None}}, "W_hh"),
+    "unknown param": ({"params": {"W_xx": vector}}, "W_xx"),
+    "transposed param": ({"params": {"W_ih": np.zeros((5, 44))}}, "W_ih", "(5, 44)", "(44, 5)"),
+    "missing state": ({"state": {"c": None}}, "state", "c"),
+    "unknown state": ({"state": {"m": vector}}, "state", "m"),
+    "state's batch": ({"state": {"c": vector[:1]}}, "c", "(1, 11)", "(2, 11)"),
+    "length too large": ({"lengths": np.array([4, 5])}, "lengths", "5"),
+    "negative length": ({"lengths": np.array([-1, 2])}, "lengths", "-1"),
+    "fractional length": ({"lengths": np.array([1.5, 2])}, "lengths", "integer"),
+    "too few lengths": ({"lengths": np.array([4])}, "lengths", "(2,)"),
+    "transposed resets": ({"resets": np.zeros((B, T), bool)}, "resets", "(4, 2)"),
+    "steps": ({"steps": 3}, "steps"),
+}
+
+
+@pytest.fixture
+def lstm(backend):
+    return backend.compile("lstm", sizes={"X": 5, "H": 11})
+
+
+@pytest.mark.parametrize("mistake", CALL_MISTAKES)
+def test_mistake_in_a_call(backend, lstm, mistake):
+    changes, *causes = CALL_MISTAKES[mistake]
+    call = {"params": lstm.init(seed=0), "inputs": {"x": x}, "state": {"c": vector, "h": vector}}
+    for part, change in changes.items():
+        if isinstance(change, dict):
+            change = {name: array for name, array in (call[part] | change).items() if array is not None}
+        call[part] = change
+    call = {part: value if part == "steps" else backend.put(value) for part, value in call.items()}
+    for method in (lstm, lstm.vjp):
+        assert_refused(causes, method, **call)
+
+
+def test_an_array_in_place_of_a_dict(backend, lstm):
+    assert_refused(["inputs", "dict"], lstm, lstm.init(seed=0), backend.put(x))
+
+
+@pytest.mark.parametrize(
+    ("cotangents", "causes"),
+    [
+        ([{"c": x}], ["c", "h"]),
+        ([{"h": vector}], ["h", "(2, 11)", "(4, 2, 11)"]),
+        ([{}, {"m": vector}], ["m"]),
+        ([{}, {"c": x}], ["c", "(2, 11)"]),
+    ],
+)
+def test_mistake_in_a_cotangent(backend, lstm, cotangents, causes):
+    pullback = lstm.vjp(backend.put(lstm.init(seed=0)), backend.put({"x": x}))[2]
+    assert_refused(causes, pullback, *map(backend.put, cotangents))
+
+
+def test_inputs_must_agree_on_steps_and_batch():
+    net = srngen.compile("dag_rnn", sizes={"X": 5}, backend="numpy")
+    for left in (np.zeros((T + 1, B)), np.zeros((T, B + 1))):
+        assert_refused(["left", "(4, 2"], net, net.init(seed=0), {"x": x, "up": x[..., 0], "left": left})
+
+
+@pytest.mark.parametrize("steps", [None, -1, 2.5])
+def test_a_spec_with_no_input_needs_steps(steps):
+    net = srngen.compile("pineda", sizes={"H": 11}, backend="numpy")
+    assert_refused(["steps"], net, net.init(seed=0), {"I": vector}, steps=steps)
+
+
+def test_wrt_names_must_exist():
+    net = srngen.compile("lstm", sizes={"X": 5}, backend="numpy")
+    assert_refused(["W_xx"], net.vjp, net.init(seed=0), {"x": x}, wrt=["W_xx"])
