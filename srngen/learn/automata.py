@@ -1,0 +1,91 @@
+"""Deterministic finite automata."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from srngen.errors import InputError
+from srngen.learn.prefixes import Word
+from srngen.learn.strings import Sample
+
+
+@dataclass(frozen=True)
+class DFA:
+    """`transitions[state][i]` is the state that `alphabet[i]` leads to."""
+
+    alphabet: Sequence[str]
+    start: int
+    accepting: Sequence[int]
+    transitions: Sequence[Sequence[int]]
+
+    def __len__(self) -> int:
+        return len(self.transitions)
+
+    def accepts(self, string: Iterable[str]) -> bool:
+        state = self.start
+        for symbol in string:
+            state = self.transitions[state][self._column(symbol)]
+        return state in self.accepting
+
+    def misses(self, sample: Sample) -> int:
+        """How many of the sample's strings get the wrong label."""
+        columns = [self._column(symbol) for symbol in sample.alphabet]
+        tree, table = sample.tree, np.array(self.transitions, int)[:, columns]
+        states = np.full(len(tree), self.start)
+        for level in tree.levels[1:]:
+            states[level] = table[states[tree.parent[level]], tree.symbol[level]]
+        return int((tree.labelled & (np.isin(states, self.accepting) != tree.accepted)).sum())
+
+    def minimised(self) -> "DFA":
+        """The smallest equivalent machine, numbered breadth-first: equal languages give equal results."""
+        reachable = list(self._shortest_words())
+        # Moore's algorithm: split blocks of states until all in a block lead to the same blocks.
+        block = {state: int(state in self.accepting) for state in reachable}
+        while True:
+            numbers: dict[tuple[int, ...], int] = {}
+            refined = {}
+            for state in reachable:
+                signature = tuple(block[each] for each in (state, *self.transitions[state]))
+                refined[state] = numbers.setdefault(signature, len(numbers))
+            if refined == block:
+                break
+            block = refined
+        accepting = {block[state] for state in reachable if state in self.accepting}
+        transitions = tuple(signature[1:] for signature in numbers)
+        return DFA(tuple(self.alphabet), 0, tuple(sorted(accepting)), transitions)
+
+    def is_forced_by(self, sample: Sample) -> bool:
+        """Whether the sample tells every two states apart, so that no smaller machine can agree with it."""
+        continuations = []
+        for prefix in self._shortest_words().values():
+            endings: dict[bool, set[Word]] = {True: set(), False: set()}
+            for word, label in sample.labels.items():
+                if word[: len(prefix)] == prefix:
+                    endings[label].add(word[len(prefix) :])
+            continuations.append(endings)
+        return all(a[True] & b[False] or a[False] & b[True] for a, b in combinations(continuations, 2))
+
+    def save_json(self, path: str | os.PathLike[str]) -> None:
+        """`DFA(**json.loads(text))` reads the file's text back."""
+        Path(path).write_text(json.dumps(vars(self)) + "\n")
+
+    def _column(self, symbol: str) -> int:
+        if symbol not in self.alphabet:
+            raise InputError(f"The symbol {symbol!r} is not in the alphabet {tuple(self.alphabet)}.")
+        return self.alphabet.index(symbol)
+
+    def _shortest_words(self) -> dict[int, Word]:
+        """The first word that reaches each state, in breadth-first order."""
+        words: dict[int, Word] = {self.start: ()}
+        queue = [self.start]
+        for state in queue:
+            for symbol, successor in enumerate(self.transitions[state]):
+                if successor not in words:
+                    words[successor] = (*words[state], symbol)
+                    queue.append(successor)
+        return words

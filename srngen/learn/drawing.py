@@ -1,0 +1,147 @@
+"""Pictures of automata: DOT for Graphviz, and a Matplotlib drawing that needs no other program."""
+
+import os
+import textwrap
+from collections import defaultdict
+from collections.abc import Collection
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, FancyArrowPatch
+from matplotlib.path import Path
+from scipy.sparse.csgraph import shortest_path
+
+from srngen.learn.automata import DFA
+
+# Places in the plane are complex numbers, in units of about one edge.
+RADIUS = 0.16
+LOOP_REACH = 0.65
+INCHES_PER_UNIT = 1.5
+MOST_INCHES = 30
+PICTURE_FORMATS = FigureCanvasBase.get_supported_filetypes()
+
+
+def save_dot(dfa: DFA, path: str | os.PathLike[str]) -> None:
+    """Write the machine in Graphviz's language."""
+    import graphviz
+
+    graph = graphviz.Digraph("automaton", graph_attr={"rankdir": "LR"})
+    graph.node("start", shape="point")
+    for state in range(len(dfa)):
+        graph.node(str(state), shape="doublecircle" if state in dfa.accepting else "circle")
+    graph.edge("start", str(dfa.start))
+    for (source, target), label in _edges(dfa).items():
+        # Graphviz reads HTML entities even inside quotes.
+        graph.edge(str(source), str(target), label=graphviz.escape(label.replace("&", "&amp;")))
+    graph.save(path)
+
+
+def save_picture(dfa: DFA, path: str | os.PathLike[str]) -> None:
+    """Draw the machine into a file, in the format that its suffix names."""
+    figure = Figure()
+    axes = figure.add_axes((0, 0, 1, 1))
+    draw(dfa, axes)
+    extent = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1)
+    figure.set_size_inches(*extent * min(INCHES_PER_UNIT, MOST_INCHES / extent.max()))
+    figure.savefig(path, dpi=120)
+
+
+def draw(dfa: DFA, axes: Axes) -> None:
+    """Draw the machine on Matplotlib axes. Accepting states have a double ring."""
+    edges = _edges(dfa)
+    places = _layout(len(dfa), edges, dfa.start)
+    for state, place in enumerate(places):
+        accepting = state in dfa.accepting
+        for radius in (RADIUS, 0.8 * RADIUS) if accepting else (RADIUS,):
+            axes.add_patch(
+                Circle(_xy(place), radius, fc="#d5ead5" if accepting else "white", ec="k", zorder=3)
+            )
+        axes.text(*_xy(place), str(state), ha="center", va="center", zorder=4)
+
+    taken: dict[int, list[complex]] = defaultdict(list)
+    for (source, target), label in edges.items():
+        if source != target:
+            _arrow(axes, _arc(places[source], places[target]), label)
+            taken[source].append(places[target] - places[source])
+            taken[target].append(places[source] - places[target])
+    outward = _freest_direction(taken[dfa.start])
+    _arrow(axes, places[dfa.start] + outward * np.linspace(0.5, RADIUS, 4), "")
+    taken[dfa.start].append(outward)
+    for (source, target), label in edges.items():
+        if source == target:
+            _arrow(axes, places[source] + _loop(_freest_direction(taken[source])), label)
+
+    margin = LOOP_REACH + 0.1
+    axes.set_xlim(places.real.min() - margin, places.real.max() + margin)
+    axes.set_ylim(places.imag.min() - margin, places.imag.max() + margin)
+    axes.set_aspect("equal")
+    axes.set_axis_off()
+
+
+def _edges(dfa: DFA) -> dict[tuple[int, int], str]:
+    symbols = defaultdict(list)
+    for source, row in enumerate(dfa.transitions):
+        for symbol, target in zip(dfa.alphabet, row, strict=True):
+            symbols[source, target].append(symbol)
+    return {edge: ", ".join(each) for edge, each in symbols.items()}
+
+
+def _layout(count: int, edges: Collection[tuple[int, int]], start: int) -> np.ndarray:
+    """Stress majorisation: distances on the page follow distances in the graph."""
+    adjacent = np.zeros((count, count))
+    adjacent[tuple(zip(*edges, strict=True))] = bool(edges)
+    wanted = np.minimum(shortest_path(adjacent, directed=False), count) * max(1, count / 6) ** 0.5
+    pull = np.divide(1, wanted**2, out=np.zeros_like(wanted), where=wanted > 0)
+    solve = np.linalg.pinv(np.diag(pull.sum(axis=1)) - pull)
+
+    def relax(places: np.ndarray) -> np.ndarray:
+        for _ in range(100):
+            places = solve @ (pull * wanted * np.sign(places[:, None] - places)).sum(axis=1)
+        return places
+
+    rng = np.random.default_rng(0)
+    trials = [relax(rng.normal(size=count) + 1j * rng.normal(size=count)) for _ in range(20)]
+    places = min(trials, key=lambda places: (pull * (abs(places[:, None] - places) - wanted) ** 2).sum())
+    places = places * np.exp(-0.5j * np.angle((places**2).sum()))  # The long axis runs across the page.
+    return -places if places[start].real > 0 else places
+
+
+def _arc(source: complex, target: complex) -> np.ndarray:
+    """The control points of a curve that bends to its left, clear of one that runs the other way."""
+    ahead, bend = np.sign(target - source), np.exp(0.3j)
+    leaving, arriving = ahead * bend, -ahead / bend
+    reach = abs(target - source) / 3
+    return np.array(
+        [
+            source + RADIUS * leaving,
+            source + reach * leaving,
+            target + reach * arriving,
+            target + RADIUS * arriving,
+        ]
+    )
+
+
+def _loop(outward: complex) -> np.ndarray:
+    side = np.exp(0.5j)
+    return outward * np.array([RADIUS * side, LOOP_REACH * side, LOOP_REACH / side, RADIUS / side])
+
+
+def _freest_direction(taken: list[complex]) -> complex:
+    directions = -np.exp(2j * np.pi * np.arange(24) / 24)
+    return max(directions, key=lambda each: min((abs(each - np.sign(other)) for other in taken), default=0))
+
+
+def _arrow(axes: Axes, controls: np.ndarray, label: str) -> None:
+    curve = Path([_xy(point) for point in controls], [Path.MOVETO, *[Path.CURVE4] * 3])
+    axes.add_patch(FancyArrowPatch(path=curve, arrowstyle="-|>", mutation_scale=14, color="0.3"))
+    if label:
+        middle = controls @ [1, 3, 3, 1] / 8
+        box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none"}
+        text = textwrap.fill(label, 15)
+        axes.text(*_xy(middle), text, ha="center", va="center", color="#1f4e9c", bbox=box, parse_math=False)
+
+
+def _xy(place: complex) -> tuple[float, float]:
+    return place.real, place.imag

@@ -1,0 +1,58 @@
+"""The tree of a sample's prefixes, as arrays, so that what strings share is computed once."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+import numpy as np
+
+Word = tuple[int, ...]
+
+NO_NODE = -1
+
+
+class PrefixTree:
+    """Nodes are numbered level by level. Node 0, the empty word, is reached by a start marker,
+    which is the symbol after the alphabet's last."""
+
+    def __init__(self, labels: Mapping[Word, bool], marker: int) -> None:
+        children: dict[tuple[int, int], int] = {}
+        nodes = [(0, 0, marker)]
+        ends = []
+        for word in sorted(labels):
+            node = 0
+            for depth, symbol in enumerate(word, start=1):
+                parent, node = node, children.setdefault((node, symbol), len(nodes))
+                if node == len(nodes):
+                    nodes.append((depth, parent, symbol))
+            ends.append((node, labels[word]))
+
+        depths, parents, symbols = np.array(nodes).T
+        order = np.argsort(depths, kind="stable")
+        renumbered = np.argsort(order)
+        self.depth, self.parent, self.symbol = depths[order], renumbered[parents[order]], symbols[order]
+        starts = np.searchsorted(self.depth, np.arange(self.depth[-1] + 2))
+        self.levels = [slice(start, stop) for start, stop in pairwise(starts)]
+
+        last_nodes, accepted = np.array(ends).T
+        self.labelled, self.accepted = np.zeros((2, len(nodes)), bool)
+        self.labelled[renumbered[last_nodes]] = True
+        self.accepted[renumbered[last_nodes]] = accepted
+
+    def __len__(self) -> int:
+        return len(self.depth)
+
+    def paths(self, nodes: np.ndarray) -> np.ndarray:
+        """A column for each node, with the nodes from the root down to it, and then NO_NODE."""
+        paths = np.full((self.depth[nodes].max() + 1, len(nodes)), NO_NODE)
+        columns = np.arange(len(nodes))
+        for _ in paths:
+            paths[self.depth[nodes], columns] = nodes
+            nodes = self.parent[nodes]
+        return paths
+
+    def subtree_sums(self, values: np.ndarray) -> np.ndarray:
+        """For each node, the sum of its own value and those of all below it."""
+        sums = values.copy()
+        for level in reversed(self.levels[1:]):
+            np.add.at(sums, self.parent[level], sums[level])
+        return sums
