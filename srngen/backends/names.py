@@ -4,7 +4,10 @@ import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Mapping
 
-from srngen.ir.nodes import Node
+import sympy
+
+from srngen.ir.nodes import Contract, Copy, Map, Node, Source, View, base_of
+from srngen.ir.program import Program
 
 
 def identifier(text: str) -> str:
@@ -25,8 +28,34 @@ def comment(text: str) -> str:
     return re.sub(r"(?<=\*)(?=/)|(?<=\?)(?=\?)", " ", printable.replace("\\", "/")).rstrip()
 
 
+def describe_nodes(program: Program) -> dict[Node, str]:
+    """Hints for `Names`. A node that has no name is called after its operands, or else after its user."""
+    given, hints = program.graph.names, dict[Node, str]()
+    for node in program.nodes:
+        parts = [given.get(x) or hints.get(base_of(x), "") for x in node.operands]
+        expr = node.expr if isinstance(node, Map) else sympy.S.Zero
+        if isinstance(node, Copy) and parts[0] and program.users[node]:
+            hints[node] = f"{parts[0]} {'rows' if node.rank > node.operands[0].rank else 'copy'}"
+        elif node in given:
+            hints[node] = given[node]
+        elif isinstance(node, Source):
+            hints[node] = node.name
+        elif not all(parts) or len(" ".join(parts)) > 20:
+            continue
+        elif isinstance(node, View):
+            hints[node] = f"{parts[0]} view"
+        elif expr.is_Function and len(parts) == 1:
+            hints[node] = f"{expr.func.__name__.lower()} {parts[0]}"
+        elif len(parts) == 2 and (isinstance(node, Contract) or expr.is_Mul):
+            hints[node] = " ".join(parts)
+    for node in reversed(program.nodes):
+        if node not in hints and (users := [hints[x] for x in program.users[node] if x in hints]):
+            hints[node] = f"{users[0].removesuffix(' part')} part"
+    return hints
+
+
 class Names:
-    """Distinct identifiers, close to the spec's own. A `suffix` keeps them clear of C's keywords and macros."""
+    """Distinct identifiers, close to the spec's own. A `suffix` keeps them clear of C's reserved words."""
 
     def __init__(self, hints: Mapping[Node, str], reserved: Iterable[str] = (), suffix: str = "") -> None:
         self._hints, self._suffix = hints, suffix
@@ -35,7 +64,10 @@ class Names:
 
     def __call__(self, node: Node, role: str = "") -> str:
         """A node's name, or that of something that serves it in a `role`."""
-        return self.get((node, role), f"{self._hints.get(node, 'v')} {role}")
+        return self.get((node, role), f"{self.hint(node)} {role}")
+
+    def hint(self, node: Node) -> str:
+        return self._hints.get(node, "v")
 
     def get(self, key: Hashable, hint: str) -> str:
         if key not in self._given:

@@ -95,8 +95,8 @@ class Printer:
         first, *rest = sorted(_in_order(expr.args), key=negative)
         code = self.bound(self.format(first, operands), Binding.SUM)
         for term in rest:
-            sign, size = (" - ", -term) if negative(term) else (" + ", term)
-            code += sign + self.bound(self.format(size, operands), Binding.PRODUCT)
+            text = self.bound(self.format(term, operands), Binding.PRODUCT)
+            code += f" - {text[1:]}" if text.startswith("-") else f" + {text}"
         return Text(code, Binding.SUM)
 
     def _product(self, expr: sympy.Basic, operands: Sequence[Text]) -> Text:
@@ -167,7 +167,7 @@ class Formulas:
         read: Callable[[Node], Text],
         spell: Callable[[Node], Text] | None = None,
     ) -> None:
-        """`kept` nodes get statements. `spell` writes out nodes other than Maps, which can then be inlined too."""
+        """`kept` nodes get statements. `spell` writes out other nodes than Maps, so that they inline too."""
         self.printer, self.read, self.spell = printer, read, spell
         uses: Counter[Node] = Counter()
         for node in nodes:

@@ -68,7 +68,6 @@ class _Adjoint:
         for node in reversed(self.forward.nodes):
             if (total := self._total(node)) is not None:
                 totals[node] = graph.name(total, f"d_{graph.names[node]}" if node in graph.names else None)
-                graph.note = graph.notes[node] if node.operands else graph.note
                 self._propagate(node, total)
         graph.note = ""
 
@@ -89,8 +88,11 @@ class _Adjoint:
         )
 
     def _total(self, node: Node) -> Node | None:
-        terms = self.terms[node] + [self._join(node, axis, each) for axis, each in self.pieces[node].items()]
-        return self.graph.add(terms) if terms else None
+        graph, terms = self.graph, self.terms[node]
+        # A source or a delay has no equation of its own, so it goes with the last one that read it.
+        graph.note = graph.notes[node if node.operands or not terms else terms[-1]]
+        terms = terms + [self._join(node, axis, each) for axis, each in self.pieces[node].items()]
+        return graph.add(terms) if terms else None
 
     def _join(self, node: Node, axis: int, pieces: list[tuple[int, Node]]) -> Node:
         """The cotangents of slices, side by side."""

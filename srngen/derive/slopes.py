@@ -70,6 +70,8 @@ def chain(graph: Graph, node: Map, position: int, factor: Node, guard: bool = Fa
             branches = [times(branch) for branch in piece.args[1:]]
             return graph.map(Where(piece.args[0], carried, slot(count + 2)), *arguments, *branches)
         local = graph.map(piece, *arguments)
+        if node in graph.names and count == 1 and not piece.is_Atom:
+            graph.name(local, f"{graph.names[node]}_slope")
         risky = constant_value(local) is None and (guard or _may_diverge(piece))
         return graph.map(Where(sympy.Eq(a, 0), 0, a * b) if risky else a * b, factor, local)
 

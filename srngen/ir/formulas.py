@@ -55,7 +55,7 @@ class Formulas:
         return symbol
 
     def combine(self, operation: type, parts: Sequence[tuple[Node, sympy.Expr]]) -> Node:
-        """Add or multiply `form(node)`s, slowest-changing first, so that the partial results can be hoisted."""
+        """Add or multiply `form(node)`s, slowest-changing first, so that partial results can be hoisted."""
 
         def pace(part: tuple[Node, sympy.Expr]) -> tuple[bool, int]:
             return self.recurrent(part[0]), part[0].rank

@@ -39,6 +39,11 @@ def concrete_shape(tensor: tensors.Tensor, sizes: Mapping[str, int]) -> Shape:
     return shape
 
 
+def _name_at(name: str, offset: int) -> str:
+    """What generated code calls `name[t + offset]`."""
+    return name + {1: "_new", 0: "", -1: "_prev"}.get(offset, f"_lag{-offset}")
+
+
 class _Lowering:
     def __init__(self, spec: Recurrence, sizes: Mapping[str, int], symbols: Collection[str]) -> None:
         self.spec, self.sizes, self.symbols = spec, sizes, symbols
@@ -47,6 +52,8 @@ class _Lowering:
         self.values: dict[sympy.Expr, Node] = {}
         self.signals: dict[tuple[str, int], Node] = {}
         self.on_state: dict[Node, bool] = {}
+        # What to call a product to which the spec gives no name.
+        self.product_names: dict[Node, str] = {}
         self.where, self.nesting = spec.where, 0
 
     def run(self) -> Lowered:
@@ -57,6 +64,8 @@ class _Lowering:
         for equation in spec.ordered(self.sizes):
             self._define(equation)
         graph.note = ""
+        for node, name in self.product_names.items():
+            graph.name(node, name)
         outputs = {
             Result("outputs", var.name, Rank.STEP): self.signals[var.name, spec.offset(var.name)]
             for var in spec.outputs
@@ -96,9 +105,7 @@ class _Lowering:
             state = State(name, shape, depth, stacked=depth > 1 or name in symbolic)
             for lag in sorted(taps)[1:]:
                 delay = self.graph.make(Delay, shape, Rank.STEP, (), state, depth - lag, lag - newer, False)
-                self.signals[name, lag] = self.graph.name(
-                    delay, f"{name}_prev" if lag == 1 else f"{name}_lag{lag}"
-                )
+                self.signals[name, lag] = self.graph.name(delay, _name_at(name, spec.offset(name) - lag))
                 self.on_state[delay] = name in spec.vars
                 fed_by[delay], newer = (name, newer), lag
         return fed_by
@@ -109,7 +116,7 @@ class _Lowering:
         self.where = equation.where
         graph.note = f"{name}[t{' + 1' * equation.offset}] = {show(equation.value, aliases)}"
         node = graph.broadcast(self.value(equation.value), concrete_shape(equation.var, self.sizes))
-        self.signals[name, 0] = graph.name(node, name)
+        self.signals[name, 0] = graph.name(node, _name_at(name, equation.offset))
         if isinstance(node, Map) and len(node.operands) == 1:
             graph.name(node.operands[0], f"{name}_pre")
 
@@ -188,7 +195,9 @@ class _Lowering:
                     return self.formulas.combine(sympy.Add, [(part, a) for part in parts])
         names = [graph.names.get(x) for x, _ in terms]
         node = graph.contract(terms, output)
-        return graph.name(node, "_".join(filter(None, names)) if all(names) and len(names) > 1 else None)
+        if all(names) and len(names) > 1:
+            self.product_names[node] = "_".join(map(str, names))
+        return node
 
     def _cut(self, terms: list[Term], label: int, start: int, stop: int) -> list[Term]:
         cut = []

@@ -7,7 +7,8 @@ import numpy as np
 
 from srngen.backends.base import Backend, Kernels, execute, render_template
 from srngen.backends.names import identifier
-from srngen.backends.numpy.function import ArrayPrinter, Function
+from srngen.backends.numpy.expressions import ArrayPrinter
+from srngen.backends.numpy.function import Function
 from srngen.schedule.passes import Passes
 
 

@@ -1,0 +1,194 @@
+"""Nodes as NumPy expressions."""
+
+import math
+from collections.abc import Collection, Sequence
+
+import sympy
+
+from srngen.backends.names import Names
+from srngen.backends.numpy.products import ScatterOuter, as_matmul
+from srngen.backends.printer import Binding, Formulas, Printer, Text
+from srngen.ir import nodes as ir
+from srngen.ir.nodes import Node, Rank
+from srngen.schedule.plan import Section
+
+# The functions that the module defines for itself, when it needs them.
+HELPERS = ("sigmoid", "softplus", "erf", "erfc", "scatter", "scatter_outer")
+_RENAMED = {"max": "maximum", "min": "minimum", "pow": "power"}
+_LEADING: dict[Rank, tuple[str, ...]] = {Rank.CONSTANT: (), Rank.SEQUENCE: ("B",), Rank.STEP: ("T", "B")}
+
+
+class ArrayPrinter(Printer):
+    def __init__(self) -> None:
+        self.helpers: set[str] = set()
+
+    def number(self, value: float) -> str:
+        if not math.isfinite(value):
+            return f"np.{value}"
+        return repr(int(value) if value.is_integer() and value < 1e9 else value)
+
+    def call(self, function: str, arguments: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
+        if function == "where" and exprs[1].is_number and exprs[2].is_number:
+            arguments = [arguments[0], *(Text(f"real({each.code})") for each in arguments[1:])]
+        if function in HELPERS:
+            self.helpers.add(function)
+            return super().call(function, arguments, exprs)
+        inverse = function.startswith(("asin", "acos", "atan"))
+        name = f"arc{function[1:]}" if inverse else _RENAMED.get(function, function)
+        return super().call(f"np.{name}", arguments, exprs)
+
+
+def shape_text(leading: Sequence[str], shape: ir.Shape) -> str:
+    sizes = [*leading, *map(str, shape)]
+    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
+
+
+class Expressions:
+    """The text of nodes within one section. `kept` nodes have statements; `local` ones hold a single step."""
+
+    def __init__(
+        self,
+        printer: ArrayPrinter,
+        names: Names,
+        section: Section,
+        kept: Collection[Node] = (),
+        local: Collection[Node] = (),
+    ) -> None:
+        self.printer, self.names, self.section, self.local = printer, names, section, local
+        self.formulas = Formulas(printer, section.nodes, kept, self._read, self._spell)
+        self._computed = set(section.nodes)
+        self._outside = Expressions(printer, names, Section(Rank.STEP, False, [])) if section.loop else self
+        # The statements that a loop needs before it starts, by the names that they define.
+        self.hoisted: dict[str, str] = {}
+
+    def _leading(self, rank: Rank) -> tuple[str, ...]:
+        return _LEADING[rank][-1:] if self.section.loop else _LEADING[rank]
+
+    def _shape(self, node: Node, rank: Rank) -> str:
+        return shape_text(self._leading(rank), node.shape)
+
+    def _atom(self, node: Node) -> str:
+        return self.printer.bound(self.formulas.value(node), Binding.ATOM)
+
+    def _is_narrow(self, node: Node, rank: Rank) -> bool:
+        """Whether its text lacks leading axes of this rank, or leaves repeated axes at length 1."""
+        repeats = isinstance(node, ir.Arrange) and node.size != node.operands[0].size
+        return repeats or self._leading(node.rank) != self._leading(rank)
+
+    def _full(self, node: Node, rank: Rank) -> str:
+        """With every axis at its true length."""
+        if ir.constant_value(node) is not None:
+            return self._new(node, rank)
+        if self._is_narrow(node, rank):
+            return f"np.broadcast_to({self._atom(node)}, {self._shape(node, rank)})"
+        return self._atom(node)
+
+    def _new(self, node: Node, rank: Rank) -> str:
+        """The same, in an array of its own."""
+        if (value := ir.constant_value(node)) == 0:
+            return f"np.zeros({self._shape(node, rank)}, real)"
+        if value is None and not self._is_narrow(node, rank):
+            return f"{self._atom(node)}.copy()"
+        filling = self.formulas.value(node) if value is None else self.printer.format(value, [])
+        return f"np.full({self._shape(node, rank)}, {filling.code}, real)"
+
+    def _precedes_loop(self, node: Node) -> bool:
+        while isinstance(node, ir.View) and not isinstance(node, ir.Lookup):
+            node = node.operands[0]
+        return self.section.loop and not (node in self._computed or isinstance(node, ir.Delay | ir.Lookup))
+
+    def _hoist(self, node: Node, role: str, code: str) -> str:
+        self.hoisted[name := self.names.get((node, code), f"{self.names.hint(node)} {role}")] = code
+        return name + "[t]" * (node.rank == Rank.STEP)
+
+    def _read(self, node: Node) -> Text:
+        if ir.constant_value(node) is not None:
+            return Text(self._new(node, node.rank))
+        if not isinstance(node, ir.View):
+            stepped = self.section.loop and node.rank == Rank.STEP and node not in self.local
+            return Text(self.names(node) + "[t]" * stepped)
+        if self._precedes_loop(node):
+            return Text(self._hoist(node, "", self._outside._view(node)))
+        return Text(self._view(node))
+
+    def _view(self, node: ir.View) -> str:
+        x = node.operands[0]
+        match node:
+            case ir.Slice():
+                stop, later = node.start + node.shape[node.axis], len(node.shape) - 1 - node.axis
+                span = f"{node.start or ''}:{stop if stop < x.shape[node.axis] else ''}"
+                return f"{self._atom(x)}[..., {span}{', :' * later}]"
+            case ir.Lookup():
+                return self._lookup(*node.operands)
+            case ir.Arrange():
+                return self._atom(x) + _arranged(node, len(self._leading(node.rank)))
+        return f"{self._full(x, x.rank)}.reshape({self._shape(node, node.rank)})"
+
+    def _lookup(self, table: Node, symbol: Node) -> str:
+        rows = self._outside._full(table, table.rank)
+        if not self._precedes_loop(symbol):
+            return f"{rows}[{self._atom(symbol)}.astype(int)]"
+        index = self._hoist(symbol, "index", f"{self._outside._atom(symbol)}.astype(int)")
+        return f"{self._hoist(table, 'table', f'np.ascontiguousarray({rows})')}.take({index}, axis=0)"
+
+    def _spell(self, node: Node) -> Text:
+        match node:
+            case ir.Contract():
+                return self._contract(node)
+            case ir.Index():
+                return Text(f"np.arange({node.size}, dtype=real)")
+            case ir.Concat():
+                parts = ", ".join(self._full(part, node.rank) for part in node.operands)
+                return Text(f"np.concatenate([{parts}], axis={node.axis - len(node.shape)})")
+            case ir.Reduce():
+                (x,) = node.operands
+                axes = (*range(x.rank - node.rank), *(axis - len(x.shape) for axis in node.axes))
+                return Text(f"{self._full(x, x.rank)}.{node.operation}(axis={axes if axes[1:] else axes[0]})")
+            case ir.Scatter():
+                values, symbol, *factor = (self._full(x, node.operands[1].rank) for x in node.operands)
+                arguments = [str(node.shape[0]), f"{symbol}.astype(int)", values, *factor]
+                helper = "scatter_outer" if isinstance(node, ScatterOuter) else "scatter"
+                return self.printer.call(helper, list(map(Text, arguments)), [])
+        return Text(self._new(node.operands[0], node.rank))
+
+    def _contract(self, node: ir.Contract) -> Text:
+        output = (*self._leading(node.rank), *node.output)
+        terms = [
+            (x, (*self._leading(x.rank), *each)) for x, each in zip(node.operands, node.inputs, strict=True)
+        ]
+        # The operand that has the first of the result's unshared axes goes on the left.
+        unshared = [axis for axis in output if any(axis not in axes for _, axes in terms)]
+        (x, left), (y, right) = terms[::-1] if unshared and unshared[0] in terms[1][1] else terms
+        if left == right and left[:-1] == output:
+            return Text(f'np.einsum("...k,...k", {self._full(x, x.rank)}, {self._full(y, y.rank)})')
+        # Weights are laid out to suit the result, and all else to suit the larger operand.
+        varying = sorted((term for term in terms if term[0].rank), key=lambda term: -term[0].size)
+        order = tuple(axis for _, axes in varying for axis in axes) + output + left + right
+        matmul = as_matmul(left, right, output, node.sizes, order)
+        first, second = self._matrix(x, matmul.left), self._matrix(y, matmul.right)
+        if self.section.loop and not matmul.batched:
+            # For small matrices, dot takes half the time of @.
+            return Text(f"{first}.dot({second}){matmul.result}")
+        product = f"{first} @ {second}"
+        result = matmul.result + ".copy()" * (matmul.transposed and not self.section.loop)
+        return Text(f"({product}){result}") if result else Text(product, Binding.PRODUCT)
+
+    def _matrix(self, node: Node, layout: str) -> str:
+        if self.section.loop and node.rank != Rank.STEP and layout not in ("", ".T"):
+            return self._hoist(node, "matrix", self._outside._full(node, node.rank) + layout)
+        return self._full(node, node.rank) + layout
+
+
+def _arranged(node: ir.Arrange, leading: int) -> str:
+    """The indexing and transposition that make an Arrange of its operand, with new axes at length 1."""
+    kept = [axis for axis in node.axes if axis is not None]
+    given = range(len(node.operands[0].shape))
+    text = ""
+    if len(kept) < len(given):
+        text += f"[..., {', '.join(':' if axis in kept else '0' for axis in given)}]"
+    if kept != sorted(kept):
+        order = (*range(leading), *(leading + sorted(kept).index(axis) for axis in kept))
+        text += ".T" if order == (1, 0) else f".transpose{order}"
+    if None in node.axes:
+        text += f"[..., {', '.join('None' if axis is None else ':' for axis in node.axes)}]"
+    return text
