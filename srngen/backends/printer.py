@@ -127,7 +127,7 @@ class Printer:
 
 def _in_order(exprs: Iterable[sympy.Basic]) -> list[sympy.Basic]:
     """By the operands that they use, with plain operands first and numbers last."""
-    return sorted(exprs, key=lambda x: (sorted(map(position_of, x.free_symbols)) or [math.inf], bool(x.args)))
+    return sorted(exprs, key=lambda x: (x.is_number, sorted(map(position_of, x.free_symbols)), bool(x.args)))
 
 
 class CPrinter(Printer):

@@ -40,14 +40,17 @@ class _Branch(IntEnum):
     ANYTHING = 2
 
 
-def adjoint(forward: Program, wanted: Collection[Source]) -> Program:
-    """The gradients of these sources and of the state. It refers to the forward nodes that it needs."""
-    return _Adjoint(forward, wanted).run()
+def adjoint(forward: Program, wanted: Collection[Source], guards: bool = True) -> Program:
+    """The gradients of these sources and of the state. It refers to the forward nodes that it needs.
+
+    Without `guards`, which keep 0 * NaN at zero, it reads as it would on paper.
+    """
+    return _Adjoint(forward, wanted, guards).run()
 
 
 class _Adjoint:
-    def __init__(self, forward: Program, wanted: Collection[Source]) -> None:
-        self.forward, self.wanted, self.graph = forward, wanted, forward.graph
+    def __init__(self, forward: Program, wanted: Collection[Source], guards: bool) -> None:
+        self.forward, self.wanted, self.guards, self.graph = forward, wanted, guards, forward.graph
         self.active = dependents(forward, [*wanted, *forward.feeds])
         self.terms: dict[Node, list[Node]] = defaultdict(list)
         self.pieces: dict[Node, dict[int, list[tuple[int, Node]]]] = defaultdict(lambda: defaultdict(list))
@@ -75,7 +78,8 @@ class _Adjoint:
             return totals.get(node) or graph.constant(0, node.shape)
 
         results = {Result(f"d_{x.group}", x.name, x.rank): gradient(x) for x in self.wanted}
-        return Program(graph, results, {back: gradient(delay) for delay, back in delays.items()}).checked()
+        feeds = {back: gradient(delay) for delay, back in delays.items()}
+        return Program(graph, results, feeds, totals).checked()
 
     def _add(self, node: Node, cotangent: Node) -> None:
         if node in self.active and constant_value(cotangent) != 0:
@@ -118,7 +122,7 @@ class _Adjoint:
         for position, x in enumerate(node.operands):
             if x not in self.active:
                 continue
-            if x.rank != Rank.CONSTANT or node.rank == Rank.CONSTANT:
+            if self.guards and (x.rank != Rank.CONSTANT or node.rank == Rank.CONSTANT):
                 self.branch[x] = max(self.branch[x], branch)
             if isinstance(node, Slice):
                 self.pieces[x][node.axis].append((node.start, d))
@@ -130,11 +134,12 @@ class _Adjoint:
         axes = tuple(range(len(x.shape)))
         match node:
             case Map():
-                return chain(graph, node, position, d, guard=self.branch[node] != _Branch.NONE)
+                return chain(
+                    graph, node, position, d, self.branch[node] != _Branch.NONE, plain=not self.guards
+                )
             case Contract():
-                other = 1 - position
-                factor = self._guarded(node, other, d)
-                terms = [(d, node.output), (factor, node.inputs[other])]
+                others = (other for other in range(len(node.operands)) if other != position)
+                terms = [(d, node.output), *((self._guarded(node, i, d), node.inputs[i]) for i in others)]
                 return graph.contract(terms, node.inputs[position], x.rank)
             case Reduce():
                 kept = tuple(axis for axis in axes if axis not in node.axes)

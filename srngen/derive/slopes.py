@@ -55,11 +55,13 @@ def _extremum_slope(expr: sympy.Expr, argument: sympy.Symbol, value: sympy.Symbo
     return Where(sympy.And(*wins, *clear), share, 0)
 
 
-def chain(graph: Graph, node: Map, position: int, factor: Node, guard: bool = False) -> Node:
+def chain(
+    graph: Graph, node: Map, position: int, factor: Node, guard: bool = False, plain: bool = False
+) -> Node:
     """`factor` times the slope of a Map by one operand.
 
     A branch not taken gives exactly zero. So does a zero factor, where the slope may not be finite or
-    `guard` asks for it.
+    `guard` asks for it, unless the product is to be `plain`.
     """
     count = len(node.operands)
     derivative = slope(node.expr, slot(position), slot(count))
@@ -72,7 +74,7 @@ def chain(graph: Graph, node: Map, position: int, factor: Node, guard: bool = Fa
         local = graph.map(piece, *arguments)
         if node in graph.names and count == 1 and not piece.is_Atom:
             graph.name(local, f"{graph.names[node]}_slope")
-        risky = constant_value(local) is None and (guard or _may_diverge(piece))
+        risky = not plain and constant_value(local) is None and (guard or _may_diverge(piece))
         return graph.map(Where(sympy.Eq(a, 0), 0, a * b) if risky else a * b, factor, local)
 
     return times(derivative)

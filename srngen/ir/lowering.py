@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import sympy
 
@@ -22,6 +22,9 @@ class Lowered:
     step: Program
     # Its outputs are the initial value of each State, by name.
     initial: Program
+    # For a written derivation: each Var's newest value, in order, and what the spec's Python names stand for.
+    variables: dict[str, Node] = field(default_factory=dict)
+    aliases: dict[str, Node] = field(default_factory=dict)
 
 
 def lower(spec: Recurrence, sizes: Mapping[str, int], symbols: Collection[str] = ()) -> Lowered:
@@ -77,7 +80,9 @@ class _Lowering:
             )
             for state in step.states
         }
-        return Lowered(step.checked(), Program(graph, initial).checked())
+        variables = {name: x for (name, lag), x in self.signals.items() if name in spec.vars and not lag}
+        aliases = {alias: self.values[expr] for expr, alias in spec.aliases.items() if expr in self.values}
+        return Lowered(step.checked(), Program(graph, initial).checked(), variables, aliases)
 
     def _given(self, declaration: Declaration, rank: Rank) -> Node:
         shape = concrete_shape(declaration, self.sizes)

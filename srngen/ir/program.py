@@ -25,6 +25,8 @@ class Program:
     # A Delay among the results of the "tape" stands for its whole history.
     results: dict[Result, Node]
     feeds: dict[Delay, Node] = field(default_factory=dict)
+    # In a Program just derived: the whole cotangent, or tangent, of each node that it was derived from.
+    derivatives: dict[Node, Node] = field(default_factory=dict)
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -83,7 +85,8 @@ class Program:
             )
         graph.note = ""
         results = {result: new[node] for result, node in self.results.items()}
-        return replace(self, results=results, feeds={delay: new[feed] for delay, feed in self.feeds.items()})
+        feeds = {delay: new[feed] for delay, feed in self.feeds.items()}
+        return replace(self, results=results, feeds=feeds, derivatives={})
 
     def checked(self) -> "Program":
         """Run between passes: a failure is a fault in the pass before."""

@@ -4,6 +4,8 @@
 by chaos, or to cross a kink. It also lets a surrogate move as its smooth stand-in does.
 """
 
+from functools import reduce
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -30,7 +32,7 @@ class ComplexStep(Arithmetic):
         compute = numeric(function, len(operands))
         # The real function keeps its own domain, and what has overflowed, or is at rest, does not move.
         value = compute(*(operand.real for operand in operands))
-        moves = np.isfinite(value) & sum(operand.imag != 0 for operand in operands).astype(bool)
+        moves = np.isfinite(value) & reduce(np.logical_or, (x.imag != 0 for x in operands))
         return _complex(value, np.where(moves, compute(*operands).imag, 0))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import sympy
 
 from srngen.backends.names import Names
-from srngen.backends.numpy.products import ScatterOuter, as_matmul
+from srngen.backends.numpy.products import Axes, ScatterOuter, as_matmul
 from srngen.backends.printer import Binding, Formulas, Printer, Text
 from srngen.ir import nodes as ir
 from srngen.ir.nodes import Node, Rank
@@ -152,10 +152,8 @@ class Expressions:
         return Text(self._new(node.operands[0], node.rank))
 
     def _contract(self, node: ir.Contract) -> Text:
-        output = (*self._leading(node.rank), *node.output)
-        terms = [
-            (x, (*self._leading(x.rank), *each)) for x, each in zip(node.operands, node.inputs, strict=True)
-        ]
+        output = self._axes(node, node.output)
+        terms = [(x, self._axes(x, each)) for x, each in zip(node.operands, node.inputs, strict=True)]
         # The operand that has the first of the result's unshared axes goes on the left.
         unshared = [axis for axis in output if any(axis not in axes for _, axes in terms)]
         (x, left), (y, right) = terms[::-1] if unshared and unshared[0] in terms[1][1] else terms
@@ -172,6 +170,9 @@ class Expressions:
         product = f"{first} @ {second}"
         result = matmul.result + ".copy()" * (matmul.transposed and not self.section.loop)
         return Text(f"({product}){result}") if result else Text(product, Binding.PRODUCT)
+
+    def _axes(self, node: Node, labels: ir.Labels) -> Axes:
+        return (*self._leading(node.rank), *labels)
 
     def _matrix(self, node: Node, layout: str) -> str:
         if self.section.loop and node.rank != Rank.STEP and layout not in ("", ".T"):
