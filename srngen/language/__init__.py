@@ -1,12 +1,12 @@
 """What a spec imports, and the checks that need no concrete sizes."""
 
 from srngen.language.declarations import Input, Param, Static, Var
-from srngen.language.functions import relu, sigmoid, softplus, stop_gradient, surrogate
+from srngen.language.functions import as_tensor, relu, sigmoid, softplus, stop_gradient, surrogate
 from srngen.language.loading import bundled, load
-from srngen.language.operations import concat, layer_norm, mean, reshape, softmax, split, total
+from srngen.language.operations import concat, einsum, layer_norm, mean, reshape, softmax, split, total
 from srngen.language.recurrence import Recurrence
 from srngen.language.sizes import dims, t
-from srngen.language.tensors import einsum, matmul
+from srngen.language.tensors import matmul
 
 __all__ = [
     "Input",
@@ -14,6 +14,7 @@ __all__ = [
     "Recurrence",
     "Static",
     "Var",
+    "as_tensor",
     "bundled",
     "concat",
     "dims",

@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from numbers import Real
+from types import FunctionType
 from typing import Any, Self
 
 import numpy as np
@@ -43,17 +46,13 @@ class Signal(Declaration, Timed):
 
     def __getitem__(self, step: Any) -> Read:
         if not isinstance(step, sympy.Expr) or (step - t).has(t):
-            fix = f"Read it as {self.name}[t] or {self.name}[t - k]; a slice comes after the step."
+            fix = f"Read it as {self.name}[t] or {self.name}[t - k], with srngen's t; a slice comes after."
             raise SpecError(f"{self.name} is indexed by {show(step)}, which is not a step.", here(), fix)
         offset = as_size(step - t)
-        name = (
-            f"{self.name}[t{f' - {-offset}' if (-offset).is_Atom and offset.is_negative else _plus(offset)}]"
+        index = f"t + {offset}".replace("+ -", "- ") if offset != 0 else "t"
+        return Read.make(
+            self.shape, f"{self.name}[{index}]", self.dummy_index, declaration=self, offset=offset
         )
-        return Read.make(self.shape, name, self.dummy_index, declaration=self, offset=offset)
-
-
-def _plus(offset: sympy.Expr) -> str:
-    return f" + {offset}".replace("+ -", "- ") if offset != 0 else ""
 
 
 class Input(Signal):
@@ -80,23 +79,39 @@ class Param(Declaration):
         return cls.declare(name, shape, init=init, trainable=bool(trainable))
 
     def agrees_with(self, other: Any) -> bool:
-        if not super().agrees_with(other) or self.trainable != other.trainable:
-            return False
-        return np.array_equal(np.asarray(self.init), np.asarray(other.init))
+        return (
+            super().agrees_with(other) and self.trainable == other.trainable and _same(self.init, other.init)
+        )
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         if self.init is None:
             bound = math.prod(shape[1:] or shape) ** -0.5
             return rng.uniform(-bound, bound, shape)
-        value = self.init(rng, shape) if callable(self.init) else self.init
         try:
-            return np.broadcast_to(np.asarray(value, dtype=float), shape)
-        except (TypeError, ValueError) as error:
-            found = f"shape {np.shape(value)}" if np.ndim(value) else show(value)
-            mistake = (
-                f"The init of {self.name} gives {found}, and {self.name} needs numbers of shape {shape}."
-            )
-            raise SpecError(mistake, self.where) from error
+            value = np.asarray(self.init(rng, shape) if callable(self.init) else self.init)
+        except Exception as error:
+            mistake = f"The init of {self.name} raised {type(error).__name__}: {error}"
+            raise SpecError(mistake, self.where, "A function is called as init(rng, shape).") from error
+        # NumPy would read None as NaN, text as a number, and drop an imaginary part.
+        if value.dtype.kind in "biuf" or isinstance(self.init, sympy.Expr | Real):
+            with suppress(TypeError, ValueError):
+                return np.broadcast_to(value.astype(float), shape)
+        found = f"{value.dtype} of shape {value.shape}" if value.ndim else repr(value.item())
+        mistake = (
+            f"The init of {self.name} gives {found}, and {self.name} needs real numbers of shape {shape}."
+        )
+        raise SpecError(mistake, self.where)
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Equal numbers or arrays, or one lambda made twice around equal values."""
+    if first is second or not (isinstance(first, FunctionType) and isinstance(second, FunctionType)):
+        return first is second or np.array_equal(first, second)
+    captured = [
+        [*(f.__defaults__ or ()), *(cell.cell_contents for cell in f.__closure__ or ())]
+        for f in (first, second)
+    ]
+    return first.__code__ is second.__code__ and all(map(_same, *captured))
 
 
 class Var(Signal):

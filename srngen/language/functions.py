@@ -8,30 +8,38 @@ from srngen.language.tensors import Elementwise, Tensor, as_expression, shape_of
 from srngen.scalars import Sigmoid, Softplus, Surrogate
 
 
-def as_tensor(expr: sympy.Expr) -> Tensor:
-    return Elementwise.make(shape_of(expr), operands=(expr,), notation="{}")
+def named(value: sympy.Expr, function: str, *arguments: Any) -> Tensor:
+    """A value as a tensor that prints as the call which made it."""
+    notation = f"{function}({', '.join(['{}'] * len(arguments))})"
+    exprs = tuple(map(as_expression, arguments))
+    return Elementwise.make(shape_of(value), operands=(value,), notation=notation, arguments=exprs)
+
+
+def as_tensor(v: Any) -> Tensor:
+    """The same value with `@`, `.T` and slices. SymPy does not look inside it."""
+    return Elementwise.make(shape_of(v := as_expression(v)), operands=(v,), notation="{}")
 
 
 def sigmoid(v: Any) -> Tensor:
     """The logistic function, `1 / (1 + exp(-v))`."""
-    return as_tensor(Sigmoid(as_expression(v)))
+    return named(Sigmoid(as_expression(v)), "sigmoid", v)
 
 
 def softplus(v: Any) -> Tensor:
     """`log(1 + exp(v))`."""
-    return as_tensor(Softplus(as_expression(v)))
+    return named(Softplus(as_expression(v)), "softplus", v)
 
 
 def relu(v: Any) -> Tensor:
     """`Max(v, 0)`, with slope 0 at 0."""
-    return as_tensor(sympy.Max(0, as_expression(v), evaluate=False))
+    return named(sympy.Max(0, as_expression(v), evaluate=False), "relu", v)
 
 
 def surrogate(value: Any, like: Any) -> Tensor:
     """The value of `value`, with the derivative of `like`."""
-    return as_tensor(Surrogate(as_expression(value), as_expression(like)))
+    return named(Surrogate(as_expression(value), as_expression(like)), "surrogate", value, like)
 
 
 def stop_gradient(v: Any) -> Tensor:
     """The value of `v`, with derivative zero."""
-    return surrogate(v, like=0)
+    return named(Surrogate(as_expression(v), 0), "stop_gradient", v)

@@ -1,13 +1,16 @@
 """Functions along an axis, each a few lines on top of contractions and slices."""
 
 import math
+import re
+from collections.abc import Sequence
 from string import ascii_letters
 from typing import Any
 
 import sympy
 
 from srngen.errors import SpecError
-from srngen.language.functions import as_tensor
+from srngen.language import limits
+from srngen.language.functions import as_tensor, named
 from srngen.language.sizes import as_shape, is_count, show
 from srngen.language.source import here
 from srngen.language.tensors import (
@@ -23,6 +26,51 @@ from srngen.language.tensors import (
     take,
 )
 
+_EPS = 1e-5
+
+
+def einsum(subscripts: str, *operands: Any) -> Tensor:
+    """A sum of products in NumPy's notation, over any number of operands."""
+    parsed = re.fullmatch(r"([a-zA-Z,]*)(?:->([a-zA-Z]*))?", str(subscripts).replace(" ", ""))
+    if not parsed:
+        raise SpecError(
+            f"einsum cannot read {subscripts!r}.", here(), 'Write a letter an axis, as in "ijk,j,k->i".'
+        )
+    inputs, output = tuple(parsed[1].split(",")), parsed[2]
+    if output is None:
+        output = "".join(sorted(letter for letter in "".join(inputs) if parsed[1].count(letter) == 1))
+    if len(inputs) != len(operands):
+        raise SpecError(
+            f"einsum {subscripts!r} names {len(inputs)} operands and is given {len(operands)}.", here()
+        )
+    if len(operands) > limits.OPERANDS:
+        raise SpecError(f"An einsum has {len(operands)} operands; the limit is {limits.OPERANDS}.", here())
+    exprs = tuple(as_expression(operand) for operand in operands)
+    sizes = _letter_sizes(inputs, exprs)
+    for letter in output:
+        if letter not in sizes or output.count(letter) > 1:
+            problem = "is repeated" if letter in sizes else "is on no operand"
+            raise SpecError(f"In einsum {subscripts!r}, the result's index {letter} {problem}.", here())
+    notation = f'einsum("{",".join(inputs)}->{output}"' + ", {}" * len(exprs) + ")"
+    shape = tuple(sizes[letter] for letter in output)
+    return Einsum.make(shape, operands=exprs, inputs=inputs, output=output, notation=notation)
+
+
+def _letter_sizes(inputs: Sequence[str], operands: Sequence[sympy.Expr]) -> dict[str, sympy.Expr]:
+    sizes: dict[str, sympy.Expr] = {}
+    for letters, operand in zip(inputs, operands, strict=True):
+        shape = axes_of(operand, "einsum") if letters else shape_of(operand)
+        if len(letters) != len(shape):
+            mistake = f"einsum gives the indices {letters!r} to {show(operand)}, of shape {show(shape)}."
+            raise SpecError(mistake, here(), declared(operand))
+        for letter, size in zip(letters, shape, strict=True):
+            if sizes.setdefault(letter, size) != size:
+                mistake = (
+                    f"einsum's index {letter} has size {sizes[letter]}, but size {size} in {show(operand)}."
+                )
+                raise SpecError(mistake, here(), declared(*operands))
+    return sizes
+
 
 def total(v: Any) -> Tensor:
     """The sum over the last axis."""
@@ -36,7 +84,7 @@ def total(v: Any) -> Tensor:
 def mean(v: Any) -> Tensor:
     """The mean over the last axis."""
     size = axes_of(v := as_expression(v), "mean")[-1]
-    return as_tensor(total(v) / size)
+    return named(total(v) / size, "mean", v)
 
 
 def softmax(v: Any) -> Tensor:
@@ -44,19 +92,15 @@ def softmax(v: Any) -> Tensor:
     shape = axes_of(v := as_expression(v), "softmax")
     peak = Peak.make((*shape[:-1], sympy.S.One), operands=(v,), notation="max({})")
     weights = as_tensor(sympy.exp(as_tensor(v) - peak))
-    return as_tensor(weights / _keep_axis(total(weights)))
+    return named(weights / total(weights)[..., None], "softmax", v)
 
 
-def layer_norm(v: Any, eps: Any = 1e-5) -> Tensor:
+def layer_norm(v: Any, eps: Any = _EPS) -> Tensor:
     """`(v - mean) / sqrt(variance + eps)` over the last axis, with no gain or bias."""
     axes_of(v := as_expression(v), "layer_norm")
-    v = as_tensor(v)
-    centred = as_tensor(v - _keep_axis(mean(v)))
-    return as_tensor(centred * _keep_axis(1 / sympy.sqrt(mean(centred**2) + as_expression(eps))))
-
-
-def _keep_axis(reduced: sympy.Expr) -> Tensor:
-    return reshape(reduced, *shape_of(reduced), 1)
+    centred = as_tensor(as_tensor(v) - mean(v)[..., None])
+    scale = as_tensor(1 / sympy.sqrt(mean(centred**2) + as_expression(eps)))
+    return named(centred * scale[..., None], "layer_norm", v, *[eps] * (eps != _EPS))
 
 
 def concat(*parts: Any) -> Tensor:
@@ -79,7 +123,9 @@ def split(v: Any, parts: int) -> tuple[Tensor, ...]:
     """Equal parts along the first axis."""
     size = axes_of(v := as_expression(v), "split")[0]
     if not is_count(parts):
-        raise SpecError(f"split takes a positive number of parts, not {show(parts)}.", here())
+        raise SpecError(f"split takes a number of parts from 1 up, not {show(parts)}.", here())
+    if parts > limits.OPERATIONS:
+        raise SpecError(f"split is asked for {parts:,} parts; the limit is {limits.OPERATIONS:,}.", here())
     if size.is_Integer and size % parts:
         raise SpecError(
             f"split cannot cut an axis of size {size} into {parts} equal parts.", here(), declared(v)

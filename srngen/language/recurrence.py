@@ -1,5 +1,6 @@
 """A set of equations, checked as a whole."""
 
+import pickle
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -7,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import sympy
+from sympy.utilities.iterables import iterable
 
 from srngen.errors import InputError, Location, SpecError
 from srngen.language import limits
 from srngen.language.declarations import Declaration, Input, Param, Read, Signal, Static, Var
 from srngen.language.sizes import Size, evaluate, is_count, show
 from srngen.language.source import argument_location, here, user_frame
-from srngen.language.tensors import Slice, Tensor, broadcast, declared, shape_of, walk
+from srngen.language.tensors import Slice, Tensor, broadcast, declared, shape_of, tensors_in, walk
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Recurrence:
         self.equations: dict[str, Equation] = {}
         for position, equation in enumerate(equations):
             self._define(_parse_equation(equation, position))
-        self.outputs = self._check_outputs([outputs] if isinstance(outputs, sympy.Basic) else list(outputs))
+        self.outputs = self._check_outputs(list(outputs) if iterable(outputs) else [outputs])
 
         parts = self._parts()
         self.declarations = _unique_declarations(parts)
@@ -68,11 +70,23 @@ class Recurrence:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Recurrence":
         return self
 
+    def __getstate__(self) -> bytes:
+        import cloudpickle  # an `init` may be a lambda, or belong to a file that cannot be imported
+
+        # Operands go first, or pickle would recurse as deep as the formulas are nested.
+        values = [equation.value for equation in self.equations.values()]
+        return cloudpickle.dumps((tensors_in(*values), vars(self)))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state)[1])
+
     def sizes(self, overrides: Mapping[str, int] | None = None) -> dict[str, int]:
         """The default sizes, with some replaced."""
         sizes = {name: size.default for name, size in self.dims.items()}
-        for name, value in (overrides or {}).items():
-            if name not in sizes:
+        if not isinstance(overrides, Mapping | None):
+            raise InputError(f"sizes must be a dict by name, such as {sizes}, not {overrides!r}.")
+        for key, value in (overrides or {}).items():
+            if (name := str(key)) not in sizes:
                 raise InputError(
                     f"{self.name} has no size {name!r}; its sizes are {', '.join(sizes) or 'fixed'}."
                 )
@@ -130,7 +144,8 @@ class Recurrence:
         for output in outputs:
             if not isinstance(output, Var):
                 fix = "List Vars without an index, as in outputs=[h]."
-                raise SpecError(f"The output {show(output)} is not a Var.", self.where, fix)
+                text = repr(output) if isinstance(output, str) else show(output)
+                raise SpecError(f"The output {text} is not a Var.", self.where, fix)
             if output.name not in self.equations:
                 raise _undefined(output, self.where)
         return tuple(dict.fromkeys(outputs))

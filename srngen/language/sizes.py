@@ -73,7 +73,7 @@ def evaluate(size: sympy.Expr, sizes: Mapping[str, int], where: Location) -> int
 
 
 class _SpecPrinter(sympy.printing.StrPrinter):
-    """Gives up on a formula after a few lines' worth, since sharing can make its text exponentially long."""
+    """Gives up after a few lines' worth, since sharing can make a formula's text exponentially long."""
 
     def __init__(self, aliases: Mapping[sympy.Expr, str]) -> None:
         super().__init__({"full_prec": False})
@@ -84,7 +84,10 @@ class _SpecPrinter(sympy.printing.StrPrinter):
         self.budget -= 1
         if isinstance(expr, sympy.Expr) and expr in self.aliases:
             return self.aliases[expr]
-        return super()._print(expr, **options) if self.budget > 0 else "..."
+        return super()._print(expr, **options) if self.budget > 0 and self._print_level < 30 else "..."
+
+    def parenthesize(self, item: Any, level: int, strict: bool = False) -> str:
+        return self.aliases[item] if item in self.aliases else super().parenthesize(item, level, strict)
 
     def _as_ordered_terms(self, expr: sympy.Expr, order: Any = None) -> list[sympy.Expr]:
         # SymPy's own order visits the whole tree.

@@ -1,19 +1,25 @@
 """Tensors: atoms to SymPy, which therefore can neither rewrite nor mix up what is inside them."""
 
-import re
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+import secrets
+from collections.abc import Iterator
+from graphlib import TopologicalSorter
+from itertools import count, zip_longest
 from numbers import Real
 from string import ascii_letters
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import sympy
+from sympy.printing.precedence import PRECEDENCE
 
 from srngen.errors import Location, SpecError
-from srngen.language import limits
 from srngen.language.sizes import Shape, Size, as_shape, as_size, show, t
 from srngen.language.source import here
 from srngen.scalars import KNOWN
+
+CONDITION_AS_NUMBER = "To use a condition as a number, write Piecewise((1, condition), (0, True))."
+CONSTANT_ARRAY = "A constant array is a Param with init=array and trainable=False."
+
+_made = count(1)
 
 
 class Tensor(sympy.Dummy):
@@ -22,14 +28,17 @@ class Tensor(sympy.Dummy):
     shape: Shape
     operands: tuple[sympy.Expr, ...] = ()
     where: Location
-    # How a message writes it, with a {} for each operand.
+    # How the spec wrote it, with a {} for each of `arguments`, or for each operand if there are none.
     notation: str = ""
+    arguments: tuple[sympy.Expr, ...] = ()
 
     _iterable = False
     __array_ufunc__ = None
 
     @classmethod
     def make(cls, shape: Shape, name: str = "tensor", identity: int | None = None, **fields: Any) -> Self:
+        # Ordered as they are made, and distinct from those that another process, even a fork, pickles.
+        identity = identity or next(_made) << 64 | secrets.randbits(64)
         tensor = sympy.Dummy.__new__(cls, name, dummy_index=identity, real=True)
         tensor.__dict__.update(fields, shape=as_shape(shape), where=here())
         return tensor
@@ -40,9 +49,10 @@ class Tensor(sympy.Dummy):
     def _sympystr(self, printer: Any) -> str:
         if not self.operands:
             return self.name
-        call = self.notation[0] != "{"
-        texts = [printer.parenthesize(operand, 0 if call else 50) for operand in self.operands]
-        return self.notation.format(*texts)
+        level = PRECEDENCE["Mul"] if self.notation.startswith("{}") else 0
+        return self.notation.format(
+            *(printer.parenthesize(x, level) for x in self.arguments or self.operands)
+        )
 
     def __matmul__(self, other: Any) -> "Tensor":
         return matmul(self, other)
@@ -57,17 +67,25 @@ class Tensor(sympy.Dummy):
             raise SpecError(mistake, here(), "Use einsum to reorder other axes.")
         return Einsum.make(self.shape[::-1], operands=(self,), inputs=("ij",), output="ji", notation="{}.T")
 
+    def _eval_transpose(self) -> "Tensor":
+        # SymPy's own answer would be the tensor, unchanged.
+        return self.T if self.shape else self
+
     def __getitem__(self, index: Any) -> "Tensor":
-        indices = index if isinstance(index, tuple) else (index,)
-        if len(indices) > len(shape_of(self)):
-            raise SpecError(f"{show(self)} has shape {show(self.shape)}: too few axes to index so.", here())
-        result = self
-        for axis, entry in reversed(list(enumerate(indices))):
-            result = _index_axis(result, axis, entry)
-        return result
+        return _indexed(self, index if isinstance(index, tuple) else (index,))
 
     def __iter__(self) -> NoReturn:
-        raise SpecError(f"{show(self)} cannot be unpacked.", here(), "Use split to take equal parts.")
+        raise SpecError(
+            f"{show(self)} cannot be unpacked.", here(), "Use split for its parts, or total for its sum."
+        )
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name):
+            # SymPy's polynomials, which Mod calls on, take whatever has an __iter__ for a list.
+            if name == "__iter__":
+                raise AttributeError(name)
+            return object.__getattribute__(self, name)
 
 
 def _blank(cls: type[Tensor], name: str, identity: int) -> Tensor:
@@ -106,12 +124,9 @@ def as_expression(value: Any) -> sympy.Expr:
     if isinstance(value, sympy.Expr):
         return value
     if isinstance(value, Real):
-        return sympy.sympify(value)
-    raise SpecError(
-        f"A {type(value).__name__} is not an expression.",
-        here(),
-        "Operands are numbers, tensors and SymPy expressions; a constant array is a Param with trainable=False.",
-    )
+        return sympy.sympify(+value)
+    fix = CONDITION_AS_NUMBER if isinstance(value, sympy.logic.boolalg.Boolean) else CONSTANT_ARRAY
+    raise SpecError(f"A number or an expression is needed here, not {type(value).__name__}.", here(), fix)
 
 
 def walk(*roots: sympy.Basic, into_tensors: bool = True) -> Iterator[sympy.Basic]:
@@ -124,8 +139,18 @@ def walk(*roots: sympy.Basic, into_tensors: bool = True) -> Iterator[sympy.Basic
             stack += reversed(expr.operands if into_tensors and isinstance(expr, Tensor) else expr.args)
 
 
+def tensors_in(*exprs: sympy.Expr) -> list[Tensor]:
+    """The tensors that expressions are made of, each after its operands."""
+    needs = {
+        tensor: [part for part in walk(*tensor.operands, into_tensors=False) if isinstance(part, Tensor)]
+        for tensor in walk(*exprs)
+        if isinstance(tensor, Tensor)
+    }
+    return list(TopologicalSorter(needs).static_order())
+
+
 def shape_of(expr: sympy.Expr, where: Location | None = None) -> Shape:
-    """The shape to which an expression's tensors broadcast. Everything that srngen cannot compute stops here."""
+    """The shape to which an expression's tensors broadcast. What srngen cannot compute stops here."""
     where = where or here()
     shape: Shape = ()
     earlier: list[Tensor] = []
@@ -162,7 +187,7 @@ def _check_part(part: sympy.Basic, where: Location) -> None:
             "t appears outside an index.", where, "To depend on time, count in a Var or pass an Input."
         )
     if part is sympy.I:
-        raise SpecError("I is SymPy's imaginary unit here.", where, 'To name an input so: I = Input("I", X).')
+        raise imaginary_unit(where)
     if part.is_Symbol:
         fix = "Declare it with Param, Input, Static, Var or dims."
         raise SpecError(f"{show(part)} is a stray SymPy symbol.", where, fix)
@@ -177,6 +202,11 @@ def _check_part(part: sympy.Basic, where: Location) -> None:
         raise SpecError(
             "A Piecewise has no value where all its conditions fail.", where, "End it with (value, True)."
         )
+
+
+def imaginary_unit(where: Location) -> SpecError:
+    fix = 'All values are real. To give an input that name, write I = Input("I", X).'
+    return SpecError("I is SymPy's imaginary unit here.", where, fix)
 
 
 def declared(*exprs: sympy.Expr) -> str:
@@ -210,6 +240,7 @@ def matmul(a: Any, b: Any) -> Tensor:
         inputs=(first, second),
         output=first[:-1] + second[1:],
         notation="{} @ {}",
+        precedence=PRECEDENCE["Mul"],
     )
     if left[-1] != right[0]:
         fix = (
@@ -222,49 +253,6 @@ def matmul(a: Any, b: Any) -> Tensor:
     return product
 
 
-def einsum(subscripts: str, *operands: Any) -> Tensor:
-    """A sum of products in NumPy's notation, over any number of operands."""
-    parsed = re.fullmatch(r"([a-zA-Z,]*)(?:->([a-zA-Z]*))?", str(subscripts).replace(" ", ""))
-    if not parsed:
-        raise SpecError(
-            f"einsum cannot read {subscripts!r}.", here(), 'Write a letter an axis, as in "ijk,j,k->i".'
-        )
-    inputs, output = tuple(parsed[1].split(",")), parsed[2]
-    if output is None:
-        output = "".join(sorted(letter for letter in "".join(inputs) if parsed[1].count(letter) == 1))
-    if len(inputs) != len(operands):
-        raise SpecError(
-            f"einsum {subscripts!r} names {len(inputs)} operands and is given {len(operands)}.", here()
-        )
-    if len(operands) > limits.OPERANDS:
-        raise SpecError(f"An einsum has {len(operands)} operands; the limit is {limits.OPERANDS}.", here())
-    exprs = tuple(as_expression(operand) for operand in operands)
-    sizes = _letter_sizes(inputs, exprs)
-    for letter in output:
-        if letter not in sizes or output.count(letter) > 1:
-            problem = "is repeated" if letter in sizes else "is on no operand"
-            raise SpecError(f"In einsum {subscripts!r}, the result's index {letter} {problem}.", here())
-    notation = f'einsum("{",".join(inputs)}->{output}"' + ", {}" * len(exprs) + ")"
-    shape = tuple(sizes[letter] for letter in output)
-    return Einsum.make(shape, operands=exprs, inputs=inputs, output=output, notation=notation)
-
-
-def _letter_sizes(inputs: Sequence[str], operands: Sequence[sympy.Expr]) -> dict[str, sympy.Expr]:
-    sizes: dict[str, sympy.Expr] = {}
-    for letters, operand in zip(inputs, operands, strict=True):
-        shape = axes_of(operand, "einsum") if letters else shape_of(operand)
-        if len(letters) != len(shape):
-            mistake = f"einsum gives the indices {letters!r} to {show(operand)}, of shape {show(shape)}."
-            raise SpecError(mistake, here(), declared(operand))
-        for letter, size in zip(letters, shape, strict=True):
-            if sizes.setdefault(letter, size) != size:
-                mistake = (
-                    f"einsum's index {letter} has size {sizes[letter]}, but size {size} in {show(operand)}."
-                )
-                raise SpecError(mistake, here(), declared(*operands))
-    return sizes
-
-
 def take(expr: sympy.Expr, axis: int, start: sympy.Expr, stop: sympy.Expr) -> Tensor:
     shape = shape_of(expr)
     notation = "{}[" + ":, " * axis + f"{start}:{stop}]"
@@ -275,22 +263,47 @@ def take(expr: sympy.Expr, axis: int, start: sympy.Expr, stop: sympy.Expr) -> Te
     return Slice.make(part, operands=(expr,), axis=axis, start=sympy.expand(start), notation=notation)
 
 
-def _index_axis(tensor: Tensor, axis: int, index: Any) -> Tensor:
-    size = tensor.shape[axis]
+def _indexed(tensor: Tensor, index: tuple[Any, ...]) -> Tensor:
+    """NumPy's basic indexing, without steps: slices, then a reshape that drops and adds axes."""
+    old, entries = shape_of(tensor), list(index)
+    spare = len(old) - sum(entry is not None and entry is not ... for entry in index)
+    if spare < 0:
+        mistake = f"{show(tensor)} has shape {show(old)}: too few axes to index so."
+        raise SpecError(mistake, here(), declared(tensor))
+    gap = next((position for position, entry in enumerate(index) if entry is ...), len(index))
+    entries[gap : gap + 1] = [slice(None)] * spare
 
+    part, axes, new = tensor, iter(enumerate(old)), []
+    for entry in entries:
+        if entry is None:
+            new.append(sympy.S.One)
+            continue
+        axis, size = next(axes)
+        start, stop = _bounds(tensor, entry, size)
+        if (start, stop) != (0, size):
+            part = take(part, axis, start, stop)
+        if isinstance(entry, slice):
+            new.append(stop - start)
+    notation = "{}[" + ", ".join(map(_index_text, index)) + "]"
+    return Reshape.make(tuple(new), operands=(part,), notation=notation, arguments=(tensor,))
+
+
+def _bounds(tensor: Tensor, entry: Any, size: sympy.Expr) -> tuple[sympy.Expr, sympy.Expr]:
     def position(value: Any) -> sympy.Expr:
         if isinstance(value, sympy.Expr) and value.has(t):
-            raise SpecError(
-                f"{show(tensor)} has no steps.", here(), "Only an Input or a Var is indexed by t."
-            )
+            fix = "Only an Input or a Var is indexed by t."
+            raise SpecError(f"{show(tensor)} has no steps.", here(), fix)
         offset = as_size(value)
         return offset + size if offset.is_negative else offset
 
-    if not isinstance(index, slice):
-        part = take(tensor, axis, position(index), position(index) + 1)
-        return Reshape.make(part.shape[:axis] + part.shape[axis + 1 :], operands=(part,), notation="{}[0]")
-    if index.step not in (None, 1):
+    if not isinstance(entry, slice):
+        return position(entry), position(entry) + 1
+    if entry.step not in (None, 1):
         raise SpecError("A slice cannot have a step.", here(), "Use reshape, then index the new axis.")
-    return take(
-        tensor, axis, position(index.start or 0), size if index.stop is None else position(index.stop)
-    )
+    return position(entry.start or 0), size if entry.stop is None else position(entry.stop)
+
+
+def _index_text(entry: Any) -> str:
+    if isinstance(entry, slice):
+        return ":".join("" if end is None else str(end) for end in (entry.start, entry.stop))
+    return "..." if entry is ... else str(entry)

@@ -34,7 +34,7 @@ class Call:
 
 
 class Signature:
-    """What a network's calls must look like. Arrays that are right already pass in well under a microsecond."""
+    """What a network's calls must look like. An array that is right already costs a few comparisons."""
 
     def __init__(
         self, spec: Recurrence, shapes: Mapping[str, Shape], states: list[State], dtype: np.dtype
@@ -63,7 +63,8 @@ class Signature:
             _check_names("inputs", inputs, self.inputs)
         if not (steps is None or is_count(steps, 0)) or not (batch is None or is_count(batch, 0)):
             raise InputError(f"steps and batch must be whole numbers, not {steps!r} and {batch!r}.")
-        given, symbols = {}, _NO_SYMBOLS
+        given: Arrays = {}
+        symbols, stated = _NO_SYMBOLS, (steps, batch)
         for name, (shape, leading) in self.inputs.items():
             array = inputs[name]
             if type(array) is not xp.ndarray or array.dtype is not self.dtype:
@@ -75,7 +76,7 @@ class Signature:
                 batch = found[leading - 1] if batch is None else batch
                 steps = found[0] if steps is None and leading == 2 else steps
             if found != (expected := (steps, batch, *shape)[2 - leading :]):
-                raise _misshapen(f"inputs[{name!r}]", found, expected, leading)
+                raise _misshapen(f"inputs[{name!r}]", found, expected, leading, _reasons(*stated, given))
             given[name] = array
         if steps is None:
             raise InputError("This spec has no Input, so each call needs steps=T.")
@@ -136,19 +137,28 @@ class Signature:
 def _check_names(label: str, given: Any, expected: Collection[str], optional: bool = False) -> None:
     names = ", ".join(map(repr, expected)) or "nothing"
     if not isinstance(given, Mapping):
-        raise InputError(f"{label} must be a dict of arrays by name ({names}), not a {type(given).__name__}.")
+        raise InputError(f"{label} must be a dict of arrays by name ({names}), not {type(given).__name__}.")
     problems = [f"has the unknown name {name!r}" for name in given if name not in expected]
     problems += [f"is missing {name!r}" for name in expected if name not in given and not optional]
     if problems:
         raise InputError(f"{label} {' and '.join(problems)}; it takes {names}.")
 
 
-def _misshapen(label: str, found: Shape, expected: tuple[Any, ...], leading: int = 0) -> InputError:
-    if leading:
-        axes = ", ".join(map(str, [*"TB"[2 - leading :], *expected[leading:]]))
-        known = "" if None in expected or len(found) != len(expected) else f" = {expected}"
-        return InputError(f"{label} has shape {found}; it needs ({axes}){known}.")
-    return InputError(f"{label} has shape {found}; it needs {expected}.")
+def _misshapen(
+    label: str, found: Shape, expected: tuple[Any, ...], leading: int = 0, why: str = ""
+) -> InputError:
+    if not leading:
+        return InputError(f"{label} has shape {found}; it needs {expected}.")
+    axes = ", ".join(map(str, [*"TB"[2 - leading :], *expected[leading:]]))
+    known = "" if None in expected or len(found) != len(expected) else f" = {expected}{why}"
+    return InputError(f"{label} has shape {found}; it needs ({axes}){known}.")
+
+
+def _reasons(steps: int | None, batch: int | None, earlier: Arrays) -> str:
+    """What settled T and B before the array that disagrees."""
+    reasons = [f"{name} is {size}" for name, size in [("steps", steps), ("batch", batch)] if size is not None]
+    reasons += [f"inputs[{name!r}] has shape {array.shape}" for name, array in earlier.items()]
+    return f", as {' and '.join(reasons)}" if reasons else ""
 
 
 def _lengths(value: Any, call: Call) -> Array:

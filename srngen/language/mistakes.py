@@ -1,0 +1,61 @@
+"""What Python, SymPy or NumPy raise while a spec runs, retold in the spec's own terms."""
+
+import re
+import traceback
+
+from srngen.errors import Location, SpecError
+from srngen.language import limits
+from srngen.language.tensors import CONDITION_AS_NUMBER, CONSTANT_ARRAY, imaginary_unit
+from srngen.scalars import KNOWN
+
+_PLAIN = "Sums, products and SymPy's functions are plain SymPy expressions, not tensors"
+_EXPRESSION = "|".join(sorted({kind.__name__ for kind in KNOWN} | {"Zero", "One", "Integer", "Float"}))
+
+# A pattern for the exception's type and text, the mistake, and how to mend it. The first match counts.
+_RETOLD = [
+    (r"^TypeError.* for @", "Neither side of @ is a tensor.", f"{_PLAIN}: write matmul(a, b)."),
+    (
+        rf"'({_EXPRESSION})' object has no attribute 'T'",
+        ".T needs a tensor.",
+        f'{_PLAIN}: write einsum("ij->ji", a) or as_tensor(a).T.',
+    ),
+    (
+        rf"'({_EXPRESSION})' object is not subscriptable",
+        "A slice needs a tensor.",
+        f"{_PLAIN}: write split(a, n) or as_tensor(a)[i:j].",
+    ),
+    (
+        rf"cannot unpack non-iterable ({_EXPRESSION}) object",
+        "An expression cannot be unpacked.",
+        "Use split for its parts.",
+    ),
+    (r"truth value of Relational", "Python cannot branch on a tensor.", "Use Piecewise, Max or Min."),
+    (
+        r"^TypeError.*('\w*(Than|[Ee]quality)'|Relational cannot be used)",
+        "A condition is not a number.",
+        CONDITION_AS_NUMBER,
+    ),
+    (
+        r"^TypeError.*(ufunc|ndarray|expression to float)",
+        "A NumPy array, or a function of NumPy's or math's, meets a tensor.",
+        f"Import functions from sympy or srngen. {CONSTANT_ARRAY}",
+    ),
+    (
+        r"^RecursionError",
+        "Python's stack ran out: a function calls itself, or a formula is nested too deep.",
+        f"The limit is {limits.NESTING} of SymPy's operations; as_tensor around a part restarts the count.",
+    ),
+]
+
+
+def explain(error: Exception, path: str) -> SpecError:
+    """An exception that the spec at `path` raised, placed at its innermost line in that file."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+    where = Location(path, (lines[-1] if lines else getattr(error, "lineno", None)) or 1)
+    text = f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
+    if re.search(r"'ImaginaryUnit'|^(Type|Value)Error.*(non-real|argument ').*\bI\b(?!\[)", text):
+        return imaginary_unit(where)
+    for pattern, mistake, fix in _RETOLD:
+        if re.search(pattern, text):
+            return SpecError(mistake, where, fix)
+    return SpecError(text, where)
