@@ -1,6 +1,7 @@
 """`compile`, and the Network that it returns."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from itertools import chain
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from srngen.backends.base import Arrays, Backend
 from srngen.backends.choice import NAMES, Options, open_backend
+from srngen.derive.tangent import Direction
 from srngen.errors import InputError
 from srngen.ir.lowering import concrete_shape, lower
 from srngen.language.loading import Spec, load
@@ -20,6 +22,7 @@ from srngen.runtime.runner import Runner
 
 if TYPE_CHECKING:
     from srngen.online import Online
+    from srngen.runtime.sensitivities import Sensitivity
 
 
 class Gradients(NamedTuple):
@@ -135,6 +138,15 @@ class Network:
 
         return Online(self, batch)
 
+    @cached_property
+    def sensitivities(self) -> list["Sensitivity"]:
+        """What RTRL has to carry, for each weight that the state depends on."""
+        from srngen.runtime.sensitivities import find_sensitivities
+
+        return find_sensitivities(
+            *lower_variant(self.spec, self.sizes, Variant(wrt=frozenset(self.spec.params)))
+        )
+
     def backend_for(self, *groups: Any) -> tuple[Backend, ModuleType]:
         """The backend for some dicts of arrays, and the kind of array that the first of them is."""
         arrays = list(chain.from_iterable(group.values() for group in groups if isinstance(group, Mapping)))
@@ -145,10 +157,17 @@ class Network:
             backend = self._backends.setdefault(device, open_backend(name, self._options, device))
         return backend, np if gpu is None else module_of(arrays[0])
 
-    def runner(self, backend: Backend, call: Call, wrt: frozenset[str] | None = None) -> Runner:
-        key = (backend, call.symbols, call.lengths is not None, call.resets is not None, wrt)
+    def runner(
+        self,
+        backend: Backend,
+        call: Call,
+        wrt: frozenset[str] | None = None,
+        directions: tuple[Direction, ...] = (),
+    ) -> Runner:
+        key = (backend, call.symbols, call.lengths is not None, call.resets is not None, wrt, directions)
         if (runner := self._runners.get(key)) is None:
-            lowered, wanted = lower_variant(self.spec, self.sizes, Variant(*key[1:]))
+            lowered, sources = lower_variant(self.spec, self.sizes, Variant(*key[1:]))
+            wanted = None if directions else sources
             passes = make_passes(self.spec, lowered, wanted, backend.fused)
             runner = self._runners[key] = Runner(
                 backend, lowered, passes, wanted, self.dtype, self.memory_limit

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from srngen.derive.tangent import Direction, with_tangents
 from srngen.ir.lowering import Lowered, concrete_shape, lower
 from srngen.ir.masks import with_lengths, with_resets
 from srngen.ir.nodes import Rank, Source
@@ -20,6 +21,8 @@ class Variant(NamedTuple):
     resets: bool = False
     # The Params, Inputs and Statics to differentiate by; None for all.
     wrt: frozenset[str] | None = None
+    # For RTRL: the changes of weights whose tangents are carried, in place of outputs and gradients.
+    directions: tuple[Direction, ...] = ()
 
 
 def lower_variant(
@@ -27,6 +30,8 @@ def lower_variant(
 ) -> tuple[Lowered, list[Source]]:
     """The masked Program, and the sources whose gradients are wanted."""
     lowered = lower(spec, sizes, variant.symbols)
+    if variant.directions:
+        lowered = with_tangents(lowered, variant.directions)
     step = with_resets(lowered.step, lowered.initial) if variant.resets else lowered.step
     step = with_lengths(step) if variant.lengths else step
     trainable = {name: param for name, param in spec.params.items() if param.trainable}

@@ -92,6 +92,13 @@ class Budget:
         return Spans(length, recompute=True)
 
 
+def require(backend: Backend, needed: int, limit: float | None, purpose: str) -> None:
+    if limit is not None and needed > limit:
+        raise TooLargeError(f"{purpose} needs {_size(needed)}; memory_limit is {_size(limit)}.")
+    if needed > _SMALL and needed > (free := backend.free_memory()):
+        raise TooLargeError(f"{purpose} needs {_size(needed)}, and {_size(free)} is free.")
+
+
 def _size(count: float) -> str:
     return (
         f"{count / 1e9:,.1f} GB"
