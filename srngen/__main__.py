@@ -1,0 +1,5 @@
+"""`python -m srngen`."""
+
+from srngen.cli import app
+
+app(prog_name="srngen")

@@ -1,0 +1,51 @@
+"""`srngen generate`: a folder of code for each spec, which runs without srngen."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from srngen.commands import options
+from srngen.errors import InputError
+
+
+def generate(
+    specs: options.Specs,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where each spec's folder goes.")] = Path(
+        "generated"
+    ),
+    size: options.Sizes = None,
+    backend: options.Backends = None,
+    dtype: options.Dtype = options.FloatName.float32,
+    arch: options.Arch = options.DEFAULT_ARCH,
+    cpu: options.Cpu = options.DEFAULT_CPU,
+    symbols: options.Symbols = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing; exit with 1 if any file is out of date.")
+    ] = False,
+) -> None:
+    """Write standalone NumPy, C and CUDA, and the derivation."""
+    from srngen.export import Build, Folder, named_backends, render_folder
+
+    backends = named_backends(backend or options.BackendName, cpu, arch)
+    folders: dict[str, Folder] = {}
+    for spec, sizes in options.load_sized(specs, size):
+        if spec.name in folders:
+            raise InputError(f"Two specs are named {spec.name}; rename one, or give each its own --out.")
+        files = render_folder(Build(spec, sizes, dtype.value, frozenset(symbols or ())), backends)
+        folders[spec.name] = Folder(out / spec.name, files)
+
+    if check:
+        differences = [line for folder in folders.values() for line in folder.differences()]
+        typer.echo("\n".join(differences or [f"{folder.path} is up to date." for folder in folders.values()]))
+        raise typer.Exit(1 if differences else 0)
+    for folder in folders.values():
+        folder.check_writable()
+    for folder in folders.values():
+        removed = folder.write()
+        typer.echo(f"Wrote {folder.path}: {', '.join(folder.files)}")
+        for line in [
+            *(f"Removed {path}, which is not generated now." for path in removed),
+            *folder.differences(),
+        ]:
+            typer.echo(line)
