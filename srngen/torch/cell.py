@@ -1,0 +1,161 @@
+"""One spec at fixed sizes, forward and backward, on flat lists of tensors and below autograd."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from itertools import compress
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch import Tensor
+
+from srngen.errors import InputError
+from srngen.ir.lowering import lower
+from srngen.ir.program import Program
+from srngen.language.recurrence import Recurrence
+from srngen.network import Network
+from srngen.runtime.call import Call
+from srngen.runtime.runner import Recording, Runner
+from srngen.torch.devices import Device, device_of
+
+# Every Cell of this process by its key, which is how an operator names one.
+CELLS: dict[str, "Cell"] = {}
+
+
+class Arguments(NamedTuple):
+    """A call, in the types that an operator takes."""
+
+    key: str
+    # The parameters, the inputs and, unless the call starts afresh, the state, each in the Cell's order.
+    tensors: Sequence[Tensor]
+    lengths: Tensor | None
+    resets: Tensor | None
+    steps: int | None
+    batch: int | None
+    dtype: torch.dtype
+    device: torch.device
+
+
+class Cell:
+    def __init__(self, key: str, spec: Recurrence, sizes: Mapping[str, int], limit: float | None) -> None:
+        self.key = key
+        self.networks = {
+            torch.float32: Network(spec, sizes, dtype="float32", memory_limit=limit),
+            torch.float64: Network(spec, sizes, dtype="float64", memory_limit=limit),
+        }
+        self.signature = signature = self.networks[torch.float32].signature
+        self.params, self.inputs = tuple(signature.params), tuple(signature.inputs)
+        self.outputs, self.states = tuple(signature.outputs), tuple(each.name for each in signature.states)
+        self.frozen = frozenset(name for name, param in spec.params.items() if not param.trainable)
+
+    @staticmethod
+    def of(spec: Recurrence, sizes: Mapping[str, int], limit: float | None) -> "Cell":
+        """Layers that compute the same share a Cell, and so share kernels and torch.compile's graphs."""
+        lowered = lower(spec, sizes)
+        trainable = [(name, param.trainable) for name, param in spec.params.items()]
+        names = (trainable, list(spec.inputs), list(spec.statics))
+        text = repr((names, dict(sizes), limit, _listing(lowered.step), _listing(lowered.initial)))
+        key = f"{spec.name}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        return CELLS.get(key) or CELLS.setdefault(key, Cell(key, spec, sizes, limit))
+
+    def forward(self, arguments: Arguments, wanted: Sequence[bool] | None) -> list[Tensor]:
+        """The outputs and the final state. Then, given which tensors want gradients, the tape's handle."""
+        device = device_of(arguments.device)
+        with device.activate():
+            call = self._call(device, arguments)
+            runner = self._runner(device, call, arguments.dtype, wanted)
+            outputs, state, recording = runner.forward(call, record=wanted is not None and any(wanted))
+            results = [device.tensor(outputs[name]) for name in self.outputs]
+            results += [device.tensor(state[name]) for name in self.states]
+        if wanted is not None:
+            results.append(_handle(arguments.device, runner if any(wanted) else None, recording))
+        return results
+
+    def backward(
+        self, arguments: Arguments, wanted: Sequence[bool], tape: Tensor, cotangents: Sequence[Tensor | None]
+    ) -> list[Tensor]:
+        """The wanted gradients, given a cotangent or None for each output and each part of the state."""
+        device, signature = device_of(arguments.device), self.networks[arguments.dtype].signature
+        with device.activate():
+            call = self._call(device, arguments)
+            runner = self._runner(device, call, arguments.dtype, wanted)
+            recorder, recording = getattr(tape.untyped_storage(), "recorded", (None, None))
+            if recorder is not runner or recording is None:
+                # A hook that offloads saved tensors has copied the handle, and so dropped the tape.
+                recording = runner.forward(call)[2]
+
+            given = [None if each is None else device.array(each) for each in cotangents]
+            shapes = {name: (call.steps, call.batch, *shape) for name, shape in signature.outputs.items()}
+            groups = (shapes, given), (signature.state_shapes(call.batch), given[len(shapes) :])
+            d_outputs, d_state = (
+                signature.cotangents(runner.xp, "A gradient", dict(zip(shapes, arrays, strict=False)), shapes)
+                for shapes, arrays in groups
+            )
+            d_params, d_inputs, d_state = runner.backward(call, recording, d_outputs, d_state)
+            found = [*map(d_params.get, self.params), *map(d_inputs.get, self.inputs)]
+            found += map(d_state.get, self.states)
+            return [device.tensor(array) for array, wants in zip(found, wanted, strict=False) if wants]
+
+    def differentiable(self, needed: Sequence[bool]) -> list[bool]:
+        """Of the tensors that autograd asks about, those that are not frozen parameters."""
+        if not self.frozen:
+            return list(needed)
+        return [needs and name not in self.frozen for name, needs in zip(self.names, needed, strict=False)]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.params + self.inputs + self.states
+
+    def result_shapes(self, arguments: Arguments) -> list[tuple[Any, ...]]:
+        """What `forward` would give, for sizes that may be symbolic."""
+        signature, steps = self.signature, arguments.steps
+        leading = [count for _, count in signature.inputs.values()]
+        batch_axes = [count - 1 for count in leading] + [int(each.stacked) for each in signature.states]
+        batched = list(zip(arguments.tensors[len(self.params) :], batch_axes, strict=False))
+        batched += [(arguments.lengths, 0), (arguments.resets, 1)]
+        sizes = [x.shape[axis] for x, axis in batched if x is not None and x.ndim > axis]
+        batch = arguments.batch if arguments.batch is not None else sizes[0] if sizes else 1
+        if 2 in leading:
+            steps = batched[leading.index(2)][0].shape[0]
+        if steps is None:
+            raise InputError("This spec has no Input, so each call needs steps=T.")
+        outputs = [(steps, batch, *shape) for shape in signature.outputs.values()]
+        return outputs + list(signature.state_shapes(batch).values())
+
+    def _call(self, device: Device, arguments: Arguments) -> Call:
+        _, tensors, lengths, resets, steps, batch, dtype, _ = arguments
+        arrays = map(device.array, tensors)
+        params = dict(zip(self.params, arrays, strict=False))
+        inputs = dict(zip(self.inputs, arrays, strict=False))
+        state = dict(zip(self.states, arrays, strict=False)) or None
+        masks = [None if each is None else device.array(each) for each in (lengths, resets)]
+        return self.networks[dtype].signature.check(device.backend.xp, params, inputs, state, *masks, steps, batch)
+
+    def _runner(self, device: Device, call: Call, dtype: torch.dtype, wanted: Sequence[bool] | None) -> Runner:
+        names = compress(self.params + self.inputs, wanted or ())
+        return self.networks[dtype].runner(device.backend, call, frozenset(names))
+
+
+def _handle(device: torch.device, runner: Runner | None, recording: Recording) -> Tensor:
+    """An empty tensor that keeps a tape alive.
+
+    A tape may be several arrays, of sizes that follow the free memory, and an operator's results cannot.
+    Saved for the backward pass, the handle is released as the tape itself would be: after that pass, or at
+    once under activation checkpointing.
+    """
+    handle = torch.empty(0, dtype=torch.uint8, device=device)
+    handle.untyped_storage().recorded = runner, recording  # type: ignore[attr-defined]
+    return handle
+
+
+def _listing(program: Program) -> list[Any]:
+    """All that a Program computes, in values whose text is the same in every process."""
+    number = {node: position for position, node in enumerate(program.nodes)}
+    lines: list[Any] = []
+    for node in program.nodes:
+        values = [getattr(node, field.name) for field in fields(node) if field.name != "operands"]
+        exact = [sympy.srepr(value) if isinstance(value, sympy.Basic) else value for value in values]
+        lines.append((type(node).__name__, exact, [number[operand] for operand in node.operands]))
+    lines += [(result, number[node]) for result, node in program.results.items()]
+    return lines + [(number[delay], number[feed]) for delay, feed in program.feeds.items()]

@@ -1,0 +1,70 @@
+"""For each kind of PyTorch device: its backend, and its tensors as that backend's arrays, with no copy."""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack
+
+from srngen.backends.base import Array, Backend
+from srngen.backends.choice import Options, open_backend
+from srngen.errors import InputError
+
+_UNKNOWN_TO_NUMPY = torch.bfloat16
+
+
+class Device:
+    """The processor. `srngen.torch.gpu` overrides this for CUDA."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """The context of every call."""
+        return nullcontext()
+
+    def array(self, tensor: Tensor) -> Array:
+        return np.from_dlpack(Exported(tensor))
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array)
+
+
+class Exported:
+    """A tensor's memory, by DLPack.
+
+    The tensor's own `__dlpack__` takes many times as long, and `numpy()` forbids resizing its storage ever
+    after, which sharded training does.
+    """
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __dlpack__(self, **options: Any) -> Any:
+        tensor = self.tensor
+        if tensor.dtype is _UNKNOWN_TO_NUMPY:
+            tensor = tensor.float()
+        # PyTorch keeps some zeros, such as the gradient of sgn, and some negations, without writing them out.
+        if not tensor.data_ptr() or tensor.is_neg():
+            tensor = torch.empty_like(tensor).copy_(tensor)
+        return to_dlpack(tensor)
+
+
+def device_of(device: torch.device) -> Device:
+    return _open(device, torch.get_num_threads())
+
+
+@cache
+def _open(device: torch.device, threads: int) -> Device:
+    if device.type == "cpu":
+        return Device(open_backend("auto", Options(threads)))
+    if device.type != "cuda":
+        raise InputError(f"srngen runs on cpu and cuda tensors, not on {device.type}.")
+    from srngen.torch.gpu import Gpu
+
+    return Gpu(device)

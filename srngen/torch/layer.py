@@ -1,0 +1,118 @@
+"""Any spec as an nn.Module."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from srngen.errors import InputError
+from srngen.language.loading import Spec, load
+from srngen.runtime.call import _check_names as check_names
+from srngen.torch.stack import Stack
+
+
+class Layer(nn.Module):
+    """A recurrent layer whose parameters are a spec's Params, under their own names.
+
+    With several layers or both directions, the names of the parameters and of the state end as torch.nn's
+    do, in `_l0`, `_l0_reverse`, `_l1` and so on. Each layer's first output is the next one's first Input,
+    after `dropout`. `memory_limit` bounds the working memory of each layer and direction, in bytes.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        sizes: Mapping[str, int] | None = None,
+        *,
+        num_layers: int = 1,
+        bidirectional: bool = False,
+        dropout: float = 0.0,
+        batch_first: bool = False,
+        memory_limit: float | None = None,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(dropout, Real) or not 0 <= float(dropout) <= 1:
+            raise InputError(f"dropout must be a probability, not {dropout!r}.")
+        self.dropout, self.batch_first = float(dropout), batch_first
+        self._stack = stack = Stack(load(spec), sizes, num_layers, bool(bidirectional), memory_limit)
+        suffixes = stack.suffixes if len(stack.cells) > 1 else [""]
+        self._state_names = [[name + suffix for name in stack.cells[0].states] for suffix in suffixes]
+        self._param_names: list[list[str]] = []
+        for cell, suffix in zip(stack.cells, suffixes, strict=True):
+            self._param_names.append([])
+            for name, shape in cell.signature.params.items():
+                param = nn.Parameter(torch.empty(shape, device=device, dtype=dtype), name not in cell.frozen)
+                self._param_names[-1].append(self._register(name + suffix, param))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw each parameter from its spec's `init`, with a seed from PyTorch's generator."""
+        rng = np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
+        with torch.no_grad():
+            for names in self._param_names:
+                for name, declared in zip(names, self._stack.spec.params.values(), strict=True):
+                    param = getattr(self, name)
+                    param.copy_(torch.from_numpy(np.array(declared.draw(rng, tuple(param.shape)))))
+
+    def forward(
+        self,
+        input: Any = None,
+        /,
+        state: Mapping[str, Tensor] | None = None,
+        *,
+        lengths: Any = None,
+        resets: Any = None,
+        steps: int | None = None,
+        batch: int | None = None,
+        **inputs: Any,
+    ) -> tuple[Any, dict[str, Tensor]]:
+        """The output, or a named tuple of several, and the final state.
+
+        Inputs and Statics go by name. By position goes the first of them, or a dict of any.
+        """
+        stack, cell = self._stack, self._stack.cells[0]
+        if input is not None:
+            first = input if isinstance(input, dict) else {cell.inputs[0] if cell.inputs else "input": input}
+            if inputs and (twice := [name for name in first if name in inputs]):
+                raise InputError(f"{twice[0]} is given twice, by position and by name.")
+            inputs = {**first, **inputs}
+        given = _in_order("The call", inputs, [cell.inputs])[0]
+        states = None if state is None else _in_order("state", state, self._state_names)
+        params = [[getattr(self, name) for name in names] for names in self._param_names]
+        dropout = self.dropout if self.training else 0.0
+        outputs, finals = stack.run(
+            params, given, states, self.batch_first, dropout, lengths, resets, steps, batch
+        )
+        final = {
+            name: tensor
+            for names, tensors in zip(self._state_names, finals, strict=True)
+            for name, tensor in zip(names, tensors, strict=True)
+        }
+        return outputs[0] if len(outputs) == 1 else stack.Outputs(*outputs), final
+
+    def extra_repr(self) -> str:
+        stack = self._stack
+        options = {"bidirectional": stack.bidirectional, "dropout": self.dropout, "batch_first": self.batch_first}
+        shown = stack.sizes | ({"num_layers": stack.num_layers} if stack.num_layers > 1 else {})
+        shown |= {name: value for name, value in options.items() if value}
+        return ", ".join([stack.spec.name, *(f"{name}={value}" for name, value in shown.items())])
+
+    def _register(self, name: str, param: nn.Parameter) -> str:
+        """Add a parameter under the nearest name that a Module allows, and return that name."""
+        name = name.replace(".", "_")
+        while hasattr(self, name):
+            name += "_"
+        self.register_parameter(name, param)
+        return name
+
+
+def _in_order(label: str, given: Any, groups: Sequence[Sequence[str]]) -> list[list[Any]]:
+    expected = [name for names in groups for name in names]
+    if not isinstance(given, dict) or set(given) != set(expected):
+        check_names(label, given, expected)
+    return [[given[name] for name in names] for names in groups]
