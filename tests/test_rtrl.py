@@ -21,7 +21,7 @@ def compiled(backend, spec, **options):
 
 
 def noise(net, rng, T, B):
-    leading = {name: (T, B) for name in net.spec.inputs} | {name: (B,) for name in net.spec.statics}
+    leading = dict.fromkeys(net.spec.inputs, (T, B)) | dict.fromkeys(net.spec.statics, (B,))
     return {name: rng.standard_normal(axes + net.shapes[name]) for name, axes in leading.items()}
 
 
