@@ -25,6 +25,8 @@ class CpuBackend(Backend):
     fused = True
     span_work = 1e10
     span_bytes = 32 << 20
+    # The address of GOMP_parallel, to run on that OpenMP runtime's threads.
+    team: int | None = None
 
     def __init__(
         self, target: Target, toolchain: Toolchain | None = None, threads: int | None = None
@@ -53,7 +55,7 @@ class CpuBackend(Backend):
 
         passes_by_name = {
             each.name: getattr(
-                Launcher(each, partial(library, each.name != "infer"), dtype, self.threads), each.name
+                Launcher(each, partial(library, each.name != "infer"), dtype, self.threads, self.team), each.name
             )
             for each in functions
         }

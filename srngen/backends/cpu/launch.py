@@ -31,8 +31,9 @@ def thread_limit() -> int:
 
 class Launcher:
     def __init__(
-        self, function: Function, library: Callable[[], Any], dtype: np.dtype, threads: int | None
+        self, function: Function, library: Callable[[], Any], dtype: np.dtype, threads: int | None, team: int | None
     ) -> None:
+        self.team = team
         self.name, self.library, self.dtype, self.threads = function.name, library, dtype, threads
         program = function.program
         self.work = multiply_adds(program.nodes) + 200
@@ -48,7 +49,7 @@ class Launcher:
     @cached_property
     def entry(self) -> Any:
         entry = getattr(self.library(), f"srngen_{self.name}_from_python")
-        entry.argtypes = (ctypes.py_object, ctypes.c_long, ctypes.c_long, ctypes.c_int)
+        entry.argtypes = (ctypes.py_object, ctypes.c_long, ctypes.c_long, ctypes.c_int, ctypes.c_void_p)
         return entry
 
     def run(
@@ -65,7 +66,7 @@ class Launcher:
             arrays.append(array)
         threads = min(batch, steps * batch * self.work // _WORK_PER_THREAD)
         threads = min(threads, self.threads or threads, thread_limit()) if threads > 1 else 1
-        if self.entry(arrays + tape, steps, batch, threads):
+        if self.entry(arrays + tape, steps, batch, threads, self.team):
             raise MemoryError("There is not enough memory for the kernel's buffers.")
         return made
 
