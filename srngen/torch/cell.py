@@ -34,7 +34,10 @@ class Arguments(NamedTuple):
     steps: int | None
     batch: int | None
     dtype: torch.dtype
-    device: torch.device
+
+    @property
+    def device(self) -> torch.device:
+        return self.tensors[0].device if self.tensors else torch.device("cpu")
 
 
 class Cell:
@@ -124,15 +127,19 @@ class Cell:
         return outputs + list(signature.state_shapes(batch).values())
 
     def _call(self, device: Device, arguments: Arguments) -> Call:
-        _, tensors, lengths, resets, steps, batch, dtype, _ = arguments
+        _, tensors, lengths, resets, steps, batch, dtype = arguments
         arrays = map(device.array, tensors)
         params = dict(zip(self.params, arrays, strict=False))
         inputs = dict(zip(self.inputs, arrays, strict=False))
         state = dict(zip(self.states, arrays, strict=False)) or None
         masks = [None if each is None else device.array(each) for each in (lengths, resets)]
-        return self.networks[dtype].signature.check(device.backend.xp, params, inputs, state, *masks, steps, batch)
+        return self.networks[dtype].signature.check(
+            device.backend.xp, params, inputs, state, *masks, steps, batch
+        )
 
-    def _runner(self, device: Device, call: Call, dtype: torch.dtype, wanted: Sequence[bool] | None) -> Runner:
+    def _runner(
+        self, device: Device, call: Call, dtype: torch.dtype, wanted: Sequence[bool] | None
+    ) -> Runner:
         names = compress(self.params + self.inputs, wanted or ())
         return self.networks[dtype].runner(device.backend, call, frozenset(names))
 

@@ -1,5 +1,6 @@
 """For each kind of PyTorch device: its backend, and its tensors as that backend's arrays, with no copy."""
 
+import ctypes
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -11,9 +12,8 @@ from torch.utils.dlpack import to_dlpack
 
 from srngen.backends.base import Array, Backend
 from srngen.backends.choice import Options, open_backend
+from srngen.backends.cpu import CpuBackend
 from srngen.errors import InputError
-
-_UNKNOWN_TO_NUMPY = torch.bfloat16
 
 
 class Device:
@@ -47,7 +47,7 @@ class Exported:
 
     def __dlpack__(self, **options: Any) -> Any:
         tensor = self.tensor
-        if tensor.dtype is _UNKNOWN_TO_NUMPY:
+        if tensor.dtype is torch.bfloat16:  # NumPy has none.
             tensor = tensor.float()
         # PyTorch keeps some zeros, such as the gradient of sgn, and some negations, without writing them out.
         if not tensor.data_ptr() or tensor.is_neg():
@@ -62,7 +62,12 @@ def device_of(device: torch.device) -> Device:
 @cache
 def _open(device: torch.device, threads: int) -> Device:
     if device.type == "cpu":
-        return Device(open_backend("auto", Options(threads)))
+        backend = open_backend("auto", Options(threads))
+        if isinstance(backend, CpuBackend):
+            # PyTorch's OpenMP threads spin after each of its operations, and would fight any others.
+            parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+            backend.team = ctypes.cast(parallel, ctypes.c_void_p).value if parallel else None
+        return Device(backend)
     if device.type != "cuda":
         raise InputError(f"srngen runs on cpu and cuda tensors, not on {device.type}.")
     from srngen.torch.gpu import Gpu

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from srngen.errors import InputError
 from srngen.language.loading import Spec, load
-from srngen.runtime.call import _check_names as check_names
+from srngen.runtime.call import check_names
 from srngen.torch.stack import Stack
 
 
@@ -97,7 +97,11 @@ class Layer(nn.Module):
 
     def extra_repr(self) -> str:
         stack = self._stack
-        options = {"bidirectional": stack.bidirectional, "dropout": self.dropout, "batch_first": self.batch_first}
+        options = {
+            "bidirectional": stack.bidirectional,
+            "dropout": self.dropout,
+            "batch_first": self.batch_first,
+        }
         shown = stack.sizes | ({"num_layers": stack.num_layers} if stack.num_layers > 1 else {})
         shown |= {name: value for name, value in options.items() if value}
         return ", ".join([stack.spec.name, *(f"{name}={value}" for name, value in shown.items())])

@@ -15,9 +15,10 @@ from torch.autograd import forward_ad
 from srngen.errors import InputError
 from srngen.torch.cell import CELLS, Arguments, Cell
 
+# `wanted` is 1 for each tensor whose gradient is. The TorchScript tracer takes no list of bools.
 _ARGUMENTS = (
     "str key, Tensor[] tensors, Tensor? lengths, Tensor? resets, SymInt? steps, SymInt? batch, "
-    "ScalarType dtype, Device device, bool[] wanted"
+    "ScalarType dtype, int[] wanted"
 )
 # A replayed CUDA graph would not renew the tape behind its handle.
 _TAGS = (torch.Tag.cudagraph_unsafe,)
@@ -32,13 +33,14 @@ def run(
     steps: int | None,
     batch: int | None,
 ) -> Sequence[Tensor]:
-    """The outputs and the final state, with the dtype and the device of the first tensor of real numbers."""
-    dtype, device, traced = _survey(cell, tensors)
+    """The outputs and the final state, in the dtype of the first floating-point tensor."""
+    dtype, traced = _survey(cell, tensors)
     working = dtype if dtype is torch.float64 else torch.float32
-    arguments = Arguments(cell.key, tensors, lengths, resets, steps, batch, working, device)
-    needed = [tensor.requires_grad for tensor in tensors] if torch.is_grad_enabled() else []
+    arguments = Arguments(cell.key, tensors, lengths, resets, steps, batch, working)
+    recording = torch.is_grad_enabled()
+    needed = [recording and tensor.requires_grad for tensor in tensors]
     if traced or torch.compiler.is_compiling() or torch.jit.is_tracing():
-        results = torch.ops.srngen.forward(*arguments, cell.differentiable(needed))[:-1]
+        results = torch.ops.srngen.forward(*arguments, [*map(int, cell.differentiable(needed))])[:-1]
     elif any(needed) or forward_ad._current_level >= 0:
         # Forward-mode tangents come this way to be refused, rather than dropped.
         results = _Eager.apply(arguments, *tensors)
@@ -47,8 +49,8 @@ def run(
     return results if dtype is working else [result.to(dtype) for result in results]
 
 
-def _survey(cell: Cell, tensors: list[Tensor]) -> tuple[torch.dtype, torch.device, bool]:
-    """A call's dtype and device, and whether any of its tensors may have no memory to read."""
+def _survey(cell: Cell, tensors: list[Tensor]) -> tuple[torch.dtype, bool]:
+    """A call's dtype, and whether any of its tensors may have no memory to read."""
     dtype, device, traced = None, None, False
     for position, tensor in enumerate(tensors):
         if type(tensor) not in _PLAIN:
@@ -60,8 +62,10 @@ def _survey(cell: Cell, tensors: list[Tensor]) -> tuple[torch.dtype, torch.devic
         if device is None:
             device, traced = tensor.device, traced or tensor.is_meta
         elif tensor.device != device:
-            raise InputError(f"{cell.names[position]} is on {tensor.device}, and {cell.names[0]} on {device}.")
-    return dtype or torch.get_default_dtype(), device or torch.get_default_device(), traced
+            raise InputError(
+                f"{cell.names[position]} is on {tensor.device}, and {cell.names[0]} on {device}."
+            )
+    return dtype or torch.get_default_dtype(), traced
 
 
 class _Eager(torch.autograd.Function):
@@ -123,7 +127,7 @@ def _forward_context(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) ->
 
 
 def _forward_derivative(ctx: Any, cotangents: list[Tensor | None]) -> tuple[Any, ...]:
-    return None, _gradients(ctx, cotangents[:-1], traced=True), *[None] * 7
+    return None, _gradients(ctx, cotangents[:-1], traced=True), *[None] * 6
 
 
 _forward.register_autograd(_forward_derivative, setup_context=_forward_context)

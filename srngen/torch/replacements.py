@@ -44,7 +44,9 @@ class _Replacement(nn.RNNBase):
         if self.proj_size and self.mode != "LSTM":
             raise InputError("proj_size is for LSTM alone, not for RNN or GRU.")
         spec = _spec(self.mode, self.bias, self.proj_size > 0)
-        sizes = {"X": self.input_size, "H": self.hidden_size} | ({"P": self.proj_size} if self.proj_size else {})
+        sizes = {"X": self.input_size, "H": self.hidden_size} | (
+            {"P": self.proj_size} if self.proj_size else {}
+        )
         self._stack = stack = Stack(spec, sizes, self.num_layers, bool(self.bidirectional), None)
         self._param_names = [[name + suffix for name in stack.cells[0].params] for suffix in stack.suffixes]
 
@@ -53,9 +55,12 @@ class _Replacement(nn.RNNBase):
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         """The output and the final state, as the torch.nn namesake takes and gives them."""
-        unbatched = isinstance(input, Tensor) and input.ndim == 2
-        if isinstance(input, Tensor) and unbatched:
-            input = input[:, None]
+        unbatched = False
+        if isinstance(input, Tensor):
+            if not input.is_floating_point():
+                raise InputError(f"The input must be floating-point, not {input.dtype}.")
+            unbatched = input.ndim == 2
+            input = input[:, None] if unbatched else input
         names = ("h", "c") if self.mode == "LSTM" else ("h",)
         order = self._stack.cells[0].states
         states = None
@@ -65,7 +70,9 @@ class _Replacement(nn.RNNBase):
 
         params = [[getattr(self, name) for name in names] for names in self._param_names]
         dropout = self.dropout if self.training else 0.0
-        (output,), finals = self._stack.run(params, [input], states, self.batch_first and not unbatched, dropout)
+        (output,), finals = self._stack.run(
+            params, [input], states, self.batch_first and not unbatched, dropout
+        )
 
         last = [torch.stack([final[order.index(name)] for final in finals]) for name in names]
         if unbatched:
@@ -99,7 +106,9 @@ class RNN(_Replacement):
     ) -> None:
         if nonlinearity not in ("tanh", "relu"):
             raise InputError(f"Unknown nonlinearity {nonlinearity!r}; choose 'tanh' or 'relu'.")
-        super().__init__(f"RNN_{nonlinearity.upper()}", input_size, hidden_size, num_layers, *arguments, **options)
+        super().__init__(
+            f"RNN_{nonlinearity.upper()}", input_size, hidden_size, num_layers, *arguments, **options
+        )
         self.nonlinearity = nonlinearity
 
 

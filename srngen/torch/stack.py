@@ -79,7 +79,8 @@ class Stack:
             resets = _as_tensor("resets", resets)
             resets = _time_first(resets) if batch_first else resets
 
-        count, outputs, finals = len(self.cells[0].outputs), list[Tensor](), []
+        outputs: Sequence[Tensor] = ()
+        count, finals = len(self.cells[0].outputs), []
         for unit, cell in enumerate(self.cells):
             state = () if states is None else states[unit]
             if self.bidirectional and unit % 2:
@@ -92,7 +93,7 @@ class Stack:
                 if unit:
                     inputs = [_dropped(outputs[0], dropout, packing), *inputs[1:]]
                 results = run(cell, [*params[unit], *inputs, *state], lengths, resets, steps, batch)
-                outputs = list(results[:count])
+                outputs = results[:count]
             finals.append(results[count:])
 
         if packing is not None:
@@ -107,7 +108,9 @@ class Stack:
             raise InputError(f"{spec.name} cannot be stacked: its first Input has to be a vector.")
         shape = below.signature.outputs[below.outputs[0]]
         width, size = math.prod(shape) * (1 + self.bidirectional), fed.shape[0]
-        above = Cell.of(spec, self.sizes | ({size.name: width} if isinstance(size, Size) else {}), self.memory_limit)
+        above = Cell.of(
+            spec, self.sizes | ({size.name: width} if isinstance(size, Size) else {}), self.memory_limit
+        )
         needed = below.signature.inputs | {fed.name: ((width,), 2)}
         if above.signature.inputs != needed or above.signature.outputs[above.outputs[0]] != shape:
             raise InputError(
