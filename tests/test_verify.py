@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import sympy
 from rich.console import Console
-from srngen.online import Online
 from sympy import Abs, Eq, Heaviside, Max, Min, Piecewise, acosh, asin, exp, log, sign, sin, sqrt, tanh
 
 import srngen
@@ -33,6 +32,7 @@ from srngen import (
 )
 from srngen.derive import activity, slopes
 from srngen.language import bundled
+from srngen.online import Online
 from srngen.verify import Status, assert_verified, verify
 from srngen.verify.expansion import expand
 from srngen.verify.layout import Layout, tiny_sizes

@@ -21,10 +21,12 @@ def slope(expr: sympy.Expr, argument: sympy.Symbol, value: sympy.Symbol) -> symp
         return _extremum_slope(expr, argument, value)
     if isinstance(expr, sympy.sign | sympy.floor):
         return sympy.S.Zero
+    if isinstance(expr, sympy.Abs):
+        # Zero at the kink whatever it multiplies, as in sqrt(Abs(v)).
+        return Where(sympy.Eq(argument, 0), 0, sympy.sign(argument))
     if isinstance(expr, sympy.Mod):
-        return expr.args[0].diff(argument) - sympy.floor(expr.args[0] / expr.args[1]) * expr.args[1].diff(
-            argument
-        )
+        dividend, divisor = expr.args
+        return dividend.diff(argument) - sympy.floor(dividend / divisor) * divisor.diff(argument)
     if expr.is_Pow and not expr.exp.is_number:
         # SymPy's own forms are NaN where the base is 0.
         base, exponent = expr.args
@@ -74,12 +76,12 @@ def chain(
         local = graph.map(piece, *arguments)
         if node in graph.names and count == 1 and not piece.is_Atom:
             graph.name(local, f"{graph.names[node]}_slope")
-        risky = not plain and constant_value(local) is None and (guard or _may_diverge(piece))
+        unbounded = _has_pole(node.expr) or _has_pole(piece) or piece.has(*_UNBOUNDED)
+        risky = not plain and constant_value(local) is None and (guard or unbounded)
         return graph.map(Where(sympy.Eq(a, 0), 0, a * b) if risky else a * b, factor, local)
 
     return times(derivative)
 
 
-def _may_diverge(expr: sympy.Expr) -> bool:
-    powers = expr.atoms(sympy.Pow)
-    return expr.has(*_UNBOUNDED) or any(not (power.exp.is_Integer and power.exp > 0) for power in powers)
+def _has_pole(expr: sympy.Expr) -> bool:
+    return any(not (power.exp.is_Integer and power.exp > 0) for power in expr.atoms(sympy.Pow))

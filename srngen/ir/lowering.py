@@ -76,7 +76,7 @@ class _Lowering:
         step = Program(graph, outputs, {delay: self.signals[signal] for delay, signal in fed_by.items()})
         initial = {
             Result("outputs", state.name, Rank.STEP): graph.broadcast(
-                self.value(spec.declarations[state.name].initial), state.shape
+                self._whole(spec.declarations[state.name].initial), state.shape
             )
             for state in step.states
         }
@@ -120,7 +120,7 @@ class _Lowering:
         aliases = {expr: alias for expr, alias in self.spec.aliases.items() if expr != equation.value}
         self.where = equation.where
         graph.note = f"{name}[t{' + 1' * equation.offset}] = {show(equation.value, aliases)}"
-        node = graph.broadcast(self.value(equation.value), concrete_shape(equation.var, self.sizes))
+        node = graph.broadcast(self._whole(equation.value), concrete_shape(equation.var, self.sizes))
         self.signals[name, 0] = graph.name(node, _name_at(name, equation.offset))
         if isinstance(node, Map) and len(node.operands) == 1:
             graph.name(node.operands[0], f"{name}_pre")
@@ -135,12 +135,18 @@ class _Lowering:
                 self.on_state[done] = any(self.on_state[x] for x in done.operands)
         return self.on_state[node]
 
+    def _whole(self, expr: sympy.Expr) -> Node:
+        """Its tensors go first, innermost first, so that only SymPy's own operations recurse."""
+        for tensor in tensors.tensors_in(expr):
+            self.value(tensor)
+        return self.value(expr)
+
     def value(self, expr: sympy.Expr) -> Node:
         if expr not in self.values:
             self.nesting += 1
             if self.nesting > limits.NESTING:
                 mistake = f"A formula is nested over {limits.NESTING} deep, which is the limit."
-                raise SpecError(mistake, self.where, "Give a part of it a Var of its own.")
+                raise SpecError(mistake, self.where, "Wrap a part of it in as_tensor, or give it a Var.")
             if isinstance(expr, Size):
                 node = self.graph.constant(self.sizes[expr.name])
             else:

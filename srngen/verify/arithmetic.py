@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from srngen.language.tensors import Einsum
 
+_WORTH_OPTIMISING = 20_000
+
 
 class Arithmetic:
     """Floating-point numbers. A subclass carries a derivative with each one."""
@@ -38,18 +40,24 @@ class Arithmetic:
 
     def contract(self, einsum: Einsum, operands: Sequence[np.ndarray]) -> np.ndarray:
         subscripts = f"{','.join(einsum.inputs)}->{einsum.output}"
-        return np.asarray(np.einsum(subscripts, *operands, optimize=len(operands) > 2))
-
-
-def formula(function: type, arity: int) -> tuple[Sequence[sympy.Symbol], sympy.Expr]:
-    arguments = sympy.symbols(f"a:{arity}", real=True)
-    return arguments, function(*arguments)
-
-
-def lambdify(arguments: Sequence[sympy.Symbol], result: Any) -> Callable[..., Any]:
-    return sympy.lambdify(arguments, result, [np, scipy.special], docstring_limit=0)
+        large = len(operands) > 2 or max(operand.size for operand in operands) > _WORTH_OPTIMISING
+        return np.asarray(np.einsum(subscripts, *operands, optimize=large))
 
 
 @cache
 def numeric(function: type, arity: int) -> Callable[..., Any]:
-    return lambdify(*formula(function, arity))
+    """A SymPy function, on arrays."""
+    arguments = sympy.symbols(f"a:{arity}", real=True)
+    return _lambdify(arguments, function(*arguments))
+
+
+@cache
+def slopes(function: type, arity: int) -> Callable[..., Any]:
+    """Its slope by each argument, as SymPy finds it."""
+    arguments = sympy.symbols(f"a:{arity}", real=True)
+    # powsimp turns b * a**b / a, which is NaN at 0, into b * a**(b - 1).
+    return _lambdify(arguments, [sympy.powsimp(function(*arguments).diff(each)) for each in arguments])
+
+
+def _lambdify(arguments: Sequence[sympy.Symbol], result: Any) -> Callable[..., Any]:
+    return sympy.lambdify(arguments, result, [np, scipy.special], docstring_limit=0)

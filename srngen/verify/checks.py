@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from srngen.errors import InputError
+from srngen.errors import InputError, TooLargeError
 from srngen.language import load
 from srngen.language.loading import Spec
 from srngen.network import Network
@@ -21,6 +22,8 @@ from srngen.verify.trial import Arrays, Inconclusive, Trial
 
 BACKENDS = ("numpy", "cpu", "cuda")
 CASES = (PLAIN, RAGGED, CARRIED, SYMBOLS, ZEROS)
+# RTRL is checked at tiny sizes if a sequence has more sensitivities than this.
+MOST_SENSITIVITIES = 1_000_000
 
 
 def verify(
@@ -40,46 +43,44 @@ def verify(
         raise InputError(f"There is no backend {unknown[0]!r} to verify; there are {', '.join(BACKENDS)}.")
     _check_ranges(ranges, [*spec.inputs, *spec.statics, *spec.params])
 
-    layout, rng = Layout(spec, spec.sizes(sizes)), np.random.default_rng(seed)
-    weights = {name: param.draw(rng, layout.shapes[name]) for name, param in spec.params.items()}
-    with np.errstate(all="ignore"):
-        real = Checks(Sampler(layout, weights, ranges, seed))
-        tiny = Checks(Sampler(Layout(spec, tiny_sizes(spec, layout.sizes)), weights, ranges, seed))
-        derivation = (_row("scalar expansion", tiny.expansion), _row("finite differences", real.differences))
-        rows = []
-        for backend in backends:
-            dtypes = ["float32"] if backend == "numpy" else ["float64", "float32"]
-            rows += [_row(f"{backend} {dtype}", partial(real.backend, backend, dtype)) for dtype in dtypes]
-            rows.append(_row(f"{backend} RTRL", partial(tiny.rtrl, backend)))
-    return Report(spec.name, layout.sizes, derivation, tuple(rows))
+    net = Network(spec, sizes, "numpy", "float64")
+    small = Network(spec, tiny_sizes(spec, net.sizes), "numpy", "float64")
+    weights = net.init(seed)
+    real, tiny = (Checks(x, Sampler(Layout(spec, x.sizes), weights, ranges, seed)) for x in (net, small))
+
+    derivation = (_row("scalar expansion", tiny.expansion), _row("finite differences", real.differences))
+    rows = []
+    for backend in backends:
+        dtypes = ["float32"] if backend == "numpy" else ["float64", "float32"]
+        rows += [_row(f"{backend} {dtype}", partial(real.backend, backend, dtype)) for dtype in dtypes]
+        online, check = (real, "RTRL") if real.affords_rtrl else (tiny, "RTRL, tiny sizes")
+        rows.append(_row(f"{backend} {check}", partial(online.rtrl, backend)))
+    return Report(spec.name, net.sizes, derivation, tuple(rows))
 
 
-def assert_verified(
-    spec: Spec,
-    sizes: Mapping[str, int] | None = None,
-    *,
-    backends: Sequence[str] = BACKENDS,
-    ranges: Mapping[str, Interval] | None = None,
-    seed: int = 0,
-) -> Report:
+def assert_verified(spec: Spec, sizes: Mapping[str, int] | None = None, **options: Any) -> Report:
     """`verify`, for a test: an AssertionError holds the report unless it is ok."""
     __tracebackhide__ = True
-    report = verify(spec, sizes, backends=backends, ranges=ranges, seed=seed)
+    report = verify(spec, sizes, **options)
     if not report.ok:
         raise AssertionError(str(report))
     return report
 
 
 # For each way of calling, what was found, or why nothing was.
-Findings = dict[str, Finding | Inconclusive]
+Findings = dict[str, Finding | Exception]
 
 
 class Checks:
     """The checks at one set of sizes. NumPy in float64 answers to the oracles, and all else to it."""
 
-    def __init__(self, sampler: Sampler) -> None:
-        self.sampler = sampler
-        self.baseline = self._runner("numpy", "float64").backpropagate
+    def __init__(self, net: Network, sampler: Sampler) -> None:
+        self.net, self.sampler = net, sampler
+        self.baseline = Runner(net).backpropagate
+
+    @property
+    def affords_rtrl(self) -> bool:
+        return sum(each.size for each in self.net.sensitivities) <= MOST_SENSITIVITIES
 
     def expansion(self) -> Findings:
         return self._judge(Comparison(self.baseline, expand, self.baseline), CASES)
@@ -98,6 +99,8 @@ class Checks:
         return training | {f"{case} in inference": finding for case, finding in inference.items()}
 
     def rtrl(self, name: str) -> Findings:
+        if not self.affords_rtrl:
+            raise Inconclusive(f"over {MOST_SENSITIVITIES:,} sensitivities; only sizes from dims can shrink")
         online = partial(self._runner(name, "float64").online, split=self.sampler.steps - 1)
 
         def unrolled(trial: Trial) -> Arrays:
@@ -115,14 +118,13 @@ class Checks:
         for case in filter(self.sampler.applies, cases):
             try:
                 findings[case.name] = comparison.judge(map(adapt, self.sampler.trials(case)))
-            except Inconclusive as reason:
+            except (Inconclusive, TooLargeError) as reason:
                 findings[case.name] = reason
         return findings
 
     def _runner(self, backend: str, dtype: str) -> Runner:
-        layout = self.sampler.layout
         try:
-            return Runner(Network(layout.spec, layout.sizes, backend, dtype))
+            return Runner(Network(self.net.spec, self.net.sizes, backend, dtype))
         except (InputError, ImportError) as error:
             # Every other argument has been checked, so it is the backend that this machine lacks.
             raise Inconclusive(str(error)) from error

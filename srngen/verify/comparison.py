@@ -6,15 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from srngen.verify.interpreter import values
-from srngen.verify.trial import Arrays, Inconclusive, Trial
+from srngen.verify.singularities import is_singular
+from srngen.verify.trial import STATE_GRADIENT, Arrays, Inconclusive, Trial
 
 Method = Callable[[Trial], Arrays]
 
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4}
 # However ill-conditioned a spec is, no larger error counts as agreement.
 LOOSEST = 1e-2
-# An array that is zero but for rounding is measured against this share of its fellows' size.
-FLOOR = 1e-2
+# Shares of the typical array's size. None is measured against less than the floor, and one that is zero but
+# for rounding is measured against the typical one.
+FLOOR, ZERO = 1e-2, 1e-12
+# How many times the measured rounding is allowed.
 SAFETY = 8
 
 
@@ -41,21 +44,23 @@ class Comparison:
     dtype: str = "float64"
 
     def judge(self, trials: Iterable[Trial]) -> Finding:
-        """The first clear agreement or disagreement; failing that, the closest that rounding accounts for."""
+        """The first clear agreement or disagreement; or else the closest that rounding accounts for."""
         excused = []
         with np.errstate(all="ignore"):
             for trial in trials:
-                if not is_finite(expected := self.reference(trial)):
+                if not is_finite(expected := comparable(self.reference(trial))):
                     continue
                 error, result = worst_error(self.method(trial), expected)
                 if error <= TOLERANCES[self.dtype]:
                     return Finding(error, TOLERANCES[self.dtype], result)
+                if is_singular(trial):
+                    continue
                 allowance = max(TOLERANCES[self.dtype], SAFETY * self._rounding(trial))
                 if error > allowance:
                     return Finding(error, allowance, result)
                 excused.append(Finding(error, min(allowance, LOOSEST), result))
         if not excused:
-            raise Inconclusive("no data that was tried gives finite results: see `ranges`")
+            raise Inconclusive("all data that was tried meets a NaN or an infinity: see `ranges`")
         if not (closest := min(excused, key=lambda finding: finding.error)).agrees:
             raise Inconclusive(
                 f"rounding in {self.dtype} alone changes the {closest.result} by over {LOOSEST:.0%}"
@@ -64,7 +69,7 @@ class Comparison:
 
     def _rounding(self, trial: Trial) -> float:
         """How far correct arithmetic may stray on this trial."""
-        centre = self.baseline(trial)
+        centre = comparable(self.baseline(trial))
         if not is_finite(centre):
             return 0.0
         epsilon = float(np.finfo(self.dtype).eps)
@@ -89,6 +94,12 @@ class Comparison:
         return max(flips, noise * epsilon / float(np.finfo(float).eps), narrowed)
 
 
+def comparable(result: Arrays) -> Arrays:
+    """Without infinite state gradients: a cell may start at a singular point, as a norm does at zero."""
+    prefix = STATE_GRADIENT.format("")
+    return {name: x for name, x in result.items() if not name.startswith(prefix) or np.isfinite(x).all()}
+
+
 def is_finite(result: Arrays) -> bool:
     return all(np.isfinite(array).all() for array in result.values())
 
@@ -96,12 +107,13 @@ def is_finite(result: Arrays) -> bool:
 def worst_error(found: Arrays, expected: Arrays) -> tuple[float, str]:
     """The largest error, relative to its array's largest element, and where. A NaN is infinitely wrong."""
     sizes = {name: np.abs(array).max(initial=0) for name, array in expected.items()}
-    floor = FLOOR * np.median([size for size in sizes.values() if size] or [1])
+    typical = np.median([size for size in sizes.values() if size] or [1])
 
     def error(name: str) -> float:
         if name not in found or found[name].shape != expected[name].shape:
             return np.inf
         difference = np.abs(found[name] - expected[name]).max(initial=0)
-        return float(np.nan_to_num(difference / max(sizes[name], floor), nan=np.inf, posinf=np.inf))
+        scale = max(sizes[name], FLOOR * typical) if sizes[name] > ZERO * typical else typical
+        return float(np.nan_to_num(difference / scale, nan=np.inf, posinf=np.inf))
 
     return max((error(name), name) for name in expected)

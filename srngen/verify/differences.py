@@ -4,6 +4,7 @@
 by chaos, or to cross a kink. It also lets a surrogate move as its smooth stand-in does.
 """
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -26,17 +27,17 @@ class ComplexStep(Arithmetic):
         return array.real
 
     def blend(self, value: np.ndarray, like: np.ndarray) -> np.ndarray:
-        return _complex(value.real, like.imag)
+        return as_complex(value.real, like.imag)
 
     def apply(self, function: type, *operands: np.ndarray) -> np.ndarray:
         compute = numeric(function, len(operands))
         # The real function keeps its own domain, and what has overflowed, or is at rest, does not move.
         value = compute(*(operand.real for operand in operands))
         moves = np.isfinite(value) & reduce(np.logical_or, (x.imag != 0 for x in operands))
-        return _complex(value, np.where(moves, compute(*operands).imag, 0))
+        return as_complex(value, np.where(moves, compute(*operands).imag, 0))
 
 
-def _complex(real: ArrayLike, imaginary: ArrayLike) -> np.ndarray:
+def as_complex(real: ArrayLike, imaginary: ArrayLike) -> np.ndarray:
     result = np.empty(np.broadcast(real, imaginary).shape, np.complex128)
     result.real, result.imag = real, imaginary
     return result
@@ -58,12 +59,13 @@ def differences(trial: Trial) -> Arrays:
     """A trial's values, and the slopes of its loss."""
 
     def moved(arrays: Arrays, moves: Arrays) -> Arrays:
-        return {name: _complex(array, STEP * moves.get(name, 0)) for name, array in arrays.items()}
+        return arrays | {name: as_complex(arrays[name], STEP * moves[name]) for name in arrays.keys() & moves}
 
     slopes = []
     for moves, state_moves in _directions(trial):
         state = trial.state and moved(trial.state, state_moves)
-        trace = interpret(trial, ComplexStep(), moved(trial.params, moves), moved(trial.dense, moves), state)
+        shifted = replace(trial, params=moved(trial.params, moves), inputs=moved(trial.inputs, moves))
+        trace = interpret(replace(shifted, state=state), ComplexStep())
         terms = trial.loss_terms(trace.outputs, trace.state)
         slopes.append(sum(np.vdot(values.imag / STEP, weights) for values, weights in terms))
     outputs, state = (

@@ -26,11 +26,15 @@ class Angle(sympy.Function):
     """The value of atan2, with no slope."""
 
 
+class Remainder(sympy.Function):
+    """The value of Mod, with no slope."""
+
+
 PIECES = {
     Sigmoid: Piecewise((1 / (1 + exp(-x)), x > -50), (exp(x), True)),
     Softplus: Piecewise((log1p(exp(x)), x < 50), (x, True)),
     Abs: Piecewise((x, x > 0), (-x, x < 0), (Surrogate(x, 0), True)),
-    sympy.Mod: x - y * floor(x / y),
+    sympy.Mod: Surrogate(Remainder(x, y), x - y * floor(x / y)),
     sympy.frac: x - floor(x),
     sympy.atan2: Surrogate(Angle(x, y), Piecewise((atan(x / y), y**2 > x**2), (-atan(y / x), True))),
     sympy.sinc: Piecewise((1, sympy.Eq(x, 0)), (sympy.sin(x) / x, True)),
@@ -49,6 +53,7 @@ STEPS: dict[type, Callable[..., Any]] = {
     sympy.sign: np.sign,
     sympy.Heaviside: np.heaviside,
     Angle: np.arctan2,
+    Remainder: np.mod,
     sympy.Eq: np.equal,
     sympy.Ne: np.not_equal,
     sympy.Lt: np.less,

@@ -5,16 +5,14 @@ so their slopes are evaluated one by one and chained as numbers.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 
 from srngen.language.tensors import Einsum, Tensor, shape_of
-from srngen.verify.arithmetic import Arithmetic, formula, lambdify, numeric
+from srngen.verify.arithmetic import Arithmetic, numeric, slopes
 from srngen.verify.interpreter import interpret
 from srngen.verify.layout import Layout
 from srngen.verify.trial import Arrays, Inconclusive, Trial, outcome
@@ -22,13 +20,6 @@ from srngen.verify.trial import Arrays, Inconclusive, Trial, outcome
 # A scalar is a value, and the number of the assignment that made it. All constants have number 0.
 SCALAR = np.dtype([("value", np.float64), ("number", np.int64)])
 MOST_SCALARS = 10_000_000
-
-
-@cache
-def slopes(function: type, arity: int) -> Callable[..., Any]:
-    arguments, result = formula(function, arity)
-    # powsimp turns b * a**b / a, which is NaN at 0, into b * a**(b - 1).
-    return lambdify(arguments, [sympy.powsimp(result.diff(argument)) for argument in arguments])
 
 
 class Expansion(Arithmetic):
@@ -80,13 +71,15 @@ class Expansion(Arithmetic):
         return gradient
 
     def _assign(
-        self, value: ArrayLike, operands: Sequence[np.ndarray], slopes: Sequence[ArrayLike]
+        self, value: ArrayLike, operands: Sequence[np.ndarray], by_each: Sequence[ArrayLike]
     ) -> np.ndarray:
         results = self.constant(value)
         numbers = self.assignments + np.arange(results.size).reshape(results.shape)
         results["number"] = numbers
         self.assignments += results.size
-        self.links += [(numbers, each["number"], slope) for each, slope in zip(operands, slopes, strict=True)]
+        self.links += [
+            (numbers, each["number"], slope) for each, slope in zip(operands, by_each, strict=True)
+        ]
         return results
 
 
@@ -103,21 +96,17 @@ def _scalars_in_a_step(layout: Layout) -> int:
 def expand(trial: Trial) -> Arrays:
     """A trial's values and all its gradients."""
     if trial.steps * trial.batch * _scalars_in_a_step(trial.layout) > MOST_SCALARS:
-        raise Inconclusive(f"over {MOST_SCALARS:,} scalars; sizes that come from dims can be made tiny")
+        raise Inconclusive(f"over {MOST_SCALARS:,} scalars; only sizes from dims can shrink")
     scalars = Expansion()
-
-    def variables(arrays: Arrays) -> Arrays:
-        return {name: scalars.watch(scalars.constant(array)) for name, array in arrays.items()}
 
     def values(arrays: Arrays) -> Arrays:
         return {name: array["value"] for name, array in arrays.items()}
 
-    params, inputs = variables(trial.params), variables(trial.dense)
-    trace = interpret(trial, scalars, params, inputs, trial.state and variables(trial.state))
+    trace = interpret(trial, scalars)
     gradient = scalars.gradient(trial.loss_terms(trace.outputs, trace.state))
     return outcome(
         outputs=values(trace.outputs),
         state=values(trace.state),
-        gradients={name: gradient[(params | inputs)[name]["number"]] for name in trial.differentiable},
+        gradients={name: gradient[trace.given[name]["number"]] for name in trial.differentiable},
         state_gradients={name: gradient[array["number"]] for name, array in trace.start.items()},
     )

@@ -6,30 +6,28 @@ import numpy as np
 import sympy
 
 from srngen.language.declarations import Declaration, Read
-from srngen.language.tensors import Concat, Einsum, Elementwise, Peak, Reshape, Slice, Tensor
+from srngen.language.tensors import Concat, Einsum, Elementwise, Peak, Reshape, Slice, Tensor, tensors_in
 from srngen.verify.arithmetic import Arithmetic
 from srngen.verify.elementwise import Known, compute
-from srngen.verify.layout import Layout, tensors_in
+from srngen.verify.layout import Layout
 from srngen.verify.trial import Arrays, Trial, outcome
-
-# For each name, its earlier values, oldest first.
-History = dict[str, list[np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Trace:
     """A whole batch, in the numbers of one arithmetic."""
 
-    outputs: Arrays
+    # The Params, Inputs and Statics, and the state that it started from.
+    given: Arrays
     start: Arrays
+    outputs: Arrays
     state: Arrays
 
 
-def interpret(
-    trial: Trial, numbers: Arithmetic, params: Arrays, inputs: Arrays, state: Arrays | None
-) -> Trace:
-    """Run a trial's steps on arrays that hold `numbers`, in place of the trial's own."""
+def interpret(trial: Trial, numbers: Arithmetic) -> Trace:
     layout, spec = trial.layout, trial.layout.spec
+    given = {name: numbers.watch(numbers.constant(x)) for name, x in (trial.params | trial.dense).items()}
+    params = {name: given[name] for name in spec.params}
 
     def zeros(*shape: int) -> np.ndarray:
         return numbers.constant(np.zeros(shape))
@@ -40,40 +38,24 @@ def interpret(
     outputs = {var.name: zeros(trial.steps, trial.batch, *layout.shapes[var.name]) for var in spec.outputs}
     start, final = ({n: zeros(*layout.state_shape(n, trial.batch)) for n in layout.depths} for _ in range(2))
     for row in range(trial.batch):
-        sequence = Sequence(layout, numbers, params | {name: inputs[name][row, ...] for name in spec.statics})
-        for name, depth in layout.depths.items():
-            given = (
-                sequence.past[name]
-                if state is None
-                else [lags(state, name)[k, row, ...] for k in range(depth)]
-            )
-            sequence.past[name] = [numbers.watch(value) for value in given]
-            lags(start, name)[:, row] = np.stack(sequence.past[name])
+        sequence = Sequence(layout, numbers, params | {name: given[name][row, ...] for name in spec.statics})
+        for name, initial in sequence.initial.items():
+            past = initial if trial.state is None else numbers.constant(lags(trial.state, name)[:, row])
+            lags(start, name)[:, row] = sequence.past[name] = numbers.watch(past)
         for step in range(trial.steps if trial.lengths is None else trial.lengths[row]):
             if trial.resets is not None and trial.resets[step, row]:
                 sequence.past = dict(sequence.initial)
-            for name, value in sequence.step(
-                {name: inputs[name][step, row, ...] for name in spec.inputs}
-            ).items():
+            inputs = {name: given[name][step, row, ...] for name in spec.inputs}
+            for name, value in sequence.step(inputs).items():
                 outputs[name][step, row] = value
         for name, past in sequence.past.items():
-            lags(final, name)[:, row] = np.stack(past)
-    return Trace(outputs, start, final)
-
-
-def evaluate(trial: Trial, dtype: str = "float64") -> Trace:
-    """A trial's values alone."""
-    numbers = Arithmetic(dtype)
-
-    def cast(arrays: Arrays) -> Arrays:
-        return {name: numbers.constant(array) for name, array in arrays.items()}
-
-    return interpret(trial, numbers, cast(trial.params), cast(trial.dense), trial.state and cast(trial.state))
+            lags(final, name)[:, row] = past
+    return Trace(given, start, outputs, final)
 
 
 def values(trial: Trial, dtype: str = "float64") -> Arrays:
-    """The same, in the form in which results are compared."""
-    trace = evaluate(trial, dtype)
+    """A trial's outputs and final state."""
+    trace = interpret(trial, Arithmetic(dtype))
     return outcome(trace.outputs, trace.state)
 
 
@@ -84,10 +66,12 @@ class Sequence:
         self.layout, self.numbers, self.fixed = layout, numbers, fixed
         self.sizes: Known = {size: numbers.constant(layout.sizes[n]) for n, size in layout.spec.dims.items()}
         self.fresh: Arrays = {}
-        self.initial: History = {}
+        # For each name, its earlier values, oldest first.
+        self.initial: Arrays = {}
         for name, depth in layout.depths.items():
             initial = layout.spec.declarations[name].initial
-            self.initial[name] = [self._define(name, initial, tensors_in(initial), dict(self.sizes))] * depth
+            value = self._define(name, initial, tensors_in(initial), dict(self.sizes))
+            self.initial[name] = np.broadcast_to(value, (depth, *value.shape))
         self.past = dict(self.initial)
 
     def step(self, inputs: Arrays) -> Arrays:
@@ -99,18 +83,17 @@ class Sequence:
         outputs = {
             var.name: self._read(var.name, layout.spec.offset(var.name)) for var in layout.spec.outputs
         }
-        self.past = {name: [*past[1:], self.fresh[name]] for name, past in self.past.items()}
+        self.past = {name: np.concatenate([x[1:], self.fresh[name][None]]) for name, x in self.past.items()}
         return outputs
 
     def _read(self, name: str, lag: int) -> np.ndarray:
-        return self.past[name][-lag] if lag else self.fresh[name]
+        return self.past[name][-lag, ...] if lag else self.fresh[name]
 
     def _define(self, name: str, value: sympy.Expr, tensors: list[Tensor], known: Known) -> np.ndarray:
         for tensor in tensors:
             if tensor not in known:
-                known[tensor] = self._tensor(
-                    tensor, [compute(o, known, self.numbers) for o in tensor.operands]
-                )
+                operands = [compute(operand, known, self.numbers) for operand in tensor.operands]
+                known[tensor] = self._tensor(tensor, operands)
         return np.broadcast_to(compute(value, known, self.numbers), self.layout.shapes[name])
 
     def _tensor(self, tensor: Tensor, operands: list[np.ndarray]) -> np.ndarray:
@@ -124,10 +107,8 @@ class Sequence:
             case Einsum():
                 return self.numbers.contract(tensor, operands)
             case Slice():
-                positions = self.layout.number(tensor.start) + np.arange(
-                    self.layout.shape(tensor)[tensor.axis]
-                )
-                return operands[0].take(positions, tensor.axis)
+                start, length = self.layout.number(tensor.start), self.layout.shape(tensor)[tensor.axis]
+                return operands[0].take(start + np.arange(length), tensor.axis)
             case Concat():
                 return np.concatenate(operands)
             case Reshape():

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from functools import cache
-from graphlib import TopologicalSorter
 from itertools import islice
 
 import sympy
@@ -12,7 +11,7 @@ from srngen.errors import SpecError
 from srngen.language import Recurrence
 from srngen.language.declarations import Read
 from srngen.language.sizes import evaluate
-from srngen.language.tensors import Reshape, Slice, Tensor, shape_of, walk
+from srngen.language.tensors import Reshape, Slice, Tensor, shape_of, tensors_in
 
 # Below this, layer_norm's result hardly depends on its operand, and an axis may be mistaken for the batch.
 SMALLEST = 4
@@ -30,10 +29,8 @@ class Layout:
         self.tensors = [tensors_in(equation.value) for equation in self.equations]
 
         lags: dict[str, list[sympy.Expr]] = {}
-        reads = [read for equation in self.equations for read in equation.reads]
-        for name, offset in [(r.declaration.name, r.offset) for r in reads] + [
-            (v.name, 0) for v in spec.outputs
-        ]:
+        reads = [(read.declaration.name, read.offset) for each in self.equations for read in each.reads]
+        for name, offset in [*reads, *((var.name, 0) for var in spec.outputs)]:
             lags.setdefault(name, []).append(sympy.sympify(spec.offset(name) - offset))
         depths = {name: max(map(self.number, each)) for name, each in lags.items()}
         self.depths = {name: depth for name, depth in depths.items() if depth}
@@ -51,16 +48,6 @@ class Layout:
         return (*lags, batch, *self.shapes[name])
 
 
-def tensors_in(*exprs: sympy.Expr) -> list[Tensor]:
-    """The tensors that expressions are made of, each after its operands."""
-    needs = {
-        tensor: [part for part in walk(*tensor.operands, into_tensors=False) if isinstance(part, Tensor)]
-        for tensor in walk(*exprs)
-        if isinstance(tensor, Tensor)
-    }
-    return list(TopologicalSorter(needs).static_order())
-
-
 def tiny_sizes(spec: Recurrence, sizes: Mapping[str, int]) -> dict[str, int]:
     """Small sizes at which the axes differ, and every split, slice, reshape and lag still fits."""
     values = [equation.value for equation in spec.equations.values()]
@@ -70,9 +57,8 @@ def tiny_sizes(spec: Recurrence, sizes: Mapping[str, int]) -> dict[str, int]:
 
     def fits(trial: dict[str, int]) -> bool:
         try:
-            return all(evaluate(count, trial, spec.where) >= 0 for count in counts) and bool(
-                spec.ordered(trial)
-            )
+            spec.ordered(trial)
+            return all(evaluate(count, trial, spec.where) >= 0 for count in counts)
         except SpecError:
             return False
 

@@ -10,13 +10,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from srngen.verify.interpreter import evaluate
+from srngen.verify.arithmetic import Arithmetic
+from srngen.verify.interpreter import interpret
 from srngen.verify.layout import Layout
 from srngen.verify.trial import Arrays, Trial
 
 Interval = tuple[float, float]
 
 STEPS_PAST_THE_LAGS = 4
+# A longer lag is reached through a carried state alone.
+LONGEST_LAG = 40
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Sampler:
         self.weights = {name: np.resize(array, layout.shapes[name]) for name, array in weights.items()}
         spec = layout.spec
         self.vectors = [name for name in spec.inputs | spec.statics if len(layout.shapes[name]) == 1]
-        self.steps = max(layout.depths.values(), default=0) + STEPS_PAST_THE_LAGS
+        self.steps = min(max(layout.depths.values(), default=0), LONGEST_LAG) + STEPS_PAST_THE_LAGS
         self.batch = 3
 
     def applies(self, case: Case) -> bool:
@@ -89,12 +92,17 @@ class Sampler:
             },
         )
         if case.carried:
-            # A state that the equations reach is in their domain; a random one need not be.
-            trial = replace(trial, state=evaluate(self.draw(PLAIN, recipe, rng)).state)
+            trial = replace(trial, state=self._state(recipe, rng))
         if case.ragged:
             trial = self._ragged(trial, rng)
         # float32 then starts from the very same numbers.
         return trial.with_data(lambda array: array.astype(np.float32).astype(np.float64))
+
+    def _state(self, recipe: Recipe, rng: np.random.Generator) -> Arrays:
+        """Values that the equations reach, which are in their domain as random ones need not be."""
+        state = interpret(self.draw(PLAIN, recipe, rng), Arithmetic()).state
+        deep = {name: state[name] for name in self.layout.stacked}
+        return state | {name: np.resize(lags[-self.steps :], lags.shape) for name, lags in deep.items()}
 
     def _weight(self, name: str, case: Case, recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
         weight = self.weights[name].astype(float)
