@@ -17,11 +17,11 @@ void sync_block();
 void sync_warp();
 double shuffle(double value, int lane_mask);
 void start_copy(void* to, const void* from, int bytes);
-void commit_copies();
-void await_copies(int groups_left);
+void await_copies();
 }  // namespace emulation
 
 #define __global__
+#define __host__
 #define __device__
 #define __shared__
 #define __forceinline__ inline
@@ -45,13 +45,14 @@ template <class Real> Real __shfl_xor_sync(unsigned lanes, Real value, int lane_
     return emulation::shuffle(value, lane_mask);
 }
 
-template <class Real> Real __ldcg(const Real* from) { return *from; }
+inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 
 // The kernels write these in PTX.
-template <class Real> void start_copy(Real* to, const Real* from) { emulation::start_copy(to, from, sizeof(Real)); }
-inline void commit_copies() { emulation::commit_copies(); }
-template <int GROUPS_LEFT> void await_copies() { emulation::await_copies(GROUPS_LEFT); }
+template <int COUNT, class Real> void start_copy(Real* to, const Real* from) {
+    emulation::start_copy(to, from, COUNT * sizeof(Real));
+}
+inline void await_copies() { emulation::await_copies(); }
 void arrive(unsigned* counter);
-unsigned arrivals(const unsigned* counter);
+unsigned count_arrivals(const unsigned* counter);
 inline float quick_exp2(float x) { return exp2f(x); }
 inline float quick_reciprocal(float x) { return 1 / x; }

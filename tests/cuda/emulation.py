@@ -27,14 +27,17 @@ class Device:
 
     processors: int = 4
     shared_bytes: int = 64 << 10
-    registers: int = 65536
     capability: int = 90
     memory: int = 8 << 30
     sanitizer: str | None = None
     id: int = 0
     launches: list[str] = field(default_factory=list)
-    compilations: int = 0
+    built: set = field(default_factory=set)
     copies_to_host: int = 0
+
+    @property
+    def compilations(self):
+        return len(self.built)
 
     @property
     def compute_capability(self):
@@ -49,8 +52,6 @@ class Device:
         return {
             "MultiProcessorCount": self.processors,
             "MaxSharedMemoryPerBlockOptin": self.shared_bytes,
-            "MaxRegistersPerBlock": self.registers,
-            "CooperativeLaunch": 1,
         }
 
     def synchronize(self):
@@ -99,11 +100,11 @@ def stand_in(device):
         host.reshape(-1).view(np.uint8).fill(0xFF)
         return ndarray(host, device)
 
-    def raw_module(*, code, options=(), enable_cooperative_groups=False):
-        device.compilations += 1
-        entries = compile_module(code, options, device.sanitizer)
-        return SimpleNamespace(
-            get_function=lambda name: RawKernel(entries[name], device, enable_cooperative_groups)
+    def raw_kernel(code, name, options=(), *, enable_cooperative_groups=False):
+        code.encode("ascii")
+        device.built.add((code, options))
+        return RawKernel(
+            compile_module(code, options, device.sanitizer)[name], device, enable_cooperative_groups
         )
 
     runtime = SimpleNamespace(
@@ -122,7 +123,7 @@ def stand_in(device):
         get_array_module=lambda *arrays: cupy if any(isinstance(a, ndarray) for a in arrays) else np,
         get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
         is_available=lambda: True,
-        RawModule=raw_module,
+        RawKernel=raw_kernel,
         cuda=SimpleNamespace(Device=lambda id=0: device, is_available=lambda: True, runtime=runtime),
     )
     return cupy

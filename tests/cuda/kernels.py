@@ -124,12 +124,15 @@ def compile_module(source, options, sanitizer):
     """The source's kernels, by name."""
     real = re.search(r"using real = (\w+);", source)[1]
     kernels, trampolines = {}, []
-    for threads, name, declared in SIGNATURE.findall(source):
+    macros = [option for option in options if option.startswith("-D")]
+    declared_in = source
+    for macro in macros:
+        declared_in = re.sub(rf"(?ms)^#ifndef {macro[2:]}$.*?^#endif$", "", declared_in)
+    for threads, name, declared in SIGNATURE.findall(declared_in):
         types = [re.sub(r"\s*\w+$", "", parameter.strip()) for parameter in declared.split(",")]
         casts = ", ".join(f"({kind})words[{i}]" for i, kind in enumerate(types))
         trampolines.append(f'extern "C" void enter_{name}(const long long* words) {{ {name}({casts}); }}')
         kernels[name] = int(threads), tuple(t.removeprefix("const ").replace("real", real) for t in types)
-    macros = [option for option in options if option.startswith("-D")]
     flags = ["-shared", "-nostdinc++", "-nodefaultlibs", "-lm", "-fno-exceptions", "-include", "emulation.h"]
     library = build("\n".join([source, *trampolines]), *flags, *macros, *SANITIZERS[sanitizer])
     return {name: Entry(library, name, *signature, sanitizer) for name, signature in kernels.items()}

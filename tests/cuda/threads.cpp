@@ -29,7 +29,7 @@ static const unsigned __tsan_switch_to_fiber_no_sync = 1;
 
 namespace {
 
-constexpr unsigned WARP = 32, THREADS_AT_ONCE = 2048, MOST_COPIES = 1024;
+constexpr unsigned WARP = 32, THREADS_AT_ONCE = 2048, MOST_COPIES = 4096;
 constexpr size_t STACK_BYTES = 128 << 10;
 
 struct Barrier {
@@ -51,7 +51,7 @@ struct Block {
 struct Copy {
     void* to;
     const void* from;
-    int bytes, group;
+    int bytes;
 };
 
 struct Fiber {
@@ -60,8 +60,7 @@ struct Fiber {
     Block* block;
     void* identity;
     Copy* copies;
-    unsigned copies_started = 0, copies_done = 0, round = 0;
-    int group = 0;
+    unsigned copies_started = 0, round = 0;
     const Barrier* awaited = nullptr;
     bool finished = false;
 };
@@ -183,19 +182,14 @@ double shuffle(double value, int lane_mask) {
 
 // A copy spoils its destination at once, and lands as late as it may.
 void start_copy(void* to, const void* from, int bytes) {
-    if (current->copies_started - current->copies_done == MOST_COPIES) abort();
+    if (current->copies_started == MOST_COPIES || ((size_t)to | (size_t)from) % bytes) abort();
     memset(to, 0xff, bytes);
-    current->copies[current->copies_started++ % MOST_COPIES] = {to, from, bytes, current->group};
+    current->copies[current->copies_started++] = {to, from, bytes};
 }
 
-void commit_copies() { ++current->group; }
-
-void await_copies(int groups_left) {
-    for (; current->copies_done < current->copies_started; ++current->copies_done) {
-        const Copy& copy = current->copies[current->copies_done % MOST_COPIES];
-        if (copy.group >= current->group - groups_left) break;
-        memcpy(copy.to, copy.from, copy.bytes);
-    }
+void await_copies() {
+    for (const Copy* copy = current->copies; current->copies_started > 0; --current->copies_started, ++copy)
+        memcpy(copy->to, copy->from, copy->bytes);
 }
 
 }  // namespace emulation
@@ -206,7 +200,7 @@ void arrive(unsigned* counter) {
     progressed = true;
 }
 
-unsigned arrivals(const unsigned* counter) {
+unsigned count_arrivals(const unsigned* counter) {
     pause();
     __tsan_acquire((void*)counter);
     return *counter;

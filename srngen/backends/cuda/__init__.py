@@ -1,0 +1,119 @@
+"""The cuda backend: CUDA C++, and the Python that launches it through CuPy."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Self
+
+import numpy as np
+
+from srngen.backends.base import Backend, Kernels, execute, render_template
+from srngen.backends.cuda.device import ARCHITECTURES, Device
+from srngen.backends.cuda.function import Function
+from srngen.backends.cuda.memory import WORK, elements, tape_of
+from srngen.backends.cuda.planner import STRATEGIES, Choice
+from srngen.backends.names import identifier
+from srngen.errors import InputError
+from srngen.scalars import LIBM
+from srngen.schedule.passes import Passes
+
+__all__ = ["ARCHITECTURES", "STRATEGIES", "CudaBackend"]
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+    fused = True
+    span_work = 1e12
+    span_bytes = 512 << 20
+
+    def __init__(self, device: Device, strategy: str | None = None, number: int = 0) -> None:
+        self.device, self.strategy, self.number = device, _checked(strategy), number
+
+    @classmethod
+    def for_arch(cls, arch: str, strategy: str | None = None) -> Self:
+        """A backend that renders for a named architecture. It needs no CuPy, and cannot `load`."""
+        return cls(Device.named(arch), strategy)
+
+    @classmethod
+    def on_device(cls, number: int | None = None, strategy: str | None = None) -> Self:
+        """A backend for the numbered GPU, or the current one."""
+        _checked(strategy)
+        try:
+            import cupy
+
+            number = cupy.cuda.runtime.getDevice() if number is None else number
+            backend = cls(Device.probe(cupy, number), strategy, number)
+        except ImportError as error:
+            raise InputError(
+                f"The cuda backend needs CuPy: install srngen[cuda12] or srngen[cuda13]. ({error})"
+            ) from error
+        except RuntimeError as error:
+            raise InputError(f"The cuda backend needs a GPU, and CuPy finds none. ({error})") from error
+        backend.xp = cupy
+        return backend
+
+    def activate(self) -> AbstractContextManager[Any]:
+        return self.xp.cuda.Device(self.number)
+
+    def free_memory(self) -> int:
+        return self.xp.cuda.Device(self.number).mem_info[0] + self.xp.get_default_memory_pool().free_bytes()
+
+    def render(self, passes: Passes, dtype: np.dtype) -> dict[str, str]:
+        return self._render(passes, self._functions(passes, dtype), dtype)
+
+    def load(self, passes: Passes, dtype: np.dtype) -> Kernels:
+        functions = self._functions(passes, dtype)
+        python, (_, source) = self._render(passes, functions, dtype).items()
+        module = vars(execute(*python))
+        module["read_source"] = lambda: source
+        working = {each.name: each.arenas[WORK].extent[2] for each in functions}
+        return Kernels(working=working, **{name: module[name] for name in passes.programs})
+
+    def describe(self, passes: Passes, dtype: np.dtype) -> str:
+        return "\n".join(line for each in self._functions(passes, dtype) for line in _description(each))
+
+    def _functions(self, passes: Passes, dtype: np.dtype) -> list[Function]:
+        programs = passes.programs
+        tape = tape_of(programs.get("forward", programs["infer"]))
+        return [
+            Function(name, each, tape, self.device, dtype, self.strategy) for name, each in programs.items()
+        ]
+
+    def _render(self, passes: Passes, functions: list[Function], dtype: np.dtype) -> dict[str, str]:
+        stem = identifier(passes.name)
+        context = {"passes": passes, "functions": functions, "dtype": dtype, "elements": elements}
+        kernels = render_template("cuda/kernels.cu.j2", **context)
+        # A header comes along only if a kernel calls for it.
+        libm = [name for name in ("pow", *(each.__name__ for each in LIBM)) if f"op_{name}(" in kernels]
+        return {
+            f"{stem}_cuda.py": render_template("cuda/module.py.j2", stem=stem, **context),
+            f"{stem}.cu": render_template(
+                "cuda/source.cu.j2", kernels=kernels, libm=libm, device=self.device, **context
+            ),
+        }
+
+
+def _checked(strategy: str | None) -> str | None:
+    if strategy is not None and strategy not in STRATEGIES:
+        raise InputError(f"Unknown strategy {strategy!r}; choose from {', '.join(STRATEGIES)}.")
+    return strategy
+
+
+def _description(function: Function) -> Iterator[str]:
+    once = sum(not isinstance(launch, list) for launch in function.launches)
+    stepwise = len(function.kernels) - once
+    launches = f"{once} launch{'es' * (once != 1)}" + f", and {stepwise} in each step" * bool(stepwise)
+    yield f"{function.name}: {launches}."
+    for choice in function.loops:
+        yield f"  {choice.strategy}, because {choice.reason}.{_layout_summary(choice)}"
+
+
+def _layout_summary(choice: Choice) -> str:
+    if (layout := choice.layout) is None:
+        return ""
+    blocks = f"{layout.parts} blocks of {layout.threads} threads take"
+    held = sum(layout.held[job] * tiling.run for job, tiling in layout.tilings.items())
+    return (
+        f" {blocks if layout.parts > 1 else f'A block of {layout.threads} threads takes'} up to "
+        f"{layout.variants[-1]} sequences, with {held} weights in each thread's registers and "
+        f"{layout.shared_bytes(1):,} bytes of shared memory for one sequence."
+    )

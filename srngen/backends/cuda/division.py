@@ -1,0 +1,199 @@
+"""Ways to divide a loop among blocks, each of which takes some units of every job that it can.
+
+Heads, the units of an element-wise recurrence and RTRL's parameters divide with nothing to exchange. Hidden
+units that a matrix mixes divide too, but the blocks then have to gather one another's values in every step.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+from srngen.backends.cuda.jobs import Job
+from srngen.backends.cuda.memory import Buffer, Ref
+from srngen.ir.nodes import Rank
+
+# Only so many axes are tried, those of the largest jobs first.
+_MOST_SEEDS = 6
+
+
+class Cut(NamedTuple):
+    """Element e of a row belongs to unit `e // stride % units`."""
+
+    stride: int
+    units: int
+
+
+class Origin(Enum):
+    MADE = auto()  # The block computes it.
+    GATHERED = auto()  # The blocks compute it between them.
+    STREAMED = auto()  # It is fetched some steps ahead.
+    FIXED = auto()  # It is the same at all steps.
+
+
+class Chip(NamedTuple):
+    """A copy in shared memory of a buffer's rows, or of the block's own units of them."""
+
+    buffer: Buffer
+    origin: Origin
+    cut: Cut | None = None
+    shift: int | str = 0
+
+
+def cut_of(job: Job, ref: Ref) -> Cut | None:
+    """The cut under which each unit of a job touches only that unit's elements, if there is one."""
+    if job.unit is None or ref.symbol or not any(ref.strides) or not (stride := ref.strides[job.unit]):
+        return None
+    period = stride * job.sizes[job.unit]
+    others = [pair for axis, pair in enumerate(zip(job.sizes, ref.strides, strict=True)) if axis != job.unit]
+    reach = ref.offset % period + sum((size - 1) * step for size, step in others if step % period)
+    return Cut(stride, job.sizes[job.unit]) if ref.buffer.size % period == 0 and reach < stride else None
+
+
+@dataclass(frozen=True, eq=False)
+class Division:
+    """A loop's jobs. One with no `unit` is repeated by every block. All that write a buffer cut it alike."""
+
+    jobs: list[Job]
+
+    @cached_property
+    def cuts(self) -> dict[Buffer, Cut | None]:
+        """Of each buffer that the loop writes."""
+        return {ref.buffer: cut_of(job, ref) for job in self.jobs for ref in job.writes.values()}
+
+    @cached_property
+    def carried(self) -> list[Buffer]:
+        """The histories that take a value from one step to a later one."""
+        written = {ref.buffer: ref.shift for job in self.jobs for ref in job.writes.values()}
+        refs = (ref for job in self.jobs for ref in job.refs)
+        return list({ref.buffer: None for ref in refs if ref.shift != written.get(ref.buffer, ref.shift)})
+
+    @cached_property
+    def chips(self) -> list[Chip]:
+        read = [chip for job in self.jobs for _, chip in self.inputs(job)]
+        return list(dict.fromkeys([*map(self.made, self.carried), *read]))
+
+    @property
+    def exchanges(self) -> bool:
+        return any(chip.origin == Origin.GATHERED for chip in self.chips)
+
+    def made(self, buffer: Buffer) -> Chip:
+        return Chip(buffer, Origin.MADE, self.cuts[buffer])
+
+    def chip(self, job: Job, ref: Ref) -> Chip:
+        """Where a job reads a value."""
+        buffer, cut = ref.buffer, cut_of(job, ref)
+        if buffer not in self.cuts:
+            return Chip(buffer, Origin.STREAMED if buffer.rank == Rank.STEP else Origin.FIXED, cut, ref.shift)
+        return (
+            self.made(buffer)
+            if self.cuts[buffer] in (None, cut)
+            else Chip(buffer, Origin.GATHERED, None, ref.shift)
+        )
+
+    def inputs(self, job: Job) -> list[tuple[Ref, Chip]]:
+        """What a job reads from shared memory: all but its weights, and the tables that it looks up."""
+        refs = list(job.reads.values())[: 1 if job.is_product else None]
+        return [(ref.symbol or ref, self.chip(job, ref.symbol or ref)) for ref in refs]
+
+
+def divisions(jobs: list[Job]) -> Iterator[tuple[Division, int]]:
+    """Each with its number of units. The first divides nothing."""
+    yield Division(jobs), 1
+    # A map's axes come first, since a product's often stack several gates of one unit.
+    order = sorted(jobs, key=lambda job: (job.is_product, -job.count("gmni")))
+    seeds = [(job, axis) for job in order for axis in _kept_axes(job)]
+    tried: list[dict[Job, Job]] = []
+    for job, axis in seeds:
+        seed = _split(job, axis, job.sizes[axis], 1)
+        if len(tried) == _MOST_SEEDS or any(job in each and _alike(each[job], seed) for each in tried):
+            continue
+        tried.append(splits := _spread(jobs, {job: seed}))
+        yield _settled(jobs, splits), job.sizes[axis]
+        # What that does not reach, such as another layer, can be divided along an axis of its own.
+        more = splits
+        for other, along in seeds:
+            if other not in more and other.sizes[along] == max(other.sizes[i] for i in _kept_axes(other)):
+                more = _spread(jobs, more | {other: _split(other, along, other.sizes[along], 1)})
+        if more is not splits:
+            yield _settled(jobs, more), job.sizes[axis]
+
+
+def _kept_axes(job: Job) -> list[int]:
+    return [axis for axis, role in enumerate(job.roles) if role not in "jk" and job.sizes[axis] > 1]
+
+
+def _alike(one: Job, other: Job) -> bool:
+    return (one.unit, one.sizes) == (other.unit, other.sizes)
+
+
+def _split(job: Job, axis: int, units: int, inner: int) -> Job:
+    """The job with one axis as three, of which the middle one counts units."""
+
+    def widened(ref: Ref) -> Ref:
+        stride = ref.strides[axis]
+        three = (stride * inner * units, stride * inner, stride)
+        return replace(ref, strides=(*ref.strides[:axis], *three, *ref.strides[axis + 1 :]))
+
+    return replace(
+        job,
+        sizes=(*job.sizes[:axis], job.sizes[axis] // (units * inner), units, inner, *job.sizes[axis + 1 :]),
+        roles=job.roles[:axis] + job.roles[axis] * 2 + job.roles[axis:],
+        reads={node: widened(ref) for node, ref in job.reads.items()},
+        writes={node: widened(ref) for node, ref in job.writes.items()},
+        unit=axis + 1,
+    )
+
+
+def _matching(job: Job, position: int, cut: Cut) -> Job | None:
+    """The split of a job that gives one of its Refs this cut."""
+    strides = job.refs[position].strides
+    for axis in _kept_axes(job) if any(strides) else []:
+        inner, rest = divmod(cut.stride, strides[axis]) if strides[axis] else (0, 1)
+        if not rest and job.sizes[axis] % (inner * cut.units) == 0:
+            split = _split(job, axis, cut.units, inner)
+            if cut_of(split, split.refs[position]) == cut:
+                return split
+    return None
+
+
+def _spread(jobs: list[Job], splits: dict[Job, Job]) -> dict[Job, Job]:
+    """Split every job that passes values to or from a split one in the same way, where it can be."""
+    users = defaultdict(list)
+    for job in jobs:
+        for position, ref in enumerate(job.refs):
+            users[ref.buffer].append((job, position))
+    written = {ref.buffer for job in jobs for ref in job.writes.values()}
+    splits, waiting = dict(splits), list(splits.values())
+    while waiting:
+        split = waiting.pop()
+        for ref in split.refs:
+            if ref.buffer in written and (cut := cut_of(split, ref)):
+                for job, position in users[ref.buffer]:
+                    if job not in splits and (match := _matching(job, position, cut)):
+                        splits[job] = match
+                        waiting.append(match)
+    return splits
+
+
+def _settled(jobs: list[Job], splits: dict[Job, Job]) -> Division:
+    """Undo the splits of jobs that disagree about a buffer, or that add to one that was already gathered."""
+    while True:
+        division = Division([splits.get(job, job) for job in jobs])
+        gathered, spoiled = set[Chip](), set[Buffer]()
+        for job in division.jobs:
+            gathered.update(chip for _, chip in division.inputs(job))
+            for ref in job.writes.values():
+                cut = cut_of(job, ref)
+                late = Chip(ref.buffer, Origin.GATHERED, None, ref.shift) in gathered
+                if late or cut != division.cuts[ref.buffer] or (cut is None and job.unit is not None):
+                    spoiled.add(ref.buffer)
+        if not spoiled:
+            return division
+        splits = {
+            job: split
+            for job, split in splits.items()
+            if not any(ref.buffer in spoiled for ref in job.writes.values())
+        }

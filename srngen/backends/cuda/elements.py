@@ -1,0 +1,84 @@
+"""The statements for one element of a Job. Every strategy writes its stages with these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import sympy
+
+from srngen.backends.cuda.jobs import Job
+from srngen.backends.cuda.memory import Ref
+from srngen.backends.names import Names, comment
+from srngen.backends.printer import CPrinter, Text
+from srngen.backends.statements import SweepBody, indented
+from srngen.ir.graph import Graph
+from srngen.ir.nodes import Node, Reduce, Scatter
+from srngen.schedule.access import row_major
+from srngen.schedule.stages import Sweep
+
+
+class CudaPrinter(CPrinter):
+    connectives: ClassVar = {sympy.And: " && ", sympy.Or: " || "}  # type: ignore[misc]
+    negation = "!"
+
+    def widened(self, text: Text, expr: sympy.Basic) -> Text:
+        return text
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What turns the nodes of one Program into text."""
+
+    names: Names
+    printer: CudaPrinter
+    graph: Graph
+
+    def note(self, node: Node) -> list[str]:
+        return [f"// {comment(note)}" for note in [self.graph.notes[node]] if note]
+
+
+class Element(SweepBody):
+    """`read` gives the expression for an element, and `write` the statements that store a value in one."""
+
+    value_type = "real"
+
+    def __init__(
+        self, job: Job, spelling: Spelling, read: Callable[[Ref], str], write: Callable[[Ref, str], list[str]]
+    ) -> None:
+        sweep = Sweep(job.sizes, job.nodes, list(job.writes))
+        super().__init__(sweep, spelling.names, spelling.printer, spelling.graph)
+        self.job, self.read, self.write = job, read, write
+
+    def load(self, node: Node) -> str:
+        return self.read(self.job.reads[node])
+
+    def position(self) -> str:
+        return f"real({self.job.index(row_major(self.job.sizes))})"
+
+    def store(self, node: Node, value: str) -> list[str]:
+        return self.write(self.job.writes[node], value)
+
+    def accumulate(self, node: Reduce | Scatter, value: str) -> str:
+        if isinstance(node, Scatter):
+            return f"return {value};"
+        return f"totals.take({self.job.totals.index(node)}, {value});"
+
+    @property
+    def totals_type(self) -> str:
+        return f"Totals<{self.job.totals[0].operation.title()}, {len(self.job.totals)}>"
+
+    def stored_totals(self) -> list[str]:
+        return [line for n, node in enumerate(self.job.totals) for line in self.store(node, f"totals[{n}]")]
+
+
+def call_with(opening: str, *functions: tuple[str, list[str]]) -> list[str]:
+    """A call whose last arguments are lambdas, each given as its parameters and its statements."""
+    lines, before = [], opening
+    for parameters, statements in functions:
+        lines += [f"{before}, [&]({parameters}) {{", *indented(statements)]
+        before = "}"
+    return [*lines, "});"]
+
+
+def counters(variables: str) -> str:
+    return ", ".join(f"unsigned {variable}" for variable in variables)

@@ -1,0 +1,170 @@
+"""A Section as Jobs: the units of work that every kind of kernel is made of."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from srngen.backends.cuda.memory import Memory, Ref
+from srngen.backends.statements import loaded_by, plus, times
+from srngen.ir.graph import a, b
+from srngen.ir.nodes import Contract, Delay, Node, Rank, Reduce, Scatter, Shape
+from srngen.schedule.access import row_major
+from srngen.schedule.plan import Plan, Section
+from srngen.schedule.products import Product
+from srngen.schedule.stages import Sweep, make_stages
+
+ROWS = {Rank.CONSTANT: "1", Rank.SEQUENCE: "B", Rank.STEP: "T * B"}
+# Two varying matrices are multiplied in tiles only if the result is this large both ways.
+_SMALLEST_TILED = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Work over some axes, in each of some rows. Every Ref has a stride along each of those axes.
+
+    Each axis has a role, which is also the variable that counts through all axes of that role: "i" if it is
+    kept and "j" if it is summed, or "g", "m", "n" and "k" in a matrix product.
+    """
+
+    sizes: Shape
+    roles: str
+    nodes: list[Node]
+    reads: dict[Node, Ref]
+    writes: dict[Node, Ref]
+    extent: Rank
+    rows: str
+    # The axis that a loop divides among blocks.
+    unit: int | None = None
+
+    @property
+    def is_product(self) -> bool:
+        return isinstance(self.nodes[0], Contract)
+
+    @cached_property
+    def totals(self) -> list[Reduce]:
+        return [node for node in self.nodes if isinstance(node, Reduce)]
+
+    @property
+    def refs(self) -> list[Ref]:
+        symbols = [ref.symbol for ref in self.reads.values() if ref.symbol]
+        return [*self.reads.values(), *symbols, *self.writes.values()]
+
+    @property
+    def sums_neighbours(self) -> bool:
+        """Whether its innermost axis is summed."""
+        return [role for role, size in zip(self.roles, self.sizes, strict=True) if size > 1][-1:] == ["j"]
+
+    def count(self, roles: str) -> int:
+        return math.prod(size for size, role in zip(self.sizes, self.roles, strict=True) if role in roles)
+
+    def runs(self, role: str, strides: Shape) -> list[tuple[int, int]]:
+        """The size and stride of a role's axes, innermost first, with evenly spaced ones joined."""
+        runs: list[tuple[int, int]] = []
+        for size, each, stride in reversed(list(zip(self.sizes, self.roles, strides, strict=False))):
+            if each == role and size > 1:
+                joins = runs and stride == runs[-1][0] * runs[-1][1]
+                runs[len(runs) - bool(joins) :] = [
+                    (size * runs[-1][0], runs[-1][1]) if joins else (size, stride)
+                ]
+        return runs
+
+    def index(self, strides: Shape) -> str:
+        """`sum(index * strides)`, in the variables of the roles."""
+        terms = []
+        for role in reversed(dict.fromkeys(self.roles)):
+            inner, runs = 1, self.runs(role, strides)
+            for number, (size, stride) in enumerate(runs, start=1):
+                digit = role + f" / {inner}" * (inner > 1) + f" % {size}" * (number < len(runs))
+                terms.append(times(digit, stride))
+                inner *= size
+        return plus(*reversed(terms))
+
+
+def section_jobs(plan: Plan, section: Section, memory: Memory, hints: dict[Node, str]) -> list[Job]:
+    """The views that it makes of products' operands are added to the `hints` for names."""
+    jobs = []
+    for step in (step for stage in make_stages(plan, section) for step in stage):
+        if isinstance(step, Product):
+            jobs.append(_product_job(step, plan, section, memory, hints))
+        else:
+            jobs += _sweep_jobs(step, section.extent, memory)
+    return jobs
+
+
+def transfer(delay: Delay, inward: bool, plan: Plan, memory: Memory) -> Job:
+    """Copy a delay's part of the state into its history, or the last of its history out."""
+    group = ("" if inward else "new_") + ("d_state" if delay.reverse else "state")
+    strides = row_major(delay.shape)
+    state = Ref(memory.given(group, delay.state.name, delay.size, Rank.STEP), strides, shift=delay.start)
+    history = replace(memory.ref(delay), shift="T" if inward == delay.reverse else 0)
+    source, target = (state, history) if inward else (history, state)
+    copy, roles = plan.program.graph.copy(delay), "i" * len(delay.shape)
+    plan.program.graph.notes[copy] = ""
+    return Job(
+        delay.shape, roles, [copy], {delay: source}, {copy: target}, Rank.STEP, times("B", delay.length)
+    )
+
+
+def _product_job(
+    product: Product, plan: Plan, section: Section, memory: Memory, hints: dict[Node, str]
+) -> Job:
+    node, graph, extent = product.node, plan.program.graph, section.extent
+    groups = {"g": product.g, "m": product.m, "n": product.n, "k": product.k}
+    labels, roles = sum(groups.values(), ()), "".join(role * len(each) for role, each in groups.items())
+    sizes = tuple(node.sizes[label] for label in labels)
+    left, right = (
+        graph.align(x, each, labels, node.sizes) for x, each in zip(node.operands, node.inputs, strict=True)
+    )
+    hints |= {view: hints[x] for view, x in [(left, product.left), (right, product.right)] if x in hints}
+    reads = {x: memory.ref(x) for x in (left, right)}
+    result = memory.ref(graph.align(node, node.output, labels, node.sizes))
+
+    narrow = section.loop or min(product.size(product.m), product.size(product.n)) < _SMALLEST_TILED
+    if product.right.rank == Rank.CONSTANT or node.accumulates or not narrow:
+        return Job(sizes, roles, [node], reads, {node: result}, extent, ROWS[extent])
+    graph.note, summed = graph.notes[node], tuple(range(len(node.shape), len(labels)))
+    terms = graph.map(a * b, left, right)
+    total = graph.make(Reduce, node.shape, node.rank, (terms,), "sum", summed)
+    graph.note, roles = "", "i" * len(node.shape) + "j" * len(summed)
+    return Job(sizes, roles, [terms, total], reads, {total: result}, extent, ROWS[extent])
+
+
+def _sweep_jobs(sweep: Sweep, extent: Rank, memory: Memory) -> list[Job]:
+    """Sums along different axes need different teams of threads. Each job computes the maps that it needs."""
+    families: dict[object, list[Node]] = defaultdict(list)
+    for node in sweep.stored:
+        if isinstance(node, Reduce):
+            families[node.operation, node.axes, node.rank].append(node)
+        else:
+            families[node if isinstance(node, Scatter) else None].append(node)
+    jobs = [_sweep_job(sweep, stored, extent, memory) for stored in families.values()]
+    # A sum of neighbours within a row visits the elements in order, so it can store the maps on its way.
+    hosts = [job for job in jobs if job.sums_neighbours and not job.nodes[-1].accumulates]
+    if hosts and None in families:
+        both = _sweep_job(sweep, [*families[None], *hosts[0].totals], extent, memory)
+        return [both, *(job for job in jobs if job is not hosts[0] and list(job.writes) != families[None])]
+    return jobs
+
+
+def _sweep_job(sweep: Sweep, stored: list[Node], extent: Rank, memory: Memory) -> Job:
+    needed = set(stored)
+    for node in reversed(sweep.nodes):
+        if node in needed:
+            needed.update(node.operands)
+    nodes = [node for node in sweep.nodes if node in needed]
+    last, axes = stored[-1], range(len(sweep.shape))
+    roles = "".join("j" if isinstance(last, Reduce) and axis in last.axes else "i" for axis in axes)
+
+    def written(node: Node) -> Ref:
+        ref = memory.ref(node)
+        if isinstance(node, Scatter):
+            return replace(ref, strides=ref.strides[1:])
+        kept = iter(ref.strides)
+        strides = (0 if isinstance(node, Reduce) and role == "j" else next(kept) for role in roles)
+        return replace(ref, strides=tuple(strides))
+
+    reads = {x: memory.ref(x) for x in loaded_by(nodes)}
+    if isinstance(last, Scatter):
+        reads.setdefault(last.operands[1], memory.ref(last.operands[1]))
+    return Job(sweep.shape, roles, nodes, reads, {x: written(x) for x in stored}, extent, ROWS[extent])

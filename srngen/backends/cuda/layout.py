@@ -1,0 +1,171 @@
+"""One way to run a loop in a single kernel: what it takes of registers and shared memory, and about how long."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+from srngen.backends.cuda.device import (
+    REGISTERS,
+    THREAD_REGISTERS,
+    WARP,
+    Device,
+    ceil_div,
+    next_power_of_two,
+    powers_of_two,
+)
+from srngen.backends.cuda.division import Chip, Division, Origin
+from srngen.backends.cuda.jobs import Job
+from srngen.backends.cuda.tiling import SHUFFLE_CYCLES, Tiling, best_tiling
+from srngen.ir.nodes import Rank
+
+# Cycles, after published figures for Hopper: a stage's first load and last store, a block's barrier, a meeting
+# of blocks through L2, and a read from there. L2 gives a processor about 32 bytes a cycle.
+_STAGE, _BARRIER, _MEETING, _FAR_READ, _FAR_BYTES = 50, 30, 1500, 300, 32
+_MOST_SEQUENCES, _MOST_AHEAD, _STREAM_BYTES = 16, 16, 48 << 10
+# The registers that a thread needs besides its weights, its sums and its widest stage.
+_SPARE_REGISTERS = 48
+
+
+class Layout:
+    """`parts` blocks of `threads` threads take a group of sequences through all its steps."""
+
+    def __init__(self, division: Division, parts: int, threads: int, device: Device, itemsize: int) -> None:
+        self.division, self.parts, self.threads = division, parts, threads
+        self.device, self.itemsize = device, itemsize
+        self.cooperative = division.exchanges
+        # Each job, with the sizes of one block's share.
+        self.shares = {job: self._share(job) for job in division.jobs}
+        tilings = {job: self._tiling(job) for job in division.jobs if job.is_product}
+        self.tilings = {job: tiling for job, tiling in tilings.items() if tiling}
+        self.held, self.registers = self._allot_registers()
+        self._possible = len(self.tilings) == len(tilings) and self.registers <= THREAD_REGISTERS
+
+    def each(self, units: int) -> int:
+        return ceil_div(units, self.parts)
+
+    def pitch(self, chip: Chip) -> int:
+        size, cut = chip.buffer.size, chip.cut
+        return 4 * ceil_div(size // cut.units * self.each(cut.units) if cut else size, 4)
+
+    def slots(self, chip: Chip) -> int:
+        """For all but a stream, the steps that it holds."""
+        return (
+            chip.buffer.extra + 1
+            if chip.origin == Origin.MADE and chip.buffer in self.division.carried
+            else 1
+        )
+
+    def lanes(self, job: Job) -> int:
+        """The threads that share one total."""
+        share = self.shares[job]
+        depth, free = share.count("j"), powers_of_two(1, max(self.threads // share.count("i"), 1))[-1]
+        # Teams that each walk along a row of their own would collide in the banks of shared memory.
+        lanes = max(free, min(WARP, next_power_of_two(ceil_div(depth, 4))) if job.sums_neighbours else 1)
+        worth_a_barrier = depth // WARP * _instructions(job) > 2 * _BARRIER
+        return min(lanes, next_power_of_two(depth), self.threads if worth_a_barrier else WARP)
+
+    @cached_property
+    def scratch(self) -> int:
+        """The elements through which warps add up their totals."""
+        counts = [len(job.totals) for job in self.shares if job.totals and self.lanes(job) > WARP]
+        return 4 * ceil_div(max(counts, default=0) * self.threads // WARP, 4)
+
+    @cached_property
+    def _elements(self) -> tuple[int, int, int]:
+        """Of shared memory: for the block, for each sequence, and for each row that is fetched ahead."""
+        overflow = sum((tiling.runs - self.held[job]) * tiling.run for job, tiling in self.tilings.items())
+        counts = [self.scratch + overflow * self.threads, 0, 0]
+        for chip in self.division.chips:
+            if chip.origin == Origin.STREAMED:
+                counts[2] += 2 * self.pitch(chip)
+            else:
+                counts[chip.buffer.rank != Rank.CONSTANT] += self.slots(chip) * self.pitch(chip)
+        return counts[0], counts[1], counts[2]
+
+    @cached_property
+    def ahead(self) -> int:
+        """The rows, steps times sequences, that are fetched at once."""
+        fixed, per_sequence, per_row = self._elements
+        room = min(
+            self.device.shared_bytes // self.itemsize - fixed - per_sequence, _STREAM_BYTES // self.itemsize
+        )
+        return powers_of_two(1, max(1, min(room // (2 * per_row or 1), _MOST_AHEAD)))[-1]
+
+    def shared_bytes(self, sequences: int) -> int:
+        fixed, per_sequence, per_row = self._elements
+        return self.itemsize * (fixed + sequences * per_sequence + max(sequences, self.ahead) * per_row)
+
+    @cached_property
+    def variants(self) -> list[int]:
+        """The numbers of sequences in a group that fit; none if the layout is impossible."""
+        if not self._possible or (self.cooperative and self.parts > self.device.processors):
+            return []
+        counts = powers_of_two(1, _MOST_SEQUENCES)
+        return [count for count in counts if self.shared_bytes(count) <= self.device.shared_bytes]
+
+    @cached_property
+    def blocks_per_processor(self) -> int:
+        """Of a cooperative kernel only one is sure to fit, whatever the compiler makes of it."""
+        by_memory = self.device.shared_bytes // (self.shared_bytes(1) + 1024)
+        return (
+            1
+            if self.cooperative
+            else max(1, min(by_memory, REGISTERS // (self.threads * self.registers), 16))
+        )
+
+    def cycles(self, batch: int) -> float:
+        """For one step of a whole batch. The generated module picks its variant in the same way."""
+        places = self.device.processors * self.blocks_per_processor
+        at_once = max(places // self.parts, 1)
+        sequences = next((count for count in self.variants if count * at_once >= batch), self.variants[-1])
+        groups = ceil_div(batch, sequences)
+        rounds = ceil_div(groups, at_once) * ceil_div(self.parts, places)
+        blocks = ceil_div(min(groups * self.parts, places), self.device.processors)
+        moved = sum(
+            self.pitch(x) for x in self.division.chips if x.origin in (Origin.GATHERED, Origin.STREAMED)
+        )
+        meetings = sum(chip.origin == Origin.GATHERED for chip in self.division.chips)
+        jobs = sum(self._job_cycles(job, sequences, blocks) for job in self.shares)
+        return rounds * (jobs + meetings * _MEETING + blocks * sequences * moved * self.itemsize / _FAR_BYTES)
+
+    def _job_cycles(self, job: Job, sequences: int, blocks: int) -> float:
+        share, latency = self.shares[job], _STAGE + _BARRIER * (self.threads > WARP)
+        if tiling := self.tilings.get(job):
+            return latency + tiling.cycles(sequences * share.count("m"), tiling.runs - self.held[job], blocks)
+        lanes = self.lanes(job) if job.totals else 1
+        busy = sequences * share.count("i") * lanes
+        # One warp alone issues an instruction every other cycle at best; a processor issues four a cycle.
+        pace = max(2, blocks * ceil_div(min(busy, self.threads), WARP) / 4)
+        each = pace * _instructions(job) * ceil_div(share.count("j"), lanes) + SHUFFLE_CYCLES * math.log2(
+            lanes
+        )
+        tables = sum(ref.symbol is not None for ref in job.reads.values())
+        far = tables * (_FAR_READ + blocks * sequences * share.count("ij") * self.itemsize / _FAR_BYTES)
+        return latency + ceil_div(busy, self.threads) * each + far
+
+    def _share(self, job: Job) -> Job:
+        sizes = tuple(self.each(size) if axis == job.unit else size for axis, size in enumerate(job.sizes))
+        return replace(job, sizes=sizes)
+
+    def _tiling(self, job: Job) -> Tiling | None:
+        share, vector = self.shares[job], 16 // self.itemsize
+        ((ref, _),) = self.division.inputs(job)
+        starts = [step for role in "gm" for _, step in share.runs(role, ref.strides)]
+        dense = [step for _, step in job.runs("k", ref.strides)] == [1]
+        run = vector if dense and not any(start % vector for start in (ref.offset, *starts)) else 1
+        return best_tiling(*map(share.count, "gmnk"), run, self.threads)
+
+    def _allot_registers(self) -> tuple[dict[Job, int], int]:
+        """The runs of each weight that a thread keeps in registers, and about how many registers it uses."""
+        words = self.itemsize // 4
+        sums = max((x.widest * (x.height + x.run) for x in self.tilings.values()), default=0)
+        stage = min(max(len(job.refs) for job in self.shares), 24)
+        used, held = _SPARE_REGISTERS + words * (sums + stage), {}
+        for job, tiling in self.tilings.items():
+            held[job] = max(0, min(tiling.runs, (THREAD_REGISTERS - used) // (words * tiling.run)))
+            used += held[job] * tiling.run * words
+        return held, used
+
+
+def _instructions(job: Job) -> int:
+    return 3 * len(job.nodes) + 2 * len(job.refs)

@@ -1,0 +1,195 @@
+"""Kernels that spread jobs over the whole GPU: all that is outside a loop, and a stepwise loop's stages."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from srngen.backends.cuda.device import WARP, Device, ceil_div, next_power_of_two
+from srngen.backends.cuda.elements import Element, Spelling, call_with, counters
+from srngen.backends.cuda.jobs import Job
+from srngen.backends.cuda.kernel import Kernel
+from srngen.backends.cuda.memory import Buffer, Ref
+from srngen.backends.statements import plus, times
+from srngen.ir.nodes import Node, Rank, Reduce, Scatter
+from srngen.schedule.access import row_major
+
+# As in the templates: a block's threads, a tile's side, its room in shared memory, and the least chunk of rows.
+THREADS, _TILE, _TILE_ROOM, _CHUNK = 256, 64, 2 * 16 * 68, 64
+# The threads that keep one processor busy.
+_BUSY = 1024
+_ROW = "long long row"
+
+
+def with_partial_sums(job: Job, device: Device, spelling: Spelling) -> list[Job]:
+    """A sum over all rows is taken in chunks, and the chunks are then added in order. Atomics would not repeat."""
+    sums = {node: ref for node, ref in job.writes.items() if node.accumulates and node.rank == Rank.CONSTANT}
+    # A table's entries have to be cleared in each chunk, however few of them are used.
+    entries = max((node.size // 16 for node in sums if isinstance(node, Scatter)), default=1)
+    chunks = device.processors * _BUSY // max(_threads_per_row(job), entries, THREADS * 2)
+    if not sums or chunks <= 1:
+        return [job]
+    partial, totals = dict(job.writes), []
+    for node, ref in sums.items():
+        buffer = Buffer(spelling.names(node, "partial"), node.size, Rank.STEP, chunks=chunks)
+        partial[node] = replace(ref, buffer=buffer)
+        total = spelling.graph.make(Reduce, node.shape, Rank.CONSTANT, (node,), "sum", ())
+        whole = Ref(buffer, row_major(node.shape))
+        reads, writes = {node: whole}, dict[Node, Ref]({total: replace(whole, buffer=ref.buffer)})
+        totals.append(Job(node.shape, "i" * len(node.shape), [total], reads, writes, Rank.CONSTANT, job.rows))
+    return [replace(job, writes=partial), *totals]
+
+
+def in_levels(jobs: list[Job]) -> list[list[Job]]:
+    """Jobs of one level do not depend on one another, and so can share a launch."""
+    ready: dict[Buffer, int] = defaultdict(int)
+    levels: dict[int, list[Job]] = defaultdict(list)
+    for job in jobs:
+        level = max((ready[ref.buffer] for ref in job.refs[: -len(job.writes)]), default=0)
+        levels[level].append(job)
+        ready |= {ref.buffer: max(level + 1, ready[ref.buffer]) for ref in job.writes.values()}
+    return [levels[level] for level in sorted(levels)]
+
+
+class WideKernel(Kernel):
+    """Each job has a row of the grid. A `stepwise` kernel does the rows of the one step `t`."""
+
+    kind = "wide"
+
+    def __init__(
+        self, name: str, jobs: list[Job], spelling: Spelling, device: Device, stepwise: bool
+    ) -> None:
+        super().__init__(name)
+        self.stepwise = stepwise
+        self.jobs = [_WideJob(job, spelling, device, stepwise) for job in jobs]
+
+    def accesses(self) -> Iterator[tuple[Buffer, bool]]:
+        for job in (each.job for each in self.jobs):
+            yield from ((ref.buffer, ref in job.writes.values()) for ref in job.refs)
+
+    @property
+    def shared_elements(self) -> int:
+        return max(each.shared_elements for each in self.jobs)
+
+    @property
+    def threads(self) -> str:
+        """About as many as its widest job can use, in Python. Any number gives the same results."""
+        most: dict[str, int] = defaultdict(int)
+        for rows, count in (pair for each in self.jobs for pair in each.threads):
+            most[rows] = max(most[rows], count)
+        terms = [str(count) if rows == "1" else times(rows, count) for rows, count in most.items()]
+        return f"max({', '.join(terms)})" if terms[1:] else terms[0]
+
+
+class _WideJob:
+    def __init__(self, job: Job, spelling: Spelling, device: Device, stepwise: bool) -> None:
+        self.job, self.spelling, self.device = job, spelling, device
+        self.element = Element(job, spelling, self._at, lambda ref, value: [f"{self._at(ref)} = {value};"])
+        last, result = list(job.writes.items())[-1]
+        taken = max((ref.buffer.chunks for ref in job.reads.values()), default=0)
+        # The rows of the result, in CUDA and about in Python, and which rows add up to each of them.
+        self.rows = "B" if stepwise else job.rows
+        self.span, self.summands = f"Span{{0, {self.rows}}}", "same_row()"
+        if stepwise:
+            self.span = "Span{t * B, B}"
+        elif taken:
+            self.rows, self.span = "1", "Span{0, 1}"
+            self.summands = f"all_of(chunk_count({job.rows}, {taken}))"
+        elif last.accumulates and last.rank == Rank.SEQUENCE:
+            self.rows, self.span, self.summands = "B", "Span{0, B}", "all_steps(T, B)"
+        elif last.accumulates:
+            most = result.buffer.chunks or 1
+            self.rows = f"min({job.rows} // {_CHUNK} + 1, {most})"
+            self.span = f"Span{{0, chunk_count({job.rows}, {most})}}"
+            self.summands = f"in_chunks({job.rows}, {most})"
+        self.chunks = result.buffer.chunks or 1
+
+    @property
+    def threads(self) -> list[tuple[str, int]]:
+        """Numbers of rows, each with the threads that one of them takes."""
+        job = self.job
+        if self._stacks_rows:
+            across = job.count("g") * ceil_div(job.count("n"), _TILE) * THREADS
+            return [("1", across), (self.rows, job.count("m") * across // _TILE)]
+        return [(self.rows, _threads_per_row(job) * self._owners)]
+
+    @property
+    def shared_elements(self) -> int:
+        return _TILE_ROOM if self.job.is_product else THREADS // WARP * len(self.job.totals)
+
+    def lines(self) -> list[str]:
+        job, element, size = self.job, self.element, self.job.count("i")
+        item, last = f"{_ROW}, {counters('i')}", job.nodes[-1]
+        if job.is_product:
+            return self.spelling.note(last) + self._product()
+        if isinstance(last, Scatter):
+            table = job.writes[last].buffer.name
+            return call_with(
+                f"scatter<{last.shape[0]}, {size}, {self._owners}>({self.span}, {self.summands}, {table}",
+                (_ROW, [f"return {self._at(job.reads[last.operands[1]])};"]),
+                (item, element.statements()),
+            )
+        if job.totals:
+            shape = f"{element.totals_type}, {size}, {job.count('j')}, {_lanes(job)}"
+            return call_with(
+                f"reduce<{shape}>({self.span}, {self.summands}",
+                (f"{_ROW}, {counters('ij')}, auto& totals", element.statements()),
+                (f"{item}, auto& totals", element.stored_totals()),
+            )
+        return call_with(f"sweep<{size}>({self.span}", (item, element.statements()))
+
+    @property
+    def _stacks_rows(self) -> bool:
+        """Whether all rows meet the same right operand, and so make one tall matrix."""
+        return self.job.is_product and self.job.nodes[0].operands[1].rank == Rank.CONSTANT
+
+    @property
+    def _owners(self) -> int:
+        """Among how many threads a Scatter divides each column of its table."""
+        last = self.job.nodes[-1]
+        wanted = self.device.processors * _BUSY // (self.chunks * self.job.count("i"))
+        return max(1, min(wanted, last.shape[0])) if isinstance(last, Scatter) else 1
+
+    def _product(self) -> list[str]:
+        job = self.job
+        (left, right), (result,) = job.reads.values(), job.writes.values()
+        along_depth = [
+            str(any(step == 1 for _, step in job.runs("k", x.strides))).lower() for x in (left, right)
+        ]
+        shape = ", ".join([*(str(job.count(role)) for role in "gmnk"), *along_depth])
+        name, rows = (
+            ("stacked", self.span) if self._stacks_rows else ("summed", f"{self.span}, {self.summands}")
+        )
+        return call_with(
+            f"multiply_{name}<{shape}>({rows}",
+            (f"{_ROW}, {counters('gmk')}", [f"return {self._at(left)};"]),
+            (f"{_ROW}, {counters('gnk')}", [f"return {self._at(right)};"]),
+            (f"{_ROW}, {counters('gmn')}, real sum", [f"{self._at(result)} = sum;"]),
+        )
+
+    def _at(self, ref: Ref) -> str:
+        buffer = ref.buffer
+        row = plus("row", "B" if ref.shift == 1 else times(ref.shift, "B"))
+        if buffer.rank == Rank.CONSTANT:
+            row = "0"
+        elif buffer.rank < self.job.extent:
+            row = "row % B"
+        symbol = times(f"int({self._at(ref.symbol)})", ref.symbol_stride) if ref.symbol else 0
+        return (
+            f"{buffer.name}[{plus(times(row, buffer.size), symbol, ref.offset, self.job.index(ref.strides))}]"
+        )
+
+
+def _lanes(job: Job) -> int:
+    """The threads that share one total. They read neighbours in memory where the sum allows it."""
+    depth, last = job.count("j"), job.nodes[-1]
+    if job.sums_neighbours:
+        return THREADS if depth >= 8 * THREADS else min(WARP, next_power_of_two(depth))
+    long = last.accumulates or depth >= _CHUNK or any(ref.buffer.chunks for ref in job.reads.values())
+    return 4 if long else 1
+
+
+def _threads_per_row(job: Job) -> int:
+    if job.is_product:
+        return job.count("g") * math.prod(ceil_div(job.count(role), _TILE) for role in "mn") * THREADS
+    return job.count("i") * (_lanes(job) if job.totals else 1)

@@ -1,0 +1,84 @@
+"""What C and CUDA share: the statements for one element of a Sweep, and the arithmetic of addresses."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from srngen.backends.names import Names, comment
+from srngen.backends.printer import CPrinter, Formulas, Text
+from srngen.ir.graph import Graph
+from srngen.ir.nodes import Copy, Index, Map, Node, Reduce, Scatter
+from srngen.schedule.stages import Sweep
+
+
+def plus(*terms: str | int) -> str:
+    return " + ".join(str(term) for term in terms if term not in (0, "0")) or "0"
+
+
+def times(term: str | int, factor: str | int) -> str:
+    if "0" in (str(term), str(factor)):
+        return "0"
+    if factor == 1:
+        return str(term)
+    return f"({term}) * {factor}" if " + " in str(term) else f"{term} * {factor}"
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def loaded_by(nodes: list[Node]) -> list[Node]:
+    """What a sweep of these nodes reads element by element, which a Scatter's symbol is not."""
+    inside = set(nodes)
+    operands = (x for node in nodes for x in node.operands[: 1 if isinstance(node, Scatter) else None])
+    return [x for x in dict.fromkeys(operands) if x not in inside]
+
+
+class SweepBody(ABC):
+    """Loads, then the maps under their equations. A backend says how its values reach memory."""
+
+    value_type: str
+
+    def __init__(self, sweep: Sweep, names: Names, printer: CPrinter, graph: Graph) -> None:
+        self.sweep, self.names, self.printer, self.graph = sweep, names, printer, graph
+        self.loaded = loaded_by(sweep.nodes)
+
+    @abstractmethod
+    def load(self, node: Node) -> str:
+        """An expression for this element of a value from outside the sweep."""
+
+    @abstractmethod
+    def position(self) -> str:
+        """An expression for this element of an Index."""
+
+    @abstractmethod
+    def store(self, node: Node, value: str) -> list[str]: ...
+
+    @abstractmethod
+    def accumulate(self, node: Reduce | Scatter, value: str) -> str: ...
+
+    def statements(self) -> list[str]:
+        sweep, names = self.sweep, self.names
+        named = (node for node in sweep.nodes if node in self.graph.names or not node.operands)
+        formulas = Formulas(self.printer, sweep.nodes, {*sweep.stored, *named}, lambda x: Text(names(x)))
+        used = {x for node in sweep.nodes for x in node.operands}
+        lines = [f"const {self.value_type} {names(node)} = {self.load(node)};" for node in self.loaded]
+        note = ""
+        for node in (node for node in sweep.nodes if node not in formulas.inlined):
+            if self.graph.notes[node] not in ("", note):
+                lines.append(f"// {comment(note := self.graph.notes[node])}")
+            value = self._value(node, formulas)
+            if isinstance(node, Reduce | Scatter):
+                lines.append(self.accumulate(node, value))
+            elif isinstance(node, Copy) and node not in used:
+                lines += self.store(node, value)
+            else:
+                lines.append(f"const {self.value_type} {names(node)} = {value};")
+                lines += self.store(node, names(node)) if node in sweep.stored else []
+        return lines
+
+    def _value(self, node: Node, formulas: Formulas) -> str:
+        if isinstance(node, Index):
+            return self.position()
+        if isinstance(node, Map):
+            return self.printer.widened(formulas.formula(node), node.expr).code
+        return formulas.value(node.operands[0]).code

@@ -1,0 +1,93 @@
+// Matrix products outside the loop, for matrices too small to be worth a library call.
+constexpr int TILE = 64, SLAB = 16, PITCH = TILE + 4;
+
+// A thread's four elements of a SLAB x TILE slab. Neighbouring threads read neighbours in memory.
+template <bool ALONG_DEPTH> struct Slab {
+    real values[4];
+
+    static __device__ int depth(int n) { return ALONG_DEPTH ? threadIdx.x % SLAB : threadIdx.x / TILE + 4 * n; }
+    static __device__ int across(int n) { return ALONG_DEPTH ? threadIdx.x / SLAB + 16 * n : threadIdx.x % TILE; }
+
+    template <class Read> __device__ __forceinline__ void read(long long start, long long end, int width, Read element) {
+#pragma unroll
+        for (int n = 0; n < 4; ++n)
+            values[n] = start + depth(n) < end && across(n) < width ? element(across(n), start + depth(n)) : 0;
+    }
+
+    __device__ void share(real* slab) const {
+#pragma unroll
+        for (int n = 0; n < 4; ++n) slab[depth(n) * PITCH + across(n)] = values[n];
+    }
+};
+
+// store(m, n, sum over k of left(m, k) * right(n, k)) for one tile, by 256 threads with 4 x 4 sums each.
+template <bool LEFT_ALONG_DEPTH, bool RIGHT_ALONG_DEPTH, class Left, class Right, class Store>
+__device__ __forceinline__ void multiply_tile(int height, int width, long long depth, Left left, Right right, Store store) {
+    real* const lefts = (real*)shared_memory;
+    real* const rights = lefts + SLAB * PITCH;
+    const int top = threadIdx.x / 16 * 4, side = threadIdx.x % 16 * 4;
+    Slab<LEFT_ALONG_DEPTH> next_left;
+    Slab<RIGHT_ALONG_DEPTH> next_right;
+    real sums[4][4] = {};
+    // Each turn reads the next slab while it multiplies the last.
+#pragma unroll 1
+    for (long long start = 0;; start += SLAB) {
+        next_left.read(start, depth, height, left);
+        next_right.read(start, depth, width, right);
+        if (start > 0 && top < height && side < width)
+#pragma unroll
+            for (int k = 0; k < SLAB; ++k)
+#pragma unroll
+                for (int m = 0; m < 4; ++m)
+#pragma unroll
+                    for (int n = 0; n < 4; ++n) sums[m][n] += lefts[k * PITCH + top + m] * rights[k * PITCH + side + n];
+        __syncthreads();
+        if (start >= depth) break;
+        next_left.share(lefts);
+        next_right.share(rights);
+        __syncthreads();
+    }
+#pragma unroll
+    for (int m = 0; m < 4; ++m)
+#pragma unroll
+        for (int n = 0; n < 4; ++n)
+            if (top + m < height && side + n < width) store(top + m, side + n, sums[m][n]);
+}
+
+// body(layer, top, side, height, width) for this block's share of the tiles of some matrices.
+template <int WIDTH, class Body> __device__ __forceinline__ void each_tile(long long layers, long long height, Body body) {
+    constexpr int ACROSS = ceil_div(WIDTH, TILE);
+    const long long down = ceil_div<long long>(height, TILE);
+#pragma unroll 1
+    for (long long tile = blockIdx.x; tile < layers * down * ACROSS; tile += gridDim.x) {
+        const long long top = tile / ACROSS % down * TILE;
+        const int side = tile % ACROSS * TILE;
+        body(tile / ACROSS / down, top, side, int(least<long long>(TILE, height - top)), least(TILE, WIDTH - side));
+    }
+}
+
+// store(row, g, m, n, sum over k of left(row, g, m, k) * right(row, g, n, k)), where right is the same in all rows.
+template <int G, int M, int N, int K, bool LEFT_ALONG_DEPTH, bool RIGHT_ALONG_DEPTH, class Left, class Right, class Store>
+__device__ __forceinline__ void multiply_stacked(Span span, Left left, Right right, Store store) {
+    each_tile<N>(G, span.rows * M, [&](int g, long long top, int side, int height, int width) {
+        multiply_tile<LEFT_ALONG_DEPTH, RIGHT_ALONG_DEPTH>(
+            height, width, K,
+            [&](int m, int k) { return left(span.first + (top + m) / M, g, (top + m) % M, k); },
+            [&](int n, int k) { return right(0, g, side + n, k); },
+            [&](int m, int n, real sum) { store(span.first + (top + m) / M, g, (top + m) % M, side + n, sum); });
+    });
+}
+
+// The same product where both vary, summed over the rows that make up each row of the result.
+template <int G, int M, int N, int K, bool LEFT_ALONG_DEPTH, bool RIGHT_ALONG_DEPTH, class Left, class Right, class Store>
+__device__ __forceinline__ void multiply_summed(Span span, Summands summands, Left left, Right right, Store store) {
+    each_tile<N>(span.rows * G, M, [&](long long layer, int top, int side, int height, int width) {
+        const long long row = span.first + layer / G;
+        const int g = layer % G;
+        multiply_tile<LEFT_ALONG_DEPTH, RIGHT_ALONG_DEPTH>(
+            height, width, summands.number(row) * K,
+            [&](int m, long long k) { return left(summands.row(row, k / K), g, top + m, k % K); },
+            [&](int n, long long k) { return right(summands.row(row, k / K), g, side + n, k % K); },
+            [&](int m, int n, real sum) { store(row, g, top + m, side + n, sum); });
+    });
+}
