@@ -82,9 +82,12 @@ def _readers(program: Program) -> dict[Node, list[Node]]:
     return readers
 
 
-def make_plan(program: Program, fused: bool) -> Plan:
-    """A backend that fuses maps wants them beside what they feed; one that calls a library, out of the loop."""
-    levels = _earliest_levels(program, fused)
+def make_plan(program: Program, fused: bool, sums_in_loop: bool = False) -> Plan:
+    """A backend that fuses maps wants them beside what they feed; one that calls a library, out of the loop.
+
+    With `sums_in_loop`, plain sums over the steps are added up where their terms are made.
+    """
+    levels = _earliest_levels(program, fused, sums_in_loop)
     readers = _readers(program)
     for node in reversed(program.nodes):
         if isinstance(node, Map | Copy) and node.rank == Rank.STEP and node not in program.cycles:
@@ -104,7 +107,7 @@ def make_plan(program: Program, fused: bool) -> Plan:
     return Plan(program, sections)
 
 
-def _earliest_levels(program: Program, fused: bool) -> dict[Node, int]:
+def _earliest_levels(program: Program, fused: bool, sums_in_loop: bool) -> dict[Node, int]:
     levels: dict[Node, int] = defaultdict(lambda: _SETUP)
     loops: dict[int, int] = defaultdict(lambda: 1)
     summed: set[Node] = set()
@@ -123,7 +126,9 @@ def _earliest_levels(program: Program, fused: bool) -> dict[Node, int]:
                 level = loops[loop] = max(loops[loop], level | 1)
             elif isinstance(node, Delay):
                 level |= 1
-            elif _leaves_loop(node, fused):
+            elif _leaves_loop(node, fused) and not (
+                sums_in_loop and isinstance(node, Reduce) and node.accumulates
+            ):
                 level += level % 2
             levels[node] = level
     return levels

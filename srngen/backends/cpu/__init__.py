@@ -55,7 +55,8 @@ class CpuBackend(Backend):
 
         passes_by_name = {
             each.name: getattr(
-                Launcher(each, partial(library, each.name != "infer"), dtype, self.threads, self.team), each.name
+                Launcher(each, partial(library, each.name != "infer"), dtype, self.threads, self.team),
+                each.name,
             )
             for each in functions
         }

@@ -4,12 +4,13 @@ A thread works on a group of `nb` sequences from `b0` on, and on `steps` steps f
 within those.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from srngen.backends.cpu.code import plus, times
 from srngen.backends.names import Names
-from srngen.ir.nodes import Delay, Node, Rank, Source
+from srngen.ir.nodes import Delay, Node, Rank, Reduce, Source
 from srngen.ir.program import Program
 from srngen.schedule.access import access, placements
 from srngen.schedule.plan import Plan
@@ -20,6 +21,7 @@ class Place(Enum):
     TAPE = auto()  # Laid out group by group, so that a chunk's rows are adjacent.
     SHARED = auto()  # Constants that all threads read.
     SUM = auto()  # A thread's share of a sum over all sequences.
+    TALLY = auto()  # Such a sum that grows row by row. It is kept apart for each chunk, to round less.
     GROUP = auto()  # A row for each sequence of the group.
     CHUNK = auto()  # A row for each step of the chunk, too.
 
@@ -41,34 +43,23 @@ class Buffer:
         if self.rank == Rank.CONSTANT:
             return self.name
         if self.place == Place.CALLER:
-            index = plus(f"({plus('t0', t)}) * B" if self.rank == Rank.STEP else 0, "b0", b)
+            index = plus(times(plus("t0", t), "B") if self.rank == Rank.STEP else 0, "b0", b)
+        elif self.place == Place.GROUP:
+            index = b
         else:
-            step = (
-                0
-                if self.place == Place.GROUP
-                else plus("t0" if self.place == Place.TAPE else 0, t, self.shift)
-            )
-            index = plus(times(step, "nb"), b)
+            index = plus(times(plus("t0" if self.place == Place.TAPE else 0, t, self.shift), "nb"), b)
         return plus(self.name, times(index, self.pitch))
 
 
-def plus(*terms: str | int) -> str:
-    return " + ".join(str(term) for term in terms if term not in (0, "0")) or "0"
-
-
-def times(term: str | int, factor: str | int) -> str:
-    if "0" in (str(term), str(factor)):
-        return "0"
-    return (
-        str(term) if factor == 1 else f"({term}) * {factor}" if " + " in str(term) else f"{term} * {factor}"
-    )
+def whole_vectors(size: int, lanes: int) -> int:
+    return -(-size // lanes) * lanes
 
 
 def pitch_of(size: int, lanes: int) -> int:
-    """Rows start on a vector's boundary, and are not so far apart in powers of two that they share cache sets."""
+    """Rows start on a vector's boundary, but not at large powers of two, where they would share cache sets."""
     if size <= lanes // 2:
         return 1 << (size - 1).bit_length()
-    padded = -(-size // lanes) * lanes
+    padded = whole_vectors(size, lanes)
     return padded + lanes * (padded % 256 == 0)
 
 
@@ -85,10 +76,8 @@ class TapeLayout:
         for result, node in sorted(forward.results.items(), key=lambda item: item[0].rank):
             if result.group == "tape":
                 pitch = pitch_of(node.size if result.rank == Rank.STEP else max(node.size, lanes), lanes)
-                extra = node.length if isinstance(node, Delay) else 0
-                entries[result.name] = Buffer(
-                    "", Place.TAPE, result.rank, pitch, extra, key=("tape", result.name)
-                )
+                extra, key = node.length if isinstance(node, Delay) else 0, ("tape", result.name)
+                entries[result.name] = Buffer("", Place.TAPE, result.rank, pitch, extra, key=key)
         # Narrow entries go last, where they cannot put the wide ones off their alignment.
         return TapeLayout(dict(sorted(entries.items(), key=lambda item: item[1].pitch < lanes)), lanes)
 
@@ -98,11 +87,7 @@ class TapeLayout:
         earlier = [self.entries[name] for name in names[: None if before is None else names.index(before)]]
         constant = self.lanes + sum(each.pitch for each in earlier if each.rank == Rank.CONSTANT)
         stepwise = [each for each in earlier if each.rank == Rank.STEP]
-        return (
-            constant,
-            sum(each.extra * each.pitch for each in stepwise),
-            sum(each.pitch for each in stepwise),
-        )
+        return constant, sum(x.extra * x.pitch for x in stepwise), sum(x.pitch for x in stepwise)
 
     def address(self, buffer: Buffer) -> str:
         constant, per_sequence, per_step = self.coefficients(before=buffer.key[1])
@@ -112,44 +97,52 @@ class TapeLayout:
 
 class Buffers:
     def __init__(
-        self, plan: Plan, stored: Iterable[Node], tape: TapeLayout, names: Names, lanes: int
+        self,
+        plan: Plan,
+        stored: Iterable[Node],
+        overwritten: Collection[Delay],
+        tape: TapeLayout,
+        names: Names,
     ) -> None:
+        """The `overwritten` delays need no history: each step's value replaces the one before."""
+        self.plan, self.tape, self.names, self.lanes = plan, tape, names, tape.lanes
         program = plan.program
         self.homes = placements(program)
-        self.of: dict[Node, Buffer] = {}
-        shared: dict[tuple[str, str], str] = {}
-
-        def given(node: Node, key: tuple[str, str], rank: Rank, shift: int = 0) -> Buffer:
-            name = shared.setdefault(
-                key, names.get(key, key[1] if key[0] in ("params", "inputs") else " ".join(key))
-            )
-            if key[0] == "tape":
-                return replace(tape.entries[key[1]], name=name, shift=shift)
-            return Buffer(name, Place.CALLER, rank, node.size, key=key)
-
-        for result, node in program.results.items():
-            self.of[node] = given(node, (result.group, result.name), result.rank)
+        self.of = {node: self._given(node, x.group, x.name, x.rank) for x, node in program.results.items()}
         for delay, feed in program.feeds.items():
-            own = Buffer(
-                names(delay, "history"), Place.CHUNK, Rank.STEP, pitch_of(delay.size, lanes), delay.length
-            )
+            pitch = pitch_of(delay.size, self.lanes)
+            if delay in overwritten:
+                self.of[delay] = self.of[feed] = Buffer(names(feed, "buffer"), Place.GROUP, Rank.STEP, pitch)
+                continue
+            own = Buffer(names(delay, "history"), Place.CHUNK, Rank.STEP, pitch, delay.length)
             early = self.of.get(delay, own)
             late = replace(early, shift=delay.length)
             self.of[delay], self.of[feed] = (late, early) if delay.reverse else (early, late)
         for node in program.nodes:
             if isinstance(node, Source):
-                self.of[node] = given(node, (node.group, node.name), node.rank, node.shift)
-        for node in stored:
-            if node not in self.of and node not in self.homes:
-                if node.rank == Rank.CONSTANT:
-                    place, pitch = (
-                        Place.SUM if node.accumulates else Place.SHARED,
-                        -(-node.size // lanes) * lanes,
-                    )
-                else:
-                    stepwise = node.rank == Rank.STEP and not plan.is_local(node)
-                    place, pitch = Place.CHUNK if stepwise else Place.GROUP, pitch_of(node.size, lanes)
-                self.of[node] = Buffer(names(node, "buffer"), place, node.rank, pitch)
+                self.of[node] = replace(self._given(node, node.group, node.name, node.rank), shift=node.shift)
+        self.of |= {
+            node: self._own(node) for node in stored if node not in self.of and node not in self.homes
+        }
+
+    def _given(self, node: Node, group: str, name: str, rank: Rank) -> Buffer:
+        identifier = self.names.get(
+            (group, name), name if group in ("params", "inputs") else f"{group} {name}"
+        )
+        if group == "tape":
+            return replace(self.tape.entries[name], name=identifier)
+        return Buffer(identifier, Place.CALLER, rank, node.size, key=(group, name))
+
+    def _own(self, node: Node) -> Buffer:
+        name = self.names(node, "buffer")
+        if node.rank == Rank.CONSTANT:
+            summed = Place.TALLY if isinstance(node, Reduce) else Place.SUM
+            place = summed if node.accumulates else Place.SHARED
+            return Buffer(name, place, node.rank, whole_vectors(node.size, self.lanes))
+        stepwise = node.rank == Rank.STEP and not self.plan.is_local(node)
+        return Buffer(
+            name, Place.CHUNK if stepwise else Place.GROUP, node.rank, pitch_of(node.size, self.lanes)
+        )
 
     def at(self, *places: Place) -> list[Buffer]:
         return list({buffer.name: buffer for buffer in self.of.values() if buffer.place in places}.values())

@@ -15,6 +15,8 @@ from srngen.ir.program import multiply_adds
 
 # Starting a thread costs about as long as this many multiply-adds take.
 _WORK_PER_THREAD = 6_000_000
+# A step takes about as long for fewer sequences as for this many, since it has to read the weights anyway.
+_FULL_BATCH = 4
 _ALIGNMENT = 64
 
 
@@ -31,7 +33,12 @@ def thread_limit() -> int:
 
 class Launcher:
     def __init__(
-        self, function: Function, library: Callable[[], Any], dtype: np.dtype, threads: int | None, team: int | None
+        self,
+        function: Function,
+        library: Callable[[], Any],
+        dtype: np.dtype,
+        threads: int | None,
+        team: int | None,
     ) -> None:
         self.team = team
         self.name, self.library, self.dtype, self.threads = function.name, library, dtype, threads
@@ -64,7 +71,7 @@ class Launcher:
         for state in self.states:
             made[2][state.name] = array = np.empty(state.array_shape(batch), dtype)
             arrays.append(array)
-        threads = min(batch, steps * batch * self.work // _WORK_PER_THREAD)
+        threads = steps * max(batch, _FULL_BATCH) * self.work // _WORK_PER_THREAD
         threads = min(threads, self.threads or threads, thread_limit()) if threads > 1 else 1
         if self.entry(arrays + tape, steps, batch, threads, self.team):
             raise MemoryError("There is not enough memory for the kernel's buffers.")

@@ -2,14 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from srngen.backends.cpu.buffers import Buffers, plus, times
-from srngen.backends.cpu.sweeps import Loop, counting, nest
+from srngen.backends.cpu.buffers import Buffers
+from srngen.backends.cpu.code import Loop, counting, nest, plus, times
 from srngen.backends.cpu.target import Target
 from srngen.ir.graph import spans
 from srngen.ir.nodes import Concat, Copy, Labels, Node
 from srngen.schedule.access import access, joint_stride
 from srngen.schedule.products import Product
+
+# A matrix of this many elements is beyond the first cache, and each of its strips is worth a call.
+_WIDE = 12_000
+# With this many rows of its own, one sequence's product fills a tile.
+_TALL = 6
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,14 @@ def weight_blocks(product: Product) -> list[Block]:
     return [each for each in [block(weight)] if each]
 
 
+class Matrix(NamedTuple):
+    """The address of a matrix, the distance between its rows, and that along a row."""
+
+    address: str
+    row: int
+    step: int = 1
+
+
 class ProductWriter:
     def __init__(self, product: Product, buffers: Buffers, packed: str, target: Target, lanes: int) -> None:
         self.product, self.buffers, self.packed, self.lanes = product, buffers, packed, lanes
@@ -68,6 +82,7 @@ class ProductWriter:
         vectors = -(-self.n // lanes)
         strips = -(-vectors // target.widest_panel)
         self.width = -(-vectors // strips) * lanes
+        self.is_wide = strips > 1 and self.n * (self.m if product.node.accumulates else self.k) >= _WIDE
         self.blocks = weight_blocks(product) if product.has_weight else []
         self.packed_size = self.g * self.k * vectors * lanes if product.has_weight else 0
         along_k = all(block.k_stride == 1 and block.k == self.k for block in self.blocks)
@@ -81,79 +96,85 @@ class ProductWriter:
             f"{block.k_stride}, {block.n_stride}, {block.k0}, {block.k}, {block.n0}, {block.n});"
             for block in self.blocks
         ]
-        lines = nest(self._over("g", self.g), calls)
-        return nest([Loop("if (!in_place)", [], [])] * self.can_skip_packing, lines)
+        return nest([Loop("if (!in_place)")] * self.can_skip_packing + _over("g", self.g), calls)
 
     def lines(self, rows: list[Loop], count: str, t: str) -> list[str]:
         """Over `count` rows that start at step `t`; `rows` are the loops that visit them one by one."""
-        product, buffers = self.product, self.buffers
-        nodes = (product.left, product.right, product.node)
-        left_pitch, out_pitch = buffers.base(product.left).pitch, buffers.base(product.node).pitch
-        left_m, left_k, out_m = (
-            product.stride(0, product.m),
-            product.stride(0, product.k),
-            product.stride(2, product.m),
-        )
-        loops = self._over("g", self.g)
-
-        def address(side: int, row: tuple[str, str], *offsets: str) -> str:
-            head = times("g", product.stride(side, product.g)) if self.g > 1 else 0
-            return plus(buffers.address(nodes[side], *row), head, *offsets)
-
+        product, stride, loops = self.product, self.product.stride, _over("g", self.g)
         if product.node.accumulates:
             left, right = (
-                address(side, (t, "0"), times("k", product.stride(side, product.k))) for side in range(2)
+                self._address(side, t, "0", times("k", stride(side, product.k))) for side in (0, 1)
             )
-            call = self._multiply(
-                self.m,
-                count,
-                (left, left_m, left_pitch),
-                (right, buffers.base(product.right).pitch),
-                (address(2, (t, "0")), out_m),
-            )
-            return nest(loops + self._over("k", self.k), call)
-        if product.has_weight and self.m < 6:
-            height: str | int = count
-            left_rows = (address(0, (t, "0"), times("m", left_m)), left_pitch, left_k)
-            out_rows = (address(2, (t, "0"), times("m", out_m)), out_pitch)
-            loops += self._over("m", self.m)
+            terms = Matrix(left, stride(0, product.m), self._pitch(0)), Matrix(right, self._pitch(1))
+            out = Matrix(self._address(2, t, "0"), stride(2, product.m))
+            return nest(loops + _over("k", self.k), self._multiply(self.m, count, *terms, out))
+
+        height: str | int
+        if product.has_weight and self.m < _TALL:
+            height, loops = count, loops + _over("m", self.m)
+            starts = [self._address(side, t, "0", times("m", stride(side, product.m))) for side in (0, 2)]
+            distances = [self._pitch(0), self._pitch(2)]
         else:
             height, loops = self.m, rows + loops
-            left_rows, out_rows = (address(0, ("t", "b")), left_m, left_k), (address(2, ("t", "b")), out_m)
-        unpacked = None if product.has_weight else (address(1, ("t", "b")), product.stride(1, product.k))
-        body = self._multiply(height, self.k, left_rows, unpacked, out_rows)
+            starts = [self._address(side, "t", "b") for side in (0, 2)]
+            distances = [stride(0, product.m), stride(2, product.m)]
+        a, out = Matrix(starts[0], distances[0], stride(0, product.k)), Matrix(starts[1], distances[1])
+        w = None if product.has_weight else Matrix(self._address(1, "t", "b"), stride(1, product.k))
+        body = self._multiply(height, self.k, a, w, out, backwards="t & 1" if t == "t" else "0")
         if self.can_skip_packing:
             dots = [
-                f"dot_products({height}, {block.n}, {self.k}, {left_rows[0]}, {left_rows[1]}, "
-                f"{self._block_address(block)}, {block.n_stride}, {plus(out_rows[0], block.n0)}, {out_rows[1]});"
+                f"dot_products({height}, {block.n}, {self.k}, {a.address}, {a.row}, "
+                f"{self._block_address(block)}, {block.n_stride}, {plus(out.address, block.n0)}, {out.row});"
                 for block in self.blocks
             ]
-            body = [*nest([Loop("if (in_place)", [], [])], dots)[:-1], *nest([Loop("} else", [], [])], body)]
+            body = [*nest([Loop("if (in_place)")], dots)[:-1], *nest([Loop("} else")], body)]
         return nest(loops, body)
 
     def _multiply(
         self,
         height: str | int,
         depth: str | int,
-        left: tuple[str, int, int],
-        right: tuple[str, int] | None,
-        out: tuple[str, int],
+        a: Matrix,
+        w: Matrix | None,
+        out: Matrix,
+        backwards: str = "0",
     ) -> list[str]:
-        """Each operand is an address and its strides. No `right` means the packed weight."""
+        """No `w` means the packed weight."""
+        whole, add = self.n // self.width * self.width, int(self.product.node.accumulates)
+
+        def panel(columns: int) -> Panel:
+            self.panels.add(made := Panel(-(-columns // self.lanes), bool(w and columns % self.lanes)))
+            return made
 
         def call(column: str | int, columns: int) -> str:
-            panel = Panel(-(-columns // self.lanes), masked=right is not None and columns % self.lanes != 0)
-            self.panels.add(panel)
-            packed = (plus(self._packed_group(), times(column, self.k)), panel.vectors * self.lanes)
-            weight = packed if right is None else (plus(right[0], column), right[1])
-            arguments = (height, depth, columns, *left, *weight, plus(out[0], column), out[1])
-            return f"{panel.name}({', '.join(map(str, arguments))}, {int(self.product.node.accumulates)});"
+            packed = plus(self._packed_group(), times(column, self.k)), panel(columns).vectors * self.lanes
+            strip = (plus(w.address, column), w.row) if w else packed
+            arguments = _listed(height, depth, columns, *a, *strip, plus(out.address, column), out.row, add)
+            return f"{panel(columns).name}({arguments});"
 
-        whole = self.n // self.width * self.width
+        if self.is_wide:
+            kernels = [
+                f"{panel(columns).name}_rows" for columns in (self.width, self.n - whole or self.width)
+            ]
+            right = (w.address, w.row) if w else (self._packed_group(), "PACKED")
+            fields = _listed(
+                *kernels, height, depth, self.n, self.width, *a, *right, out.address, out.row, add
+            )
+            return [f"multiply(job->crew, &(Product){{{fields}, {backwards}}});"]
         lines = [call(0, self.width)] if whole == self.width else []
         if whole > self.width:
             lines = nest([counting("n0", whole, str(self.width))], [call("n0", self.width)])
         return lines + ([call(whole, self.n - whole)] if whole < self.n else [])
+
+    def _side(self, side: int) -> Node:
+        return (self.product.left, self.product.right, self.product.node)[side]
+
+    def _pitch(self, side: int) -> int:
+        return self.buffers.base(self._side(side)).pitch
+
+    def _address(self, side: int, t: str, b: str, offset: str = "0") -> str:
+        head = times("g", self.product.stride(side, self.product.g))
+        return plus(self.buffers.address(self._side(side), t, b), head, offset)
 
     def _packed_group(self) -> str:
         return plus(self.packed, times("g", self.packed_size // self.g) if self.g > 1 else 0)
@@ -161,5 +182,10 @@ class ProductWriter:
     def _block_address(self, block: Block) -> str:
         return plus(self.buffers.address(block.node), times("g", block.g_stride))
 
-    def _over(self, variable: str, count: int) -> list[Loop]:
-        return [counting(variable, count)] if count > 1 else []
+
+def _over(variable: str, count: int) -> list[Loop]:
+    return [counting(variable, count)] if count > 1 else []
+
+
+def _listed(*values: str | int) -> str:
+    return ", ".join(map(str, values))

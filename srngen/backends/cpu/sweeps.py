@@ -1,9 +1,9 @@
 """A Sweep as a loop nest, with its last axis along the vector lanes."""
 
 import math
-from dataclasses import dataclass
 
-from srngen.backends.cpu.buffers import Buffers, plus, times
+from srngen.backends.cpu.buffers import Buffers, Place
+from srngen.backends.cpu.code import Loop, counting, nest, plus, times
 from srngen.backends.names import Names, comment
 from srngen.backends.printer import CPrinter, Formulas, Text
 from srngen.ir.graph import Graph
@@ -11,34 +11,15 @@ from srngen.ir.nodes import Copy, Index, Map, Node, Rank, Reduce, Scatter, Shape
 from srngen.schedule.access import joint_stride, row_major
 from srngen.schedule.stages import Sweep
 
-
-@dataclass
-class Loop:
-    header: str
-    # Statements just outside it.
-    before: list[str]
-    after: list[str]
-
-
-def nest(loops: list[Loop], body: list[str]) -> list[str]:
-    for loop in reversed(loops):
-        body = [*loop.before, f"{loop.header} {{", *(f"    {line}" for line in body), "}", *loop.after]
-    return body
-
-
-def counting(variable: str, stop: str | int, step: str = "") -> Loop:
-    advance = f"{variable} += {step}" if step else f"{variable}++"
-    return Loop(f"for (long {variable} = 0; {variable} < {stop}; {advance})", [], [])
+# A row of a matrix that has at most this many vectors is written out, so that its last one has a fixed length.
+_UNROLLED = 4
 
 
 class SweepWriter:
-    """`rows` are the loops over steps and sequences that the sweep has to make itself."""
-
     def __init__(
-        self, sweep: Sweep, rows: list[Loop], buffers: Buffers, names: Names, printer: CPrinter, graph: Graph
+        self, sweep: Sweep, buffers: Buffers, names: Names, printer: CPrinter, graph: Graph, lanes: int
     ) -> None:
-        self.sweep, self.rows, self.buffers, self.names, self.printer = sweep, rows, buffers, names, printer
-        self.graph = graph
+        self.sweep, self.buffers, self.names, self.printer, self.graph = sweep, buffers, names, printer, graph
         inside = set(sweep.nodes)
         reads = (x for node in sweep.nodes for x in node.operands[: 1 if isinstance(node, Scatter) else None])
         self.loaded = [x for x in dict.fromkeys(reads) if x not in inside]
@@ -46,37 +27,30 @@ class SweepWriter:
             sweep.shape, {x: self._strides(x) for x in self.loaded + sweep.stored}
         )
         self.axes = [counting(f"j{axis}", size) for axis, size in enumerate(self.sizes[:-1])]
-        self.axes.append(counting("i", self.sizes[-1], "LANES"))
-        # Sums over all rows stay in registers if the rows are the inner loops.
-        self.rows_inside = bool(rows) and all(
-            isinstance(node, Reduce) and node.rank == Rank.CONSTANT and not node.axes for node in sweep.stored
-        )
+        last = counting("i", self.sizes[-1], "LANES")
+        if self.axes and lanes < self.sizes[-1] <= _UNROLLED * lanes:
+            last.header = f"UNROLL {last.header}"
+        self.axes.append(last)
 
-    def lines(self) -> list[str]:
+    def lines(self, rows: list[Loop], ahead: str) -> list[str]:
+        """`rows` are the sweep's loops over steps and sequences, and `ahead` is a step that comes soon."""
         sweep, names = self.sweep, self.names
-        kept = {
-            *sweep.stored,
-            *(node for node in sweep.nodes if node in self.graph.names or not node.operands),
-        }
+        kept = {*sweep.stored, *(x for x in sweep.nodes if x in self.graph.names or not x.operands)}
         formulas = Formulas(self.printer, sweep.nodes, kept, lambda node: Text(names(node)))
-        body = [f"const vec {names(node)} = {self._load(node)};" for node in self.loaded]
+        body = [f"const int n = lanes_at(i, {self.sizes[-1]});", *self._prefetches(ahead)]
+        body += [f"const vec {names(node)} = {self._load(node)};" for node in self.loaded]
         note = ""
         for node in (node for node in sweep.nodes if node not in formulas.inlined):
             if self.graph.notes[node] not in ("", note):
                 body.append(f"// {comment(note := self.graph.notes[node])}")
             if isinstance(node, Reduce | Scatter):
                 body.append(self._accumulate(node, formulas.value(node.operands[0]).code))
-                continue
-            if isinstance(node, Copy) and not any(node in other.operands for other in sweep.nodes):
+            elif isinstance(node, Copy) and not any(node in other.operands for other in sweep.nodes):
                 body.append(self._store(node, formulas.value(node.operands[0]).code))
-                continue
-            body.append(f"const vec {names(node)} = {self._formula(node, formulas)};")
-            if node in sweep.stored:
-                body.append(self._store(node, names(node)))
-        count = [f"const int n = lanes_at(i, {self.sizes[-1]});"]
-        if self.rows_inside:
-            return nest(self.axes, count + nest(self.rows, body))
-        return nest(self.rows + self.axes, count + body)
+            else:
+                body.append(f"const vec {names(node)} = {self._formula(node, formulas)};")
+                body += [self._store(node, names(node))] if node in sweep.stored else []
+        return nest(rows + self.axes, body)
 
     def _formula(self, node: Node, formulas: Formulas) -> str:
         if isinstance(node, Index):
@@ -94,12 +68,23 @@ class SweepWriter:
         kept = iter(self.buffers.strides(node))
         return tuple(0 if axis in node.axes else next(kept) for axis in range(len(self.sweep.shape)))
 
-    def _element(self, node: Node, vector: bool = True) -> str:
+    def _element(self, node: Node, vector: bool = True, t: str = "t") -> str:
         *outer, last = self.strides[node]
         offsets = [times(f"j{axis}", stride) for axis, stride in enumerate(outer)]
         if isinstance(node, Scatter) and node in self.sweep.nodes:
             offsets.append(self.buffers.symbol(node.operands[1], node.operands[0].size))
-        return plus(self.buffers.address(node), *offsets, times("i", last) if vector else 0)
+        return plus(self.buffers.address(node, t), *offsets, times("i", last) if vector else 0)
+
+    def _prefetches(self, ahead: str) -> list[str]:
+        """The caller's arrays and the tape are not in cache, and the hardware misses their jumps."""
+
+        def streams(node: Node) -> bool:
+            buffer = self.buffers.base(node)
+            whole = self.strides[node][-1] == 1 and 0 not in self.strides[node]
+            return whole and buffer.rank == Rank.STEP and buffer.place in (Place.CALLER, Place.TAPE)
+
+        nodes = filter(streams, self.loaded + self.sweep.stored)
+        return [f"prefetch({self._element(node, t=ahead)});" for node in nodes]
 
     def _load(self, node: Node) -> str:
         stride, element = self.strides[node][-1], self._element(node)
@@ -109,34 +94,33 @@ class SweepWriter:
 
     def _store(self, node: Node, value: str) -> str:
         stride, element = self.strides[node][-1], self._element(node)
-        return (
-            f"store({element}, {value}, n);"
-            if stride <= 1
-            else f"store_strided({element}, {stride}, {value}, n);"
-        )
+        if stride > 1:
+            return f"store_strided({element}, {stride}, {value}, n);"
+        return f"store({element}, {value}, n);"
 
     def _accumulate(self, node: Reduce | Scatter, value: str) -> str:
-        partial = self.names(node, "partial")
-        if self.rows_inside:
-            self.rows[0].before.append(f"vec {partial} = splat(0);")
-            self.rows[0].after.append(f"add_to({self._element(node)}, {partial}, n);")
-            return f"{partial} += {value};"
-        summed = [
-            size > 1 and stride == 0 for size, stride in zip(self.sizes, self.strides[node], strict=True)
-        ]
+        strides = self.strides[node]
+        summed = [size > 1 and stride == 0 for size, stride in zip(self.sizes, strides, strict=True)]
         trailing = next((count for count, each in enumerate(reversed(summed)) if not each), len(summed))
         revisited = node.accumulates or sum(summed) > trailing
         if revisited and not node.accumulates:
             self.axes[0].before.append(f"clear({self.buffers.address(node)}, {node.size});")
         if not trailing:
             return f"add_to({self._element(node)}, {value}, n);"
+
         assert isinstance(node, Reduce)
-        neutral = "0" if node.operation == "sum" else "-REAL_INFINITY"
-        loop, lanes = self.axes[-trailing], f"first_lanes({value}, n, {neutral})"
+        partial, element = self.names(node, "partial"), self._element(node, vector=False)
+        loop, neutral = self.axes[-trailing], "0" if node.operation == "sum" else "-REAL_INFINITY"
         loop.before.append(f"vec {partial} = splat({neutral});")
-        loop.after.append(
-            f"*({self._element(node, False)}) {'+=' if revisited else '='} lane_{node.operation}({partial});"
-        )
+        outer = len(summed) - trailing - 1
+        if node.operation == "sum" and outer >= 0 and strides[outer] == 1 and self.sizes[outer] > 2:
+            pending = self.names(node, "partials")
+            self.axes[outer].before.append(f"vec {pending}[LANES];")
+            arguments = f"{element}, {pending}, {partial}, j{outer}, {self.sizes[outer]}, {int(revisited)}"
+            loop.after.append(f"queue_sum({arguments});")
+        else:
+            loop.after.append(f"*({element}) {'+=' if revisited else '='} lane_{node.operation}({partial});")
+        lanes = f"first_lanes({value}, n, {neutral})"
         return (
             f"{partial} += {lanes};"
             if node.operation == "sum"

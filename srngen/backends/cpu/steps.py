@@ -1,0 +1,74 @@
+"""A Program as the sweeps and products that one thread runs, in order."""
+
+from dataclasses import replace
+
+from srngen.backends.cpu.products import weight_blocks
+from srngen.ir.nodes import Concat, Contract, Copy, Delay, Map, Node, Rank, Source, View
+from srngen.ir.program import Program
+from srngen.schedule.plan import Section, make_plan, reads
+from srngen.schedule.products import Product, lower_products, product_of
+from srngen.schedule.stages import Sweep, make_stages
+from srngen.schedule.storage import claim_homes, place_parts
+
+Step = Product | Sweep
+
+
+def _in_callers_array(node: Node) -> bool:
+    return isinstance(node, Source) and node.group != "tape" and node.rank != Rank.CONSTANT
+
+
+class Steps:
+    def __init__(self, program: Program) -> None:
+        # Products read and write only the function's own buffers, whose rows are evenly spaced.
+        program = lower_products(program, staged=_in_callers_array)
+        self.program = place_parts(claim_homes(program, copied=lambda result: result.group != "tape"))
+        self.plan = make_plan(self.program, fused=True, sums_in_loop=True)
+        self._unmade = self._weights_read_in_parts()
+        self.sections = [(section, self._steps(section)) for section in self.plan.sections]
+        self.all = [step for _, steps in self.sections for step in steps]
+
+    @property
+    def stored(self) -> list[Node]:
+        concats = [x for x in self.program.nodes if isinstance(x, Concat) and x not in self._unmade]
+        return [
+            x for step in self.all for x in (step.stored if isinstance(step, Sweep) else [step.node])
+        ] + concats
+
+    @property
+    def overwritten(self) -> list[Delay]:
+        """The delays whose old value is used up before the new one is written, all within one loop."""
+        plan = self.plan
+        nodes = [step.nodes if isinstance(step, Sweep) else [step.node] for step in self.all]
+        order = {node: position for position, each in enumerate(nodes) for node in each}
+
+        def earlier(reader: Node, delay: Delay, feed: Node) -> bool:
+            viewed = any(isinstance(x, View) and delay in reads(x) for x in reader.operands)
+            return order[reader] < order[feed] + (isinstance(feed, Map | Copy) and not viewed)
+
+        def fits(delay: Delay, feed: Node) -> bool:
+            section = plan.section_of[feed]
+            inside = all(plan.section_of[x] is section for x in plan.readers[delay] + plan.readers[feed])
+            if (
+                delay.length > 1
+                or delay in self.program.roots
+                or not (section.loop and inside and feed in order)
+            ):
+                return False
+            return all(earlier(reader, delay, feed) for reader in plan.readers[delay])
+
+        return [delay for delay, feed in self.program.feeds.items() if fits(delay, feed)]
+
+    def _weights_read_in_parts(self) -> set[Node]:
+        def in_parts(weight: Node, user: Node) -> bool:
+            if not isinstance(user, Contract):
+                return False
+            product = product_of(user)
+            return product.has_weight and product.right is weight and len(weight_blocks(product)) > 1
+
+        concats = [x for x in self.program.nodes if isinstance(x, Concat) and x not in self.program.roots]
+        unmade = [x for x in concats if all(in_parts(x, user) for user in self.program.users[x])]
+        return {node for concat in unmade for node in (concat, *concat.operands)}
+
+    def _steps(self, section: Section) -> list[Step]:
+        made = replace(section, nodes=[node for node in section.nodes if node not in self._unmade])
+        return [step for stage in make_stages(self.plan, made) for step in stage]
