@@ -85,16 +85,15 @@ class Cell:
             runner = self._runner(device, call, arguments.dtype, wanted)
             recorder, recording = getattr(tape.untyped_storage(), "recorded", (None, None))
             if recorder is not runner or recording is None:
-                # A hook that offloads saved tensors has copied the handle, and so dropped the tape.
+                # A hook has copied the handle and so dropped the tape, or the graph was traced under no_grad.
                 recording = runner.forward(call)[2]
 
-            given = [None if each is None else device.array(each) for each in cotangents]
+            given = (None if each is None else device.array(each) for each in cotangents)
             shapes = {name: (call.steps, call.batch, *shape) for name, shape in signature.outputs.items()}
-            groups = (shapes, given), (signature.state_shapes(call.batch), given[len(shapes) :])
-            d_outputs, d_state = (
-                signature.cotangents(runner.xp, "A gradient", dict(zip(shapes, arrays, strict=False)), shapes)
-                for shapes, arrays in groups
-            )
+            d_outputs = dict(zip(self.outputs, given, strict=False))
+            d_outputs = signature.cotangents(runner.xp, "The outputs' gradient", d_outputs, shapes)
+            d_state, shapes = dict(zip(self.states, given, strict=True)), signature.state_shapes(call.batch)
+            d_state = signature.cotangents(runner.xp, "The state's gradient", d_state, shapes)
             d_params, d_inputs, d_state = runner.backward(call, recording, d_outputs, d_state)
             found = [*map(d_params.get, self.params), *map(d_inputs.get, self.inputs)]
             found += map(d_state.get, self.states)
@@ -115,7 +114,7 @@ class Cell:
         signature, steps = self.signature, arguments.steps
         leading = [count for _, count in signature.inputs.values()]
         batch_axes = [count - 1 for count in leading] + [int(each.stacked) for each in signature.states]
-        batched = list(zip(arguments.tensors[len(self.params) :], batch_axes, strict=False))
+        batched: list[Any] = list(zip(arguments.tensors[len(self.params) :], batch_axes, strict=False))
         batched += [(arguments.lengths, 0), (arguments.resets, 1)]
         sizes = [x.shape[axis] for x, axis in batched if x is not None and x.ndim > axis]
         batch = arguments.batch if arguments.batch is not None else sizes[0] if sizes else 1
@@ -128,14 +127,14 @@ class Cell:
 
     def _call(self, device: Device, arguments: Arguments) -> Call:
         _, tensors, lengths, resets, steps, batch, dtype = arguments
-        arrays = map(device.array, tensors)
+        arrays = map(device.array, tensors)  # Each zip takes its share.
         params = dict(zip(self.params, arrays, strict=False))
         inputs = dict(zip(self.inputs, arrays, strict=False))
         state = dict(zip(self.states, arrays, strict=False)) or None
-        masks = [None if each is None else device.array(each) for each in (lengths, resets)]
-        return self.networks[dtype].signature.check(
-            device.backend.xp, params, inputs, state, *masks, steps, batch
-        )
+        lengths = None if lengths is None else device.array(lengths)
+        resets = None if resets is None else device.array(resets)
+        signature = self.networks[dtype].signature
+        return signature.check(device.backend.xp, params, inputs, state, lengths, resets, steps, batch)
 
     def _runner(
         self, device: Device, call: Call, dtype: torch.dtype, wanted: Sequence[bool] | None

@@ -1,6 +1,6 @@
 """Any spec as an nn.Module."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -21,6 +21,11 @@ class Layer(nn.Module):
     do, in `_l0`, `_l0_reverse`, `_l1` and so on. Each layer's first output is the next one's first Input,
     after `dropout`. `memory_limit` bounds the working memory of each layer and direction, in bytes.
     """
+
+    dropout: float
+    batch_first: bool
+    _stack: Stack
+    _state_names: list[list[str]]
 
     def __init__(
         self,
@@ -81,18 +86,18 @@ class Layer(nn.Module):
             if inputs and (twice := [name for name in first if name in inputs]):
                 raise InputError(f"{twice[0]} is given twice, by position and by name.")
             inputs = {**first, **inputs}
-        given = _in_order("The call", inputs, [cell.inputs])[0]
-        states = None if state is None else _in_order("state", state, self._state_names)
+        if set(inputs) != set(cell.inputs):
+            check_names("The call", inputs, cell.inputs)
+        given = [inputs[name] for name in cell.inputs]
+        states = None if state is None else self._by_unit(state)
         params = [[getattr(self, name) for name in names] for names in self._param_names]
         dropout = self.dropout if self.training else 0.0
         outputs, finals = stack.run(
             params, given, states, self.batch_first, dropout, lengths, resets, steps, batch
         )
-        final = {
-            name: tensor
-            for names, tensors in zip(self._state_names, finals, strict=True)
-            for name, tensor in zip(names, tensors, strict=True)
-        }
+        final: dict[str, Tensor] = {}
+        for unit, names in enumerate(self._state_names):
+            final.update(zip(names, finals[unit], strict=True))
         return outputs[0] if len(outputs) == 1 else stack.Outputs(*outputs), final
 
     def extra_repr(self) -> str:
@@ -102,9 +107,17 @@ class Layer(nn.Module):
             "dropout": self.dropout,
             "batch_first": self.batch_first,
         }
-        shown = stack.sizes | ({"num_layers": stack.num_layers} if stack.num_layers > 1 else {})
+        shown: dict[str, float] = {**stack.sizes}
+        if stack.num_layers > 1:
+            shown["num_layers"] = stack.num_layers
         shown |= {name: value for name, value in options.items() if value}
         return ", ".join([stack.spec.name, *(f"{name}={value}" for name, value in shown.items())])
+
+    def _by_unit(self, state: Mapping[str, Tensor]) -> list[list[Tensor]]:
+        expected = [name for names in self._state_names for name in names]
+        if not isinstance(state, dict) or set(state) != set(expected):
+            check_names("state", state, expected)
+        return [[state[name] for name in names] for names in self._state_names]
 
     def _register(self, name: str, param: nn.Parameter) -> str:
         """Add a parameter under the nearest name that a Module allows, and return that name."""
@@ -113,10 +126,3 @@ class Layer(nn.Module):
             name += "_"
         self.register_parameter(name, param)
         return name
-
-
-def _in_order(label: str, given: Any, groups: Sequence[Sequence[str]]) -> list[list[Any]]:
-    expected = [name for names in groups for name in names]
-    if not isinstance(given, dict) or set(given) != set(expected):
-        check_names(label, given, expected)
-    return [[given[name] for name in names] for names in groups]

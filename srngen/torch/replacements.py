@@ -1,4 +1,4 @@
-"""torch.nn's RNN, LSTM and GRU. PyTorch's base class makes and checks their parameters, and a Stack runs them."""
+"""torch.nn's RNN, LSTM and GRU. PyTorch's base class makes their parameters, and a Stack runs them."""
 
 from functools import cache
 from typing import Any
@@ -44,9 +44,8 @@ class _Replacement(nn.RNNBase):
         if self.proj_size and self.mode != "LSTM":
             raise InputError("proj_size is for LSTM alone, not for RNN or GRU.")
         spec = _spec(self.mode, self.bias, self.proj_size > 0)
-        sizes = {"X": self.input_size, "H": self.hidden_size} | (
-            {"P": self.proj_size} if self.proj_size else {}
-        )
+        sizes = {"X": self.input_size, "H": self.hidden_size, "P": self.proj_size}
+        sizes = {name: sizes[name] for name in spec.dims}
         self._stack = stack = Stack(spec, sizes, self.num_layers, bool(self.bidirectional), None)
         self._param_names = [[name + suffix for name in stack.cells[0].params] for suffix in stack.suffixes]
 
@@ -61,6 +60,7 @@ class _Replacement(nn.RNNBase):
                 raise InputError(f"The input must be floating-point, not {input.dtype}.")
             unbatched = input.ndim == 2
             input = input[:, None] if unbatched else input
+        batch_first = self.batch_first and not unbatched
         names = ("h", "c") if self.mode == "LSTM" else ("h",)
         order = self._stack.cells[0].states
         states = None
@@ -68,11 +68,9 @@ class _Replacement(nn.RNNBase):
             given = dict(zip(names, self._check_state(hx, len(names), unbatched), strict=True))
             states = list(zip(*(given[name].unbind() for name in order), strict=True))
 
-        params = [[getattr(self, name) for name in names] for names in self._param_names]
+        params = [[getattr(self, name) for name in unit] for unit in self._param_names]
         dropout = self.dropout if self.training else 0.0
-        (output,), finals = self._stack.run(
-            params, [input], states, self.batch_first and not unbatched, dropout
-        )
+        (output,), finals = self._stack.run(params, [input], states, batch_first, dropout)
 
         last = [torch.stack([final[order.index(name)] for final in finals]) for name in names]
         if unbatched:

@@ -1,5 +1,6 @@
 """Layers and directions of one spec, over padded or packed sequences. The parameters are the caller's."""
 
+import copyreg
 import keyword
 import math
 from collections import namedtuple
@@ -108,9 +109,8 @@ class Stack:
             raise InputError(f"{spec.name} cannot be stacked: its first Input has to be a vector.")
         shape = below.signature.outputs[below.outputs[0]]
         width, size = math.prod(shape) * (1 + self.bidirectional), fed.shape[0]
-        above = Cell.of(
-            spec, self.sizes | ({size.name: width} if isinstance(size, Size) else {}), self.memory_limit
-        )
+        fitted = {size.name: width} if isinstance(size, Size) else {}
+        above = Cell.of(spec, self.sizes | fitted, self.memory_limit)
         needed = below.signature.inputs | {fed.name: ((width,), 2)}
         if above.signature.inputs != needed or above.signature.outputs[above.outputs[0]] != shape:
             raise InputError(
@@ -124,7 +124,7 @@ class Stack:
 def _named_tuple(names: tuple[str, ...]) -> Any:
     fields = [f"{name}_" if keyword.iskeyword(name) else name for name in names]
     kind: Any = namedtuple("Outputs", fields, rename=True)  # type: ignore[misc]
-    kind.__reduce__ = lambda outputs: (_unpickled, (names, *outputs))
+    copyreg.pickle(kind, lambda outputs: (_unpickled, (names, *outputs)))
     return kind
 
 
