@@ -1,5 +1,7 @@
 """The scalar functions that srngen adds to SymPy's, and the list of all that it can compute."""
 
+from collections.abc import Callable
+
 import sympy
 from sympy.codegen import cfunctions
 
@@ -50,7 +52,7 @@ LIBM = (
 PRIMITIVES = (*LIBM, Sigmoid, Softplus, Surrogate, sympy.Abs, sympy.sign, sympy.Max, sympy.Min, sympy.Mod)
 
 # Functions that are defined through the primitives. All values are real.
-DEFINITIONS = {
+DEFINITIONS: dict[type, Callable[..., sympy.Expr]] = {
     sympy.Heaviside: lambda x, at_zero: (
         (sympy.sign(x) + 1) / 2
         if at_zero == sympy.S.Half

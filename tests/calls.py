@@ -66,13 +66,15 @@ class Caller:
 
 
 def assert_close(found, expected, tolerance, path="result"):
-    """Arrays, or nested dicts of them, agree in names, shapes and relative norm. NaN agrees with nothing."""
+    """Arrays, or nested dicts of them, agree in names, shapes and relative norm. No NaN agrees."""
     if isinstance(expected, dict):
         assert found.keys() == expected.keys(), path
         for name in expected:
             assert_close(found[name], expected[name], tolerance, f"{path}[{name!r}]")
         return
     assert np.shape(found) == np.shape(expected), path
+    same_infinity = np.isinf(expected) & np.equal(found, expected)
+    found, expected = np.where(same_infinity, 0, found), np.where(same_infinity, 0, expected)
     error, size = np.linalg.norm(np.subtract(found, expected, dtype=float)), np.linalg.norm(expected)
     assert error <= tolerance * size, f"{path} is off by {error:.3g} in {size:.3g}"
 

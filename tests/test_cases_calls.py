@@ -1,6 +1,7 @@
 """What a caller may pass, and may rely on: layouts, extreme sizes, ownership of arrays, repeatability."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import jinja2
 import numpy as np
@@ -243,6 +244,28 @@ def test_a_tape_of_over_two_billion_elements(backend):
     (forward, pullback), (expected, narrow_pullback) = (r.vjp(r.init(), inputs) for r in (run, narrow))
     assert_close(forward["outputs"], expected["outputs"], run.tolerance)
     assert_close(pullback(d_y)["d_inputs"], narrow_pullback(d_y)["d_inputs"], run.tolerance)
+
+
+def test_threads_may_share_a_network(run):
+    if run.backend.emulated:
+        pytest.skip("the emulated device takes one caller")
+    params = run.init()
+    problems = [run.draw(steps, batch) for steps in (40, 41) for batch in (1, 16)] * 5
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda inputs: run.differentiate(params, inputs), problems))
+    for result, inputs in zip(found, problems, strict=True):
+        assert_same(result, run.differentiate(params, inputs))
+
+
+def test_without_a_compiler_auto_warns_once_and_cpu_raises(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    with pytest.warns(UserWarning, match="No C compiler") as caught:
+        net = srngen.compile("lstm", sizes=SIZES)
+        for _ in range(2):
+            assert net(net.init(), {"x": np.ones((T, B, 5))})[0]["h"].shape == (T, B, 11)
+    assert len(caught) == 1
+    with pytest.raises(srngen.InputError, match="C compiler"):
+        srngen.compile("lstm", backend="cpu")
 
 
 def test_auto_runs_numpy_arrays_and_returns_them():

@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 import torch
-from sympy import Eq, Max, sqrt, tanh
+from sympy import Eq, Max, sqrt, tanh, transpose
 
 import srngen
 from srngen import (
     Input,
     Param,
     Recurrence,
-    Static,
     Var,
+    as_tensor,
     concat,
     dims,
     einsum,
@@ -25,6 +25,7 @@ from srngen import (
     t,
     total,
 )
+from srngen.language.sizes import show
 from tests.against_oracle import assert_matches
 from tests.calls import Caller, assert_close, assert_same, normal
 from tests.oracles import oracle, zeros
@@ -63,6 +64,10 @@ OPERATIONS = {
     "overlapping slices": ((D - 1,), lambda v: v[1:] * v[: D - 1], lambda v: v[1:] * v[:4]),
     "slice of a matrix": ((2, D), lambda A: A[1:3], lambda A: A[1:3]),
     "index": ((D,), lambda A, v: A[1] * v[-1], lambda A, v: A[1] * v[-1]),
+    "new axis": ((N, D), lambda u, v: u[:, None] * v[None], lambda u, v: torch.outer(u, v)),
+    "ellipsis": ((N, 1, 2), lambda C: C[..., None, 0, -2:], lambda C: C[..., None, 0, -2:]),
+    "as_tensor": ((D,), lambda A: as_tensor(2 * A + 1).T[:, 1], lambda A: 2 * A[1] + 1),
+    "SymPy's transpose": ((D, D), lambda Q: transpose(Q) + Q.transpose(), lambda Q: 2 * Q.T),
     "reshape": ((D, N), lambda A: reshape(A, D, N), lambda A: A.reshape(5, 3)),
 }
 SAMPLE = {("heads", "state"), ("softmax", "state")}
@@ -210,6 +215,26 @@ def test_specs_that_share_names_keep_their_own_declarations(backend):
         found = run.differentiate(run.init(), {"x": np.zeros((1, 1, size))})
         assert_same(found["state"], {"h": np.full((1, size), init * initial)})
         assert ("w" in found["d_params"]) == trainable
+
+
+def test_a_lambda_made_twice_is_one_init_unless_it_captures_other_values():
+    def weight(scale):
+        return Param("w", init=lambda rng, shape: scale)
+
+    y = Var("y")
+    net = srngen.compile(Recurrence(Eq(y[t], weight(3) * weight(3)), outputs=[y]), backend="numpy")
+    assert net.init() == {"w": 3}
+    with pytest.raises(srngen.SpecError, match="declared two ways"):
+        Recurrence(Eq(y[t], weight(3) * weight(4)), outputs=[y])
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["(Q @ v)*v", "A @ (Q @ v)", "softmax(A)[..., None, 1:D]", "layer_norm(relu(v) + 1)", "mean(A.T[0])"],
+)
+def test_an_expression_prints_as_it_was_written(text):
+    operands = {name: Param(name, *shape) for name, shape in OPERANDS.items()}
+    assert show(eval(text, vars(srngen.language) | operands | {"D": D})) == text
 
 
 def test_init_is_a_number_an_array_a_function_or_scaled_by_fan_in():

@@ -9,7 +9,7 @@ import srngen
 from srngen import InputError, SpecError
 
 PREAMBLE = """\
-import sympy
+import math, numpy, sympy
 from sympy import Eq, I, Piecewise, Symbol, tanh
 from srngen import Input, Param, Recurrence, Static, Var, concat, dims, einsum, reshape, split, t, total
 
@@ -56,6 +56,9 @@ SPEC_MISTAKES = {
     "stray symbol": (defining_h('Symbol("alpha") * h[t - 1]'), "alpha", "stray"),
     "imaginary unit": (defining_h("h[t - 1] + I * h[t - 2]"), "imaginary unit"),
     "imaginary unit indexed": (defining_h("W @ I[t]"), "imaginary unit"),
+    "imaginary unit compared": (defining_h("sympy.Max(I * 2, h[t - 1])"), "imaginary unit"),
+    "SymPy's t": (defining_h('h[Symbol("t") - 1]'), "srngen's t"),
+    "division by zero": (defining_h("h[t - 1] / 0"), "division by zero"),
     "t as a value": (defining_h("h[t - 1] / t"), "t appears outside an index"),
     "unknown function": (defining_h('sympy.Function("gelu")(h[t - 1])'), "gelu", "unknown function"),
     "unsupported function": (defining_h("sympy.zeta(h[t - 1])"), "zeta", "unknown function"),
@@ -67,6 +70,21 @@ SPEC_MISTAKES = {
     "plain @ plain": (defining_h("2 * U @ tanh(h[t - 1])"), "@", "matmul"),
     "plain .T": (defining_h("(2 * U).T @ h[t - 1]"), ".T", "einsum"),
     "plain slice": (defining_h("tanh(h[t - 1])[:1]"), "slice", "split"),
+    "plain unpacked": ("a, b = U @ h[t] + 1  # here", "unpacked", "split"),
+    "tensor unpacked": ("a, b = U @ h[t]  # here", "U @ h[t] cannot be unpacked", "split"),
+    "Python's sum": (defining_h("sum(h[t - 1])"), "total"),
+    "Python's max": (defining_h("max(h[t - 1], 0)"), "Max"),
+    "condition times a tensor": (defining_h("(h[t - 1] > 0) * h[t - 1]"), "Piecewise((1, condition)"),
+    "condition as an operand": (defining_h("total(h[t - 1] > 0)"), "Piecewise((1, condition)"),
+    "NumPy's function": (defining_h("numpy.tanh(h[t - 1])"), "sympy"),
+    "NumPy's function of a sum": (defining_h("numpy.tanh(h[t - 1] + 1)"), "sympy"),
+    "math's function": (defining_h("math.tanh(h[t - 1])"), "sympy"),
+    "array as a factor": (defining_h("numpy.ones(4) * h[t - 1]"), "trainable=False"),
+    "array as a matrix": (defining_h("numpy.eye(4) @ h[t - 1]"), "trainable=False"),
+    "subscript of a number": (defining_h("len([])[0]"), "'int' object is not subscriptable"),
+    "slice with a step": (defining_h("h[t - 1][::2]"), "step", "reshape"),
+    "too many indices": (defining_h("h[t - 1][0, 0]"), "too few axes"),
+    ".T of a vector": (defining_h("h[t - 1].T"), "only a matrix"),
     "no step": (defining_h("U @ h"), "h is used without a step", "h[t]"),
     "step on a Param": (defining_h("U[t] @ h[t - 1]"), "U has no steps"),
     "absolute step": (defining_h("h[0]"), "h is indexed by 0"),
@@ -74,10 +92,35 @@ SPEC_MISTAKES = {
     "defining the past": (second_equation("Eq(y[t - 1], 1)"), "y[t - 1]", "t + 1"),
     "defining an Input": (second_equation("Eq(x[t], 1)"), "x[t]", "Var"),
     "indexed output": ("cell = Recurrence(Eq(h[t], 1), outputs=[h[t]])  # here", "h[t] is not a Var"),
+    "output by name": ('cell = Recurrence(Eq(h[t], 1), outputs="h")  # here', "'h' is not a Var"),
+    "list of equations": ("cell = Recurrence([Eq(h[t], 1)], outputs=[h])  # here", "*equations"),
     "no outputs": ("cell = Recurrence(Eq(h[t], 1))  # here", "outputs"),
     "initial reads a step": ('g = Var("g", X, initial=x[t])  # here', "initial value of g"),
     "initial shape": ('g = Var("g", X, initial=U)  # here', "g has shape (X", "(H, H)"),
     "init shape": (defining_h('Param("b", H, init=[1, 2, 3])'), "init of b", "(3,)", "(4,)"),
+    "init by name": (defining_h('Param("b", H, init="zeros")'), "init of b", "'zeros'"),
+    "init returns nothing": (defining_h('Param("b", H, init=lambda rng, shape: None)'), "init of b", "None"),
+    "init's arguments": (defining_h('Param("b", H, init=lambda shape: 0)'), "init(rng, shape)"),
+    "dims for a size": ('g = Var("g", dims(G=3))  # here', "(H,) = dims"),
+    "no name": ("g = Var(H)  # here", "name"),
+    "many axes": ('g = Var("g", *[H] * 9)  # here', "limit is 8"),
+    "many elements": (defining_h('total(Param("big", H, 10**9 * H))'), "limit is 2,147,483,647"),
+    "many operands": (defining_h('einsum("i," * 10 + "i->i", *[h[t - 1]] * 11)'), "limit is 10"),
+    "many parts": (defining_h("split(h[t - 1], 10**12)"), "limit is 20,000"),
+    "long lag": (defining_h("h[t - 10**12]"), "limit is 100,000"),
+    "many equations": (
+        'cell = Recurrence(*[Eq(Var(f"v{k}")[t], 1) for k in range(501)], outputs=[h])  # here',
+        "limit is 500",
+    ),
+    "many operations": (
+        "cell = Recurrence(Eq(h[t], sympy.Add(*(h[t - k] for k in range(1, 20_002)))), outputs=[h])  # here",
+        "limit is 20,000",
+    ),
+    "deep formula": (
+        "v = h[t - 1]\nfor _ in range(80): v = sympy.sin(v + 1)\n" + defining_h("v"),
+        "150",
+        "as_tensor",
+    ),
     "default size": ("(Z,) = dims(Z=0)  # here", "size Z", "positive"),
     "NameError": (defining_h("gelu(h[t - 1])"), "NameError", "gelu"),
     "SyntaxError": ("cell = = 1  # here", "SyntaxError"),
@@ -129,6 +172,7 @@ COMPILE_MISTAKES = {
     "size": ({"sizes": {"Z": 3}}, "Z", "H, X"),
     "zero size": ({"sizes": {"H": 0}}, "H", "positive"),
     "fractional size": ({"sizes": {"H": 2.5}}, "H", "2.5"),
+    "sizes as a list": ({"sizes": [8, 32]}, "dict"),
     "backend": ({"backend": "tpu"}, "tpu", "numpy", "cuda"),
     "dtype": ({"dtype": "int32"}, "int32", "float32"),
     "no such dtype": ({"dtype": "flaot32"}, "flaot32", "float32"),
@@ -173,7 +217,7 @@ CALL_MISTAKES = {
     "fractional length": ({"lengths": np.array([1.5, 2])}, "lengths", "integer"),
     "too few lengths": ({"lengths": np.array([4])}, "lengths", "(2,)"),
     "transposed resets": ({"resets": np.zeros((B, T), bool)}, "resets", "(4, 2)"),
-    "steps": ({"steps": 3}, "steps"),
+    "steps": ({"steps": 3}, "steps is 3"),
 }
 
 
@@ -216,7 +260,12 @@ def test_mistake_in_a_cotangent(backend, lstm, cotangents, causes):
 def test_inputs_must_agree_on_steps_and_batch():
     net = srngen.compile("dag_rnn", sizes={"X": 5}, backend="numpy")
     for left in (np.zeros((T + 1, B)), np.zeros((T, B + 1))):
-        assert_refused(["left", "(4, 2"], net, net.init(seed=0), {"x": x, "up": x[..., 0], "left": left})
+        assert_refused(
+            ["left", "inputs['x'] has shape (4, 2, 5)"],
+            net,
+            net.init(seed=0),
+            {"x": x, "up": x[..., 0], "left": left},
+        )
 
 
 @pytest.mark.parametrize("steps", [None, -1, 2.5])

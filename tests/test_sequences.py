@@ -155,6 +155,21 @@ def test_chunks_equal_the_whole(run, cuts, masks):
     assert_close(in_chunks(run, params, inputs, cuts, **masks), whole, run.tolerance)
 
 
+def test_a_pullback_keeps_the_weights_the_state_and_the_masks_as_they_were(run):
+    params, inputs = run.put(run.init()), run.put(run.draw(T, B))
+    masks = run.put({"lengths": LENGTHS.copy(), "resets": RESETS.copy()})
+    state = run.put({name: x.copy() for name, x in STATE.items()})
+    outputs, final, pullback = run.net.vjp(params, inputs, state=state, **masks)
+    d_outputs, d_state = map(run.put, cotangents(outputs, final))
+    expected = [run.get(part) for part in pullback(d_outputs, d_state)]
+    for x in (params | masks).values():
+        x[...] = 0
+    for x in state.values():
+        x[...] = 0
+    for found, before in zip(pullback(d_outputs, d_state), expected, strict=True):
+        assert_same(run.get(found), before)
+
+
 def test_rows_padded_with_nan_equal_separate_runs(run):
     lengths = np.array([5, 0, 3])
     params, inputs = run.init(), run.draw(T=5, B=3)

@@ -12,8 +12,8 @@ from sympy import Eq, atan, sin, tanh
 import srngen
 from srngen import Input, Param, Recurrence, Var, dims, t
 from srngen.language import bundled
-from tests.against_oracle import assert_matches
-from tests.calls import Caller, normal, shapes_of
+from tests.against_oracle import assert_matches, expected_by
+from tests.calls import Caller, assert_close, normal, shapes_of
 from tests.oracles import ORACLES, oracle, zeros
 
 ROOT = Path(__file__).parents[1]
@@ -63,6 +63,15 @@ def test_spec_matches_its_oracle(backend, name, dtype):
     run = Caller(backend, name, dtype, sizes=odd_sizes(name))
     inputs, steps = problem(run, T=7, B=3)
     assert_matches(ORACLES[name], run, trained(run), inputs, **steps)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("units", [32, 50])
+@pytest.mark.parametrize("name", CORE)
+def test_core_spec_matches_its_oracle_at_larger_sizes(backend, name, units, dtype):
+    run = Caller(backend, name, dtype, sizes={"H": units})
+    assert_matches(ORACLES[name], run, run.init(), run.draw(T=30, B=9))
 
 
 @pytest.mark.sweep
@@ -136,6 +145,30 @@ def test_fifty_equations(backend):
 
     run = Caller(backend, Recurrence(*equations, outputs=[units[-1]]))
     assert_matches(chain, run, run.init(), run.draw(T=3, B=2))
+
+
+@pytest.mark.sweep
+def test_thirty_nested_normalisations(backend):
+    def nest(value, functions):
+        for function in functions * 15:
+            value = function(value + value * value)
+        return value
+
+    (H,) = dims(H=5)
+    x, h = Input("x", H), Var("h", H)
+    spec = Recurrence(Eq(h[t], nest(h[t - 1] + x[t], [srngen.layer_norm, srngen.softmax])), outputs=[h])
+
+    @oracle(start=lambda p: {"h": zeros(p.H)})
+    def nested(p, now, past):
+        h = nest(past.h + now.x, [lambda v: torch.layer_norm(v, v.shape), lambda v: v.softmax(0)])
+        return {"h": h}, {"h": h}
+
+    run = Caller(backend, spec)
+    params, inputs = run.init(), run.draw(T=2, B=2)
+    forward = run(params, inputs)
+    assert_close(
+        forward["outputs"], expected_by(nested, run, params, inputs, forward)["outputs"], run.tolerance
+    )
 
 
 @pytest.mark.sweep

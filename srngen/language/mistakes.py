@@ -40,6 +40,7 @@ _RETOLD = [
         "A NumPy array, or a function of NumPy's or math's, meets a tensor.",
         f"Import functions from sympy or srngen. {CONSTANT_ARRAY}",
     ),
+    (r"null bytes|'utf-8' codec", "Python cannot read this file.", "Save it as UTF-8."),
     (
         r"^RecursionError",
         "Python's stack ran out: a function calls itself, or a formula is nested too deep.",

@@ -109,7 +109,7 @@ class Recurrence:
                 f"{read.name} reads the future.", where, f"The newest value of {name} is {newest}."
             )
         if lag > limits.LAG:
-            raise SpecError(f"{read.name} looks {lag} steps back; the limit is {limits.LAG}.", where)
+            raise SpecError(f"{read.name} looks {lag:,} steps back; the limit is {limits.LAG:,}.", where)
         return lag
 
     def ordered(self, sizes: Mapping[str, int]) -> list[Equation]:
@@ -158,7 +158,7 @@ class Recurrence:
         parts = list(walk(*signals, *values, *(signal.initial for signal in signals)))
         if len(parts) > limits.OPERATIONS:
             raise SpecError(
-                f"There are {len(parts)} operations; the limit is {limits.OPERATIONS}.", self.where
+                f"There are {len(parts):,} operations; the limit is {limits.OPERATIONS:,}.", self.where
             )
         return parts
 

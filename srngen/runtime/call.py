@@ -60,9 +60,11 @@ class Signature:
     ) -> Call:
         inputs = {} if inputs is None else inputs
         if type(inputs) is not dict or inputs.keys() != self.inputs.keys():
-            _check_names("inputs", inputs, self.inputs)
+            check_names("inputs", inputs, self.inputs)
         if not (steps is None or is_count(steps, 0)) or not (batch is None or is_count(batch, 0)):
-            raise InputError(f"steps and batch must be whole numbers, not {steps!r} and {batch!r}.")
+            raise InputError(
+                f"steps and batch must be whole numbers; steps is {steps!r} and batch {batch!r}."
+            )
         given: Arrays = {}
         symbols, stated = _NO_SYMBOLS, (steps, batch)
         for name, (shape, leading) in self.inputs.items():
@@ -104,7 +106,7 @@ class Signature:
 
     def arrays(self, xp: ModuleType, label: str, given: Any, shapes: Mapping[str, Shape]) -> Arrays:
         if type(given) is not dict or given.keys() != shapes.keys():
-            _check_names(label, given, shapes)
+            check_names(label, given, shapes)
         checked, kind, dtype = {}, xp.ndarray, self.dtype
         for name, shape in shapes.items():
             array = given[name]
@@ -118,7 +120,7 @@ class Signature:
     def cotangents(self, xp: ModuleType, label: str, given: Any, shapes: Mapping[str, Shape]) -> Arrays:
         """Like `arrays`, but what is left out counts as zero."""
         given = {} if given is None else given
-        _check_names(label, given, shapes, optional=True)
+        check_names(label, given, shapes, optional=True)
         zeros = {
             name: xp.zeros(shape, self.dtype) for name, shape in shapes.items() if given.get(name) is None
         }
@@ -134,7 +136,7 @@ class Signature:
         return next((shape[axis] for shape, axis in shapes if len(shape) > axis), 1)
 
 
-def _check_names(label: str, given: Any, expected: Collection[str], optional: bool = False) -> None:
+def check_names(label: str, given: Any, expected: Collection[str], optional: bool = False) -> None:
     names = ", ".join(map(repr, expected)) or "nothing"
     if not isinstance(given, Mapping):
         raise InputError(f"{label} must be a dict of arrays by name ({names}), not {type(given).__name__}.")
