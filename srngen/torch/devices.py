@@ -49,9 +49,15 @@ class Exported:
         tensor = self.tensor
         if tensor.dtype is torch.bfloat16:  # NumPy has none.
             tensor = tensor.float()
-        # PyTorch keeps some zeros, such as the gradient of sgn, and some negations, without writing them out.
-        if not tensor.data_ptr() or tensor.is_neg():
-            tensor = torch.empty_like(tensor).copy_(tensor)
+        if tensor.is_neg():
+            tensor = tensor.resolve_neg()
+        if not tensor.data_ptr() and tensor.numel():
+            # Some zeros, such as the gradient of sgn, are never written out.
+            if not tensor._is_zerotensor():
+                raise InputError(
+                    "A tensor has no memory: it was freed, or belongs to a torch.func transform."
+                )
+            tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
         return to_dlpack(tensor)
 
 

@@ -22,7 +22,7 @@ except ModuleNotFoundError as error:
 
 class Gpu(Device):
     def __init__(self, device: torch.device) -> None:
-        super().__init__(_PooledBackend.on_device(device.index, None))
+        super().__init__(_PooledBackend.on_device(device.index))
         self.device = device
 
     @contextmanager
@@ -35,8 +35,11 @@ class Gpu(Device):
             yield
 
     def array(self, tensor: Tensor) -> Array:
+        if tensor.device != self.device:
+            # Lengths and resets may be on the host, where checking them waits for nothing.
+            return super().array(tensor.cpu())
         # Both libraries are on one stream, so a bare capsule will do, which sets up no wait.
-        return cupy.from_dlpack(Exported(tensor).__dlpack__()) if tensor.is_cuda else super().array(tensor)
+        return cupy.from_dlpack(Exported(tensor).__dlpack__())
 
     def tensor(self, array: Array) -> Tensor:
         """A tensor that owns its memory as any other does: one from DLPack would ignore `record_stream`."""
@@ -61,9 +64,8 @@ class _Block(cupy.cuda.UnownedMemory):
 class _PooledBackend(CudaBackend):
     def free_memory(self) -> int:
         """What the driver has free, and what PyTorch has reserved and is not using."""
-        index = cupy.cuda.runtime.getDevice()
-        cached = torch.cuda.memory_reserved(index) - torch.cuda.memory_allocated(index)
-        return torch.cuda.mem_get_info(index)[0] + cached
+        cached = torch.cuda.memory_reserved(self.number) - torch.cuda.memory_allocated(self.number)
+        return torch.cuda.mem_get_info(self.number)[0] + cached
 
 
 @cache

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from srngen.errors import InputError
 from srngen.torch.cell import CELLS, Arguments, Cell
@@ -39,7 +40,7 @@ def run(
     arguments = Arguments(cell.key, tensors, lengths, resets, steps, batch, working)
     recording = torch.is_grad_enabled()
     needed = [recording and tensor.requires_grad for tensor in tensors]
-    if traced or torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if traced or _is_tracing():
         results = torch.ops.srngen.forward(*arguments, [*map(int, cell.differentiable(needed))])[:-1]
     elif any(needed) or forward_ad._current_level >= 0:
         # Forward-mode tangents come this way to be refused, rather than dropped.
@@ -47,6 +48,10 @@ def run(
     else:
         results = cell.forward(arguments, None)
     return results if dtype is working else [result.to(dtype) for result in results]
+
+
+def _is_tracing() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing() or is_in_torch_dispatch_mode()
 
 
 def _survey(cell: Cell, tensors: list[Tensor]) -> tuple[torch.dtype, bool]:
@@ -80,7 +85,7 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         # Under create_graph=True, the operator leaves a node that refuses to be differentiated in its turn.
-        return None, *_gradients(ctx, cotangents, traced=torch.is_grad_enabled())
+        return None, *_gradients(ctx, cotangents, traced=torch.is_grad_enabled() or _is_tracing())
 
 
 def _save(ctx: Any, arguments: Arguments, wanted: list[bool], tape: Tensor) -> None:

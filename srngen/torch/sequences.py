@@ -18,7 +18,7 @@ class Packing:
         if packed.sorted_indices is not None:
             rows = packed.sorted_indices.cpu()[rows]
         self.lengths = torch.bincount(rows)
-        self.places = (steps * live.shape[1] + rows).to(packed.data.device)
+        self.places = (steps * live.shape[1] + rows).to(packed.data.device, non_blocking=True)
 
     def pad(self, data: Tensor) -> Tensor:
         padded = data.new_zeros(self.shape.numel(), *data.shape[1:])
@@ -46,7 +46,10 @@ class Reversal:
         if self.lengths is None:
             return sequences.flip(0)
         (count, batch), device = sequences.shape[:2], sequences.device
-        steps, lengths = torch.arange(count, device=device)[:, None], self.lengths.to(device)
+        steps, lengths = (
+            torch.arange(count, device=device)[:, None],
+            self.lengths.to(device, non_blocking=True),
+        )
         sources = torch.where(steps < lengths, lengths - 1 - steps, steps)
         places = sources * batch + torch.arange(batch, device=device)
         return sequences.flatten(0, 1).index_select(0, places.flatten()).view(sequences.shape)

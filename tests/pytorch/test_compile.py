@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils.rnn import pack_sequence
 from torch.utils.checkpoint import checkpoint
 
@@ -121,7 +122,8 @@ def test_a_graph_exported_without_gradients_still_has_them():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_trace_records_the_call_and_not_its_result():
+@pytest.mark.parametrize("trace", [torch.jit.trace, lambda model, x: make_fx(model)(x)])
+def test_a_trace_records_the_call_and_not_its_result(trace):
     model, x = Model(lstm()), noise(7, 2, X)
     with torch.no_grad():
-        assert_close(torch.jit.trace(model, noise(5, 2, X))(x), model(x))
+        assert_close(trace(model, noise(5, 2, X))(x), model(x))

@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
 
+from srngen import InputError
 from srngen.runtime.runner import Runner
 from srngen.torch import LSTM, Layer
 from tests.pytorch.support import H, X, assert_close, differentiated, loss_of, lstm, noise
@@ -129,7 +130,10 @@ def test_a_parameter_can_give_up_its_memory_between_the_passes(device):
     expected, y = differentiated(layer, x, call=lambda x: layer(x)[0])[1], layer(x)[0]
     storage = layer.W_hh.untyped_storage()
     kept = storage.clone()
-    storage.resize_(0).resize_(kept.nbytes()).copy_(kept)
+    storage.resize_(0)
+    with pytest.raises(InputError, match="no memory"):
+        layer(x)
+    storage.resize_(kept.nbytes()).copy_(kept)
     assert_close(torch.autograd.grad(loss_of(y), [*layer.parameters(), x]), expected)
 
 
@@ -241,11 +245,11 @@ def test_a_forward_mode_tangent_is_an_error_and_never_dropped():
         layer(forward_ad.make_dual(x, x))
 
 
-@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.vmap])
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.vmap, torch.func.functionalize])
 @pytest.mark.parametrize("frozen", [False, True])
 def test_a_function_transform_is_an_error(transform, frozen):
     layer = lstm().requires_grad_(not frozen)
-    with pytest.raises(RuntimeError):
+    with pytest.raises((RuntimeError, InputError)):
         transform(lambda x: layer(x.view(5, 2, X))[0].sum())(torch.ones(1, 5, 2, X))
 
 
