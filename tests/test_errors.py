@@ -108,6 +108,10 @@ SPEC_MISTAKES = {
     "many operands": (defining_h('einsum("i," * 10 + "i->i", *[h[t - 1]] * 11)'), "limit is 10"),
     "many parts": (defining_h("split(h[t - 1], 10**12)"), "limit is 20,000"),
     "long lag": (defining_h("h[t - 10**12]"), "limit is 100,000"),
+    "many lags": (
+        "cell = Recurrence(Eq(h[t], sympy.Add(*(h[t - k] for k in range(1, 514)))), outputs=[h])  # here",
+        "h is read at 513 steps",
+    ),
     "many equations": (
         'cell = Recurrence(*[Eq(Var(f"v{k}")[t], 1) for k in range(501)], outputs=[h])  # here',
         "limit is 500",

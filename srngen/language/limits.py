@@ -2,8 +2,11 @@
 
 EQUATIONS = 500
 OPERATIONS = 20_000
+# Of SymPy's own operations, which are handled by recursion. A tensor restarts the count.
 NESTING = 150
 LAG = 100_000
+# Different steps at which one Input or Var is read.
+TAPS = 512
 AXES = 8
 OPERANDS = 10
 ELEMENTS = 2**31 - 1

@@ -1,6 +1,7 @@
 """A set of equations, checked as a whole."""
 
 import pickle
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -160,6 +161,12 @@ class Recurrence:
             raise SpecError(
                 f"There are {len(parts):,} operations; the limit is {limits.OPERATIONS:,}.", self.where
             )
+        taps = Counter(
+            name for name, _ in {(x.declaration.name, x.offset) for x in parts if isinstance(x, Read)}
+        )
+        for name, count in sorted(taps.items()):
+            if count > limits.TAPS:
+                raise SpecError(f"{name} is read at {count:,} steps; the limit is {limits.TAPS}.", self.where)
         return parts
 
     def _declared(self, kind: type) -> dict[str, Any]:
