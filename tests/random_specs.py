@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 HEADER = """\
 from sympy import *
-from srngen import Input, Param, Recurrence, Static, Var, concat, dims, einsum, layer_norm, matmul, mean
-from srngen import relu, reshape, sigmoid, softmax, softplus, split, stop_gradient, surrogate, t, total
+from srngen import *
 
 X, H, N, K = dims({})
 """
@@ -23,9 +22,11 @@ SMOOTH = (
     *("sqrt(1 + ({})**2)", "1/(1 + exp(-({})))", "log(1 + exp({}))", "exp(tanh({}) - 0.5)", "2**sin({})"),
     *("({})/sqrt(H)", "Rational(1, 3)*({})", "1 - ({})", "({})*pi/4", "sigmoid({})**1.5", "tanh({})**3"),
 )
+# as_tensor hides an operand's sign from SymPy, which might otherwise reduce the whole to a scalar.
 KINKED = (
-    *("relu({})", "relu({})", "Abs({})", "sign({})", "Heaviside({})", "floor({} + 0.37)", "Mod({}, 0.75)"),
-    *("Max(-0.25, {})", "Min(0, {})", "sqrt(Max(0, {} - 0.125))", "stop_gradient({})"),
+    *("relu({})", "relu({})", "Abs({})", "floor({} + 0.37)", "Mod({}, 0.75)", "Max(-0.25, {})"),
+    *("sign(as_tensor({}))", "Heaviside(as_tensor({}))", "Min(0, as_tensor({}))"),
+    *("sqrt(Max(0, as_tensor({}) - 0.125))", "stop_gradient({})"),
     "surrogate(Heaviside({0}), like=sigmoid(4*{0}))",
     "surrogate(sign({0}), like={0})",
     "Piecewise((log({0}), {0} > 0.4), ({0}, True))",
@@ -241,9 +242,8 @@ class Writer:
                 self.expression(tuple(sizes[each] for each in inputs[-1]), min(depth, len(operands)))
             )
         if set(output) - set("".join(inputs)) or self.chance(0.5):
-            letters = [*output, *(letter for letter in sizes if letter not in output and self.chance(0.8))][
-                :3
-            ]
+            summed = [letter for letter in sizes if letter not in output and self.chance(0.8)]
+            letters = [*output, *summed][:3]
             self.random.shuffle(letters)
             inputs.insert(0, "".join(letters))
             operands.insert(0, self.weight(tuple(sizes[letter] for letter in letters)))
@@ -256,12 +256,14 @@ class Writer:
 
     def sliced(self, shape, depth):
         first, *rest = shape
-        form = self.random.choice(["start", "end", "column", "row"])
+        form = self.random.choice(["start", "end", "column", "row", "last"])
+        if form == "last" and len(shape) < 3:
+            return f"as_tensor({self.expression((*shape, 'N'), depth)})[..., -1]"
         if form == "row" and len(shape) < 3:
             return f"softplus({self.expression(('3', *shape), depth)})[1]"
         if form == "column" and rest:
             return f"sigmoid({self.expression((first, f'{rest[0]} + 2', *rest[1:]), depth)})[:, 1:-1]"
-        whole = f"reshape({self.expression((f'{first} + X', *rest), depth)}, {first} + X, {', '.join(rest)})"
+        whole = f"as_tensor({self.expression((f'{first} + X', *rest), depth)})"
         return f"{whole}[:{first}]" if form == "start" else f"{whole}[X:]"
 
     def gated(self, shape, depth):
@@ -269,9 +271,8 @@ class Writer:
         whole = self.expression((f"{count}*({shape[0]})", *shape[1:]), min(depth, 1))
         parts = [f"g{len(self.lines)}_{number}" for number in range(count)]
         self.lines.append(f"{', '.join(parts)} = split({whole}, {count})")
-        return "sigmoid({})*tanh({})".format(*self.random.sample(parts, 2)) + f" + {parts[-1]}" * self.chance(
-            0.5
-        )
+        gate, value = self.random.sample(parts, 2)
+        return f"sigmoid({gate})*tanh({value})" + f" + {parts[-1]}" * self.chance(0.5)
 
     def joined(self, shape, depth):
         first, *rest = shape
@@ -286,5 +287,8 @@ class Writer:
             return f"reshape({heads}, N*({shape[0]}))[-({shape[0]}):]"
         if len(shape) == 2 and self.chance(0.4):
             return f'einsum("ij->ji", {self.expression(shape[::-1], depth)})'
+        if len(shape) == 2 and self.chance(0.4):
+            column, row = (self.expression((size,), depth) for size in shape)
+            return f"as_tensor({column})[:, None]*{row}"
         merged = (f"({shape[0]})*({shape[1]})", *shape[2:])
         return f"reshape({self.expression(merged, depth)}, {', '.join(shape)})"

@@ -96,14 +96,12 @@ class Example:
         weights = {name: param.draw(rng, layout.shapes[name]) for name, param in self.spec.params.items()}
         sampler = Sampler(layout, weights, {}, self.seed)
         sampler.steps, sampler.batch = self.steps, self.batch
+        case = Case("random", carried=self.has_state, symbols=self.has_symbols)
         for recipe in RECIPES[1:4]:
-            trial = sampler.draw(
-                Case("random", carried=self.has_state, symbols=self.has_symbols), recipe, rng
-            )
+            trial = sampler.draw(case, recipe, rng)
             if self.has_lengths:
-                trial = replace(
-                    trial, lengths=rng.integers(trial.steps + 2, size=trial.batch).clip(0, trial.steps)
-                )
+                lengths = rng.integers(trial.steps + 2, size=trial.batch).clip(0, trial.steps)
+                trial = replace(trial, lengths=lengths)
             if self.has_resets:
                 trial = replace(trial, resets=rng.random((trial.steps, trial.batch)) < 0.25)
             # An output that is left out of the cotangents counts as zero.

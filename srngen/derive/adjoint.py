@@ -8,7 +8,7 @@ from itertools import pairwise
 import sympy
 
 from srngen.derive.activity import dependents
-from srngen.derive.slopes import chain
+from srngen.derive.slopes import chain, may_diverge
 from srngen.ir.graph import a, spans
 from srngen.ir.nodes import (
     Arrange,
@@ -26,7 +26,7 @@ from srngen.ir.nodes import (
     Source,
     constant_value,
 )
-from srngen.ir.program import Program, Result
+from srngen.ir.program import Program, Result, ancestors
 from srngen.scalars import Where
 
 
@@ -34,9 +34,9 @@ class _Branch(IntEnum):
     """What a node may hold where a selection discards it. Its cotangent is zero there, and must stay so."""
 
     NONE = 0
-    # Max and Min pass NaN on, so what they discard is at worst infinite: the maps under them are guarded.
+    # Max and Min pass NaN on, so what they discard is at worst infinite, and seldom that.
     INFINITE = 1
-    # Under a condition, it may be NaN, as padding is: products are guarded too.
+    # Under a condition, it may be NaN, as padding is.
     ANYTHING = 2
 
 
@@ -160,7 +160,11 @@ class _Adjoint:
     def _guarded(self, node: Contract, position: int, d: Node) -> Node:
         """An operand of a product, made zero for the steps and sequences whose whole cotangent is."""
         graph, x = self.graph, node.operands[position]
-        if self.branch[node] != _Branch.ANYTHING or x.rank == Rank.CONSTANT or isinstance(x, Delay | Lookup):
+        branch = self.branch[node]
+        if branch == _Branch.NONE or x.rank == Rank.CONSTANT or isinstance(x, Delay | Lookup):
+            return x
+        formulas = (each.expr for each in ancestors([x]) if isinstance(each, Map))
+        if branch == _Branch.INFINITE and not any(map(may_diverge, formulas)):
             return x
         magnitude = graph.reduce("sum", graph.map(abs(a), d), range(len(d.shape)))
         return graph.where(magnitude, x, graph.constant(0))

@@ -8,7 +8,7 @@ from srngen.ir.graph import Graph, a, b
 from srngen.ir.nodes import Map, Node, constant_value, slot
 from srngen.scalars import Where
 
-_UNBOUNDED = (sympy.log, sympy.exp, sympy.sinh, sympy.cosh)
+_UNBOUNDED = (sympy.log, sympy.exp, sympy.sinh, sympy.cosh, sympy.atanh)
 
 
 @lru_cache(maxsize=4096)
@@ -76,11 +76,16 @@ def chain(
         local = graph.map(piece, *arguments)
         if node in graph.names and count == 1 and not piece.is_Atom:
             graph.name(local, f"{graph.names[node]}_slope")
-        unbounded = _has_pole(node.expr) or _has_pole(piece) or piece.has(*_UNBOUNDED)
+        unbounded = _has_pole(node.expr) or may_diverge(piece)
         risky = not plain and constant_value(local) is None and (guard or unbounded)
         return graph.map(Where(sympy.Eq(a, 0), 0, a * b) if risky else a * b, factor, local)
 
     return times(derivative)
+
+
+def may_diverge(expr: sympy.Expr) -> bool:
+    """Whether it can be infinite at operands of ordinary size."""
+    return expr.has(*_UNBOUNDED) or _has_pole(expr)
 
 
 def _has_pole(expr: sympy.Expr) -> bool:

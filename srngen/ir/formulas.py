@@ -30,19 +30,17 @@ class Formulas:
             return self.graph.constant(expr)
         if expr.is_Add:
             return self._sum(expr.args)
-        if expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer and expr.exp < 0):
+        if expr.is_Mul or _times_divided(expr):
             return self._product(expr)
         if isinstance(expr, sympy.Piecewise):
-            node = self.lower(expr.args[-1].expr)
+            rest = self.lower(expr.args[-1].expr)
             for value, condition in reversed(expr.args[:-1]):
-                node = self._select(condition, self.lower(value), node)
-            return node
+                rest = self._select(condition, self.lower(value), rest)
+            return rest
         if isinstance(expr, Where):
             return self._select(expr.args[0], *map(self.lower, expr.args[1:]))
-        if isinstance(expr, sympy.log | log1p):
-            argument = expr.args[0] + isinstance(expr, log1p) * 1
-            if power := self._one_plus_exp(argument):
-                return self.graph.map(Softplus(a), power)
+        if isinstance(expr, sympy.log | log1p) and (node := self._stable_log(expr)):
+            return node
         if expr.func in DEFINITIONS:
             return self.lower(DEFINITIONS[expr.func](*map(self._opaque, expr.args)))
         return self.graph.map(expr.func(*map(slot, range(len(expr.args)))), *map(self.lower, expr.args))
@@ -84,15 +82,16 @@ class Formulas:
             above.append(graph.map(sympy.exp(a), self._exponent(abs(coefficient), powers)))
             coefficient, factors = sympy.sign(coefficient), [f for f in factors if f not in powers]
         for factor in factors:
-            if not (factor.is_Pow and factor.exp.is_Integer and factor.exp < 0):
+            if not (times := _times_divided(factor)):
                 above.append(self.lower(factor))
-            elif power := self._one_plus_exp(factor.base):
-                above += [graph.map(Sigmoid(a), self._negative(power))] * int(-factor.exp)
+            elif scaled := self._one_plus_exp(factor.base):
+                coefficient /= scaled[0] ** times
+                above += [graph.map(Sigmoid(a), self._negative(scaled[1]))] * times
             else:
-                below.append(graph.map(a**-factor.exp, self.lower(factor.base)))
+                below.append(graph.map(a**times, self.lower(factor.base)))
         # exp(u) / (1 + exp(u)) is the logistic function too.
         for node in list(above):
-            if isinstance(node, Map) and node.expr == sympy.exp(a):
+            if _applies(node, sympy.exp(a)):
                 mirrored = graph.map(Sigmoid(a), self._negative(node.operands[0]))
                 if mirrored in above:
                     above.remove(mirrored)
@@ -105,17 +104,27 @@ class Formulas:
         terms = [term for power in powers for term in sympy.Add.make_args(power.args[0])]
         return self._sum([*terms, sympy.log(coefficient)])
 
-    def _one_plus_exp(self, expr: sympy.Expr) -> Node | None:
-        """The node of u, if this is 1 + exp(u)."""
+    def _one_plus_exp(self, expr: sympy.Expr) -> tuple[sympy.Expr, Node] | None:
+        """The number c and the node of u, if this is c * (1 + exp(u))."""
         constant, rest = expr.as_coeff_Add()
         coefficient, rest = rest.as_coeff_Mul()
         powers = sympy.Mul.make_args(rest)
-        if float(constant) == 1 and coefficient > 0 and all(isinstance(p, sympy.exp) for p in powers):
-            return self._exponent(coefficient, powers)
+        # A more extreme c could itself overflow float32 once it is taken out.
+        if 1e-9 < constant < 1e9 and coefficient > 0 and all(isinstance(p, sympy.exp) for p in powers):
+            return _exact(constant), self._exponent(_exact(coefficient / constant), powers)
+        return None
+
+    def _stable_log(self, expr: sympy.Expr) -> Node | None:
+        """log(1 + exp(u)) and log(sigmoid(u)), through softplus."""
+        graph, argument = self.graph, expr.args[0] + int(isinstance(expr, log1p))
+        if scaled := self._one_plus_exp(argument):
+            return graph.map(a + sympy.log(scaled[0]), graph.map(Softplus(a), scaled[1]))
+        if isinstance(expr, sympy.log) and _applies(node := self.lower(argument), Sigmoid(a)):
+            return self._negative(graph.map(Softplus(a), self._negative(node.operands[0])))
         return None
 
     def _negative(self, node: Node) -> Node:
-        return node.operands[0] if isinstance(node, Map) and node.expr == -a else self.graph.map(-a, node)
+        return node.operands[0] if _applies(node, -a) else self.graph.map(-a, node)
 
     def _select(self, condition: sympy.Basic, then: Node, otherwise: Node) -> Node:
         operands = [then, otherwise]
@@ -135,3 +144,18 @@ class Formulas:
 
         expr = Where(rewritten(condition), slot(0), slot(1))
         return self.graph.map(expr, *operands)
+
+
+def _applies(node: Node, expr: sympy.Expr) -> bool:
+    return isinstance(node, Map) and node.expr == expr
+
+
+def _exact(number: sympy.Expr) -> sympy.Expr:
+    """A whole Float as an Integer, which SymPy drops from products and powers when it is 1."""
+    return sympy.Integer(number) if number.is_Float and float(number).is_integer() else number
+
+
+def _times_divided(factor: sympy.Expr) -> int:
+    """n, if this is a whole power x**-n, and otherwise 0."""
+    exponent = _exact(factor.exp) if factor.is_Pow else sympy.S.Zero
+    return max(-int(exponent), 0) if exponent.is_Integer else 0

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
+from functools import cache, cached_property
 
 import sympy
 
@@ -39,7 +39,7 @@ class Node:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def extent(self) -> Rank:
         """The leading axes that computing it runs over. Those that its own rank lacks, it sums over."""
         return max([self.rank, *(operand.rank for operand in self.operands)])

@@ -56,22 +56,20 @@ class Program:
     @cached_property
     def cycles(self) -> dict[Node, int]:
         """The nodes that lie on a cycle through a delay. Two have the same number if they share one."""
-        bits = {delay: 1 << position for position, delay in enumerate(self.feeds)}
-        after: dict[Node, int] = defaultdict(int, bits.items())
-        before: dict[Node, int] = defaultdict(int, bits.items())
-        reached = None
-        while reached != (reached := [(after[delay], before[delay]) for delay in bits]):
-            for node in self.nodes:
-                for operand in node.operands:
-                    after[node] |= after[operand]
-            for delay, feed in self.feeds.items():
-                after[delay] |= after[feed]
-                before[feed] |= before[delay]
-            for node in reversed(self.nodes):
-                for operand in node.operands:
-                    before[operand] |= before[node]
-        shared = {node: after[node] & before[node] for node in self.nodes}
-        return {node: loop for node, loop in shared.items() if shared[self.feeds.get(node, node)] & loop}  # type: ignore[call-overload]
+        needs = {node: node.operands for node in self.nodes}
+        needs.update((delay, (feed,)) for delay, feed in self.feeds.items())
+        serves: dict[Node, list[Node]] = defaultdict(list)
+        for node, needed in needs.items():
+            for each in needed:
+                serves[each].append(node)
+        # Kosaraju's algorithm for strongly connected components.
+        cycles: dict[Node, int] = {}
+        seen: set[Node] = set()
+        for number, node in enumerate(reversed(_post_order(self.nodes, needs.__getitem__, set())), 1):
+            component = _post_order([node], serves.__getitem__, seen)
+            if len(component) > 1 or node in needs[node]:
+                cycles |= dict.fromkeys(component, number)
+        return cycles
 
     def rewrite(self, visit: Callable[[Node, list[Node]], Node | None]) -> "Program":
         """Replace each node, given its operands' replacements. None keeps the operation."""
@@ -106,15 +104,26 @@ class Program:
 
 def ancestors(roots: Iterable[Node]) -> list[Node]:
     """These nodes and all that they are computed from within a step, each after its operands."""
-    done: dict[Node, None] = {}
-    stack = list(roots)[::-1]
-    while stack:
-        waiting = [] if stack[-1] in done else [x for x in stack[-1].operands if x not in done]
-        if waiting:
-            stack += reversed(waiting)
+    return _post_order(roots, lambda node: node.operands, set())
+
+
+def _post_order(
+    roots: Iterable[Node], edges: Callable[[Node], Iterable[Node]], seen: set[Node]
+) -> list[Node]:
+    """A depth-first search that passes over what has been `seen`, and adds to it."""
+    order: list[Node] = []
+    path: list[Node] = []
+    pending = [iter(roots)]
+    while pending:
+        if (node := next((x for x in pending[-1] if x not in seen), None)) is not None:
+            seen.add(node)
+            path.append(node)
+            pending.append(iter(edges(node)))
         else:
-            done[stack.pop()] = None
-    return list(done)
+            pending.pop()
+            if path:
+                order.append(path.pop())
+    return order
 
 
 def multiply_adds(nodes: Iterable[Node]) -> int:

@@ -77,9 +77,7 @@ class Expansion(Arithmetic):
         numbers = self.assignments + np.arange(results.size).reshape(results.shape)
         results["number"] = numbers
         self.assignments += results.size
-        self.links += [
-            (numbers, each["number"], slope) for each, slope in zip(operands, by_each, strict=True)
-        ]
+        self.links += [(numbers, x["number"], slope) for x, slope in zip(operands, by_each, strict=True)]
         return results
 
 
