@@ -13,13 +13,14 @@ def explain(
     backend: options.Backends = None,
     dtype: options.Dtype = options.FloatName.float32,
     arch: options.Arch = options.DEFAULT_ARCH,
+    strategy: options.Strategy = None,
     cpu: options.Cpu = options.DEFAULT_CPU,
     symbols: options.Symbols = None,
 ) -> None:
     """Show the gradient equations, the schedule and the kernels."""
     from srngen.export import Build, explanation, named_backends
 
-    backends = named_backends(backend or options.BackendName, cpu, arch)
+    backends = named_backends(backend or options.BackendName, cpu, arch, strategy)
     [(recurrence, sizes)] = options.load_sized([spec], size)
     typer.echo(
         explanation(Build(recurrence, sizes, dtype.value, frozenset(symbols or ())), backends), nl=False

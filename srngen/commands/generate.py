@@ -18,6 +18,7 @@ def generate(
     backend: options.Backends = None,
     dtype: options.Dtype = options.FloatName.float32,
     arch: options.Arch = options.DEFAULT_ARCH,
+    strategy: options.Strategy = None,
     cpu: options.Cpu = options.DEFAULT_CPU,
     symbols: options.Symbols = None,
     check: Annotated[
@@ -27,7 +28,7 @@ def generate(
     """Write standalone NumPy, C and CUDA, and the derivation."""
     from srngen.export import Build, Folder, named_backends, render_folder
 
-    backends = named_backends(backend or options.BackendName, cpu, arch)
+    backends = named_backends(backend or options.BackendName, cpu, arch, strategy)
     folders: dict[str, Folder] = {}
     for spec, sizes in options.load_sized(specs, size):
         if spec.name in folders:

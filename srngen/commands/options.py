@@ -35,6 +35,7 @@ Backends = Annotated[
 ]
 Dtype = Annotated[FloatName, typer.Option(help="The type of all arrays and arithmetic.")]
 Arch = Annotated[str, typer.Option(metavar="sm_NN", help="The GPU architecture that the CUDA is for.")]
+Strategy = Annotated[str | None, typer.Option(metavar="NAME", help="Force a kind of CUDA loop kernel.")]
 Cpu = Annotated[
     str, typer.Option(metavar="NAME", help="The processor that the C is for: avx512, avx2, neon or generic.")
 ]

@@ -1,0 +1,55 @@
+"""A spec at fixed sizes, and backends for named targets rather than for this machine."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+import numpy as np
+
+from srngen.backends.base import Backend
+from srngen.backends.cpu import TARGETS, CpuBackend
+from srngen.backends.cuda import CudaBackend
+from srngen.backends.numpy import NumpyBackend
+from srngen.errors import InputError
+from srngen.ir.lowering import Lowered, concrete_shape
+from srngen.ir.nodes import Source
+from srngen.language.recurrence import Recurrence
+from srngen.pipeline import Variant, lower_variant, make_passes
+from srngen.schedule.passes import Habits, Passes
+
+
+class Build:
+    """`symbols` names the Inputs and Statics that the code is to take as one-hot symbols."""
+
+    def __init__(
+        self,
+        spec: Recurrence,
+        sizes: Mapping[str, int],
+        dtype: str = "float32",
+        symbols: Collection[str] = (),
+    ) -> None:
+        self.spec, self.sizes, self.dtype, self.symbols = spec, sizes, np.dtype(dtype), frozenset(symbols)
+        self.shapes = {name: concrete_shape(each, sizes) for name, each in spec.declarations.items()}
+        vectors = [name for name in (*spec.inputs, *spec.statics) if len(self.shapes[name]) == 1]
+        if unknown := sorted(self.symbols.difference(vectors)):
+            known = ", ".join(vectors) or "none"
+            raise InputError(
+                f"{spec.name} has no vector Input or Static named {unknown[0]!r}; it has {known}."
+            )
+
+    def lowered(self, dense: bool = False) -> tuple[Lowered, list[Source]]:
+        """In a graph of its own, as for a call: the names in generated code follow a graph's history."""
+        return lower_variant(self.spec, self.sizes, Variant(frozenset() if dense else self.symbols))
+
+    def passes(self, habits: Habits) -> Passes:
+        return make_passes(self.spec, *self.lowered(), habits)
+
+
+def named_backends(names: Iterable[str], cpu: str, arch: str, strategy: str | None = None) -> list[Backend]:
+    asked = set(names)
+    backends: list[Backend] = [NumpyBackend()] if "numpy" in asked else []
+    if "cpu" in asked:
+        if cpu not in TARGETS:
+            raise InputError(f"Unknown processor {cpu!r}; choose from {', '.join(TARGETS)}.")
+        backends.append(CpuBackend(TARGETS[cpu]))
+    if "cuda" in asked:
+        backends.append(CudaBackend.for_arch(arch, strategy))
+    return backends

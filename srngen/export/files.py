@@ -1,0 +1,51 @@
+"""The text of each file in a spec's folder."""
+
+from collections.abc import Iterable, Sequence
+
+from srngen.backends.base import Backend, render_template
+from srngen.backends.names import identifier
+from srngen.backends.numpy import NumpyBackend
+from srngen.export.build import Build
+from srngen.export.derivation import derivation
+from srngen.export.folder import INDEX
+from srngen.ir.nodes import constant_value
+from srngen.schedule.passes import Habits, Passes, make_programs
+
+
+def render_folder(build: Build, backends: Sequence[Backend]) -> dict[str, str]:
+    kernels = {each.name: each.render(build.passes(each.habits), build.dtype) for each in backends}
+    setup = f"{identifier(build.spec.name)}_setup.py"
+    files = {name: text for rendered in kernels.values() for name, text in rendered.items()}
+    readme = render_template("export/README.md.j2", build=build, kernels=kernels, setup=setup)
+    return {INDEX: readme, "derivation.md": derivation(build), setup: _setup(build), **files}
+
+
+def _setup(build: Build) -> str:
+    """The shapes and the initial state. Initial values that are not numbers are a Program of one step."""
+    spec, (lowered, wanted) = build.spec, build.lowered()
+    numbers = {result.name: constant_value(node) for result, node in lowered.initial.results.items()}
+    learned = [source for source in wanted if source in lowered.initial.nodes]
+    program = ""
+    if None in numbers.values():
+        passes = Passes(spec.name, spec.doc, make_programs(lowered.initial, learned or None, Habits()))
+        (program,) = NumpyBackend().render(passes, build.dtype).values()
+
+    def shapes(names: Iterable[str]) -> dict[str, tuple[int, ...]]:
+        return {name: () if name in build.symbols else build.shapes[name] for name in names}
+
+    return render_template(
+        "export/setup.py.j2",
+        passes=spec,
+        build=build,
+        groups={
+            "PARAMS": shapes(spec.params),
+            "INPUTS": shapes(spec.inputs),
+            "STATICS": shapes(spec.statics),
+            "OUTPUTS": shapes(var.name for var in spec.outputs),
+        },
+        frozen=[name for name, param in spec.params.items() if not param.trainable],
+        states=lowered.step.states,
+        numbers={name: str(float(value)) for name, value in numbers.items() if value is not None},
+        program=program,
+        learned=learned,
+    )

@@ -1,0 +1,259 @@
+"""Two ways to write an equation: plain text like a spec's, and LaTeX that GitHub renders."""
+
+import math
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from enum import Enum
+from typing import Self
+
+import sympy
+from sympy.printing.latex import greek_letters_set, tex_greek_dictionary
+
+from srngen.backends.names import Names
+from srngen.backends.printer import Binding, Printer, Text
+from srngen.ir.nodes import Shape, position_of
+
+
+class Mark(Enum):
+    """What a symbol says of its name. The values are how plain text writes it."""
+
+    VALUE = "{}"
+    COTANGENT = "d_{}"
+    GIVEN = "d_{}_out"
+    TANGENT = "{}_dot"
+
+
+@dataclass(frozen=True)
+class Symbol:
+    name: str
+    mark: Mark = Mark.VALUE
+    # Its step less t, if it has one.
+    step: int | None = None
+
+
+class Plain(Printer):
+    def __init__(self, names: Names) -> None:
+        self.names = names
+
+    def on_scalars(self) -> Self:
+        """The notation for a formula of single elements."""
+        return self
+
+    def format(self, expr: sympy.Basic, operands: Sequence[Text]) -> Text:
+        if expr.is_number and expr.is_positive and not expr.is_Integer and not expr.has(sympy.Float):
+            binding = (
+                Binding.ATOM if expr.is_NumberSymbol else Binding.SUM if expr.is_Add else Binding.PRODUCT
+            )
+            return Text(self.exact(expr), binding)
+        if expr.is_Mul and len(factors := [x for x in expr.args if not x.is_number]) > 1:
+            # A matrix product or a sum would seem to take in the factors beside it.
+            beside = {position_of(factor) for factor in factors if factor.is_Symbol}
+            operands = [
+                Text(self.bound(x, Binding.POWER)) if i in beside else x for i, x in enumerate(operands)
+            ]
+        return super().format(expr, operands)
+
+    def exact(self, number: sympy.Basic) -> str:
+        return str(number)
+
+    def call(self, function: str, arguments: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
+        if function == "surrogate" and exprs[1].is_number:
+            return self.function("stop_gradient", arguments[:1])
+        return self.function(function, arguments)
+
+    def function(self, name: str, arguments: Sequence[Text]) -> Text:
+        return super().call(name, arguments, ())
+
+    def symbol(self, symbol: Symbol, subscripts: Sequence[str] = ()) -> Text:
+        name = symbol.name
+        if symbol.mark != Mark.VALUE:
+            name = self.names.get((symbol.mark, name), symbol.mark.value.format(name))
+        return self.subscripted(Text(name + step_of(symbol)), subscripts)
+
+    def subscripted(self, text: Text, subscripts: Sequence[str]) -> Text:
+        return Text(f"{self.bound(text, Binding.ATOM)}[{', '.join(subscripts)}]") if subscripts else text
+
+    def reduction(self, operation: str, ranges: Mapping[str, int | None], body: Text) -> Text:
+        """The "sum" or "max" over some indices, given with their sizes; that of t is None."""
+        return Text(f"{operation}_{''.join(ranges)}({body.code})")
+
+    def transposed(self, matrix: Text) -> Text:
+        return Text(f"{self.bound(matrix, Binding.ATOM)}.T")
+
+    def matmul(self, left: Text, right: Text) -> Text:
+        return Text(
+            f"{self.bound(left, Binding.POWER)} @ {self.bound(right, Binding.POWER)}", Binding.PRODUCT
+        )
+
+    def dot(self, left: Text, right: Text) -> Text:
+        return self.matmul(left, right)
+
+    def outer(self, left: Text, right: Text) -> Text:
+        return self.function("outer", [left, right])
+
+    def concat(self, parts: Sequence[Text], axis: int) -> Text:
+        return self.function("concat", [*parts, Text(f"axis={axis}")] if axis else parts)
+
+    def filled(self, scalar: Text, shape: Shape) -> Text:
+        return self.function("full", [Text(str(shape if shape[1:] else shape[0])), scalar])
+
+    def equation(self, left: Text, right: Text, condition: str) -> str:
+        return f"{left.code} = {right.code}" + (f"    for {condition}" if condition else "")
+
+
+def step_of(symbol: Symbol) -> str:
+    return "" if symbol.step is None else f"[{offset('t', symbol.step)}]"
+
+
+def offset(index: str, by: int) -> str:
+    if not index:
+        return str(by)
+    return f"{index} {'+' if by > 0 else '-'} {abs(by)}" if by else index
+
+
+# GitHub reads < as the start of a tag, and forbids \operatorname.
+_RELATIONS = {"==": "=", "!=": r"\ne", "<": r"\lt", "<=": r"\le", ">": r"\gt", ">=": r"\ge"}
+_OPERATORS = {
+    "sigmoid": r"\sigma",
+    **{
+        name: f"\\{name}"
+        for name in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "max", "min")
+    },
+    **{f"a{name}": rf"\arc{name}" for name in ("sin", "cos", "tan")},
+}
+_FENCES = {
+    "abs": (r"\left| ", r" \right|"),
+    "floor": (r"\left\lfloor ", r" \right\rfloor"),
+    "sqrt": (r"\sqrt{", "}"),
+}
+
+
+class Latex(Plain):
+    times, opening, closing = r" \odot ", r"\left(", r"\right)"
+    connectives = {sympy.And: r" \land ", sympy.Or: r" \lor "}  # noqa: RUF012
+    negation = r"\lnot "
+
+    def on_scalars(self) -> Self:
+        scalar = copy(self)
+        scalar.times = r" \, "
+        return scalar
+
+    def format(self, expr: sympy.Basic, operands: Sequence[Text]) -> Text:
+        if expr.is_Mul and not expr.is_number:
+            coefficient, rest = expr.as_independent(*expr.free_symbols, as_Add=False)
+            if abs(coefficient) != 1:
+                factors = (self.bound(self.format(x, operands), Binding.PRODUCT) for x in (coefficient, rest))
+                return Text(r" \, ".join(factors), Binding.PRODUCT)
+        return super().format(expr, operands)
+
+    def number(self, value: float) -> str:
+        if not math.isfinite(value):
+            return r"\infty" if value > 0 else r"\mathrm{NaN}"
+        digits, _, exponent = super().number(value).partition("e")
+        scale = "" if digits == "1" else rf"{digits} \cdot "
+        return f"{{{scale}10^{{{int(exponent)}}}}}" if exponent else digits
+
+    def exact(self, number: sympy.Basic) -> str:
+        return str(sympy.latex(number)).replace(r"\operatorname", r"\mathrm")
+
+    def call(self, function: str, arguments: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
+        codes = [argument.code for argument in arguments]
+        if function in _FENCES:
+            return Text(codes[0].join(_FENCES[function]))
+        if function == "pow":
+            return self._raised(arguments[0], codes[1])
+        if function == "where" and codes[1:] == ["1", "0"]:
+            return Text(rf"\left[{codes[0]}\right]")
+        if function == "where":
+            cases = rf"{codes[1]} & \text{{if }} {codes[0]} \\ {codes[2]} & \text{{otherwise}}"
+            return Text(rf"\begin{{cases}} {cases} \end{{cases}}", Binding.SUM)
+        return super().call(function, arguments, exprs)
+
+    def function(self, name: str, arguments: Sequence[Text]) -> Text:
+        operator = _OPERATORS.get(name) or _upright(name)
+        return Text(rf"{operator}{{\left({', '.join(argument.code for argument in arguments)}\right)}}")
+
+    def integer_power(self, base: Text, exponent: int) -> Text:
+        return self._raised(base, str(exponent))
+
+    def quotient(self, above: Text, below: Text) -> Text:
+        return Text(rf"\frac{{{above.code}}}{{{below.code}}}", Binding.POWER)
+
+    def comparison(self, operator: str, sides: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
+        return super().comparison(_RELATIONS[operator], sides, exprs)
+
+    def symbol(self, symbol: Symbol, subscripts: Sequence[str] = ()) -> Text:
+        stem, *suffixes = symbol.name.split("_")
+        code = _letter(stem)
+        if symbol.mark in (Mark.COTANGENT, Mark.TANGENT):
+            bar = "bar" if len(stem) == 1 else "overline"
+            code = rf"\{bar if symbol.mark == Mark.COTANGENT else 'dot'}{{{code}}}"
+        if below := [
+            *(_upright(x) for x in suffixes if not x.isdigit()),
+            *filter(None, [_joined(subscripts)]),
+        ]:
+            code += f"_{{{','.join(below)}}}"
+        # Below, a name's number would be taken for an index.
+        if numbers := list(filter(str.isdigit, suffixes)):
+            code = f"{{{code}^{{({','.join(numbers)})}}}}"
+        code += step_of(symbol)
+        if symbol.mark == Mark.GIVEN:
+            return Text(rf"\frac{{\partial \mathcal{{L}}}}{{\partial {code}}}", Binding.POWER)
+        return Text(code)
+
+    def subscripted(self, text: Text, subscripts: Sequence[str]) -> Text:
+        return Text(rf"\left({text.code}\right)_{{{_joined(subscripts)}}}") if subscripts else text
+
+    def reduction(self, operation: str, ranges: Mapping[str, int | None], body: Text) -> Text:
+        code = self.bound(body, Binding.PRODUCT)
+        return Text(rf"\{operation}_{{{','.join(ranges)}}} {code}", Binding.PRODUCT)
+
+    def transposed(self, matrix: Text) -> Text:
+        return self._raised(matrix, r"\top")
+
+    def matmul(self, left: Text, right: Text) -> Text:
+        return Text(
+            rf"{self.bound(left, Binding.POWER)} \, {self.bound(right, Binding.POWER)}", Binding.PRODUCT
+        )
+
+    def dot(self, left: Text, right: Text) -> Text:
+        return self.matmul(self.transposed(left), right)
+
+    def outer(self, left: Text, right: Text) -> Text:
+        return self.matmul(left, self.transposed(right))
+
+    def concat(self, parts: Sequence[Text], axis: int) -> Text:
+        if axis > 1:
+            return self.function(f"concat_{axis}", parts)
+        separator = " & " if axis else r" \\ "
+        return Text(
+            rf"\begin{{bmatrix}} {separator.join(f'{{{part.code}}}' for part in parts)} \end{{bmatrix}}"
+        )
+
+    def filled(self, scalar: Text, shape: Shape) -> Text:
+        sizes = r" \times ".join(map(str, shape))
+        if scalar.code == "0":
+            return Text(rf"\mathbf{{0}}_{{{sizes}}}")
+        return self.matmul(scalar, Text(rf"\mathbf{{1}}_{{{sizes}}}"))
+
+    def equation(self, left: Text, right: Text, condition: str) -> str:
+        words = " ".join(_RELATIONS.get(word, word) for word in condition.split())
+        return f"{left.code} &= {right.code}" + (rf" \qquad ({words})" if condition else "")
+
+    def _raised(self, base: Text, exponent: str) -> Text:
+        return Text(f"{self.bound(base, Binding.ATOM)}^{{{exponent}}}", Binding.POWER)
+
+
+def _letter(name: str) -> str:
+    if name in greek_letters_set or name in tex_greek_dictionary:
+        return str(tex_greek_dictionary.get(name, f"\\{name}"))
+    return name if len(name) == 1 else _upright(name)
+
+
+def _upright(name: str) -> str:
+    return r"\mathrm{" + name.replace("_", r"\_") + "}"
+
+
+def _joined(subscripts: Sequence[str]) -> str:
+    return ("" if all(each.isalpha() and len(each) == 1 for each in subscripts) else ",").join(subscripts)
