@@ -135,7 +135,7 @@ def solve_by_command(problem: Problem) -> DFA:
             f"--json={result}",
             f"--seed={problem.seed}",
         ]
-        subprocess.run(command, capture_output=True, env=os.environ | {"SRNGEN_CACHE": folder})
+        subprocess.run(command, capture_output=True, env=os.environ | {"SRNGEN_CACHE_DIR": folder})
         return DFA(**json.loads(result.read_text()))
 
 

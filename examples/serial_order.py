@@ -21,6 +21,7 @@ def teach_and_run(mu: float, seed: int = 0) -> np.ndarray:
     """The free-running outputs, (step, plan, action), of a network taught to repeat each order."""
     net = srngen.compile("jordan_plan", sizes={"X": len(ORDERS), "H": 24, "Y": len(ACTIONS)})
     params = net.init(seed) | {"mu": np.array(mu, "float32")}
+    params["U_h"] *= 5  # The traces of different steps differ little, so they start out amplified.
     plans = np.arange(len(ORDERS))
     actions = [[ACTIONS.index(order[step % len(order)]) for order in ORDERS] for step in range(STEPS)]
     targets = np.eye(len(ACTIONS))[actions]
@@ -31,8 +32,8 @@ def teach_and_run(mu: float, seed: int = 0) -> np.ndarray:
     for step in range(1, STEPS):
         traces[step] = mu * traces[step - 1] + targets[step - 1]
     inputs, state = {"plan": np.tile(plans, STEPS)}, {"s": traces.reshape(-1, len(ACTIONS))}
-    optimiser = Adam(rate=0.05)
-    for _ in range(1500):
+    optimiser = Adam(rate=0.03)
+    for _ in range(2500):
         outputs, _, pullback = net.vjp(params, inputs, state=state, steps=1)
         _, dy = squared_error(outputs["y"], targets.reshape(outputs["y"].shape))
         params = optimiser.step(params, pullback({"y": dy}).params)

@@ -1,7 +1,8 @@
 """Generate and verify Jordan's network, then train it to forecast next year's sunspot number.
 
 A Jordan network remembers only its own outputs, so it forecasts several years ahead: what it expects of
-the later ones tells it where in the cycle it is. The data are in the public domain, and come with statsmodels.
+the later ones tells it where in the cycle it is. Two centuries hold only twenty cycles, so it is trained
+on stronger and weaker copies of them. The data are in the public domain, and come with statsmodels.
 """
 
 import subprocess
@@ -22,7 +23,7 @@ from srngen.learn import Adam, clip_by_norm, save_weights, squared_error
 
 SIZES = {"X": 1, "H": 16, "Y": 6}
 FIRST_HELD_OUT_YEAR = 1921
-STEPS = 1500
+STEPS, COPIES = 3000, 16
 AUTOREGRESSION_LAGS = 9
 CEILING = 16  # Square roots of the counts, over this, fit the range of the network's sigmoid outputs.
 
@@ -43,26 +44,31 @@ def array_module() -> ModuleType:
     return cupy if cupy.cuda.is_available() else np
 
 
+def centred(values: np.ndarray) -> np.ndarray:
+    return 4 * values - 1.5
+
+
 def network_forecasts(series: np.ndarray, known: int, xp: ModuleType, out: Path, seed: int = 0) -> np.ndarray:
     """A forecast of each value but the first, by a network trained on the first `known` values."""
     net = srngen.compile("jordan", sizes=SIZES)
     params = {name: xp.asarray(value) for name, value in net.init(seed).items()}
-    inputs = xp.asarray(4 * series[:-1, None, None] - 1.5)
+    past = xp.asarray(series[:-1, None, None])
     # Years that are held out become NaN, which a loss takes as "don't care".
     future = np.concatenate([series[1:known], np.full(SIZES["Y"] - 1, np.nan)])
     targets = xp.asarray(sliding_window_view(future, SIZES["Y"])[:, None].copy())
+    strengths = xp.asarray(np.random.default_rng(seed).uniform(0.7, 1.3, (STEPS, COPIES, 1)))
 
     optimiser = Adam(rate=0.01, weight_decay=0.01)
     with Progress() as progress:
         task = progress.add_task("Training", total=STEPS)
-        for step in range(STEPS):
-            outputs, _, pullback = net.vjp(params, {"x": inputs[: known - 1]})
-            loss, dy = squared_error(outputs["y"], targets)
+        for step, strength in enumerate(strengths):
+            outputs, _, pullback = net.vjp(params, {"x": centred(strength * past[: known - 1])})
+            loss, dy = squared_error(outputs["y"], strength * targets, weight=1 / COPIES)
             optimiser.rate = 0.01 * (1 - step / STEPS)
             params = optimiser.step(params, clip_by_norm(pullback({"y": dy}).params, 1))
             progress.update(task, advance=1, description=f"Training on {xp.__name__} arrays, loss {loss:.2f}")
     save_weights(out / "sunspots.safetensors", net, params)
-    outputs, _ = net(params, {"x": inputs})
+    outputs, _ = net(params, {"x": centred(past)})
     return np.array(outputs["y"][:, 0, 0].tolist())
 
 

@@ -6,8 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from srngen.commands.options import BackendName, Sizes, parse_sizes
+from srngen.errors import InputError
+
 if TYPE_CHECKING:
-    from srngen.learn import DFA, Candidate, Report
+    from srngen.learn import DFA, Report
+
+MOST_ROWS = 64
 
 
 def induce(
@@ -16,22 +21,26 @@ def induce(
     dot: Annotated[Path | None, typer.Option(metavar="OUT", help="Write it for Graphviz.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="OUT", help="Draw it, as .png, .svg or .pdf.")] = None,
     spec: Annotated[
-        str | None, typer.Option(help="The network to train.", show_default="second-order, 32 units")
+        str | None, typer.Option(help="The network to train.", show_default="a gated second-order one")
     ] = None,
-    size: Annotated[list[str] | None, typer.Option(metavar="NAME=N", help="Set a size, as in H=64.")] = None,
+    size: Sizes = None,
     rtrl: Annotated[bool, typer.Option("--rtrl/--bptt", help="How the gradient is computed.")] = False,
     attempts: Annotated[int, typer.Option(min=1, help="The most networks to train.")] = 6,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the weights and the order of training.")] = 0,
-    backend: Annotated[str, typer.Option(help="auto, numpy, cpu or cuda.")] = "auto",
+    backend: Annotated[BackendName | None, typer.Option(help="Where to train.", show_default="auto")] = None,
 ) -> None:
-    """Learn a minimal DFA from labelled strings, by training a network and clustering its states."""
+    """Learn a minimal DFA from labelled strings.
+
+    A recurrent network is trained on the strings, and the automaton is read off its activations.
+    Exits with 1 if no automaton is found that agrees with every label.
+    """
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     from srngen import learn
 
     sample = learn.read_sample(file)
-    sizes = {name: int(value) for name, _, value in (each.partition("=") for each in size or [])}
+    sizes = parse_sizes(size)
     writers = _writers(file, json, dot, plot)
     typer.echo(f"Read {len(sample.labels):,} strings over {len(sample.alphabet)} symbols.", err=True)
 
@@ -46,15 +55,24 @@ def induce(
             bar.update(task, description=where)
             if report.best not in announced:
                 announced.add(report.best)
-                console.print(f"{where}: {_summary(report.best)}.", highlight=False)
+                dfa, misses = report.best
+                console.print(f"{where}: a {len(dfa)}-state machine misses {misses:,}.", highlight=False)
 
         best = learn.induce(
-            sample, spec, sizes, rtrl=rtrl, attempts=attempts, seed=seed, backend=backend, progress=show
+            sample,
+            spec,
+            sizes,
+            rtrl=rtrl,
+            attempts=attempts,
+            seed=seed,
+            backend=backend.value if backend else "auto",
+            progress=show,
         )
 
     typer.echo(_table(best.dfa))
     for path, write in writers.items():
-        _write(path, write, best.dfa)
+        write(best.dfa, path)
+        typer.echo(f"Wrote {path}", err=True)
     if best.misses:
         typer.echo(
             f"No machine agrees with the sample: the best misses {best.misses:,} of {len(sample.labels):,} "
@@ -70,40 +88,32 @@ def _writers(
     source: Path, json: Path | None, dot: Path | None, plot: Path | None
 ) -> dict[Path, Callable[["DFA", Path], object]]:
     """How to write each file that was asked for. A mistake is found now, and not after the training."""
-    from srngen.errors import InputError
     from srngen.learn import DFA
 
-    asked: list[tuple[Path | None, Callable[[DFA, Path], object]]] = [(json, DFA.save_json)]
-    if dot or plot:
+    asked: list[tuple[Path | None, Callable[[DFA, Path], object]]] = [
+        (json, DFA.save_json),
+        (dot, DFA.save_dot),
+    ]
+    if plot:
         from srngen.learn import drawing
 
-        asked += [(dot, drawing.save_dot), (plot, drawing.save_picture)]
-        if plot and plot.suffix[1:].lower() not in drawing.PICTURE_FORMATS:
+        if plot.suffix[1:].lower() not in drawing.PICTURE_FORMATS:
             raise InputError(f"Cannot draw into {plot}: end its name with .png, .svg or .pdf.")
+        asked.append((plot, drawing.save_picture))
     taken = {source.resolve()}
     for path in filter(None, (json, dot, plot)):
         if path.resolve() in taken:
             raise InputError(f"{path} is named twice; the strings and each output need a file of their own.")
+        if path.is_dir():
+            raise InputError(f"{path} is a folder; name a file.")
         taken.add(path.resolve())
+        path.parent.mkdir(parents=True, exist_ok=True)
     return {path: write for path, write in asked if path}
 
 
-def _write(path: Path, write: Callable[["DFA", Path], object], dfa: "DFA") -> None:
-    from srngen.errors import InputError
-
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write(dfa, path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
-    typer.echo(f"Wrote {path}", err=True)
-
-
-def _summary(candidate: "Candidate") -> str:
-    return f"a {len(candidate.dfa)}-state machine misses {candidate.misses:,} of the strings"
-
-
 def _table(dfa: "DFA") -> str:
+    if len(dfa) > MOST_ROWS:
+        return f"The machine has {len(dfa)} states, too many to list here; --json writes them all."
     rows = [["state", "accepts", *(f"on {symbol}" for symbol in dfa.alphabet)]]
     for state, successors in enumerate(dfa.transitions):
         name = f"start {state}" if state == dfa.start else str(state)

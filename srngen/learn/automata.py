@@ -2,11 +2,13 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
+import graphviz
 import numpy as np
 
 from srngen.errors import InputError
@@ -39,7 +41,8 @@ class DFA:
         states = np.full(len(tree), self.start)
         for level in tree.levels[1:]:
             states[level] = table[states[tree.parent[level]], tree.symbol[level]]
-        return int((tree.labelled & (np.isin(states, self.accepting) != tree.accepted)).sum())
+        verdicts = np.isin(np.arange(len(self)), self.accepting)
+        return int((verdicts[states[tree.labelled]] != tree.accepted[tree.labelled]).sum())
 
     def minimised(self) -> "DFA":
         """The smallest equivalent machine, numbered breadth-first: equal languages give equal results."""
@@ -69,6 +72,26 @@ class DFA:
                     endings[label].add(word[len(prefix) :])
             continuations.append(endings)
         return all(a[True] & b[False] or a[False] & b[True] for a, b in combinations(continuations, 2))
+
+    def edges(self) -> dict[tuple[int, int], str]:
+        """A caption for each pair of states that some symbols join."""
+        symbols = defaultdict(list)
+        for source, row in enumerate(self.transitions):
+            for symbol, target in zip(self.alphabet, row, strict=True):
+                symbols[source, target].append(symbol)
+        return {edge: ", ".join(each) for edge, each in symbols.items()}
+
+    def save_dot(self, path: str | os.PathLike[str]) -> None:
+        """Write the machine in Graphviz's language."""
+        graph = graphviz.Digraph("automaton", graph_attr={"rankdir": "LR"})
+        graph.node("start", shape="point")
+        for state in range(len(self)):
+            graph.node(str(state), shape="doublecircle" if state in self.accepting else "circle")
+        graph.edge("start", str(self.start))
+        for (source, target), caption in self.edges().items():
+            # Graphviz reads HTML entities even inside quotes.
+            graph.edge(str(source), str(target), label=graphviz.escape(caption.replace("&", "&amp;")))
+        graph.save(path)
 
     def save_json(self, path: str | os.PathLike[str]) -> None:
         """`DFA(**json.loads(text))` reads the file's text back."""

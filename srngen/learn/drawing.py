@@ -1,4 +1,4 @@
-"""Pictures of automata: DOT for Graphviz, and a Matplotlib drawing that needs no other program."""
+"""Pictures of automata, drawn by Matplotlib so that they need no other program."""
 
 import os
 import textwrap
@@ -23,21 +23,6 @@ MOST_INCHES = 30
 PICTURE_FORMATS = FigureCanvasBase.get_supported_filetypes()
 
 
-def save_dot(dfa: DFA, path: str | os.PathLike[str]) -> None:
-    """Write the machine in Graphviz's language."""
-    import graphviz
-
-    graph = graphviz.Digraph("automaton", graph_attr={"rankdir": "LR"})
-    graph.node("start", shape="point")
-    for state in range(len(dfa)):
-        graph.node(str(state), shape="doublecircle" if state in dfa.accepting else "circle")
-    graph.edge("start", str(dfa.start))
-    for (source, target), label in _edges(dfa).items():
-        # Graphviz reads HTML entities even inside quotes.
-        graph.edge(str(source), str(target), label=graphviz.escape(label.replace("&", "&amp;")))
-    graph.save(path)
-
-
 def save_picture(dfa: DFA, path: str | os.PathLike[str]) -> None:
     """Draw the machine into a file, in the format that its suffix names."""
     figure = Figure()
@@ -50,7 +35,7 @@ def save_picture(dfa: DFA, path: str | os.PathLike[str]) -> None:
 
 def draw(dfa: DFA, axes: Axes) -> None:
     """Draw the machine on Matplotlib axes. Accepting states have a double ring."""
-    edges = _edges(dfa)
+    edges = dfa.edges()
     places = _layout(len(dfa), edges, dfa.start)
     for state, place in enumerate(places):
         accepting = state in dfa.accepting
@@ -80,14 +65,6 @@ def draw(dfa: DFA, axes: Axes) -> None:
     axes.set_axis_off()
 
 
-def _edges(dfa: DFA) -> dict[tuple[int, int], str]:
-    symbols = defaultdict(list)
-    for source, row in enumerate(dfa.transitions):
-        for symbol, target in zip(dfa.alphabet, row, strict=True):
-            symbols[source, target].append(symbol)
-    return {edge: ", ".join(each) for edge, each in symbols.items()}
-
-
 def _layout(count: int, edges: Collection[tuple[int, int]], start: int) -> np.ndarray:
     """Stress majorisation: distances on the page follow distances in the graph."""
     adjacent = np.zeros((count, count))
@@ -102,7 +79,9 @@ def _layout(count: int, edges: Collection[tuple[int, int]], start: int) -> np.nd
         return places
 
     rng = np.random.default_rng(0)
-    trials = [relax(rng.normal(size=count) + 1j * rng.normal(size=count)) for _ in range(20)]
+    trials = [
+        relax(rng.normal(size=count) + 1j * rng.normal(size=count)) for _ in range(1 + 200 // (count + 10))
+    ]
     places = min(trials, key=lambda places: (pull * (abs(places[:, None] - places) - wanted) ** 2).sum())
     places = places * np.exp(-0.5j * np.angle((places**2).sum()))  # The long axis runs across the page.
     return -places if places[start].real > 0 else places

@@ -1,9 +1,9 @@
 """Reading an automaton off a network's activations.
 
-The states that the network visits are grouped into clusters, and each cluster's centre is run on each
-symbol to see in which cluster it lands. Too many clusters do no harm while none of them mixes two states
-of the automaton, for minimising merges the copies. So several numbers of clusters are tried, and the
-sample's labels serve only to choose among the results.
+The states that the network visits are grouped into many small clusters, and each cluster's centre is run
+on each symbol to see in which cluster it lands. Clusters from which the network goes on to answer alike
+are then merged, a pair at a time, which gives a machine of every size. The sample's labels serve only to
+choose among these.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,15 +15,17 @@ import numpy as np
 from srngen.backends.base import Array
 from srngen.errors import InputError
 from srngen.learn.automata import DFA
+from srngen.learn.clustering import k_means, nearest, ward_ladder
 from srngen.learn.prefixes import PrefixTree
 from srngen.learn.reader import THRESHOLD, Activations, Reader
 from srngen.learn.strings import Sample
 from srngen.network import Network
 
-CLUSTER_COUNTS = (1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 256)
-LLOYD_ITERATIONS = 2
 MOST_POINTS = 8192
-VERDICT = 1.0
+MOST_CLUSTERS = 256
+SIZES_TRIED = {*range(1, 33), 38, 45, 54, 64, 76, 90, 108, 128, 160, 200}
+HORIZON, DISCOUNT = 8, 0.7
+NEARNESS = 1e-3
 
 
 class Candidate(NamedTuple):
@@ -42,6 +44,16 @@ class Survey(NamedTuple):
 
     answers: np.ndarray
     visited: Activations
+
+
+class Clusters(NamedTuple):
+    """A machine with a state for each cluster; `sizes` counts their points, and `answers` averages them."""
+
+    centres: np.ndarray
+    sizes: np.ndarray
+    answers: np.ndarray
+    start: int
+    transitions: np.ndarray
 
 
 def extract(net: Network, params: Mapping[str, Array], sample: Sample, end_marker: bool = False) -> Candidate:
@@ -72,50 +84,52 @@ def survey(reader: Reader, tree: PrefixTree, rng: np.random.Generator) -> Survey
 
 
 def best_candidate(reader: Reader, visited: Activations, sample: Sample) -> Candidate:
+    clusters = _cluster(reader, visited, sample)
     machines = dict.fromkeys(
-        _machine(reader, centres, start, sample) for centres, start in _clusterings(visited)
+        _merged(clusters, groups, sample)
+        for merges, groups in enumerate(ward_ladder(_differences(clusters), clusters.sizes))
+        if not merges or groups.max() + 1 in SIZES_TRIED
     )
     return min((Candidate(dfa, dfa.misses(sample)) for dfa in machines), key=Candidate.rank)
 
 
 def _points(activations: Activations) -> np.ndarray:
     """States with one more coordinate, the verdict, which keeps accepting and rejecting ones apart."""
-    verdicts = np.where(activations.answers > THRESHOLD, VERDICT, -VERDICT)
+    verdicts = np.where(activations.answers > THRESHOLD, 1, -1)
     return np.column_stack([activations.states, verdicts]).astype(np.float32)
 
 
-def _clusterings(visited: Activations) -> Iterator[tuple[np.ndarray, int]]:
-    """The centres of ever finer k-means clusterings, and which one the empty string belongs to."""
+def _cluster(reader: Reader, visited: Activations, sample: Sample) -> Clusters:
     points = _points(visited)
-    seeds = _farthest_first(points, max(CLUSTER_COUNTS))
-    for count in sorted({min(count, len(seeds)) for count in CLUSTER_COUNTS}):
-        centres = seeds[:count]
-        for _ in range(LLOYD_ITERATIONS):
-            nearest = _nearest(points, centres)
-            members = (np.unique(nearest)[:, None] == nearest).astype(points.dtype)
-            centres = members @ points / members.sum(axis=1, keepdims=True)
-        yield centres, int(_nearest(points[:1], centres)[0])
-
-
-def _farthest_first(points: np.ndarray, count: int) -> np.ndarray:
-    """Each seed is the point farthest from those before it, so even a rare state gets a cluster."""
-    squares = (points**2).sum(axis=1)
-    chosen, distances = [0], np.full(len(points), np.inf)
-    while len(chosen) < min(count, len(points)):
-        distances = np.minimum(distances, squares - 2 * (points @ points[chosen[-1]]) + squares[chosen[-1]])
-        chosen.append(int(distances.argmax()))
-    return points[chosen]
-
-
-def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return (points @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
-
-
-def _machine(reader: Reader, centres: np.ndarray, start: int, sample: Sample) -> DFA:
+    centres = k_means(points, MOST_CLUSTERS)
+    occupied, members, sizes = np.unique(nearest(points, centres), return_inverse=True, return_counts=True)
+    centres, answers = centres[occupied], np.bincount(members, visited.answers.clip(0, 1)) / sizes
     # A symbol that no string holds has taught the network nothing: it leaves the state as it is.
-    table = np.tile(np.arange(len(centres))[:, None], len(sample.alphabet))
+    transitions = np.tile(np.arange(len(centres))[:, None], len(sample.alphabet))
     if (symbols := np.unique(sample.tree.symbol[1:])).size:
         after = reader.step(centres[:, :-1].repeat(len(symbols), axis=0), np.tile(symbols, len(centres)))
-        table[:, symbols] = _nearest(_points(after), centres).reshape(len(centres), -1)
-    accepting = np.flatnonzero(centres[:, -1] > 0).tolist()
-    return DFA(sample.alphabet, start, accepting, table.tolist()).minimised()
+        transitions[:, symbols] = nearest(_points(after), centres).reshape(len(centres), -1)
+    return Clusters(centres, sizes, answers, members[0], transitions)
+
+
+def _differences(clusters: Clusters) -> np.ndarray:
+    """For each two clusters, how far their answers differ, now and after random symbols.
+
+    What differs only beyond the horizon is still held apart by the distance between the centres.
+    """
+    centres, answers = clusters.centres, clusters.answers
+    differences = now = (answers[:, None] - answers) ** 2
+    for _ in range(HORIZON):
+        later = sum(differences[column][:, column] for column in clusters.transitions.T)
+        differences = now + DISCOUNT * later / max(1, clusters.transitions.shape[1])
+    return differences + NEARNESS * ((centres[:, None] - centres) ** 2).sum(axis=-1)
+
+
+def _merged(clusters: Clusters, groups: np.ndarray, sample: Sample) -> DFA:
+    """A state for each group. The points in it vote on its verdict, and on where each symbol leads."""
+    count, symbols = groups.max() + 1, np.arange(len(sample.alphabet))
+    votes = np.zeros((count, len(symbols), count))
+    np.add.at(votes, (groups[:, None], symbols, groups[clusters.transitions]), clusters.sizes[:, None])
+    accepting = np.flatnonzero(np.bincount(groups, clusters.sizes * clusters.centres[:, -1]) > 0)
+    start = int(groups[clusters.start])
+    return DFA(sample.alphabet, start, accepting.tolist(), votes.argmax(axis=-1).tolist()).minimised()

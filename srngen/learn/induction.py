@@ -1,6 +1,7 @@
 """From labelled strings to a minimal automaton: train, extract, keep the best, and restart as needed."""
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,28 @@ from srngen.network import compile
 STEPS_PER_ROUND = 100
 PATIENCE = 10
 MOST_ROUNDS = 100
-# Successive networks take these in turn: sparse samples need more noise, and large machines less.
-NOISE_LEVELS = (0.05, 0.025, 0.08)
+# The work of RTRL grows as the fourth power of the units.
+MOST_RTRL_UNITS = 14
+
+
+class Recipe(NamedTuple):
+    """How one network is made and trained. To a user's own spec, only the noise applies."""
+
+    units: int
+    noise: float
+    openness: float
+
+
+# A sparse sample needs a small network under much noise, which cannot learn it by heart, and a machine of
+# many states needs the opposite. Half-closed gates suit long strings in which most symbols change nothing.
+RECIPES = (
+    Recipe(units=32, noise=0.05, openness=2),
+    Recipe(units=14, noise=0.1, openness=0),
+    Recipe(units=32, noise=0.025, openness=4),
+    Recipe(units=14, noise=0.1, openness=3),
+    Recipe(units=32, noise=0.05, openness=0),
+    Recipe(units=64, noise=0.03, openness=4),
+)
 
 
 class Report(NamedTuple):
@@ -48,14 +69,14 @@ def induce(
     """
     if attempts < 1:
         raise InputError(f"At least one attempt is needed, not {attempts}.")
-    recurrence = load(acceptor if spec is None else spec)
-    net = compile(recurrence, _sizes(recurrence, sample, sizes or {}), backend, threads=1)
+    given = None if spec is None else load(spec)
     rng = np.random.default_rng(seed)
     best: Candidate | None = None
-    for attempt in range(1, attempts + 1):
+    for attempt, (units, noise, openness) in enumerate(islice(cycle(RECIPES), attempts), start=1):
+        recurrence = given or acceptor(min(units, MOST_RTRL_UNITS) if rtrl else units, openness)
+        net = compile(recurrence, _input_size(recurrence, sample) | dict(sizes or {}), backend, threads=1)
         earlier = best
-        trainer = Trainer(net, rng, NOISE_LEVELS[(attempt - 1) % len(NOISE_LEVELS)], rtrl)
-        for steps, found in _search(trainer, sample, patience=PATIENCE * attempt):
+        for steps, found in _search(Trainer(net, rng, noise, rtrl), sample, patience=PATIENCE * attempt):
             improved = best is None or found.rank() < best.rank()
             if best is None or improved:
                 best = found
@@ -69,9 +90,9 @@ def induce(
 
 
 def _search(trainer: Trainer, sample: Sample, patience: int) -> Iterator[tuple[int, Candidate]]:
-    """A machine after each round of training, until `patience` rounds have brought no better one."""
+    """A machine after each round of training, until `patience` rounds have brought no clearly better one."""
     curriculum = Curriculum(sample.tree)
-    ranks = []
+    record, record_round = None, 0
     for rounds in range(1, MOST_ROUNDS + 1):
         for batch in curriculum.batches(STEPS_PER_ROUND, trainer.rng):
             trainer.step(batch)
@@ -80,12 +101,12 @@ def _search(trainer: Trainer, sample: Sample, patience: int) -> Iterator[tuple[i
         curriculum.review(answers)
         found = best_candidate(reader, visited, sample)
         yield rounds * STEPS_PER_ROUND, found
-        ranks.append(found.rank())
-        if min(ranks) in ranks[:-patience]:
+        if record is None or (found.rank() < record.rank() and found.misses <= 0.9 * record.misses):
+            record, record_round = found, rounds
+        if rounds - record_round >= patience:
             return
 
 
-def _sizes(spec: Recurrence, sample: Sample, sizes: Mapping[str, int]) -> dict[str, int]:
-    """The user's sizes, and that of the input, which the alphabet decides."""
+def _input_size(spec: Recurrence, sample: Sample) -> dict[str, int]:
     size = str(spec.inputs[symbol_input(spec)].shape[0])
-    return {size: len(sample.alphabet) + 1, **sizes} if size in spec.dims else dict(sizes)
+    return {size: len(sample.alphabet) + 1} if size in spec.dims else {}

@@ -1,6 +1,7 @@
 """Labelled strings, and the two file formats that they come in."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +12,9 @@ from typing import NamedTuple, Self
 
 from srngen.errors import InputError
 from srngen.learn.prefixes import PrefixTree, Word
+
+MOST_SYMBOLS = 1024
+MOST_LENGTH = 10_000
 
 _TRUTH_VALUES = {"true": True, "false": False}
 _ABBADINGO_LABELS: dict[str, bool | None] = {"1": True, "0": False, "-1": None, **_TRUTH_VALUES}
@@ -30,6 +34,10 @@ class Sample:
         alphabet = tuple(sorted(symbols) if alphabet is None else alphabet)
         if not labels:
             raise InputError("A sample needs at least one labelled string.")
+        if len(alphabet) > MOST_SYMBOLS:
+            raise InputError(f"The alphabet has {len(alphabet):,} symbols; the limit is {MOST_SYMBOLS:,}.")
+        if (longest := max(map(len, labels))) > MOST_LENGTH:
+            raise InputError(f"A string has {longest:,} symbols; the limit is {MOST_LENGTH:,}.")
         if strangers := symbols.difference(alphabet):
             raise InputError(f"The symbol {min(strangers)!r} is not in the alphabet {alphabet}.")
         position = {symbol: index for index, symbol in enumerate(alphabet)}
@@ -68,6 +76,13 @@ def read_sample(path: str | os.PathLike[str]) -> Sample:
     lines = [_Line(str(path), number, line.split()) for number, line in numbered if line.strip()]
     if not lines:
         raise InputError(f"{path} is empty.")
+    for line in lines:
+        if not (content := "".join(line.fields)).isprintable():
+            hidden = next(character for character in content if not character.isprintable())
+            raise line.error(f"This line holds the invisible character {hidden!r}.")
+    # R and spreadsheets can put every word in quotes.
+    if all(re.fullmatch('".*"', line.fields[0]) for line in lines):
+        lines = [line._replace(fields=[field.strip('"') for field in line.fields]) for line in lines]
     if lines[0].fields[-1].lower() in _TRUTH_VALUES:
         return Sample.of(_labels([_mlregtest_row(line) for line in lines]))
     return _abbadingo(lines[0], lines[1:])
@@ -87,6 +102,8 @@ def _abbadingo(header: _Line, lines: list[_Line]) -> Sample:
             "nor an MLRegTest row (a word, a tab, and TRUE or FALSE)."
         )
     count, size = map(int, header.fields)
+    if size > MOST_SYMBOLS:
+        raise header.error(f"The alphabet has {size:,} symbols; the limit is {MOST_SYMBOLS:,}.")
     rows = [_abbadingo_row(line) for line in lines]
     alphabet, labels = _abbadingo_alphabet(rows, size), _labels(rows)
     # More rows than announced lose nothing: they are what repeating a row leaves.
