@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from itertools import chain
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +15,7 @@ from srngen.ir.lowering import concrete_shape, lower
 from srngen.language.loading import Spec, load
 from srngen.language.sizes import is_count
 from srngen.pipeline import Variant, lower_variant, make_passes
-from srngen.runtime.arrays import module_of, move_all, on_gpu
+from srngen.runtime.arrays import locate, module_of, move_all
 from srngen.runtime.call import Call, Signature
 from srngen.runtime.runner import Runner
 
@@ -76,7 +75,10 @@ class Network:
 
     def init(self, seed: int | np.random.Generator | None = 0) -> Arrays:
         """New parameters, frozen ones too, as NumPy arrays."""
-        rng = np.random.default_rng(seed)
+        try:
+            rng = np.random.default_rng(seed)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"seed must be a whole number or a NumPy Generator, not {seed!r}.") from error
         drawn = {name: param.draw(rng, self.shapes[name]) for name, param in self.spec.params.items()}
         return {name: np.array(value, self.dtype, order="C") for name, value in drawn.items()}
 
@@ -95,9 +97,7 @@ class Network:
         with backend.activate():
             call = self.signature.check(backend.xp, params, inputs, state, lengths, resets, steps, batch)
             outputs, state = self.runner(backend, call).infer(call)
-            return (
-                (outputs, state) if kind is backend.xp else (move_all(outputs, kind), move_all(state, kind))
-            )
+            return move_all(outputs, kind), move_all(state, kind)
 
     def vjp(
         self,
@@ -149,13 +149,12 @@ class Network:
 
     def backend_for(self, *groups: Any) -> tuple[Backend, ModuleType]:
         """The backend for some dicts of arrays, and the kind of array that the first of them is."""
-        arrays = list(chain.from_iterable(group.values() for group in groups if isinstance(group, Mapping)))
-        gpu = next(filter(on_gpu, arrays), None) if set(map(type, arrays)) != _HOST_ONLY else None
-        device = gpu.device.id if gpu is not None and self.backend in ("auto", "cuda") else None
+        device, kind = locate(groups)
+        device = device if self.backend in ("auto", "cuda") else None
         if (backend := self._backends.get(device)) is None:
             name = self.backend if device is None else "cuda"
             backend = self._backends.setdefault(device, open_backend(name, self._options, device))
-        return backend, np if gpu is None else module_of(arrays[0])
+        return backend, kind
 
     def runner(
         self,
@@ -168,7 +167,7 @@ class Network:
         if (runner := self._runners.get(key)) is None:
             lowered, sources = lower_variant(self.spec, self.sizes, Variant(*key[1:]))
             wanted = None if directions else sources
-            passes = make_passes(self.spec, lowered, wanted, backend.fused)
+            passes = make_passes(self.spec, lowered, wanted, backend.habits)
             runner = self._runners[key] = Runner(
                 backend, lowered, passes, wanted, self.dtype, self.memory_limit
             )
@@ -182,9 +181,6 @@ class Network:
                 f"wrt has the unknown name {unknown[0]!r}; it takes {', '.join(map(repr, known))}."
             )
         return names
-
-
-_HOST_ONLY = {np.ndarray}
 
 
 def float_type(dtype: Any) -> np.dtype:

@@ -9,7 +9,7 @@ from srngen.ir.lowering import Lowered, concrete_shape, lower
 from srngen.ir.masks import with_lengths, with_resets
 from srngen.ir.nodes import Rank, Source
 from srngen.language.recurrence import Recurrence
-from srngen.schedule.passes import Passes, make_programs
+from srngen.schedule.passes import Habits, Passes, make_programs
 
 
 class Variant(NamedTuple):
@@ -49,5 +49,5 @@ def lower_variant(
     return replace(lowered, step=step), wanted
 
 
-def make_passes(spec: Recurrence, lowered: Lowered, wanted: list[Source] | None, fused: bool) -> Passes:
-    return Passes(spec.name, spec.doc, make_programs(lowered.step, wanted, fused))
+def make_passes(spec: Recurrence, lowered: Lowered, wanted: list[Source] | None, habits: Habits) -> Passes:
+    return Passes(spec.name, spec.doc, make_programs(lowered.step, wanted, habits))

@@ -14,11 +14,13 @@ import jinja2
 import numpy as np
 
 from srngen.backends.names import comment
-from srngen.schedule.passes import Passes
+from srngen.schedule.passes import Habits, Passes
 
 # A NumPy or a CuPy array.
 Array = Any
 Arrays = dict[str, Array]
+
+_NO_CONTEXT = nullcontext()
 
 
 def _no_gradients(*arguments: Any) -> Any:
@@ -47,12 +49,20 @@ class Backend(ABC):
     name: str
     # Whether it fuses maps into kernels of its own, or calls a library for each.
     fused: bool
+    # See Habits.
+    hoists = False
     # The array module of the arrays that it runs on.
     xp: ModuleType = np
     # A longer call runs in spans of at most this many multiply-adds, so that Ctrl-C is heard between them,
     # and of about this much working memory.
     span_work: float
     span_bytes: int
+    # How many threads share a span's sequences.
+    workers = 1
+
+    @property
+    def habits(self) -> Habits:
+        return Habits(self.fused, self.hoists)
 
     @abstractmethod
     def render(self, passes: Passes, dtype: np.dtype) -> dict[str, str]:
@@ -73,7 +83,7 @@ class Backend(ABC):
 
     def activate(self) -> AbstractContextManager[Any]:
         """The context, such as a current device, in which its arrays are made and its kernels run."""
-        return nullcontext()
+        return _NO_CONTEXT
 
 
 @cache

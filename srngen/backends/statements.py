@@ -19,7 +19,7 @@ def times(term: str | int, factor: str | int) -> str:
         return "0"
     if factor == 1:
         return str(term)
-    return f"({term}) * {factor}" if " + " in str(term) else f"{term} * {factor}"
+    return f"({term}) * {factor}" if " + " in str(term) or " - " in str(term) else f"{term} * {factor}"
 
 
 def indented(lines: Iterable[str]) -> list[str]:

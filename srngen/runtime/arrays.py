@@ -1,6 +1,7 @@
 """NumPy and CuPy arrays, and moving between them."""
 
 import sys
+from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +17,14 @@ def on_gpu(value: Any) -> bool:
 
 def module_of(array: Array) -> ModuleType:
     return sys.modules["cupy"] if on_gpu(array) else np
+
+
+def locate(groups: Iterable[Any]) -> tuple[int | None, ModuleType]:
+    """The first GPU that any array in some dicts is on, and the kind of the first array."""
+    if "cupy" not in sys.modules:
+        return None, np
+    arrays = [array for group in groups if isinstance(group, Mapping) for array in group.values()]
+    return next(((array.device.id, module_of(arrays[0])) for array in arrays if on_gpu(array)), (None, np))
 
 
 def as_array(value: Any, label: str) -> Array:
@@ -35,7 +44,10 @@ def move(array: Array, xp: ModuleType, dtype: Any = None) -> Array:
 
 
 def move_all(arrays: Arrays, xp: ModuleType) -> Arrays:
-    return {name: array if module_of(array) is xp else move(array, xp) for name, array in arrays.items()}
+    """Of arrays that are all of one kind."""
+    if type(next(iter(arrays.values()), None)) is xp.ndarray:
+        return arrays
+    return {name: move(array, xp) for name, array in arrays.items()}
 
 
 def add_into(totals: Arrays, more: Arrays) -> None:

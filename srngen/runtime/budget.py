@@ -1,11 +1,12 @@
 """How many steps run at a time, and whether the tape is kept or recomputed."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 from srngen.backends.base import Backend
 from srngen.errors import TooLargeError
-from srngen.ir.nodes import Rank, Source, View
+from srngen.ir.nodes import Rank, Source
 from srngen.ir.program import Program, multiply_adds
 
 # A call this small is assumed to fit, which spares it asking the system what is free.
@@ -20,6 +21,22 @@ class Spans(NamedTuple):
     recompute: bool = False
 
 
+class _Needs(NamedTuple):
+    """In bytes, for a whole batch: at each step, and then for the call."""
+
+    outputs: int
+    # The outputs, and the inputs' gradients.
+    returned: int
+    working: int
+    tape: int
+    state: int
+    weights: int
+
+    @property
+    def fixed(self) -> int:
+        return self.weights + 2 * self.state
+
+
 class Budget:
     def __init__(
         self,
@@ -27,67 +44,73 @@ class Budget:
         programs: dict[str, Program],
         working: dict[str, int],
         itemsize: int,
-        limit: int | None,
+        limit: float | None,
     ) -> None:
-        self.backend, self.limit = backend, limit
+        self.backend, self.limit, self.itemsize, self.working = backend, limit, itemsize, working
         infer = programs["infer"]
         self.work = multiply_adds(infer.nodes) + _STEP_OVERHEAD
-        # All in bytes: for a call, for a sequence, or for one step of a sequence.
-        constants = [x for x in infer.nodes if x.rank == Rank.CONSTANT and not isinstance(x, View)]
-        self.weights = itemsize * sum(x.size for x in constants if isinstance(x, Source))
-        self.state = itemsize * sum(delay.length * delay.size for delay in infer.feeds)
-        self.working = {name: itemsize * size for name, size in working.items()}
+        self.weights = sum(x.size for x in infer.nodes if x.rank == Rank.CONSTANT and isinstance(x, Source))
+        self.state = sum(delay.length * delay.size for delay in infer.feeds)
+        results = {result: node for program in programs.values() for result, node in program.results.items()}
         self.results = {
-            (name, group): itemsize
-            * sum(
-                node.size
-                for result, node in program.results.items()
-                if result.group == group and result.rank == Rank.STEP
-            )
-            for name, program in programs.items()
+            group: sum(node.size for x, node in results.items() if x.group == group and x.rank == Rank.STEP)
             for group in ("outputs", "tape", "d_inputs")
         }
+        self._if_small = lru_cache(maxsize=64)(self._spans_if_small)
 
     def spans(self, steps: int, batch: int, training: bool) -> Spans:
-        outputs = batch * self.results["infer", "outputs"]
-        tape = batch * self.results["forward", "tape"] if training else 0
-        passes = ("forward", "backward") if training else ("infer",)
-        working = batch * max(self.working[name] for name in passes)
-        returned = outputs + (batch * self.results["backward", "d_inputs"] if training else 0)
-        state, weights = batch * self.state, self.weights * (3 if training else 1)
-        fixed = weights + 2 * state
+        if spans := self._if_small(steps, batch, training):
+            return spans
+        needs, free = self._needs(batch, training), self.backend.free_memory()
+        if (needed := steps * needs.returned + needs.fixed) > free:
+            raise TooLargeError(f"This call's results need {_size(needed)}, and {_size(free)} is free.")
+        return self._divide(steps, batch, training, self.limit or (free - steps * needs.returned) * 2 // 3)
 
-        limit = self.limit
-        if steps * (returned + working + tape) + fixed > _SMALL:
-            free = self.backend.free_memory()
-            if (needed := steps * returned + fixed) > free:
-                raise TooLargeError(f"This call's results need {_size(needed)}, and {_size(free)} is free.")
-            limit = limit or (free - steps * returned) * 2 // 3
-        room = (limit or math.inf) - fixed
+    def _spans_if_small(self, steps: int, batch: int, training: bool) -> Spans | None:
+        needs = self._needs(batch, training)
+        small = steps * (needs.returned + needs.working + needs.tape) + needs.fixed <= _SMALL
+        return self._divide(steps, batch, training, self.limit or math.inf) if small else None
 
-        longest = int(min(steps, self.backend.span_work / (self.work * max(batch, _FULL_BATCH))))
-        comfortable = max(self.backend.span_bytes, steps * outputs // 2)
-        if longest == steps and steps * working <= comfortable and steps * (working + tape) <= room:
+    def _needs(self, batch: int, training: bool) -> _Needs:
+        row, results = batch * self.itemsize, self.results
+        return _Needs(
+            outputs=row * results["outputs"],
+            returned=row * (results["outputs"] + training * results["d_inputs"]),
+            working=row * max(self.working[x] for x in (("forward", "backward") if training else ("infer",))),
+            tape=row * training * results["tape"],
+            state=row * self.state,
+            weights=self.itemsize * self.weights * (3 if training else 1),
+        )
+
+    def _divide(self, steps: int, batch: int, training: bool, limit: float) -> Spans:
+        backend, needs = self.backend, self._needs(batch, training)
+        room = limit - needs.fixed
+        longest = int(min(steps, backend.span_work / (self.work * max(batch / backend.workers, _FULL_BATCH))))
+        modest = steps * needs.working <= max(backend.span_bytes, steps * needs.outputs // 2)
+        if longest == steps and modest and steps * (needs.working + needs.tape) <= room:
             return Spans(steps)
 
         # Each span's results are made apart and then copied into the whole.
-        per_step = working + returned + 1
-        length = max(1, min(longest, self.backend.span_bytes // per_step, -(-steps // 4)))
-        kept = steps * tape + training * -(-steps // length) * (self.weights + state)
-        if (fitting := (room - kept) // per_step) >= (length if training else 1):
-            return Spans(int(min(length, fitting)))
+        per_step = needs.working + needs.returned + 1
+        length = max(1, min(longest, backend.span_bytes // per_step, -(-steps // 4)))
+        kept = steps * needs.tape + training * -(-steps // length) * (needs.weights // 3 + needs.state)
+        if (fitting := min(length, (room - kept) / per_step)) >= (length if training else 1):
+            return Spans(int(fitting))
 
         def recomputing(length: int) -> int:
-            return length * (per_step + tape) + training * -(-steps // length) * state
+            return length * (per_step + needs.tape) + training * -(-steps // length) * needs.state
 
-        leanest = max(1, min(steps, math.isqrt(training * steps * state // (per_step + tape))))
-        length = max(leanest, min(length, self.backend.span_bytes // (per_step + tape)))
+        leanest = max(1, min(steps, math.isqrt(training * steps * needs.state // (per_step + needs.tape))))
+        length = max(leanest, min(length, backend.span_bytes // (per_step + needs.tape)))
         while length > leanest and recomputing(length) > room:
             length = max(leanest, length // 2)
         if recomputing(length) > room:
-            needed = _size(recomputing(length) + fixed)
+            needed, source = (
+                recomputing(length) + needs.fixed,
+                "memory_limit is" if self.limit else "there is room for",
+            )
             raise TooLargeError(
-                f"This call needs {needed} of working memory; memory_limit is {_size(limit or 0)}."
+                f"This call needs {_size(needed)} of working memory; {source} {_size(limit)}."
             )
         return Spans(length, recompute=True)
 
@@ -100,10 +123,6 @@ def require(backend: Backend, needed: int, limit: float | None, purpose: str) ->
 
 
 def _size(count: float) -> str:
-    return (
-        f"{count / 1e9:,.1f} GB"
-        if count >= 1e9
-        else f"{count / 1e6:.1f} MB"
-        if count >= 1e6
-        else f"{count:,} bytes"
-    )
+    if count >= 1e9:
+        return f"{count / 1e9:,.1f} GB"
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count:,.0f} bytes"

@@ -11,7 +11,7 @@ from srngen.backends.numpy import NumpyBackend
 from srngen.ir.lowering import Lowered
 from srngen.ir.nodes import Source, constant_value
 from srngen.runtime.call import Call
-from srngen.schedule.passes import Passes, make_programs
+from srngen.schedule.passes import Habits, Passes, make_programs
 
 
 class Initial:
@@ -27,7 +27,7 @@ class Initial:
         used = [source for source in wanted or () if source in lowered.initial.nodes]
         self.learned = bool(used)
         if len(self.numbers) < len(values):
-            programs = make_programs(lowered.initial, used or None, fused=False)
+            programs = make_programs(lowered.initial, used or None, Habits())
             self.kernels = NumpyBackend(xp).load(Passes("initial", "", programs), dtype)
 
     def values(self, call: Call, record: bool = False) -> tuple[Arrays, Any]:
@@ -49,7 +49,7 @@ class Initial:
     def gradients(
         self, call: Call, tape: Any, d_values: Arrays, d_state: Arrays | None
     ) -> tuple[Arrays, Arrays]:
-        """Of Params and Statics, given cotangents of some initial values and, perhaps, of the state they made."""
+        """Of Params and Statics, from cotangents of some initial values and perhaps of the state made."""
         assert self.kernels is not None
         cotangents = {}
         for state in self.states:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -45,7 +44,7 @@ class Runner:
         self.kernels = backend.load(passes, dtype)
         self.initial = Initial(lowered, wanted, backend.xp, dtype)
         budget = Budget(backend, passes.programs, self.kernels.working, dtype.itemsize, memory_limit)
-        self.spans, self._cached_spans = budget.spans, lru_cache(maxsize=64)(budget.spans)
+        self.spans = budget.spans
         self.delays = list(lowered.step.feeds)
         self.outputs = {result.name: node.shape for result, node in lowered.step.results.items()}
         sources = [node for node in (*lowered.step.nodes, *self.wanted) if isinstance(node, Source)]
@@ -57,8 +56,7 @@ class Runner:
 
     def forward(self, call: Call, record: bool = True) -> tuple[Arrays, Arrays, Recording]:
         steps, batch, kernels = call.steps, call.batch, self.kernels
-        # What is free changes, but the answer for a few rows does not.
-        spans = (self._cached_spans if steps * batch <= 64 else self.spans)(steps, batch, record)
+        spans = self.spans(steps, batch, record)
         masks, inputs, state, initial, initial_tape = None, call.inputs, call.state, {}, None
         if call.lengths is not None or call.resets is not None:
             masks = Masks(self.xp, call, self.delays, self.dtype)

@@ -10,18 +10,23 @@ from srngen.ir.graph import Graph, Term, spans
 from srngen.ir.nodes import Concat, Contract, Labels, Node, Rank
 from srngen.ir.program import Program
 
-# Relative to a multiply-add in a matrix product: one in a map, and keeping a product's result for the adjoint.
+# Relative to a multiply-add in a matrix product: one in a map, and keeping its result for the adjoint.
 _MAP_COST, _KEEP_COST = 4, 8
+# One in a product in the loop, where few sequences share each pass over the weights.
+_LOOP_COST = 2
 
 
-def order_contractions(program: Program) -> Program:
+def order_contractions(program: Program, hoist: bool = False) -> Program:
+    """With `hoist`, the order is for inference: nothing is kept, and work is cheaper outside the loop."""
     graph = program.graph
 
     def visit(node: Node, operands: list[Node]) -> Node | None:
         if not isinstance(node, Contract):
             return None
+        recurrent = {new for old, new in zip(node.operands, operands, strict=True) if old in program.cycles}
         terms = _with_lookups(graph, list(zip(operands, node.inputs, strict=True)), node.output, node.sizes)
-        return graph.contract(_cheapest_pair(graph, terms, node.output, node.sizes), node.output)
+        pair = _cheapest_pair(graph, terms, node.output, node.sizes, recurrent if hoist else None)
+        return graph.contract(pair, node.output)
 
     return program.rewrite(visit).checked()
 
@@ -40,7 +45,9 @@ def _with_lookups(graph: Graph, terms: list[Term], output: Labels, sizes: dict[i
     return terms
 
 
-def _cheapest_pair(graph: Graph, terms: list[Term], output: Labels, sizes: dict[int, int]) -> list[Term]:
+def _cheapest_pair(
+    graph: Graph, terms: list[Term], output: Labels, sizes: dict[int, int], recurrent: set[Node] | None
+) -> list[Term]:
     """Contract all but the last product, in the best order over all subsets of the operands."""
     Subset = frozenset[int]
     everything = frozenset(range(len(terms)))
@@ -60,7 +67,13 @@ def _cheapest_pair(graph: Graph, terms: list[Term], output: Labels, sizes: dict[
         reuses = constant(left) or constant(right) or bool(first - second and second - first)
         if first | second == kept or not reuses:
             return _MAP_COST * work
-        return work + _KEEP_COST * math.prod(sizes[label] for label in kept)
+        size = math.prod(sizes[label] for label in kept)
+        if recurrent is None:
+            return work + _KEEP_COST * size
+        return (
+            work * (_LOOP_COST if any(terms[i][0] in recurrent for i in left | right) else 1)
+            + _MAP_COST * size
+        )
 
     @cache
     def best(subset: Subset) -> tuple[int, Subset, Subset]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from srngen.derive.activity import without_surrogates
 from srngen.derive.adjoint import adjoint
-from srngen.ir.nodes import Source
+from srngen.ir.nodes import Contract, Source
 from srngen.ir.program import Program
 from srngen.schedule.contractions import merge_contractions, order_contractions
 from srngen.schedule.slices import push_slices
@@ -20,12 +21,26 @@ class Passes:
     programs: dict[str, Program]
 
 
-def make_programs(step: Program, wanted: Collection[Source] | None, fused: bool) -> dict[str, Program]:
-    step = merge_contractions(order_contractions(step))
-    if fused:
-        step = push_slices(step)
-    programs = {"infer": without_surrogates(step)}
+class Habits(NamedTuple):
+    """What the schedule has to know of a backend."""
+
+    # It fuses maps into kernels of its own, rather than calling a library for each.
+    fused: bool = False
+    # What it computes before the loop is cheap to hand to the loop, however large: it is still in cache.
+    hoists: bool = False
+
+
+def make_programs(step: Program, wanted: Collection[Source] | None, habits: Habits) -> dict[str, Program]:
+    def scheduled(hoist: bool) -> Program:
+        program = merge_contractions(order_contractions(step, hoist))
+        return push_slices(program) if habits.fused else program
+
+    # The order of products that suits inference would have the adjoint compute one of them again.
+    apart = habits.hoists and any(isinstance(x, Contract) and len(x.operands) > 2 for x in step.nodes)
+    forward = scheduled(hoist=apart)
+    programs = {"infer": without_surrogates(forward)}
     if wanted is not None:
-        backward = without_surrogates(adjoint(step, wanted))
-        programs["forward"], programs["backward"] = cut_tape(programs["infer"], backward)
+        forward = scheduled(hoist=False) if apart else forward
+        backward = without_surrogates(adjoint(forward, wanted))
+        programs["forward"], programs["backward"] = cut_tape(without_surrogates(forward), backward)
     return programs

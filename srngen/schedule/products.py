@@ -58,13 +58,16 @@ def product_of(node: Contract) -> Product:
 
 
 def _groups(x: Node, left: Labels, right: Labels, output: Labels) -> tuple[Labels, Labels, Labels, Labels]:
-    strides = dict(zip(left, access(x).strides, strict=True))
     return (
         tuple(i for i in output if i in left and i in right),
         tuple(i for i in output if i not in right),
         tuple(i for i in output if i not in left),
-        tuple(sorted((i for i in left if i not in output), key=lambda i: -strides[i])),
+        _as_stored(x, left, tuple(i for i in left if i not in output)),
     )
+
+
+def _as_stored(x: Node, labels: Labels, group: Labels) -> Labels:
+    return tuple(sorted(group, key=lambda label: -access(x).strides[labels.index(label)]))
 
 
 def _group_stride(labels: Labels, strides: Labels, group: Labels, sizes: dict[int, int]) -> int | None:
@@ -118,13 +121,7 @@ def _lower(
 ) -> Node:
     sizes, side = node.sizes, _right_side(node)
     if side is None:
-        # The largest operand decides the order of the axes, since it is the one to read in order.
-        largest = max(range(2), key=lambda position: operands[position].size)
-        labels = tuple(dict.fromkeys(node.inputs[largest] + node.inputs[1 - largest]))
-        terms = [graph.align(x, each, labels, sizes) for x, each in zip(operands, node.inputs, strict=True)]
-        summed = [axis for axis, label in enumerate(labels) if label not in node.output]
-        total = graph.reduce("sum", graph.map(a * b, *terms), summed, node.rank)
-        return graph.align(total, tuple(i for i in labels if i in node.output), node.output, sizes)
+        return _as_sum(graph, node, operands, dense)
 
     left, right = node.inputs[1 - side], node.inputs[side]
     weighted = operands[side].rank == Rank.CONSTANT < operands[1 - side].rank
@@ -140,11 +137,31 @@ def _lower(
         return x, labels
 
     g, m, n, k = _groups(operands[1 - side], left, right, node.output)
+    if node.accumulates:
+        # The one result is cheaper to transpose than an operand of every row.
+        m, n = _as_stored(operands[1 - side], left, m), _as_stored(operands[side], right, n)
     first, left = laid_out(operands[1 - side], left, [g, m, k], unit=False)
     second, right = laid_out(operands[side], right, [g, k, n], unit=not weighted)
     shape = tuple(sizes[label] for label in g + m + n)
     product = graph.make(Contract, shape, node.rank, (first, second), (left, right), g + m + n)
     return graph.align(graph.name(product, graph.names.get(node)), g + m + n, node.output, sizes)
+
+
+def _as_sum(graph: Graph, node: Contract, operands: list[Node], dense: Callable[[Node], Node]) -> Node:
+    """The largest operand that varies is read in order. A weight is laid out to follow it."""
+    sizes, terms = node.sizes, list(zip(operands, node.inputs, strict=True))
+    (_, first), (other, second) = sorted(
+        terms, key=lambda term: (term[0].rank == Rank.CONSTANT, -term[0].size)
+    )
+    labels = (*(label for label in second if label not in first), *first)
+    if other.rank == Rank.CONSTANT:
+        order = tuple(label for label in labels if label in second)
+        weight = graph.align(other, second, order, sizes)
+        terms[terms.index((other, second))] = weight if is_dense(weight) else dense(weight), order
+    product = graph.map(a * b, *(graph.align(x, each, labels, sizes) for x, each in terms))
+    summed = [axis for axis, label in enumerate(labels) if label not in node.output]
+    total = graph.reduce("sum", product, summed, node.rank)
+    return graph.align(total, tuple(i for i in labels if i in node.output), node.output, sizes)
 
 
 def _right_side(node: Contract) -> int | None:

@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
-from srngen.ir.nodes import Concat, Delay, Map, Node, Rank, Slice, Source, View
+from srngen.ir.nodes import Concat, Contract, Delay, Map, Node, Rank, Slice, Source, View
 from srngen.ir.program import Program, Result
+
+# A product outside the loop that is as large as this many states is computed again rather than kept.
+_STATES = 7
 
 
 def cut_tape(forward: Program, backward: Program) -> tuple[Program, Program]:
@@ -58,9 +61,11 @@ def _choose(forward: Program, backward: Program, histories: dict[Node, Delay]) -
             keep(node)
     # For each node, the least that must be kept besides, to have it in the adjoint.
     lacking: dict[Node, set[Node]] = {}
+    too_large = _STATES * sum(delay.size for delay in forward.feeds)
     for node in forward.nodes:
         lacking[node] = {node} if node in computed and node not in kept else set()
-        if lacking[node] and isinstance(node, Map | View | Concat):
+        hoisted = isinstance(node, Contract) and node not in forward.cycles and node.size > too_large
+        if lacking[node] and (hoisted or isinstance(node, Map | View | Concat)):
             below = {x for operand in node.operands for x in lacking[operand]} - kept
             free = isinstance(node, View) and not isinstance(node, Slice)
             if free or sum(x.size for x in below) < node.size:

@@ -9,7 +9,7 @@ import numpy as np
 from srngen.backends.base import Backend, Kernels, render_template
 from srngen.backends.cpu.buffers import TapeLayout
 from srngen.backends.cpu.function import Function
-from srngen.backends.cpu.launch import Launcher
+from srngen.backends.cpu.launch import Launcher, thread_limit
 from srngen.backends.cpu.target import TARGETS, Target
 from srngen.backends.cpu.toolchain import Toolchain, find_compiler
 from srngen.backends.names import identifier
@@ -19,10 +19,13 @@ from srngen.schedule.passes import Passes
 
 __all__ = ["TARGETS", "CpuBackend", "find_compiler"]
 
+# With more products than this, a copy of the one-row tile in each takes too long to compile.
+_FEW_PRODUCTS = 20
+
 
 class CpuBackend(Backend):
     name = "cpu"
-    fused = True
+    fused = hoists = True
     span_work = 1e10
     span_bytes = 32 << 20
     # The address of GOMP_parallel, to run on that OpenMP runtime's threads.
@@ -32,6 +35,7 @@ class CpuBackend(Backend):
         self, target: Target, toolchain: Toolchain | None = None, threads: int | None = None
     ) -> None:
         self.target, self.toolchain, self.threads = target, toolchain, threads
+        self.workers = thread_limit(threads) if toolchain else 1
 
     @staticmethod
     def on_host(threads: int | None = None) -> "CpuBackend":
@@ -64,8 +68,8 @@ class CpuBackend(Backend):
 
     def describe(self, passes: Passes, dtype: np.dtype) -> str:
         return "\n".join(
-            f"{each.name}: {each.lanes} lanes ({self.target.name}); a thread takes up to {each.largest_group} "
-            f"sequences at a time, in chunks of about {each.chunk_rows} rows, which stay in cache."
+            f"{each.name}: {each.lanes} lanes ({self.target.name}). A thread takes up to "
+            f"{each.largest_group} sequences at a time, in chunks of about {each.chunk_rows} rows."
             for each in self._functions(passes, dtype)
         )
 
@@ -88,6 +92,7 @@ class CpuBackend(Backend):
             target=self.target,
             single=dtype == np.float32,
             lanes=functions[0].lanes,
+            inline_rows=max(len(each.products) for each in functions) <= _FEW_PRODUCTS,
             panels=sorted(panels, key=lambda panel: panel.name),
             libm=[name for name in ("pow", *(each.__name__ for each in LIBM)) if f"op_{name}(" in text],
             number=CPrinter(dtype).number,

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from srngen.backends.cpu.code import plus, times
 from srngen.backends.names import Names
+from srngen.backends.statements import plus, times
 from srngen.ir.nodes import Delay, Node, Rank, Reduce, Source
 from srngen.ir.program import Program
 from srngen.schedule.access import access, placements
@@ -56,7 +56,7 @@ def whole_vectors(size: int, lanes: int) -> int:
 
 
 def pitch_of(size: int, lanes: int) -> int:
-    """Rows start on a vector's boundary, but not at large powers of two, where they would share cache sets."""
+    """Rows start on a vector's boundary, but not at large powers of two, which share cache sets."""
     if size <= lanes // 2:
         return 1 << (size - 1).bit_length()
     padded = whole_vectors(size, lanes)
@@ -65,7 +65,7 @@ def pitch_of(size: int, lanes: int) -> int:
 
 @dataclass(frozen=True)
 class TapeLayout:
-    """A header with the size of a group, the parameters, and then each entry for all sequences."""
+    """A header with the size of a group and the room skipped for alignment, the parameters, and the rest."""
 
     entries: dict[str, Buffer]
     lanes: int
@@ -85,8 +85,9 @@ class TapeLayout:
         """(c, s, r): the entries, or those before one, take `c + s * B + r * T * B` elements."""
         names = list(self.entries)
         earlier = [self.entries[name] for name in names[: None if before is None else names.index(before)]]
-        constant = self.lanes + sum(each.pitch for each in earlier if each.rank == Rank.CONSTANT)
+        constant = sum(each.pitch for each in earlier if each.rank == Rank.CONSTANT)
         stepwise = [each for each in earlier if each.rank == Rank.STEP]
+        constant += 2 * self.lanes if before is None else 0
         return constant, sum(x.extra * x.pitch for x in stepwise), sum(x.pitch for x in stepwise)
 
     def address(self, buffer: Buffer) -> str:
@@ -153,11 +154,15 @@ class Buffers:
     def strides(self, node: Node) -> tuple[int, ...]:
         return access(node, self.homes).strides
 
-    def address(self, node: Node, t: str = "t", b: str = "b") -> str:
-        """Of a value's first element, in one row."""
+    def start(self, node: Node, t: str = "t", b: str = "b") -> str:
+        """The address of a value's first element in one row; for a look-up, that of the table's."""
         found = access(node, self.homes)
-        row = self.symbol(found.symbol, found.symbol_stride, t, b) if found.symbol else 0
-        return plus(self.of[found.base].row(t, b), found.offset, row)
+        return plus(self.of[found.base].row(t, b), found.offset)
 
-    def symbol(self, symbol: Node, stride: int, t: str = "t", b: str = "b") -> str:
-        return f"(long)*({self.address(symbol, t, b)}) * {stride}"
+    def address(self, node: Node, t: str = "t", b: str = "b") -> str:
+        found = access(node)
+        row = times(self.symbol(found.symbol, t, b), found.symbol_stride) if found.symbol else 0
+        return plus(self.start(node, t, b), row)
+
+    def symbol(self, symbol: Node, t: str = "t", b: str = "b") -> str:
+        return f"(long)*({self.start(symbol, t, b)})"

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from srngen.backends.cpu.buffers import Buffer, Buffers, Place, TapeLayout
-from srngen.backends.cpu.code import counting, plus, times
+from srngen.backends.cpu.loops import counting
 from srngen.backends.cpu.products import ProductWriter
 from srngen.backends.cpu.steps import Step, Steps
 from srngen.backends.cpu.sweeps import SweepWriter
 from srngen.backends.cpu.target import Target
 from srngen.backends.names import Names, describe_nodes
 from srngen.backends.printer import CPrinter
+from srngen.backends.statements import plus, times
 from srngen.ir.nodes import Delay, Rank, Source
 from srngen.ir.program import Program
 from srngen.schedule.plan import Section
@@ -39,7 +40,7 @@ class Function:
         steps = Steps(program)
         self.program, self.plan = steps.program, steps.plan
         self.names, self.printer = Names(describe_nodes(self.program), suffix="_"), CPrinter(dtype)
-        self.buffers = Buffers(self.plan, steps.stored, steps.overwritten, tape, self.names)
+        self.buffers = Buffers(self.plan, steps.stored, steps.overwritten(self.lanes), tape, self.names)
         self.products = {
             step.node: ProductWriter(step, self.buffers, self.names(step.node, "weights"), target, self.lanes)
             for step in steps.all
@@ -130,5 +131,5 @@ class Function:
         if isinstance(step, Product):
             count, t = "steps * nb" if whole_chunk else "nb", "t" if section.loop else "0"
             return self.products[step.node].lines(rows, count, t)
-        writer = SweepWriter(step, self.buffers, self.names, self.printer, self.program.graph, self.lanes)
+        writer = SweepWriter(step, self.buffers, self.names, self.printer, self.program.graph)
         return writer.lines(rows, "t - 1" if section.loop and self.program.reverse else "t + 1")

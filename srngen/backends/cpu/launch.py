@@ -17,12 +17,13 @@ from srngen.ir.program import multiply_adds
 _WORK_PER_THREAD = 6_000_000
 # A step takes about as long for fewer sequences as for this many, since it has to read the weights anyway.
 _FULL_BATCH = 4
-_ALIGNMENT = 64
 
 
-def thread_limit() -> int:
-    """The processors that this process may use, or fewer if the environment says so."""
+def thread_limit(asked: int | None) -> int:
+    """The processors that this process may use, or fewer if the caller or else the environment says so."""
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if asked:
+        return min(asked, available)
     for variable in ("SRNGEN_NUM_THREADS", "OMP_NUM_THREADS"):
         if setting := os.environ.get(variable, "").split(",")[0].strip():
             if not setting.isdecimal() or int(setting) < 1:
@@ -72,7 +73,7 @@ class Launcher:
             made[2][state.name] = array = np.empty(state.array_shape(batch), dtype)
             arrays.append(array)
         threads = steps * max(batch, _FULL_BATCH) * self.work // _WORK_PER_THREAD
-        threads = min(threads, self.threads or threads, thread_limit()) if threads > 1 else 1
+        threads = min(threads, thread_limit(self.threads)) if threads > 1 else 1
         if self.entry(arrays + tape, steps, batch, threads, self.team):
             raise MemoryError("There is not enough memory for the kernel's buffers.")
         return made
@@ -87,9 +88,7 @@ class Launcher:
         self, params: Arrays, inputs: Arrays, state: Arrays, steps: int, batch: int
     ) -> tuple[Any, ...]:
         constant, per_sequence, per_step = self.tape
-        size = (constant + batch * (per_sequence + steps * per_step)) * self.dtype.itemsize
-        block = np.empty(size + _ALIGNMENT, np.uint8)
-        tape = block[-block.ctypes.data % _ALIGNMENT :][:size].view(self.dtype)
+        tape = np.empty(constant + batch * (per_sequence + steps * per_step), self.dtype)
         outputs, _, state = self.run((params, inputs, state), [tape], steps, batch)
         return outputs, state, tape
 

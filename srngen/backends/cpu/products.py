@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from srngen.backends.cpu.buffers import Buffers
-from srngen.backends.cpu.code import Loop, counting, nest, plus, times
+from srngen.backends.cpu.loops import Loop, counting, nest
 from srngen.backends.cpu.target import Target
+from srngen.backends.statements import plus, times
 from srngen.ir.graph import spans
 from srngen.ir.nodes import Concat, Copy, Labels, Node
 from srngen.schedule.access import access, joint_stride

@@ -5,6 +5,7 @@ from dataclasses import replace
 from srngen.backends.cpu.products import weight_blocks
 from srngen.ir.nodes import Concat, Contract, Copy, Delay, Map, Node, Rank, Source, View
 from srngen.ir.program import Program
+from srngen.schedule.access import is_dense
 from srngen.schedule.plan import Section, make_plan, reads
 from srngen.schedule.products import Product, lower_products, product_of
 from srngen.schedule.stages import Sweep, make_stages
@@ -34,8 +35,7 @@ class Steps:
             x for step in self.all for x in (step.stored if isinstance(step, Sweep) else [step.node])
         ] + concats
 
-    @property
-    def overwritten(self) -> list[Delay]:
+    def overwritten(self, lanes: int) -> list[Delay]:
         """The delays whose old value is used up before the new one is written, all within one loop."""
         plan = self.plan
         nodes = [step.nodes if isinstance(step, Sweep) else [step.node] for step in self.all]
@@ -56,7 +56,9 @@ class Steps:
                 return False
             return all(earlier(reader, delay, feed) for reader in plan.readers[delay])
 
-        return [delay for delay, feed in self.program.feeds.items() if fits(delay, feed)]
+        # Where a matrix's rows end inside a vector, loading each would wait for the store of the one before.
+        even = [x for x in self.program.feeds if len(x.shape) < 2 or x.shape[-1] % (lanes // 2) == 0]
+        return [delay for delay in even if fits(delay, self.program.feeds[delay])]
 
     def _weights_read_in_parts(self) -> set[Node]:
         def in_parts(weight: Node, user: Node) -> bool:
@@ -71,4 +73,15 @@ class Steps:
 
     def _steps(self, section: Section) -> list[Step]:
         made = replace(section, nodes=[node for node in section.nodes if node not in self._unmade])
-        return [step for stage in make_stages(self.plan, made) for step in stage]
+        steps = [step for stage in make_stages(self.plan, made) for step in stage]
+        return [part for step in steps for part in (_apart(step) if isinstance(step, Sweep) else [step])]
+
+
+def _apart(sweep: Sweep) -> list[Sweep]:
+    """Copies of views each get a sweep of their own, since those that transpose have a faster form."""
+    used = {x for node in sweep.nodes for x in node.operands}
+    copies = [
+        x for x in sweep.stored if isinstance(x, Copy) and x not in used and not is_dense(x.operands[0])
+    ]
+    rest = Sweep(sweep.shape, *([x for x in each if x not in copies] for each in (sweep.nodes, sweep.stored)))
+    return [Sweep(sweep.shape, [copy], [copy]) for copy in copies] + [rest] * bool(rest.nodes)

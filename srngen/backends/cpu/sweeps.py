@@ -3,26 +3,26 @@
 import math
 
 from srngen.backends.cpu.buffers import Buffers, Place
-from srngen.backends.cpu.code import Loop, counting, nest, plus, times
-from srngen.backends.names import Names, comment
-from srngen.backends.printer import CPrinter, Formulas, Text
+from srngen.backends.cpu.loops import Loop, counting, nest
+from srngen.backends.names import Names
+from srngen.backends.printer import CPrinter
+from srngen.backends.statements import SweepBody, plus, times
 from srngen.ir.graph import Graph
-from srngen.ir.nodes import Copy, Index, Map, Node, Rank, Reduce, Scatter, Shape
-from srngen.schedule.access import joint_stride, row_major
+from srngen.ir.nodes import Copy, Node, Rank, Reduce, Scatter, Shape
+from srngen.schedule.access import access, joint_stride, row_major
 from srngen.schedule.stages import Sweep
 
-# A row of a matrix that has at most this many vectors is written out, so that its last one has a fixed length.
+# A matrix's row of at most this many vectors is written out, so that its last one has a fixed length.
 _UNROLLED = 4
 
 
-class SweepWriter:
-    def __init__(
-        self, sweep: Sweep, buffers: Buffers, names: Names, printer: CPrinter, graph: Graph, lanes: int
-    ) -> None:
-        self.sweep, self.buffers, self.names, self.printer, self.graph = sweep, buffers, names, printer, graph
-        inside = set(sweep.nodes)
-        reads = (x for node in sweep.nodes for x in node.operands[: 1 if isinstance(node, Scatter) else None])
-        self.loaded = [x for x in dict.fromkeys(reads) if x not in inside]
+class SweepWriter(SweepBody):
+    value_type = "vec"
+
+    def __init__(self, sweep: Sweep, buffers: Buffers, names: Names, printer: CPrinter, graph: Graph) -> None:
+        super().__init__(sweep, names, printer, graph)
+        self.buffers, lanes = buffers, buffers.lanes
+        self.symbols: dict[Node, str] = {}
         self.sizes, self.strides = _merge_axes(
             sweep.shape, {x: self._strides(x) for x in self.loaded + sweep.stored}
         )
@@ -34,30 +34,31 @@ class SweepWriter:
 
     def lines(self, rows: list[Loop], ahead: str) -> list[str]:
         """`rows` are the sweep's loops over steps and sequences, and `ahead` is a step that comes soon."""
-        sweep, names = self.sweep, self.names
-        kept = {*sweep.stored, *(x for x in sweep.nodes if x in self.graph.names or not x.operands)}
-        formulas = Formulas(self.printer, sweep.nodes, kept, lambda node: Text(names(node)))
-        body = [f"const int n = lanes_at(i, {self.sizes[-1]});", *self._prefetches(ahead)]
-        body += [f"const vec {names(node)} = {self._load(node)};" for node in self.loaded]
-        note = ""
-        for node in (node for node in sweep.nodes if node not in formulas.inlined):
-            if self.graph.notes[node] not in ("", note):
-                body.append(f"// {comment(note := self.graph.notes[node])}")
-            if isinstance(node, Reduce | Scatter):
-                body.append(self._accumulate(node, formulas.value(node.operands[0]).code))
-            elif isinstance(node, Copy) and not any(node in other.operands for other in sweep.nodes):
-                body.append(self._store(node, formulas.value(node.operands[0]).code))
-            else:
-                body.append(f"const vec {names(node)} = {self._formula(node, formulas)};")
-                body += [self._store(node, names(node))] if node in sweep.stored else []
-        return nest(rows + self.axes, body)
+        count = f"const int n = lanes_at(i, {self.sizes[-1]});"
+        if (axis := self._turned_axis()) is not None:
+            (source,), (copy,) = self.loaded, self.sweep.stored
+            del self.axes[axis]
+            ends = [
+                f"{self._element(x, skipped=axis)}, {self.strides[x][i]}"
+                for x, i in ((copy, axis), (source, -1))
+            ]
+            body = [count, f"copy_turned({', '.join(ends)}, {self.sizes[axis]}, n, n);"]
+        else:
+            body = [count, *self._prefetches(ahead), *self.statements()]
+        lines = [f"const long {name} = {self.buffers.symbol(x)};" for x, name in self.symbols.items()]
+        lines += nest(self.axes, body)
+        return nest(rows, lines)
 
-    def _formula(self, node: Node, formulas: Formulas) -> str:
-        if isinstance(node, Index):
-            return "counting_from(i)"
-        if isinstance(node, Map):
-            return self.printer.widened(formulas.formula(node), node.expr).code
-        return formulas.value(node.operands[0]).code
+    def position(self) -> str:
+        return "counting_from(i)"
+
+    def _turned_axis(self) -> int | None:
+        """If the sweep only transposes, the axis along which its source lies."""
+        if len(self.sweep.nodes) == 1 and isinstance(copy := self.sweep.nodes[0], Copy):
+            *outer, last = self.strides[copy.operands[0]]
+            if last > 1 and 1 in outer and self.strides[copy][-1] == 1:
+                return outer.index(1)
+        return None
 
     def _strides(self, node: Node) -> Shape:
         """Along each axis of the sweep: 0 along those that a result sums over."""
@@ -68,12 +69,24 @@ class SweepWriter:
         kept = iter(self.buffers.strides(node))
         return tuple(0 if axis in node.axes else next(kept) for axis in range(len(self.sweep.shape)))
 
-    def _element(self, node: Node, vector: bool = True, t: str = "t") -> str:
-        *outer, last = self.strides[node]
-        offsets = [times(f"j{axis}", stride) for axis, stride in enumerate(outer)]
+    def _element(self, node: Node, skipped: int | None = None, t: str = "t") -> str:
+        """Its address in the loops, but for that over one `skipped` axis."""
+        indices = [*(f"j{axis}" for axis in range(len(self.sizes) - 1)), "i"]
+        if skipped is not None:
+            indices[skipped] = "0"
+        found = access(node)
+        symbol, stride = found.symbol, found.symbol_stride
         if isinstance(node, Scatter) and node in self.sweep.nodes:
-            offsets.append(self.buffers.symbol(node.operands[1], node.operands[0].size))
-        return plus(self.buffers.address(node, t), *offsets, times("i", last) if vector else 0)
+            symbol, stride = node.operands[1], node.operands[0].size
+        row = (
+            times(
+                self.symbols.setdefault(symbol, self.names.get((symbol, self.sweep.nodes[0]), "symbol")),
+                stride,
+            )
+            if symbol
+            else 0
+        )
+        return plus(self.buffers.start(node, t), row, *map(times, indices, self.strides[node]))
 
     def _prefetches(self, ahead: str) -> list[str]:
         """The caller's arrays and the tape are not in cache, and the hardware misses their jumps."""
@@ -86,19 +99,19 @@ class SweepWriter:
         nodes = filter(streams, self.loaded + self.sweep.stored)
         return [f"prefetch({self._element(node, t=ahead)});" for node in nodes]
 
-    def _load(self, node: Node) -> str:
+    def load(self, node: Node) -> str:
         stride, element = self.strides[node][-1], self._element(node)
         if stride == 0:
             return f"splat(*({element}))"
         return f"load({element}, n)" if stride == 1 else f"load_strided({element}, {stride}, n)"
 
-    def _store(self, node: Node, value: str) -> str:
+    def store(self, node: Node, value: str) -> list[str]:
         stride, element = self.strides[node][-1], self._element(node)
         if stride > 1:
-            return f"store_strided({element}, {stride}, {value}, n);"
-        return f"store({element}, {value}, n);"
+            return [f"store_strided({element}, {stride}, {value}, n);"]
+        return [f"store({element}, {value}, n);"]
 
-    def _accumulate(self, node: Reduce | Scatter, value: str) -> str:
+    def accumulate(self, node: Reduce | Scatter, value: str) -> str:
         strides = self.strides[node]
         summed = [size > 1 and stride == 0 for size, stride in zip(self.sizes, strides, strict=True)]
         trailing = next((count for count, each in enumerate(reversed(summed)) if not each), len(summed))
@@ -109,7 +122,7 @@ class SweepWriter:
             return f"add_to({self._element(node)}, {value}, n);"
 
         assert isinstance(node, Reduce)
-        partial, element = self.names(node, "partial"), self._element(node, vector=False)
+        partial, element = self.names(node, "partial"), self._element(node, skipped=-1)
         loop, neutral = self.axes[-trailing], "0" if node.operation == "sum" else "-REAL_INFINITY"
         loop.before.append(f"vec {partial} = splat({neutral});")
         outer = len(summed) - trailing - 1

@@ -17,7 +17,7 @@ class Target:
         return self.registers // 8
 
     def tile_heights(self, vectors: int) -> list[int]:
-        """The numbers of rows that a tile may have. The sums, a row of weights and one factor fill the registers."""
+        """The rows that a tile may have. Its sums, a row of weights and one factor fill the registers."""
         tallest = min(8, (self.registers - vectors - 1) // vectors)
         return [tallest, *(height for height in (4, 2, 1) if height < tallest)]
 

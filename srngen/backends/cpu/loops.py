@@ -1,6 +1,8 @@
-"""Loops and index arithmetic, as lines of C."""
+"""Loop nests, as lines of C."""
 
 from dataclasses import dataclass, field
+
+from srngen.backends.statements import indented
 
 
 @dataclass
@@ -13,22 +15,10 @@ class Loop:
 
 def nest(loops: list[Loop], body: list[str]) -> list[str]:
     for loop in reversed(loops):
-        body = [*loop.before, f"{loop.header} {{", *(f"    {line}" for line in body), "}", *loop.after]
+        body = [*loop.before, f"{loop.header} {{", *indented(body), "}", *loop.after]
     return body
 
 
 def counting(variable: str, stop: str | int, step: str = "") -> Loop:
     advance = f"{variable} += {step}" if step else f"{variable}++"
     return Loop(f"for (long {variable} = 0; {variable} < {stop}; {advance})")
-
-
-def plus(*terms: str | int) -> str:
-    return " + ".join(str(term) for term in terms if term not in (0, "0")) or "0"
-
-
-def times(term: str | int, factor: str | int) -> str:
-    if "0" in (str(term), str(factor)):
-        return "0"
-    if factor == 1:
-        return str(term)
-    return f"({term}) * {factor}" if " + " in str(term) or " - " in str(term) else f"{term} * {factor}"
