@@ -1,0 +1,91 @@
+"""Long sequences: spans, checkpoints, refusals, and Ctrl-C."""
+
+import signal
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import srngen
+from srngen import InputError
+
+
+def noise(*shape):
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def peak(call):
+    tracemalloc.start()
+    try:
+        return call(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("spec", ["lstm", pytest.param("narx", marks=pytest.mark.sweep)])
+def test_recomputing_gives_the_same_gradients(backend, spec):
+    T, B, found = 60 if backend.emulated else 600, 3, []
+    lengths, resets = np.array([T, 0, T - 17]), noise(T, B) > 2
+    sizes = {"H": 5}
+    for memory_limit in None, 400 * T + 25_000:
+        net = backend.compile(spec, sizes=sizes, dtype="float64", memory_limit=memory_limit)
+        params = backend.put(net.init())
+        inputs = backend.put({name: noise(T, B, *net.shapes[name]) for name in net.spec.inputs})
+        outputs, state, pullback = net.vjp(params, inputs, lengths=lengths, resets=resets)
+        for weight in params.values():
+            weight[...] = 0
+        found.append([backend.get(group) for group in (outputs, state, *pullback(outputs, state))])
+    for whole, limited in zip(*found, strict=True):
+        for name, array in whole.items():
+            np.testing.assert_allclose(limited[name], array, rtol=1e-10, atol=1e-10, err_msg=name)
+
+
+@pytest.mark.parametrize("name", ["numpy", "cpu"])
+def test_training_stays_within_its_limit(name):
+    x, limit, peaks = noise(3000, 8, 8), 3_000_000, []
+    for memory_limit in None, limit:
+        net = srngen.compile("lstm", backend=name, memory_limit=memory_limit)
+        params = net.init()
+
+        def train(x, net=net, params=params):
+            outputs, _, pullback = net.vjp(params, {"x": x})
+            return outputs["h"].nbytes + pullback(outputs).inputs["x"].nbytes
+
+        train(x[:2])
+        returned, most = peak(lambda train=train: train(x))
+        peaks.append(most - returned)
+    assert peaks[1] < limit < peaks[0] / 4
+
+
+@pytest.mark.parametrize("name", ["numpy", "cpu"])
+def test_inference_of_a_matrix_state_peaks_under_twice_its_output(name):
+    net = srngen.compile("mlstm", {"N": 2, "D": 32}, name)
+    params, x = net.init(), noise(6000, 16, 8)
+    net(params, {"x": x[:2]})
+    (outputs, _), most = peak(lambda: net(params, {"x": x}))
+    assert most < 2 * outputs["h"].nbytes
+
+
+def test_what_cannot_fit_is_refused_with_its_size():
+    net = srngen.compile("hopfield", backend="cpu")
+    inputs = {name: noise(1000, *net.shapes[name]) for name in net.spec.statics}
+    with pytest.raises(InputError, match=r"need [\d,.]+ GB, and .* is free"):
+        net(net.init(), inputs, steps=10**9)
+    net = srngen.compile("lstm", backend="cpu", memory_limit=50_000)
+    with pytest.raises(InputError, match=r"needs .* of working memory; memory_limit is 50,000 bytes"):
+        net.vjp(net.init(), {"x": noise(1000, 8, 8)})
+
+
+def test_a_signal_is_heard_between_spans():
+    net = srngen.compile("lstm", {"H": 256}, "cpu")
+    params, inputs = net.init(), {"x": noise(40_000, 8, 8)}
+    net(params, {"x": inputs["x"][:2]})
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    try:
+        with pytest.raises(KeyboardInterrupt) as caught:
+            net(params, inputs)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    (span,) = [entry.locals["span"] for entry in caught.traceback if "span" in entry.locals]
+    assert span.stop < 40_000
