@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import sympy
 from rich.console import Console
-from sympy import Abs, Eq, Heaviside, Max, Min, Piecewise, acosh, asin, exp, log, sign, sin, sqrt, tanh
+from sympy import Abs, Eq, Heaviside, Max, Min, Piecewise, acosh, asin, atan, exp, log, sign, sin, sqrt, tanh
 
 import srngen
 from srngen import (
@@ -154,6 +154,10 @@ def test_assert_verified_shows_the_report(monkeypatch):
         assert_verified("elman", backends=[])
 
 
+def spike(v):
+    return surrogate(Heaviside(v), like=atan(2 * v))
+
+
 tau = Param("tau", H, init=0.01)
 AWKWARD = {
     "chaos": sin(30 * drive),
@@ -171,6 +175,13 @@ AWKWARD = {
     "a branch with no slope": Piecewise((sqrt(drive), drive > 0), (0, True)),
     "tiny values": 1e-12 * tanh(drive),
     "a normalised zero": tanh(W @ x[t] + layer_norm(h[t - 1])),
+    "a root of a magnitude": tanh(U @ h[t - 1] + sqrt(Abs(W @ x[t]))),
+    "a pole under a bounded function": tanh(drive + atan(1 / (W @ x[t]))),
+    "a state that starts at a pole": tanh(drive * log(h[t - 1] ** 2 + relu(b))),
+    "a spike that resets its neuron": (0.9 * h[t - 1] + drive) * (1 - spike(h[t - 1] - 1)),
+    "a chaotic map with no input": Param("rate", H, init=3.9) * sigmoid(8 * h[t - 1]) * (1 - h[t - 1] / 3),
+    "a lag of a thousand steps": tanh(drive + Param("V", H, H) @ h[t - 1000]),
+    "a remainder that ties": tanh(drive) + sign(sympy.Mod(surrogate(drive, like=b), drive)),
     "a sum that ties": sign(Param("J", H, H, init=0.1) @ sign(drive)) + tanh(drive),
 }
 
@@ -187,7 +198,7 @@ def test_a_threshold_that_float32_itself_misses_is_no_failure():
     )
     report = on_numpy(spec)
     assert report.ok and checks(report, Status.NOT_RUN) == {"numpy float32"}
-    assert "rounding in float32" in str(report)
+    assert "Rounding in float32" in str(report)
 
 
 def test_nan_is_never_agreement_and_ranges_mend_it():
@@ -246,22 +257,23 @@ def test_tiny_sizes_keep_every_constraint():
         outputs=[v],
     )
     sizes = tiny_sizes(spec, spec.sizes())
-    assert (
-        sizes["width"] % 3 == 0 == sizes["width"] % sizes["heads"]
-        and sizes["lag"] > 7
-        and sizes["wide"] >= 11
-    )
+    assert sizes["width"] % 3 == 0 == sizes["width"] % sizes["heads"]
+    assert sizes["lag"] > 7 and sizes["wide"] >= 11
     assert len(set(sizes.values())) == 4 and max(sizes.values()) <= 36
     assert_all_passed(verify(spec, backends=[]))
 
 
 def test_fixed_sizes_too_large_to_expand_leave_the_other_oracle():
     v = Var("v", 1200)
-    report = verify(
-        Recurrence(Eq(v[t], tanh(Param("A", 1200, 1200) @ v[t - 1] + 1)), outputs=[v]), backends=[]
-    )
-    assert report.ok and checks(report, Status.NOT_RUN) == {"scalar expansion"}
+    report = on_numpy(Recurrence(Eq(v[t], tanh(Param("A", 1200, 1200) @ v[t - 1] + 1)), outputs=[v]))
+    assert report.ok and checks(report, Status.NOT_RUN) == {"scalar expansion", "numpy RTRL, tiny sizes"}
     assert "dims" in str(report)
+
+
+def test_rtrl_that_is_too_large_is_checked_at_tiny_sizes():
+    report = on_numpy("elman", sizes={"H": 150})
+    assert_all_passed(report)
+    assert "numpy RTRL, tiny sizes" in checks(report, Status.PASSED)
 
 
 @pytest.mark.parametrize(
@@ -286,9 +298,8 @@ def test_the_table_keeps_names_as_text(monkeypatch):
     console = Console(width=120)
     with console.capture() as capture:
         console.print(on_numpy(spec))
-    assert all(
-        text in capture.get() for text in ("[bold]cell", "NOT verified", "gradient of [/red]", "passed")
-    )
+    for text in ("[bold]cell", "NOT verified", "gradient of [/red]", "passed"):
+        assert text in capture.get()
 
 
 def test_the_oracles_import_nothing_of_the_compiler():

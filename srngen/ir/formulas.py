@@ -7,7 +7,7 @@ import sympy
 from sympy.codegen.cfunctions import log1p
 
 from srngen.ir.graph import Graph, a
-from srngen.ir.nodes import Map, Node, slot
+from srngen.ir.nodes import Map, Node, constant_value, slot
 from srngen.scalars import COMPARISONS, DEFINITIONS, Sigmoid, Softplus, Where
 
 
@@ -87,8 +87,10 @@ class Formulas:
             elif scaled := self._one_plus_exp(factor.base):
                 coefficient /= scaled[0] ** times
                 above += [graph.map(Sigmoid(a), self._negative(scaled[1]))] * times
+            elif size := constant_value(base := self.lower(factor.base)):
+                above.append(graph.constant(size**-times))
             else:
-                below.append(graph.map(a**times, self.lower(factor.base)))
+                below.append(graph.map(a**times, base))
         # exp(u) / (1 + exp(u)) is the logistic function too.
         for node in list(above):
             if _applies(node, sympy.exp(a)):

@@ -100,7 +100,7 @@ class Checks:
 
     def rtrl(self, name: str) -> Findings:
         if not self.affords_rtrl:
-            raise Inconclusive(f"over {MOST_SENSITIVITIES:,} sensitivities; only sizes from dims can shrink")
+            raise Inconclusive(f"Over {MOST_SENSITIVITIES:,} sensitivities: only sizes from dims can shrink.")
         online = partial(self._runner(name, "float64").online, split=self.sampler.steps - 1)
 
         def unrolled(trial: Trial) -> Arrays:
@@ -148,6 +148,9 @@ def _row(check: str, run: Callable[[], Findings]) -> Row:
         return Row(check, Status.NOT_RUN, reason=str(next(iter(findings.values()))))
     case, worst = max(found.items(), key=lambda item: (not item[1].agrees, item[1].error))
     if not worst.agrees:
-        return Row(check, Status.FAILED, worst.error, worst.tolerance, f"the {worst.result}, with {case}")
-    left_out = "; ".join(f"not with {case}: {why}" for case, why in findings.items() if case not in found)
-    return Row(check, Status.PASSED, worst.error, worst.tolerance, left_out)
+        return Row(
+            check, Status.FAILED, worst.error, worst.tolerance, f"The {worst.result} differs, with {case}."
+        )
+    left_out = {case: str(why) for case, why in findings.items() if case not in found}
+    note = f"Not with {' or '.join(left_out)}. {' '.join(dict.fromkeys(left_out.values()))}"
+    return Row(check, Status.PASSED, worst.error, worst.tolerance, note if left_out else "")

@@ -60,10 +60,10 @@ class Comparison:
                     return Finding(error, allowance, result)
                 excused.append(Finding(error, min(allowance, LOOSEST), result))
         if not excused:
-            raise Inconclusive("all data that was tried meets a NaN or an infinity: see `ranges`")
+            raise Inconclusive("Every draw meets a NaN or an infinity; ranges (--range) say where to draw.")
         if not (closest := min(excused, key=lambda finding: finding.error)).agrees:
             raise Inconclusive(
-                f"rounding in {self.dtype} alone changes the {closest.result} by over {LOOSEST:.0%}"
+                f"Rounding in {self.dtype} alone changes the {closest.result} by over {LOOSEST:.0%}."
             )
         return closest
 

@@ -94,7 +94,7 @@ def _scalars_in_a_step(layout: Layout) -> int:
 def expand(trial: Trial) -> Arrays:
     """A trial's values and all its gradients."""
     if trial.steps * trial.batch * _scalars_in_a_step(trial.layout) > MOST_SCALARS:
-        raise Inconclusive(f"over {MOST_SCALARS:,} scalars; only sizes from dims can shrink")
+        raise Inconclusive(f"Over {MOST_SCALARS:,} scalars: only sizes from dims can shrink.")
     scalars = Expansion()
 
     def values(arrays: Arrays) -> Arrays:

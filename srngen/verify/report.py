@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rich.table import Table
+    from rich.console import Group
 
 
 class Status(StrEnum):
@@ -30,7 +30,7 @@ class Row:
 
     def __str__(self) -> str:
         figures = "" if self.error is None else f", error {self.error:.1e} against {self.tolerance:.0e}"
-        return f"{self.check}: {self.status}{figures}" + (f" ({self.reason})" if self.reason else "")
+        return f"{self.check}: {self.status}{figures}" + (f". {self.reason}" if self.reason else "")
 
 
 @dataclass(frozen=True)
@@ -60,16 +60,18 @@ class Report:
     def __str__(self) -> str:
         return "\n  ".join([self.title, *map(str, self.rows)])
 
-    def __rich__(self) -> "Table":
+    def __rich__(self) -> "Group":
+        """A table, with each distinct reason once beneath it."""
         from rich import box
+        from rich.console import Group
         from rich.table import Table
         from rich.text import Text
 
-        table = Table(title=Text(self.title, "bold"), title_justify="left", box=box.SIMPLE_HEAD)
-        for header in ("check", "result", "error", "tolerance"):
-            table.add_column(header, no_wrap=True)
-        table.add_column("note", overflow="fold")
+        reasons = dict.fromkeys(row.reason for row in self.rows if row.reason)
+        marks = {reason: f"({number})" for number, reason in enumerate(reasons, 1)}
+        table = Table("check", "result", "error", "tolerance", "note", box=box.SIMPLE_HEAD, show_edge=False)
         for row in self.rows:
             figures = ("", "") if row.error is None else (f"{row.error:.1e}", f"{row.tolerance:.0e}")
-            table.add_row(row.check, Text(row.status, COLOURS[row.status]), *figures, Text(row.reason))
-        return table
+            table.add_row(row.check, Text(row.status, COLOURS[row.status]), *figures, marks.get(row.reason))
+        notes = [Text(f"{mark} {reason}") for reason, mark in marks.items()]
+        return Group(Text(self.title, "bold"), table, *notes, Text())

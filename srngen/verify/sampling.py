@@ -68,8 +68,9 @@ class Sampler:
     def __init__(self, layout: Layout, weights: Arrays, ranges: Mapping[str, Interval], seed: int) -> None:
         self.layout, self.ranges, self.seed = layout, ranges, seed
         self.weights = {name: np.resize(array, layout.shapes[name]) for name, array in weights.items()}
-        spec = layout.spec
-        self.vectors = [name for name in spec.inputs | spec.statics if len(layout.shapes[name]) == 1]
+        # What may be given as one-hot symbols.
+        given = layout.spec.inputs | layout.spec.statics
+        self.vectors = [name for name in given if len(layout.shapes[name]) == 1 and name not in ranges]
         self.steps = min(max(layout.depths.values(), default=0), LONGEST_LAG) + STEPS_PAST_THE_LAGS
         self.batch = 3
 
