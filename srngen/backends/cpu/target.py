@@ -8,7 +8,7 @@ class Target:
     name: str
     vector_bytes: int
     registers: int
-    # The instruction set's letter in glibc's vector math library, if that is to be linked.
+    # The instruction set's letter in glibc's vector math library, if it has one.
     libmvec: str = ""
 
     @property
@@ -25,8 +25,8 @@ class Target:
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", 64, 32),
-        Target("avx2", 32, 16),
+        Target("avx512", 64, 32, "e"),
+        Target("avx2", 32, 16, "d"),
         Target("neon", 16, 32),
         Target("generic", 16, 16),
     )

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -55,11 +55,8 @@ class Toolchain:
 
     @property
     def target(self) -> Target:
-        found = [("__AVX512DQ__", "avx512", "e"), ("__AVX2__", "avx2", "d"), ("__aarch64__", "neon", "")]
-        name, letter = next((each[1:] for each in found if f" {each[0]} " in self.macros), ("generic", ""))
-        library, version = platform.libc_ver()
-        complete = library == "glibc" and tuple(map(int, version.split(".")[:2])) >= (2, 35)
-        return replace(TARGETS[name], libmvec=letter if complete else "")
+        found = {"__AVX512DQ__": "avx512", "__AVX2__": "avx2", "__aarch64__": "neon"}
+        return TARGETS[next((name for macro, name in found.items() if f" {macro} " in self.macros), "generic")]
 
     def load(self, source: str, defines: tuple[str, ...]) -> ctypes.PyDLL:
         """Build unless cached. An entry is named after its own digest, so a damaged one is never loaded."""
