@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from sympy import Eq, Max, sqrt, tanh, transpose
+from sympy import Eq, Max, Piecewise, log, sqrt, tanh, transpose
 
 import srngen
 from srngen import (
@@ -118,6 +118,17 @@ def test_normalising_a_zero_or_constant_vector_has_finite_gradients(backend):
     assert_same(forward["outputs"], {"unit": 0 * d, "normed": 0 * d})
     expected = {"k": 1e12 * d, "c": (d - d.mean()) / 1e-5**0.5}
     assert_close(pullback({"unit": d, "normed": d})["d_inputs"], expected, run.tolerance)
+
+
+@pytest.mark.sweep
+def test_a_product_in_a_branch_not_taken_adds_exactly_zero(backend):
+    x, W, y = Input("x", D), Param("W", D, D, init=1), Var("y", D)
+    v = x[t] + y[t - 1]
+    value = Max(W @ log(v), -3) + Piecewise((softmax(W @ sqrt(v - 1)), v > 1), (0, True))
+    run = Caller(backend, Recurrence(Eq(y[t], value), outputs=[y]))
+    found = run.differentiate(run.init(), {"x": np.zeros((1, 2, 5))})
+    assert_same(found["outputs"], {"y": np.full((1, 2, 5), -3)})
+    assert not any(d.any() for part in ("d_params", "d_inputs", "d_state") for d in found[part].values())
 
 
 @pytest.mark.parametrize("reset_first", [True, pytest.param(False, marks=pytest.mark.sweep)])

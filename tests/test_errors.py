@@ -117,7 +117,7 @@ SPEC_MISTAKES = {
         "limit is 500",
     ),
     "many operations": (
-        "cell = Recurrence(Eq(h[t], sympy.Add(*(h[t - k] for k in range(1, 20_002)))), outputs=[h])  # here",
+        "v = h[t - 1]\nfor _ in range(20_000): v = v[:]\ncell = Recurrence(Eq(h[t], v), outputs=[h])  # here",
         "limit is 20,000",
     ),
     "deep formula": (

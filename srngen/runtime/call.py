@@ -119,12 +119,13 @@ class Signature:
 
     def cotangents(self, xp: ModuleType, label: str, given: Any, shapes: Mapping[str, Shape]) -> Arrays:
         """Like `arrays`, but what is left out counts as zero."""
-        given = {} if given is None else given
-        check_names(label, given, shapes, optional=True)
-        zeros = {
-            name: xp.zeros(shape, self.dtype) for name, shape in shapes.items() if given.get(name) is None
-        }
-        return self.arrays(xp, label, {**given, **zeros}, shapes)
+        if given is not None and (type(given) is not dict or not given.keys() <= shapes.keys()):
+            check_names(label, given, shapes, optional=True)
+        filled = dict(given or {})
+        for name, shape in shapes.items():
+            if filled.get(name) is None:
+                filled[name] = xp.zeros(shape, self.dtype)
+        return self.arrays(xp, label, filled, shapes)
 
     def _batch_of(self, state: Any, lengths: Any, resets: Any) -> int:
         held = state if isinstance(state, Mapping) else {}
