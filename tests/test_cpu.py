@@ -132,8 +132,8 @@ def test_the_floating_point_mode_is_restored():
 
 @pytest.mark.parametrize("B", [1, 2, 7, 40])
 def test_threads_share_sequences_or_products(eager_threads, B):
-    assert_matches_numpy("gru", {"X": 130, "H": 210}, T=12, B=B)
-    net = srngen.compile("gru", {"X": 130, "H": 210}, "cpu")
+    assert_matches_numpy("gru", {"X": 130, "H": 410}, T=12, B=B)
+    net = srngen.compile("gru", {"X": 130, "H": 410}, "cpu")
     assert len({results(net, 12, B).tobytes() for _ in range(5)}) == 1
 
 
@@ -146,7 +146,7 @@ def test_one_network_from_several_threads(eager_threads):
 
 
 def test_other_python_threads_run_during_a_call():
-    net = srngen.compile("gru", {"X": 130, "H": 210}, "cpu", threads=1)
+    net = srngen.compile("gru", {"X": 130, "H": 410}, "cpu", threads=1)
     params, inputs, finished = net.init(), {"x": np.ones((300, 64, 130), np.float32)}, threading.Event()
     net(params, inputs)
     worker = threading.Thread(target=lambda: (net(params, inputs), finished.set()))

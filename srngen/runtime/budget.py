@@ -14,6 +14,8 @@ _SMALL = 64 << 20
 # A step costs about as much for fewer sequences as for this many, since it has to read the weights anyway.
 _FULL_BATCH = 8
 _STEP_OVERHEAD = 2000
+# Below this many multiply-adds a step, what each worker holds is too little to count.
+_THREADED = 100_000
 
 
 class Spans(NamedTuple):
@@ -31,10 +33,12 @@ class _Needs(NamedTuple):
     tape: int
     state: int
     weights: int
+    # Of the weights: packed, on the tape, and each worker's share of their gradient.
+    copies: int
 
     @property
     def fixed(self) -> int:
-        return self.weights + 2 * self.state
+        return self.copies * self.weights + 2 * self.state
 
 
 class Budget:
@@ -79,7 +83,8 @@ class Budget:
             working=row * max(self.working[x] for x in (("forward", "backward") if training else ("infer",))),
             tape=row * training * results["tape"],
             state=row * self.state,
-            weights=self.itemsize * self.weights * (3 if training else 1),
+            weights=self.itemsize * self.weights,
+            copies=1 + training * (1 + (min(batch, self.backend.workers) if self.work > _THREADED else 1)),
         )
 
     def _divide(self, steps: int, batch: int, training: bool, limit: float) -> Spans:
@@ -93,7 +98,7 @@ class Budget:
         # Each span's results are made apart and then copied into the whole.
         per_step = needs.working + needs.returned + 1
         length = max(1, min(longest, backend.span_bytes // per_step, -(-steps // 4)))
-        kept = steps * needs.tape + training * -(-steps // length) * (needs.weights // 3 + needs.state)
+        kept = steps * needs.tape + training * -(-steps // length) * (needs.weights + needs.state)
         if (fitting := min(length, (room - kept) / per_step)) >= (length if training else 1):
             return Spans(int(fitting))
 

@@ -40,6 +40,9 @@ class CpuBackend(Backend):
     @staticmethod
     def on_host(threads: int | None = None) -> "CpuBackend":
         toolchain = Toolchain.on_host()
+        # Once glibc has freed a block this large, it reuses smaller ones instead of mapping fresh pages for
+        # each, which would cost a small call half of its time again.
+        np.empty(31 << 20, np.uint8)
         return CpuBackend(toolchain.target, toolchain, threads)
 
     def render(self, passes: Passes, dtype: np.dtype) -> dict[str, str]:

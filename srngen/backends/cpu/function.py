@@ -23,7 +23,9 @@ from srngen.schedule.products import Product
 _STEP_BYTES, _CHUNK_BYTES = 32 << 10, 192 << 10
 _LARGEST_GROUP, _MOST_ROWS, _FEWEST_ROWS = 64, 256, 24
 # Threads that share a product each need this much of its weight, to outweigh the wait for one another.
-_CREW_BYTES = 96 << 10
+_CREW_BYTES = 384 << 10
+# Each thread packs its own weights if they are this small: fetching them from another core takes longer.
+_OWN_WEIGHTS_BYTES = 1536 << 10
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,10 @@ class Function:
         matrices = sum(writer.packed_size or writer.product.node.size for writer in outside)
         rows = max(_CHUNK_BYTES // self.itemsize, matrices // 2) // max(self.size("CHUNK"), 1)
         return min(max(rows, _FEWEST_ROWS if outside else 4), _MOST_ROWS)
+
+    @property
+    def packs_in_threads(self) -> bool:
+        return sum(writer.packed_size for writer in self.weights) * self.itemsize <= _OWN_WEIGHTS_BYTES
 
     @property
     def largest_crew(self) -> int:

@@ -123,13 +123,17 @@ class ProductWriter:
         w = None if product.has_weight else Matrix(self._address(1, "t", "b"), stride(1, product.k))
         body = self._multiply(height, self.k, a, w, out, backwards="t & 1" if t == "t" else "0")
         if self.can_skip_packing:
-            dots = [
-                f"dot_products({height}, {block.n}, {self.k}, {a.address}, {a.row}, "
-                f"{self._block_address(block)}, {block.n_stride}, {plus(out.address, block.n0)}, {out.row});"
-                for block in self.blocks
-            ]
+            dots = [self._in_place(height, a, block, out) for block in self.blocks]
             body = [*nest([Loop("if (in_place)")], dots)[:-1], *nest([Loop("} else")], body)]
         return nest(loops, body)
+
+    def _in_place(self, height: str | int, a: Matrix, block: Block, out: Matrix) -> str:
+        w, c = (self._block_address(block), block.n_stride), (plus(out.address, block.n0), out.row, 0)
+        if not self.is_wide:
+            return f"dot_products({_listed(height, self.k, block.n, *a, *w, *c)});"
+        return _shared(
+            "dot_products", "dot_products", height, self.k, block.n, self.width, *a, *w, block.n_stride, *c
+        )
 
     def _multiply(
         self,
@@ -157,11 +161,9 @@ class ProductWriter:
             kernels = [
                 f"{panel(columns).name}_rows" for columns in (self.width, self.n - whole or self.width)
             ]
-            right = (w.address, w.row) if w else (self._packed_group(), "PACKED")
-            fields = _listed(
-                *kernels, height, depth, self.n, self.width, *a, *right, out.address, out.row, add
-            )
-            return [f"multiply(job->crew, &(Product){{{fields}, {backwards}}});"]
+            right = (w.address, w.row, 1) if w else (self._packed_group(), "PACKED", self.k)
+            operands = (*a, *right, out.address, out.row)
+            return [_shared(*kernels, height, depth, self.n, self.width, *operands, add, backwards)]
         lines = [call(0, self.width)] if whole == self.width else []
         if whole > self.width:
             lines = nest([counting("n0", whole, str(self.width))], [call("n0", self.width)])
@@ -190,3 +192,7 @@ def _over(variable: str, count: int) -> list[Loop]:
 
 def _listed(*values: str | int) -> str:
     return ", ".join(map(str, values))
+
+
+def _shared(*fields: str | int) -> str:
+    return f"multiply(job->crew, &(Product){{{_listed(*fields)}}});"

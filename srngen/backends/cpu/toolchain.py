@@ -56,7 +56,9 @@ class Toolchain:
     @property
     def target(self) -> Target:
         found = {"__AVX512DQ__": "avx512", "__AVX2__": "avx2", "__aarch64__": "neon"}
-        return TARGETS[next((name for macro, name in found.items() if f" {macro} " in self.macros), "generic")]
+        return TARGETS[
+            next((name for macro, name in found.items() if f" {macro} " in self.macros), "generic")
+        ]
 
     def load(self, source: str, defines: tuple[str, ...]) -> ctypes.PyDLL:
         """Build unless cached. An entry is named after its own digest, so a damaged one is never loaded."""
