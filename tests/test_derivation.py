@@ -117,6 +117,11 @@ def test_jordans_derivation_is_the_textbooks():
     assert r"\barU_h=\sum_t\barh_pre[t]y[t-1]^\top" in lines
 
 
+def test_a_long_sum_is_broken_between_its_terms():
+    rows = [line for line in lines_of("narx") if line.startswith(r"\quad+")]
+    assert rows and all(row.count("[") == row.count("]") for row in rows)
+
+
 def test_giless_rtrl_is_written_with_indices():
     sums = r"\sum_j,k\dotW_ijkS_j[t]I_k[t]+\sum_j,kW_ijk\dotS_j[t]I_k[t]"
     assert rf"\dotS_i[t+1]=({sums})S_i[t+1](1-S_i[t+1])" in lines_of("giles")

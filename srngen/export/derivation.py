@@ -1,6 +1,7 @@
 """derivation.md: a spec's equations, and those derived from them, as mathematics."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 
 from srngen.backends.base import render_template
 from srngen.export.build import Build
@@ -9,8 +10,9 @@ from srngen.export.maths.outline import Line, Outline
 from srngen.export.maths.writer import Writer
 from srngen.language.sizes import show
 
-# MathJax gives up on a formula of much over five thousand characters.
-_BLOCK_LENGTH = 3000
+# In characters of LaTeX: about a page's width, and well under the most that MathJax takes in one formula.
+_ROW_LENGTH, _BLOCK_LENGTH = 260, 3000
+_NESTING = re.compile(r"(?P<opening>[{[]|\\left\b\S|\\begin)|(?P<closing>[]}]|\\right\b\S|\\end)| (?=[+-] )")
 
 
 def derivation(build: Build) -> str:
@@ -20,10 +22,10 @@ def derivation(build: Build) -> str:
 
     def blocks(lines: Iterable[Line]) -> list[list[str]]:
         done: list[list[str]] = []
-        for equation in map(writer.write, lines):
-            if not done or sum(map(len, done[-1])) + len(equation) > _BLOCK_LENGTH:
+        for row in (row for line in lines for row in _rows(writer.write(line))):
+            if not done or sum(map(len, done[-1])) + len(row) > _BLOCK_LENGTH:
                 done.append([])
-            done[-1].append(equation)
+            done[-1].append(row)
         return done
 
     def kind(name: str) -> str:
@@ -47,3 +49,19 @@ def derivation(build: Build) -> str:
         learns_start=outline.learns_start,
         online=blocks(outline.online) if any(x.trainable for x in build.spec.params.values()) else [],
     )
+
+
+def _rows(equation: str) -> Iterator[str]:
+    """A long sum, broken between its terms."""
+    depth, start, indent = 0, 0, ""
+    for token in _NESTING.finditer(equation):
+        depth += {"opening": 1, "closing": -1, None: 0}[token.lastgroup]
+        if (
+            not token.lastgroup
+            and not depth
+            and token.start() - start > _ROW_LENGTH / 2
+            and len(equation) - start > _ROW_LENGTH
+        ):
+            yield indent + equation[start : token.start()]
+            start, indent = token.end(), r"&\quad "
+    yield indent + equation[start:]
