@@ -1,6 +1,6 @@
 """How often `induce`, with its default options, returns exactly the machine that labelled the sample.
 
-    python -m benchmarks.induction [FAMILY...]
+    python -m benchmarks.induction [FAMILY...] [--cold] [--seed N]
 
 Machines are compared by walking their product, which shares no code with srngen's minimisation.
 """
@@ -11,8 +11,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import combinations, product
 from pathlib import Path
+from string import ascii_lowercase
 from tempfile import TemporaryDirectory
 from typing import Annotated, NamedTuple
 
@@ -40,7 +42,9 @@ class Problem(NamedTuple):
     seed: int = 0
 
     def sample(self) -> Sample:
-        return Sample.of({string: self.machine.accepts(string) for string in self.strings})
+        return Sample.of(
+            {string: self.machine.accepts(string) for string in self.strings}, self.machine.alphabet
+        )
 
     def abbadingo(self) -> str:
         position = {symbol: index for index, symbol in enumerate(self.machine.alphabet)}
@@ -87,33 +91,45 @@ def random_strings(count: int, lengths: range, alphabet: str, rng: np.random.Gen
     return sorted({"".join(rng.choice(list(alphabet), length)) for length in rng.choice(lengths, count)})
 
 
-def tomita() -> Iterator[Problem]:
-    return (Problem(machine, all_strings(9), seed) for machine in TOMITA.values() for seed in range(10))
+def tomita(seed: int) -> Iterator[Problem]:
+    return (Problem(dfa, all_strings(9), 10 * seed + run) for dfa in TOMITA.values() for run in range(10))
 
 
-def random_problems(states: int, alphabet: str, count: int | None, lengths: range) -> Iterator[Problem]:
-    for seed in range(20):
-        rng = np.random.default_rng([states, len(alphabet), seed])
+def random_problems(
+    states: int, letters: int, draws: int | None, lengths: range, seed: int
+) -> Iterator[Problem]:
+    rng, alphabet = np.random.default_rng([seed, states, letters]), ascii_lowercase[:letters]
+    for _ in range(20):
         machine = random_machine(states, alphabet, rng)
-        strings = (
-            random_strings(count, lengths, alphabet, rng) if count else all_strings(max(lengths), alphabet)
-        )
-        yield Problem(machine, strings)
+        if draws is None:
+            yield Problem(machine, all_strings(max(lengths), alphabet))
+        else:
+            yield Problem(machine, random_strings(draws, lengths, alphabet, rng))
 
 
-FAMILIES: dict[str, tuple[str, Callable[[], Iterator[Problem]]]] = {
-    "tomita": ("7 Tomita grammars x 10 seeds, all strings to length 9", tomita),
-    "random": ("10 states, all strings to length 12", lambda: random_problems(10, "01", None, range(13))),
-    "large": ("20 states, all strings to length 12", lambda: random_problems(20, "01", None, range(13))),
-    "sparse": ("10 states, 500 draws to length 15", lambda: random_problems(10, "01", 500, range(16))),
-    "wide": (
-        "6 states, 10 symbols, 4,000 draws to length 10",
-        lambda: random_problems(6, "0123456789", 4000, range(11)),
+def subsequences(seed: int) -> Iterator[Problem]:
+    """Languages like MLRegTest's piecewise ones: the strings that hold three given symbols in order."""
+    rng, alphabet = np.random.default_rng(seed), ascii_lowercase[:16]
+    for _ in range(10):
+        wanted = [*rng.choice(list(alphabet), 3), None]
+        transitions = [[state + (symbol == wanted[state]) for symbol in alphabet] for state in range(4)]
+        yield Problem(DFA(alphabet, 0, [3], transitions), random_strings(3000, range(20, 30), alphabet, rng))
+
+
+class Family(NamedTuple):
+    description: str
+    problems: Callable[[int], Iterator[Problem]]
+
+
+FAMILIES = {
+    "tomita": Family("7 Tomita grammars x 10 seeds, all strings to length 9", tomita),
+    "random": Family("10 states, all strings to length 12", partial(random_problems, 10, 2, None, range(13))),
+    "large": Family("20 states, all strings to length 12", partial(random_problems, 20, 2, None, range(13))),
+    "sparse": Family("10 states, 500 draws to length 15", partial(random_problems, 10, 2, 500, range(16))),
+    "wide": Family(
+        "6 states, 10 symbols, 4,000 draws to length 10", partial(random_problems, 6, 10, 4000, range(11))
     ),
-    "long": (
-        "5 states, 4 symbols, 1,000 draws of length 20 to 29",
-        lambda: random_problems(5, "0123", 1000, range(20, 30)),
-    ),
+    "subsequence": Family("4 states, 16 symbols, 3,000 draws of length 20 to 29", subsequences),
 }
 
 
@@ -126,17 +142,15 @@ def solve_by_command(problem: Problem) -> DFA:
     with TemporaryDirectory() as folder:
         strings, result = Path(folder, "strings.txt"), Path(folder, "machine.json")
         strings.write_text(problem.abbadingo())
-        command = [
-            sys.executable,
-            "-m",
-            "srngen",
-            "induce",
-            strings,
-            f"--json={result}",
-            f"--seed={problem.seed}",
-        ]
+        arguments = ["induce", str(strings), f"--json={result}", f"--seed={problem.seed}"]
+        command = [sys.executable, "-m", "srngen", *arguments]
         subprocess.run(command, capture_output=True, env=os.environ | {"SRNGEN_CACHE_DIR": folder})
         return DFA(**json.loads(result.read_text()))
+
+
+def clocks() -> np.ndarray:
+    """Wall time, and the processor time of this process and its children."""
+    return np.array([time.perf_counter(), sum(os.times()[:4])])
 
 
 def main(
@@ -144,24 +158,24 @@ def main(
         list[str] | None, typer.Argument(help=f"Of {', '.join(FAMILIES)}; by default all.")
     ] = None,
     cold: Annotated[bool, typer.Option(help="Time the whole command, compiling included.")] = False,
+    seed: Annotated[int, typer.Option(help="Draws other machines and samples.")] = 1,
 ) -> None:
-    table = Table("family", "sample", "exact", "median s", "worst s")
+    """A machine is "as good" if it agrees with the sample and is no larger than the true one."""
+    table = Table("family", "sample", "runs", "exact", "as good", "median s", "worst s", "worst CPU s")
     solve = solve_by_command if cold else solve_here
     for family in families or FAMILIES:
-        description, problems = FAMILIES[family]
-        exact, seconds = 0, []
-        for problem in problems():
-            started = time.perf_counter()
-            found = solve(problem)
-            seconds.append(time.perf_counter() - started)
-            exact += len(found) == len(problem.machine) and equivalent(found, problem.machine)
-        table.add_row(
-            family,
-            description,
-            f"{exact} of {len(seconds)}",
-            f"{np.median(seconds):.2f}",
-            f"{max(seconds):.2f}",
-        )
+        runs = []
+        for problem in FAMILIES[family].problems(seed):
+            started = clocks()
+            found, true = solve(problem), problem.machine
+            seconds = clocks() - started
+            agrees = all(found.accepts(string) == true.accepts(string) for string in problem.strings)
+            as_good = agrees and len(found) <= len(true)
+            runs.append((as_good and equivalent(found, true), as_good, *seconds))
+        exact, good, wall, cpu = np.transpose(runs)
+        counts = [f"{count:.0f}" for count in (len(runs), exact.sum(), good.sum())]
+        times = [f"{each:.2f}" for each in (np.median(wall), wall.max(), cpu.max())]
+        table.add_row(family, FAMILIES[family].description, *counts, *times)
     Console().print(table)
 
 

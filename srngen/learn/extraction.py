@@ -6,7 +6,7 @@ are then merged, a pair at a time, which gives a machine of every size. The samp
 choose among these.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 

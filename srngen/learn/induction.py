@@ -1,7 +1,7 @@
 """From labelled strings to a minimal automaton: train, extract, keep the best, and restart as needed."""
 
 from collections.abc import Callable, Iterator, Mapping
-from itertools import cycle, islice
+from itertools import cycle, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from srngen.learn.acceptor import acceptor
 from srngen.learn.extraction import Candidate, best_candidate, survey
 from srngen.learn.reader import Reader, symbol_input
 from srngen.learn.strings import Sample
-from srngen.learn.training import Curriculum, Trainer
+from srngen.learn.training import Curriculum, Regime, Trainer
 from srngen.network import compile
 
 STEPS_PER_ROUND = 100
@@ -22,25 +22,12 @@ MOST_ROUNDS = 100
 # The work of RTRL grows as the fourth power of the units.
 MOST_RTRL_UNITS = 14
 
-
-class Recipe(NamedTuple):
-    """How one network is made and trained. To a user's own spec, only the noise applies."""
-
-    units: int
-    noise: float
-    openness: float
-
-
-# A sparse sample needs a small network under much noise, which cannot learn it by heart, and a machine of
-# many states needs the opposite. Half-closed gates suit long strings in which most symbols change nothing.
-RECIPES = (
-    Recipe(units=32, noise=0.05, openness=2),
-    Recipe(units=14, noise=0.1, openness=0),
-    Recipe(units=32, noise=0.025, openness=4),
-    Recipe(units=14, noise=0.1, openness=3),
-    Recipe(units=32, noise=0.05, openness=0),
-    Recipe(units=64, noise=0.03, openness=4),
-)
+# The units, the gates' openness and the noise of successive networks. A sparse sample needs a small network
+# under much noise, which cannot learn it by heart, and a machine of many states needs the opposite.
+# Half-closed gates suit long strings in which most symbols change nothing.
+RECIPES = ((32, 2, 0.05), (14, 0, 0.1), (32, 4, 0.025), (14, 3, 0.1), (32, 0, 0.05), (64, 4, 0.03))
+# For a user's spec. Logistic units need larger weights than tanh units, so they bear less decay.
+REGIMES = (Regime(rate=0.05, decay=0.01, noise=0.05), Regime(rate=0.01, decay=0.3, noise=0.05))
 
 
 class Report(NamedTuple):
@@ -69,14 +56,12 @@ def induce(
     """
     if attempts < 1:
         raise InputError(f"At least one attempt is needed, not {attempts}.")
-    given = None if spec is None else load(spec)
     rng = np.random.default_rng(seed)
     best: Candidate | None = None
-    for attempt, (units, noise, openness) in enumerate(islice(cycle(RECIPES), attempts), start=1):
-        recurrence = given or acceptor(min(units, MOST_RTRL_UNITS) if rtrl else units, openness)
+    for attempt, (recurrence, regime) in enumerate(islice(cycle(_plans(spec, rtrl)), attempts), start=1):
         net = compile(recurrence, _input_size(recurrence, sample) | dict(sizes or {}), backend, threads=1)
         earlier = best
-        for steps, found in _search(Trainer(net, rng, noise, rtrl), sample, patience=PATIENCE * attempt):
+        for steps, found in _search(Trainer(net, rng, regime, rtrl), sample, patience=PATIENCE * attempt):
             improved = best is None or found.rank() < best.rank()
             if best is None or improved:
                 best = found
@@ -89,14 +74,23 @@ def induce(
     return best
 
 
+def _plans(spec: Spec | None, rtrl: bool) -> Iterator[tuple[Recurrence, Regime]]:
+    if spec is not None:
+        yield from zip(repeat(load(spec)), REGIMES)
+        return
+    for units, openness, noise in RECIPES:
+        recurrence = acceptor(min(units, MOST_RTRL_UNITS) if rtrl else units, openness)
+        yield recurrence, Regime(rate=0.01, decay=0.3, noise=noise)
+
+
 def _search(trainer: Trainer, sample: Sample, patience: int) -> Iterator[tuple[int, Candidate]]:
     """A machine after each round of training, until `patience` rounds have brought no clearly better one."""
-    curriculum = Curriculum(sample.tree)
+    reader, curriculum = Reader(trainer.net, trainer.params, len(sample.alphabet)), Curriculum(sample.tree)
     record, record_round = None, 0
     for rounds in range(1, MOST_ROUNDS + 1):
         for batch in curriculum.batches(STEPS_PER_ROUND, trainer.rng):
             trainer.step(batch)
-        reader = Reader(trainer.net, trainer.params, len(sample.alphabet))
+        reader.params = trainer.params
         answers, visited = survey(reader, sample.tree, trainer.rng)
         curriculum.review(answers)
         found = best_candidate(reader, visited, sample)

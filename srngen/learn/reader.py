@@ -31,7 +31,7 @@ def symbol_input(spec: Recurrence) -> str:
 class Reader:
     """The answer is the first element of the first output; above THRESHOLD, it accepts.
 
-    The input has one symbol more than the alphabet. That marker comes before each string, so that
+    The input has room for one symbol more than the alphabet. That marker comes before each string, so that
     the empty one gets an answer too; or, with `end_marker`, after it, as in Giles's protocol.
     """
 
@@ -40,7 +40,7 @@ class Reader:
     ) -> None:
         self.net, self.params, self.marker, self.end_marker = net, params, letters, end_marker
         self.input, self.output = symbol_input(net.spec), net.spec.outputs[0].name
-        if (size := net.shapes[self.input][0]) != letters + 1:
+        if (size := net.shapes[self.input][0]) <= letters:
             raise InputError(
                 f"The input {self.input} has size {size}; {letters} symbols and a marker need {letters + 1}."
             )

@@ -13,10 +13,16 @@ from srngen.learn.reader import symbol_input
 from srngen.network import Network
 
 BATCH = 64
-RATE = 0.01
-WEIGHT_DECAY = 0.3
 MARGIN = 0.25
 HARD_SHARE = 0.5
+
+
+class Regime(NamedTuple):
+    """Adam's rate and weight decay, and the deviation of the noise that is added to each weight."""
+
+    rate: float
+    decay: float
+    noise: float
 
 
 class Batch(NamedTuple):
@@ -57,12 +63,12 @@ class Trainer:
     """Adam, with weight decay and noise on the weights. A network that must work under noise pulls its
     states into tight clusters, and finds a rule cheaper than a list of exceptions."""
 
-    def __init__(self, net: Network, rng: np.random.Generator, noise: float, rtrl: bool) -> None:
-        self.net, self.rng, self.noise = net, rng, noise
+    def __init__(self, net: Network, rng: np.random.Generator, regime: Regime, rtrl: bool) -> None:
+        self.net, self.rng, self.noise = net, rng, regime.noise
         self.params: Mapping[str, Array] = net.init(seed=int(rng.integers(2**31)))
         self._input, self._output = symbol_input(net.spec), net.spec.outputs[0].name
         self._gradient = self._rtrl if rtrl else self._bptt
-        self._optimiser = Adam(RATE, betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY)
+        self._optimiser = Adam(regime.rate, betas=(0.9, 0.99), weight_decay=regime.decay)
 
     def step(self, batch: Batch) -> None:
         shaken = dict(self.params)

@@ -50,11 +50,14 @@ def describe_weights(path: str | os.PathLike[str]) -> Description:
     """The name of the spec and the sizes that a file was saved from."""
     with _opened(path) as file:
         metadata = file.metadata() or {}
-    if not {"srngen_format", "spec", "sizes"} <= metadata.keys():
+    if "srngen_format" not in metadata:
         raise InputError(f"{path} is a safetensors file, but srngen did not write it.")
     if (version := metadata["srngen_format"]) != FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}; this srngen reads version {FORMAT_VERSION}.")
-    return Description(metadata["spec"], json.loads(metadata["sizes"]))
+    try:
+        return Description(metadata["spec"], dict(json.loads(metadata["sizes"])))
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: its spec's name or sizes cannot be read.") from error
 
 
 def load_weights(path: str | os.PathLike[str], net: Network) -> dict[str, Array]:

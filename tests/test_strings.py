@@ -1,0 +1,103 @@
+"""Files of labelled strings, as people save them."""
+
+import unicodedata
+
+import pytest
+
+from srngen import InputError
+from srngen.learn import Sample, read_sample
+
+ABBADINGO = "5 2\n1 0\n0 1 0\n1 2 0 1\n-1 1 1\n0 3 1 1 0\n"
+MLREGTEST = "\tTRUE\na\tFALSE\naé\tTRUE\nééa\tFALSE\n"
+LABELS = {(): True, (0,): False, (0, 1): True, (1, 1, 0): False}
+
+VARIANTS = {
+    "clean": str,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "blank rows": lambda text: "\n" + text.replace("\n", "\n \t\n\n"),
+    "repeated rows": lambda text: text + text.partition("\n")[2],
+    "extra spaces": lambda text: text.replace(" ", "  ").replace("\t", " \t ").replace("\n", " \n "),
+    "tabs": lambda text: text.replace(" ", "\t"),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0").replace("\t", "\xa0"),
+    "letter case": lambda text: text.replace("TRUE", "true").replace("FALSE", "False"),
+    "no last newline": str.rstrip,
+    "decomposed accents": lambda text: unicodedata.normalize("NFD", text),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8"):
+        (tmp_path / "strings.txt").write_bytes(text.encode(encoding))
+        return read_sample(tmp_path / "strings.txt")
+
+    return read
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(("text", "alphabet"), [(ABBADINGO, "01"), (MLREGTEST, "aé")], ids=["abb", "mlreg"])
+def test_an_untidy_file_reads_as_a_clean_one(read, text, alphabet, variant):
+    assert read(VARIANTS[variant](text)) == Sample(tuple(alphabet), LABELS)
+
+
+@pytest.mark.parametrize("label", ["{}", '"{}"'])
+def test_quotes_round_every_word_are_not_symbols(read, label):
+    rows = [line.split("\t") for line in MLREGTEST.splitlines()]
+    assert read("".join(f'"{word}"\t{label.format(truth)}\n' for word, truth in rows)) == read(MLREGTEST)
+
+
+def test_a_quote_can_be_a_symbol(read):
+    assert read('"a"\tTRUE\n"a\tFALSE\n').alphabet == ('"', "a")
+
+
+def test_the_abbadingo_alphabet_is_the_headers_in_numeric_order(read):
+    assert read("1 12\n1 2 10 2\n") == Sample(tuple(map(str, range(12))), {(10, 2): True})
+
+
+def test_abbadingo_symbols_may_be_names(read):
+    assert read("1 2\n1 2 open close\n") == Sample(("close", "open"), {(1, 0): True})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (" \n", "is empty"),
+        ("word,label\n", r"txt:1: The first line is neither"),
+        ("a\tTRUE\n\nb\tFALSE\na\tFALSE\n", "txt:4: .* rejected on line 4 and accepted on line 1"),
+        ("2 2\n0 1 1\n1 1 1\n", "txt:3: .* accepted on line 3 and rejected on line 2"),
+        ("a\tTRUE\nb\tMAYBE\n", "txt:2: .* TRUE or FALSE"),
+        ("a\tTRUE\nb b\tTRUE\n", "txt:2: .* without spaces"),
+        ("a\tTRUE\nb\0\tTRUE\n", r"txt:2: .* invisible character '\\x00'"),
+        ("1 2\n1\n", "txt:2: .* a label, a length"),
+        ("1 2\n2 1 0\n", "txt:2: The label on this line is '2'"),
+        ("1 2\n1 3 0 1\n", "txt:2: .* length 3 to a string of length 2"),
+        ("2 2\n1 2 0 1\n1 1 7\n", "txt:3: The symbol '7'"),
+        ("3 2\n1 1 0\n", "txt:1: .* announces 3 strings, but only 1 follow"),
+        ("1 2\n-1 1 0\n", "no string that is labelled"),
+        ("1 99999999999\n1 0\n", "txt:1: .* the limit is 1,024"),
+        pytest.param("a" * 10_001 + "\tTRUE", "the limit is 10,000", id="long"),
+    ],
+)
+def test_a_mistake_is_named_by_its_line(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_a_file_that_cannot_be_read_says_why(read, tmp_path):
+    with pytest.raises(InputError, match="not UTF-8"):
+        read(MLREGTEST, "utf-16")
+    with pytest.raises(InputError, match="No such file"):
+        read_sample(tmp_path / "absent.txt")
+
+
+def test_the_prefix_tree_holds_each_prefix_once():
+    tree = Sample.of({"ab": True, "abb": False, "b": True, "aa": False}).tree
+    words = [""]
+    for parent, symbol in zip(tree.parent[1:], tree.symbol[1:], strict=True):
+        words.append(words[parent] + "ab"[symbol])
+    assert words == ["", "a", "b", "aa", "ab", "abb"]
+    assert tree.labelled.tolist() == [False, False, True, True, True, True]
+    assert tree.accepted.tolist() == [False, False, True, False, True, False]
+    assert tree.subtree_sums(tree.labelled.astype(int)).tolist() == [4, 3, 1, 1, 2, 1]
