@@ -8,7 +8,8 @@ CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/c
 CORE_SPECS = jordan elman pollack giles lstm gru
 
 comma := ,
-install = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet --editable ".[$(1)$(if $(CUDA),$(comma)$(CUDA))]"
+install = $(PYTHON) -m venv $(@D) && \
+	$(@D)/bin/pip install --quiet --no-compile --editable ".[$(1)$(if $(CUDA),$(comma)$(CUDA))]"
 
 .PHONY: test lint demo generated
 
