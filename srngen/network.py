@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from srngen.backends.base import Arrays, Backend
-from srngen.backends.choice import NAMES, Options, open_backend
+from srngen.backends.base import Arrays, Backend, Given
+from srngen.backends.choice import NAMES, STRATEGIES, Options, open_backend
 from srngen.derive.tangent import Direction
 from srngen.errors import InputError
 from srngen.ir.lowering import concrete_shape, lower
@@ -45,6 +45,8 @@ class Network:
     ) -> None:
         if backend not in NAMES:
             raise InputError(f"Unknown backend {backend!r}; choose from {', '.join(NAMES)}.")
+        if strategy not in (None, *STRATEGIES):
+            raise InputError(f"Unknown strategy {strategy!r}; choose from {', '.join(STRATEGIES)}.")
         if not (threads is None or is_count(threads)):
             raise InputError(f"threads must be a positive integer, not {threads!r}.")
         if not (
@@ -84,9 +86,9 @@ class Network:
 
     def __call__(
         self,
-        params: Arrays,
-        inputs: Arrays | None = None,
-        state: Arrays | None = None,
+        params: Given,
+        inputs: Given | None = None,
+        state: Given | None = None,
         lengths: Any = None,
         resets: Any = None,
         steps: int | None = None,
@@ -101,9 +103,9 @@ class Network:
 
     def vjp(
         self,
-        params: Arrays,
-        inputs: Arrays | None = None,
-        state: Arrays | None = None,
+        params: Given,
+        inputs: Given | None = None,
+        state: Given | None = None,
         lengths: Any = None,
         resets: Any = None,
         steps: int | None = None,
@@ -118,16 +120,15 @@ class Network:
             runner = self.runner(backend, call, None if wrt is None else self._check_wrt(wrt))
             outputs, final, recording = runner.forward(call)
         shapes = {name: array.shape for name, array in outputs.items()}
+        state_shapes = signature.state_shapes(call.batch)
         params_kind = module_of(next(iter(params.values()), None))
 
-        def pullback(d_outputs: Arrays | None = None, d_state: Arrays | None = None) -> Gradients:
+        def pullback(d_outputs: Given | None = None, d_state: Given | None = None) -> Gradients:
             """The gradients, given the cotangents of any outputs and of any of the final state."""
             with backend.activate():
-                d_outputs = signature.cotangents(xp, "The outputs' cotangent", d_outputs, shapes)
-                d_state = signature.cotangents(
-                    xp, "The state's cotangent", d_state, signature.state_shapes(call.batch)
-                )
-                gradients = runner.backward(call, recording, d_outputs, d_state)
+                by_outputs = signature.cotangents(xp, "The outputs' cotangent", d_outputs, shapes)
+                by_state = signature.cotangents(xp, "The state's cotangent", d_state, state_shapes)
+                gradients = runner.backward(call, recording, by_outputs, by_state)
                 return Gradients(*map(move_all, gradients, (params_kind, kind, kind)))
 
         return move_all(outputs, kind), move_all(final, kind), pullback

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from srngen.backends.base import Arrays, Backend
+from srngen.backends.base import Arrays, Backend, Given
 from srngen.errors import InputError
 from srngen.language.sizes import is_count
 from srngen.runtime.arrays import add_into, module_of, move, move_all
@@ -58,8 +58,8 @@ class Online:
 
     def advance(
         self,
-        params: Arrays,
-        inputs: Arrays | None = None,
+        params: Given,
+        inputs: Given | None = None,
         lengths: Any = None,
         resets: Any = None,
         steps: int | None = None,
@@ -81,7 +81,7 @@ class Online:
             self._params_kind = module_of(next(iter(params.values()), None))
             return move_all(outputs, kind)
 
-    def gradient(self, d_outputs: Arrays | None = None, d_state: Arrays | None = None) -> Arrays:
+    def gradient(self, d_outputs: Given | None = None, d_state: Given | None = None) -> Arrays:
         """By each trainable parameter, given the cotangents of the newest outputs and of the state."""
         if self._tangents is None:
             raise InputError("There is no step to differentiate yet: call advance first.")

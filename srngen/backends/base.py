@@ -2,7 +2,7 @@
 
 import linecache
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -19,6 +19,8 @@ from srngen.schedule.passes import Habits, Passes
 # A NumPy or a CuPy array.
 Array = Any
 Arrays = dict[str, Array]
+# What a user passes: anything like an array, by name.
+Given = Mapping[str, Any]
 
 _NO_CONTEXT = nullcontext()
 

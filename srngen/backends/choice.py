@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from srngen.backends.base import Backend
 
 NAMES = ("auto", "numpy", "cpu", "cuda")
+# Of the cuda backend's loops, from the fastest to the most general.
+STRATEGIES = ("resident", "grid", "stepwise")
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class Runner:
         passes: Passes,
         wanted: Collection[Source] | None,
         dtype: np.dtype,
-        memory_limit: int | None,
+        memory_limit: float | None,
     ) -> None:
         self.xp, self.dtype, self.wanted = backend.xp, dtype, wanted or ()
         self.kernels = backend.load(passes, dtype)
@@ -57,7 +57,7 @@ class Runner:
     def forward(self, call: Call, record: bool = True) -> tuple[Arrays, Arrays, Recording]:
         steps, batch, kernels = call.steps, call.batch, self.kernels
         spans = self.spans(steps, batch, record)
-        masks, inputs, state, initial, initial_tape = None, call.inputs, call.state, {}, None
+        masks, inputs, state, initial, initial_tape = None, call.inputs, call.state, dict[str, Any](), None
         if call.lengths is not None or call.resets is not None:
             masks = Masks(self.xp, call, self.delays, self.dtype)
             inputs = inputs | masks.flags

@@ -35,7 +35,7 @@ class Tangents:
 
     def carry(self, call: Call, tangents: Arrays) -> Arrays:
         """The tangents after a call's steps. Where none are given, they start as those of its state."""
-        carried = {}
+        carried: Arrays = {}
         for colours, group in self.groups.items():
             runner = self.runner(self.backend, call, None, tuple(each.direction for each in group))
             own = [state for state in runner.initial.states if state.name in self.depths]

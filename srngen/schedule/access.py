@@ -29,7 +29,7 @@ def row_major(shape: Shape) -> Shape:
 
 def placements(program: Program) -> dict[Node, Access]:
     """The homes of the parts of each Concat, once `place_parts` has run."""
-    homes = {}
+    homes: dict[Node, Access] = {}
     for node in program.nodes:
         if isinstance(node, Concat):
             strides = row_major(node.shape)

@@ -161,9 +161,9 @@ class ProductWriter:
             kernels = [
                 f"{panel(columns).name}_rows" for columns in (self.width, self.n - whole or self.width)
             ]
-            right = (w.address, w.row, 1) if w else (self._packed_group(), "PACKED", self.k)
-            operands = (*a, *right, out.address, out.row)
-            return [_shared(*kernels, height, depth, self.n, self.width, *operands, add, backwards)]
+            right = _listed(w.address, w.row, 1) if w else _listed(self._packed_group(), "PACKED", self.k)
+            operands = _listed(*a, right, out.address, out.row)
+            return [_shared(*kernels, height, depth, self.n, self.width, operands, add, backwards)]
         lines = [call(0, self.width)] if whole == self.width else []
         if whole > self.width:
             lines = nest([counting("n0", whole, str(self.width))], [call("n0", self.width)])
