@@ -23,7 +23,7 @@ from srngen.learn import Adam, clip_by_norm, save_weights, squared_error
 
 SIZES = {"X": 1, "H": 16, "Y": 6}
 FIRST_HELD_OUT_YEAR = 1921
-STEPS, COPIES = 3000, 16
+STEPS, COPIES, RATE = 3000, 16, 0.01
 AUTOREGRESSION_LAGS = 9
 CEILING = 16  # Square roots of the counts, over this, fit the range of the network's sigmoid outputs.
 
@@ -58,15 +58,15 @@ def network_forecasts(series: np.ndarray, known: int, xp: ModuleType, out: Path,
     targets = xp.asarray(sliding_window_view(future, SIZES["Y"])[:, None].copy())
     strengths = xp.asarray(np.random.default_rng(seed).uniform(0.7, 1.3, (STEPS, COPIES, 1)))
 
-    optimiser = Adam(rate=0.01, weight_decay=0.01)
+    optimiser, device = Adam(RATE, weight_decay=0.01), "CPU" if xp is np else "GPU"
     with Progress() as progress:
         task = progress.add_task("Training", total=STEPS)
         for step, strength in enumerate(strengths):
             outputs, _, pullback = net.vjp(params, {"x": centred(strength * past[: known - 1])})
             loss, dy = squared_error(outputs["y"], strength * targets, weight=1 / COPIES)
-            optimiser.rate = 0.01 * (1 - step / STEPS)
+            optimiser.rate = RATE * (1 - step / STEPS)
             params = optimiser.step(params, clip_by_norm(pullback({"y": dy}).params, 1))
-            progress.update(task, advance=1, description=f"Training on {xp.__name__} arrays, loss {loss:.2f}")
+            progress.update(task, advance=1, description=f"Training on the {device}, loss {loss:.2f}")
     save_weights(out / "sunspots.safetensors", net, params)
     outputs, _ = net(params, {"x": centred(past)})
     return np.array(outputs["y"][:, 0, 0].tolist())

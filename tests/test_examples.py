@@ -71,3 +71,14 @@ def test_the_demos_forecasts_know_nothing_of_later_years(tmp_path, monkeypatch):
         # Counted from the end, -20 is the forecast of the first value that is held out.
         np.testing.assert_equal(forecasts(series)[:-19], forecasts(changed)[:-19])
         assert forecasts(series)[-19] != forecasts(changed)[-19]
+
+
+@pytest.mark.parametrize("backend", ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+def test_the_demo_trains_alike_on_gpu_arrays(backend, tmp_path, monkeypatch):
+    sunspots = import_module("examples.sunspots")
+    monkeypatch.setattr(sunspots, "STEPS", 3)
+    series = np.random.default_rng(0).uniform(size=12)
+    expected = sunspots.network_forecasts(series, 8, np, tmp_path)
+    np.testing.assert_allclose(
+        sunspots.network_forecasts(series, 8, backend.xp, tmp_path), expected, rtol=1e-3
+    )

@@ -48,7 +48,7 @@ def draw(dfa: DFA, axes: Axes) -> None:
     taken: dict[int, list[complex]] = defaultdict(list)
     for (source, target), label in edges.items():
         if source != target:
-            _arrow(axes, _arc(places[source], places[target]), label)
+            _arrow(axes, _clear_arc(places, source, target), label)
             taken[source].append(places[target] - places[source])
             taken[target].append(places[source] - places[target])
     outward = _freest_direction(taken[dfa.start])
@@ -69,7 +69,7 @@ def _layout(count: int, edges: Collection[tuple[int, int]], start: int) -> np.nd
     """Stress majorisation: distances on the page follow distances in the graph."""
     adjacent = np.zeros((count, count))
     adjacent[tuple(zip(*edges, strict=True))] = bool(edges)
-    wanted = np.minimum(shortest_path(adjacent, directed=False), count) * max(1, count / 6) ** 0.5
+    wanted = np.minimum(shortest_path(adjacent, directed=False), count) * max(1, len(edges) / 7) ** 0.5
     pull = np.divide(1, wanted**2, out=np.zeros_like(wanted), where=wanted > 0)
     solve = np.linalg.pinv(np.diag(pull.sum(axis=1)) - pull)
 
@@ -87,9 +87,22 @@ def _layout(count: int, edges: Collection[tuple[int, int]], start: int) -> np.nd
     return -places if places[start].real > 0 else places
 
 
-def _arc(source: complex, target: complex) -> np.ndarray:
+def _clear_arc(places: np.ndarray, source: int, target: int) -> np.ndarray:
+    """The first of a few arcs that passes no other state closely, or else the one that keeps furthest."""
+    others = np.delete(places, [source, target])[:, None]
+    arcs = [_arc(places[source], places[target], angle) for angle in (0.3, 0.1, 0.55, 0.8)]
+    along = np.linspace(0, 1, 30)
+    return max(arcs, key=lambda arc: abs(_bezier(arc, along) - others).min(initial=2 * RADIUS))
+
+
+def _bezier(controls: np.ndarray, along: np.ndarray | float) -> np.ndarray:
+    rest = 1 - along
+    return controls @ np.array([rest**3, 3 * rest**2 * along, 3 * rest * along**2, along**3])
+
+
+def _arc(source: complex, target: complex, angle: float) -> np.ndarray:
     """The control points of a curve that bends to its left, clear of one that runs the other way."""
-    ahead, bend = np.sign(target - source), np.exp(0.3j)
+    ahead, bend = np.sign(target - source), np.exp(1j * angle)
     leaving, arriving = ahead * bend, -ahead / bend
     reach = abs(target - source) / 3
     return np.array(
@@ -116,7 +129,7 @@ def _arrow(axes: Axes, controls: np.ndarray, label: str) -> None:
     curve = Path([_xy(point) for point in controls], [Path.MOVETO, *[Path.CURVE4] * 3])
     axes.add_patch(FancyArrowPatch(path=curve, arrowstyle="-|>", mutation_scale=14, color="0.3"))
     if label:
-        middle = controls @ [1, 3, 3, 1] / 8
+        middle = complex(_bezier(controls, 0.5))
         box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none"}
         text = textwrap.fill(label, 15)
         axes.text(*_xy(middle), text, ha="center", va="center", color="#1f4e9c", bbox=box, parse_math=False)
