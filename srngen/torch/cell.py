@@ -56,9 +56,9 @@ class Cell:
     def of(spec: Recurrence, sizes: Mapping[str, int], limit: float | None) -> "Cell":
         """Layers that compute the same share a Cell, and so share kernels and torch.compile's graphs."""
         lowered = lower(spec, sizes)
-        trainable = [(name, param.trainable) for name, param in spec.params.items()]
-        names = (trainable, list(spec.inputs), list(spec.statics))
-        text = repr((names, dict(sizes), limit, _listing(lowered.step), _listing(lowered.initial)))
+        params = [(name, param.shape, param.trainable) for name, param in spec.params.items()]
+        inputs = [[(name, x.shape) for name, x in group.items()] for group in (spec.inputs, spec.statics)]
+        text = repr((params, inputs, dict(sizes), limit, _listing(lowered.step), _listing(lowered.initial)))
         key = f"{spec.name}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
         return CELLS.get(key) or CELLS.setdefault(key, Cell(key, spec, sizes, limit))
 

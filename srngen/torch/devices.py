@@ -62,18 +62,21 @@ class Exported:
 
 
 def device_of(device: torch.device) -> Device:
-    return _open(device, torch.get_num_threads())
+    return _processor(torch.get_num_threads()) if device.type == "cpu" else _accelerator(device)
 
 
 @cache
-def _open(device: torch.device, threads: int) -> Device:
-    if device.type == "cpu":
-        backend = open_backend("auto", Options(threads))
-        if isinstance(backend, CpuBackend):
-            # PyTorch's OpenMP threads spin after each of its operations, and would fight any others.
-            parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-            backend.team = ctypes.cast(parallel, ctypes.c_void_p).value if parallel else None
-        return Device(backend)
+def _processor(threads: int) -> Device:
+    backend = open_backend("auto", Options(threads))
+    if isinstance(backend, CpuBackend):
+        # PyTorch's OpenMP threads spin after each of its operations, and would fight any others.
+        parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+        backend.team = ctypes.cast(parallel, ctypes.c_void_p).value if parallel else None
+    return Device(backend)
+
+
+@cache
+def _accelerator(device: torch.device) -> Device:
     if device.type != "cuda":
         raise InputError(f"srngen runs on cpu and cuda tensors, not on {device.type}.")
     from srngen.torch.gpu import Gpu

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from srngen.errors import InputError
 from srngen.torch.cell import CELLS, Arguments, Cell
 
-# `wanted` is 1 for each tensor whose gradient is. The TorchScript tracer takes no list of bools.
+# `wanted` has a 1 for each tensor that wants a gradient; the TorchScript tracer takes no list of bools.
 _ARGUMENTS = (
     "str key, Tensor[] tensors, Tensor? lengths, Tensor? resets, SymInt? steps, SymInt? batch, "
     "ScalarType dtype, int[] wanted"

@@ -221,13 +221,24 @@ def test_a_hook_that_moves_saved_tensors_drops_the_tape(tapes):
 def test_a_memory_limit_changes_nothing_else(device):
     free, limited, x = (
         lstm(device=device),
-        lstm(memory_limit=60_000, device=device),
+        lstm(memory_limit=100_000, device=device),
         noise(400, 4, X, device=device),
     )
     limited.load_state_dict(free.state_dict())
     assert_close(differentiated(limited, x), differentiated(free, x))
     with pytest.raises(MemoryError, match="memory_limit"):
         limited(noise(400, 400, X, device=device))
+
+
+def test_the_number_of_threads_changes_nothing_else():
+    layer, x, threads, results = lstm(), noise(500, 64, X), torch.get_num_threads(), []
+    try:
+        for count in 1, 3:
+            torch.set_num_threads(count)
+            results.append(differentiated(layer, x))
+    finally:
+        torch.set_num_threads(threads)
+    assert_close(*results)
 
 
 def test_a_gradient_of_a_gradient_is_an_error_and_never_zero(device):
