@@ -79,7 +79,7 @@ def peak(call: Call) -> int:
 def first_result(spec: str, backend: str, cache: str) -> float:
     """Seconds from a spec's name to its gradient, in a new process and after the imports."""
     command = [sys.executable, "-c", FIRST_RESULT, spec, backend]
-    return float(subprocess.check_output(command, env=os.environ | {"SRNGEN_CACHE": cache}))
+    return float(subprocess.check_output(command, env=os.environ | {"SRNGEN_CACHE_DIR": cache}))
 
 
 def checked_times(problem: Problem, *entries: Entry) -> list[float]:
@@ -218,7 +218,8 @@ def checkpointing() -> Figures:
     (taped,) = warmed(training(net, {"x": x[:short]}))
     call, times = training(net, {"x": x}), []
     working = peak(lambda: times.append(once(call))) - x.nbytes - T * B * H * x.itemsize
-    yield f"{working / MB:,.0f} MB beyond outputs and gradients, {times[0] / T / (taped / short):.2f}x a step"
+    times.append(once(call))
+    yield f"{working / MB:,.0f} MB beyond outputs and gradients, {min(times) / T / (taped / short):.2f}x a step"
 
 
 def stream(step: Callable[[Any], Any], steps: int = 100) -> None:

@@ -126,17 +126,15 @@ def _earliest_levels(program: Program, fused: bool, sums_in_loop: bool) -> dict[
                 level = loops[loop] = max(loops[loop], level | 1)
             elif isinstance(node, Delay):
                 level |= 1
-            elif _leaves_loop(node, fused) and not (
-                sums_in_loop and isinstance(node, Reduce) and node.accumulates
-            ):
+            elif _leaves_loop(node, fused, sums_in_loop):
                 level += level % 2
             levels[node] = level
     return levels
 
 
-def _leaves_loop(node: Node, fused: bool) -> bool:
+def _leaves_loop(node: Node, fused: bool, sums_in_loop: bool) -> bool:
     """Whether a node that the loop does not need runs better over many steps at once."""
-    if isinstance(node, View):
+    if isinstance(node, View) or (sums_in_loop and isinstance(node, Reduce) and node.accumulates):
         return False
     if node.accumulates or not fused:
         return True

@@ -26,6 +26,8 @@ _FLAGS = (
     "-fPIC",
     "-pthread",
 )
+# These make gcc interleave the long chains of several activation functions.
+_GCC_FLAGS = ("-fschedule-insns", "-fsched-pressure")
 _NATIVE = "-mcpu=native" if platform.machine() in ("aarch64", "arm64") else "-march=native"
 # Python's own symbols are found when the library is loaded.
 _LINK = ("-shared", "-lm", *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()))
@@ -98,9 +100,8 @@ def _digest(content: bytes) -> str:
 
 @cache
 def _probe(command: tuple[str, ...]) -> Toolchain:
-    return Toolchain(
-        command, "\n".join(sorted(_run([*command, "-dM", "-E", "-x", "c", "-"], "").splitlines()))
-    )
+    macros = "\n".join(sorted(_run([*command, "-dM", "-E", "-x", "c", "-"], "").splitlines()))
+    return Toolchain(command if "__clang__" in macros else command + _GCC_FLAGS, macros)
 
 
 def _run(command: list[str], source: str) -> str:
