@@ -1,5 +1,7 @@
 """The `srngen` command."""
 
+import io
+import sys
 from typing import Any
 
 import typer
@@ -17,14 +19,17 @@ class _Commands(TyperGroup):
     """A user's mistake ends in a message and status 2. Only a fault in srngen shows a traceback."""
 
     def invoke(self, context: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A pipe on Windows cannot take every letter of a spec's names.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(context)
         except (SpecError, InputError) as error:
             typer.echo(error, err=True)
+        except BrokenPipeError:
+            raise
         except OSError as error:
-            if error.filename is None:
-                raise
-            typer.echo(f"{error.filename}: {error.strerror}.", err=True)
+            typer.echo(f"{error.filename}: {error.strerror}." if error.filename else error, err=True)
         raise typer.Exit(2)
 
 

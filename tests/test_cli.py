@@ -30,6 +30,10 @@ def test_list_gives_a_line_for_each_bundled_spec():
     assert lines["jordan"].startswith("Jordan network")
 
 
+def test_output_survives_a_narrow_encoding():
+    assert "jordan" in python("-m", "srngen", "list", PYTHONIOENCODING="cp1252").stdout
+
+
 def test_a_mistake_in_a_spec_is_shown_at_its_line_with_no_traceback(folder):
     (folder / "cell.py").write_text(CELL.replace('Param("U", H, H)', 'Param("U", H, X)'))
     done = python("-m", "srngen", "generate", "cell.py", cwd=folder, status=2)

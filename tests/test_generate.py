@@ -207,7 +207,9 @@ def executed(name):
     return "".join(linecache.getlines(f"<srngen {name}>"))
 
 
-def test_the_runtime_executes_the_text_that_is_written(folder, monkeypatch):
+def test_the_runtime_executes_the_text_that_is_written(folder, tmp_path, monkeypatch):
+    # The sine comes from a library that not every machine has.
+    (tmp_path / "cell.py").write_text(CELL.replace("tanh", "sin"))
     srngen("generate", "cell.py", "--size=H=19", "--arch=sm_80", "--cpu", Toolchain.on_host().target.name)
     written = contents(folder)
 

@@ -56,12 +56,8 @@ def _rows(equation: str) -> Iterator[str]:
     depth, start, indent = 0, 0, ""
     for token in _NESTING.finditer(equation):
         depth += {"opening": 1, "closing": -1, None: 0}[token.lastgroup]
-        if (
-            not token.lastgroup
-            and not depth
-            and token.start() - start > _ROW_LENGTH / 2
-            and len(equation) - start > _ROW_LENGTH
-        ):
+        between_terms = not token.lastgroup and not depth
+        if between_terms and token.start() - start > _ROW_LENGTH / 2 and len(equation) - start > _ROW_LENGTH:
             yield indent + equation[start : token.start()]
             start, indent = token.end(), r"&\quad "
     yield indent + equation[start:]

@@ -15,7 +15,6 @@ from srngen.export.maths.writer import Writer
 from srngen.ir.nodes import Contract, Lookup, Map, Node, Rank, Reduce, Scatter, View
 from srngen.ir.program import Program
 from srngen.network import Network
-from srngen.schedule.passes import Habits
 from srngen.schedule.plan import Plan, Section, make_plan
 
 _ONCE = {
@@ -39,8 +38,8 @@ class Work:
 def explanation(build: Build, backends: Sequence[Backend]) -> str:
     outline = Outline(build.spec, *build.lowered(dense=True))
     writer = Writer(outline, Plain(outline.names))
-    fused = any(backend.fused for backend in backends)
-    programs = build.passes(Habits(fused)).programs
+    planned = max(backends, key=lambda backend: backend.habits.fused)
+    programs, fused = build.passes(planned.habits).programs, planned.habits.fused
     results = programs["forward"].results.items()
     tape = [(x.name, node.size) for x, node in results if x.group == "tape" and x.rank == Rank.STEP]
     return render_template(
@@ -49,6 +48,7 @@ def explanation(build: Build, backends: Sequence[Backend]) -> str:
         forward=map(writer.write, outline.forward),
         gradients=map(writer.write, outline.gradients),
         schedules={name: list(schedule(programs[name], fused)) for name in ("forward", "backward")},
+        planned=planned.name,
         tape=tape,
         sensitivities=sum(each.size for each in Network(build.spec, build.sizes).sensitivities),
         kernels={each.name: each.describe(build.passes(each.habits), build.dtype) for each in backends},
@@ -61,11 +61,9 @@ def schedule(program: Program, fused: bool) -> Iterator[Work]:
     def name(node: Node) -> str:
         if isinstance(node, Lookup):
             return f"{name(node.operands[0])}[{name(node.operands[1])}]"
-        return (
-            name(node.operands[0])
-            if isinstance(node, View) and node not in program.graph.names
-            else names(node)
-        )
+        if isinstance(node, View) and node not in program.graph.names:
+            return name(node.operands[0])
+        return names(node)
 
     for section in plan.sections:
         products = [node for node in section.nodes if isinstance(node, Contract)]
