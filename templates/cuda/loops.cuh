@@ -18,6 +18,13 @@ __device__ inline void await_copies() {
     asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
 }
+
+// threadIdx.x, hidden from the compiler, which would else keep all that follows from it in registers for good.
+__device__ inline unsigned thread_anew() {
+    unsigned thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    return thread;
+}
 #endif
 
 // Up to MOST sequences, from `first` on, which PARTS blocks take through all the steps together.
@@ -64,7 +71,7 @@ template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> s
     template <int WIDTH, class Move> __device__ __forceinline__ void each(Group group, unsigned t, unsigned steps, Move move) const {
         constexpr int PIECES = OWN / WIDTH;
 #pragma unroll 1
-        for (unsigned item = threadIdx.x; item < steps * Group::MOST * PIECES; item += Group::THREADS) {
+        for (unsigned item = thread_anew(); item < steps * Group::MOST * PIECES; item += Group::THREADS) {
             const unsigned step = item / PIECES / Group::MOST, s = item / PIECES % Group::MOST, i = item % PIECES * WIDTH;
             const unsigned place = (RUN == PERIOD ? 0 : group.part() * RUN) + i % RUN;
             if (s < group.live() && place < PERIOD)

@@ -3,10 +3,18 @@ extern __shared__ __align__(16) char shared_memory[];
 template <class Count> __host__ __device__ constexpr Count ceil_div(Count count, Count size) { return (count + size - 1) / size; }
 template <class Count> __host__ __device__ constexpr Count least(Count x, Count y) { return x < y ? x : y; }
 
-// A row is one step of one sequence. The blocks along the grid's x share a Span of them.
+// A row is one step of one sequence. A Span is some rows, and this block's place among those that share them.
 struct Span {
     long long first, rows;
+    unsigned block, blocks;
 };
+
+__device__ inline Span all_rows(long long first, long long rows) { return {first, rows, blockIdx.x, gridDim.x}; }
+
+// Rows that are this block's alone, so that stages need a mere barrier between them. There may be none.
+__device__ inline Span own_rows(long long first, long long rows, long long each) {
+    return {first + blockIdx.x * each, least(each, rows - least(rows, blockIdx.x * each)), 0, 1};
+}
 
 // Which rows add up to row r of a result: r * spacing + n * stride, for n below count and while below end.
 struct Summands {
@@ -27,7 +35,7 @@ __device__ inline Summands all_steps(long long T, long long B) { return {1, B, T
 // body(row, i) for each element of each row.
 template <int SIZE, class Body> __device__ __forceinline__ void sweep(Span span, Body body) {
 #pragma unroll 1
-    for (long long item = blockIdx.x * blockDim.x + threadIdx.x; item < span.rows * SIZE; item += gridDim.x * blockDim.x)
+    for (long long item = span.block * blockDim.x + threadIdx.x; item < span.rows * SIZE; item += span.blocks * blockDim.x)
         body(span.first + item / SIZE, item % SIZE);
 }
 
@@ -74,16 +82,16 @@ template <class Operation, int COUNT> struct Totals {
 };
 
 // A team of LANES threads calls add(row, i, j, totals) for all that goes into element i, then store(row, i, totals).
-template <class Totals, int SIZE, int DEPTH, int LANES, class Add, class Store>
+template <class Totals, int SIZE, int DEPTH, int LANES, int UNROLL, class Add, class Store>
 __device__ __forceinline__ void reduce(Span span, Summands summands, Add add, Store store) {
     const long long teams = blockDim.x / LANES, items = span.rows * SIZE;
 #pragma unroll 1
-    for (long long base = blockIdx.x * teams; base < items; base += gridDim.x * teams) {
+    for (long long base = span.block * teams; base < items; base += span.blocks * teams) {
         if (LANES <= 32 && base + threadIdx.x / 32 * 32 / LANES >= items) break;
         const long long item = base + threadIdx.x / LANES, row = span.first + item / SIZE;
         const long long terms = item < items ? summands.number(row) * DEPTH : 0;
         Totals totals;
-#pragma unroll 4
+#pragma unroll(UNROLL)
         for (long long term = threadIdx.x % LANES; term < terms; term += LANES)
             add(summands.row(row, term / DEPTH), item % SIZE, term % DEPTH, totals);
         totals.template gather<LANES>();

@@ -37,6 +37,9 @@ class ndarray:
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
 
+    def __array_function__(self, function, types, args, kwargs):
+        return on_device(function, self.device)(*args, **kwargs)
+
     def __dlpack__(self, **options):
         return self.host.__dlpack__()
 
@@ -96,6 +99,8 @@ def on_device(function, device):
                 device.launches.append(function.__name__)
         return wrap(result, device)
 
+    if isinstance(function, np.ufunc):
+        call.at = on_device(function.at, device)
     return call
 
 

@@ -25,7 +25,7 @@ void await_copies();
 #define __device__
 #define __shared__
 #define __forceinline__ inline
-#define __align__(bytes)
+#define __align__(bytes) __attribute__((aligned(bytes)))
 #define __launch_bounds__(...)
 
 #define threadIdx emulation::place().thread
@@ -52,6 +52,7 @@ template <int COUNT, class Real> void start_copy(Real* to, const Real* from) {
     emulation::start_copy(to, from, COUNT * sizeof(Real));
 }
 inline void await_copies() { emulation::await_copies(); }
+inline unsigned thread_anew() { return threadIdx.x; }
 void arrive(unsigned* counter);
 unsigned count_arrivals(const unsigned* counter);
 inline float quick_exp2(float x) { return exp2f(x); }

@@ -9,6 +9,7 @@ The generated launch code runs unchanged, so grids, argument types and shared me
 
 import contextlib
 import importlib.machinery
+import mmap
 import sys
 from dataclasses import dataclass, field
 from types import ModuleType, SimpleNamespace
@@ -19,6 +20,7 @@ from tests.cuda.arrays import ndarray, on_device, unwrap
 from tests.cuda.kernels import KernelError, compile_module
 
 SHARED_BYTES_UNASKED = 48 << 10
+MAP_NORESERVE = 0x4000
 
 
 @dataclass(eq=False)
@@ -30,6 +32,8 @@ class Device:
     capability: int = 90
     memory: int = 8 << 30
     sanitizer: str | None = None
+    # Only the last block of a launch runs, and memory is taken only where it is touched: for vast calls.
+    sampled: bool = False
     id: int = 0
     launches: list[str] = field(default_factory=list)
     built: set = field(default_factory=set)
@@ -78,7 +82,7 @@ class RawKernel:
         if self.cooperative and x * y > self.device.processors:
             raise KernelError(f"{name}: {x * y} blocks are not sure to run together")
         self.device.launches.append(name)
-        self.entry.launch((x, y), threads, shared_mem, self.cooperative, unwrap(args))
+        self.entry.launch((x, y), threads, shared_mem, self.cooperative, self.device.sampled, unwrap(args))
 
 
 def stand_in(device):
@@ -96,9 +100,17 @@ def stand_in(device):
         return on_device(np.asarray, device)(array, dtype, order)
 
     def empty(shape, dtype=float):
+        if device.sampled:
+            size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+            pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | MAP_NORESERVE)
+            return ndarray(np.frombuffer(pages, dtype).reshape(shape), device)
         host = np.empty(shape, dtype)
         host.reshape(-1).view(np.uint8).fill(0xFF)
         return ndarray(host, device)
+
+    def dot(left, right, out):
+        device.launches.append("dot")
+        np.dot(*unwrap((left, right, out)))
 
     def raw_kernel(code, name, options=(), *, enable_cooperative_groups=False):
         code.encode("ascii")
@@ -118,6 +130,7 @@ def stand_in(device):
         array=lambda array, dtype=None: ndarray(np.array(unwrap(array, strict=False), dtype), device),
         asnumpy=lambda array: array.get() if isinstance(array, ndarray) else np.asarray(array),
         from_dlpack=lambda tensor: ndarray(np.from_dlpack(tensor), device),
+        dot=dot,
         empty=empty,
         empty_like=lambda array: empty(array.shape, array.dtype),
         get_array_module=lambda *arrays: cupy if any(isinstance(a, ndarray) for a in arrays) else np,

@@ -26,8 +26,14 @@ SCALARS = {
 SANITIZERS = {
     None: [],
     "thread": ["-fsanitize=thread", "-g1"],
-    "address": ["-fsanitize=address,signed-integer-overflow,bounds", "-fno-sanitize-recover", "-g1"],
+    "address": [
+        "-fsanitize=address,signed-integer-overflow,bounds,alignment",
+        "-fno-sanitize-recover",
+        "-g1",
+    ],
 }
+# A shadow stack would forbid the jumps between fibers.
+SCHEDULER_FLAGS = ["-O1", "-fcf-protection=none"]
 ONE_LAUNCH_AT_A_TIME = threading.Lock()
 
 
@@ -53,7 +59,7 @@ def build(source, *flags):
 
 @functools.cache
 def scheduler():
-    library = build((HERE / "threads.cpp").read_text(), "-O1", "-shared")
+    library = build((HERE / "threads.cpp").read_text(), *SCHEDULER_FLAGS, "-shared")
     launch = ctypes.CDLL(library, mode=ctypes.RTLD_GLOBAL).launch
     launch.restype = ctypes.c_bool
     return launch
@@ -62,7 +68,7 @@ def scheduler():
 @functools.cache
 def sanitized_launcher(sanitizer):
     switch = f"-D{sanitizer.upper()}_SANITIZER"
-    threads = build((HERE / "threads.cpp").read_text(), "-O1", "-fno-builtin", "-c", switch)
+    threads = build((HERE / "threads.cpp").read_text(), *SCHEDULER_FLAGS, "-fno-builtin", "-c", switch)
     return build((HERE / "sanitized.cpp").read_text(), threads, "-rdynamic", *SANITIZERS[sanitizer])
 
 
@@ -76,12 +82,12 @@ class Entry:
     parameters: tuple[str, ...]
     sanitizer: str | None
 
-    def launch(self, grid, threads, shared_bytes, cooperative, arguments):
+    def launch(self, grid, threads, shared_bytes, cooperative, sampled, arguments):
         if threads > self.threads or threads % 32:
             raise KernelError(f"{self.name} is built for {self.threads} threads, not {threads}")
         for parameter, argument in zip(self.parameters, arguments, strict=True):
             self._check(parameter, argument)
-        shape = [*grid, threads, shared_bytes, int(cooperative)]
+        shape = [*grid, threads, shared_bytes, int(cooperative), int(sampled)]
         (self._run_apart if self.sanitizer else self._run_here)(shape, arguments)
 
     def _check(self, parameter, argument):

@@ -1,6 +1,6 @@
 // One launch in a process of its own, which is what a sanitizer needs.
 //
-//     sanitized LIBRARY ENTRY X Y THREADS SHARED COOPERATIVE ARGUMENT...
+//     sanitized LIBRARY ENTRY X Y THREADS SHARED COOPERATIVE SAMPLED ARGUMENT...
 //
 // An argument is an integer, or @BYTES for an array, which comes from stdin and goes back on stdout.
 #include <dlfcn.h>
@@ -24,7 +24,7 @@ int main(int count, char** texts) {
             words.push_back(atoll(texts[i]));
         }
     }
-    if (!launch(entry, &words[0], &words[5])) {
+    if (!launch(entry, &words[0], &words[6])) {
         fputs("deadlock\n", stderr);
         return 1;
     }

@@ -7,7 +7,6 @@
 #include <ucontext.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -20,7 +19,6 @@
 #else
 static void* __tsan_get_current_fiber() { return nullptr; }
 static void* __tsan_create_fiber(unsigned) { return nullptr; }
-static void __tsan_destroy_fiber(void*) {}
 static void __tsan_switch_to_fiber(void*, unsigned) {}
 static void __tsan_acquire(void*) {}
 static void __tsan_release(void*) {}
@@ -29,7 +27,7 @@ static const unsigned __tsan_switch_to_fiber_no_sync = 1;
 
 namespace {
 
-constexpr unsigned WARP = 32, THREADS_AT_ONCE = 2048, MOST_COPIES = 4096;
+constexpr unsigned WARP = 32, THREADS_AT_ONCE = 256, MOST_COPIES = 4096;
 constexpr size_t STACK_BYTES = 128 << 10;
 
 struct Barrier {
@@ -54,30 +52,40 @@ struct Copy {
     int bytes;
 };
 
+// Where to go on from. Unlike swapcontext, the compiler's own jumps make no system call.
+struct Context {
+    void* registers[5];
+    void* identity;
+};
+
+// Fibers last as long as the process, and each launch gives them new threads to run.
 struct Fiber {
-    ucontext_t context;
+    Context context;
     emulation::Place place;
     Block* block;
-    void* identity;
     Copy* copies;
-    unsigned copies_started = 0, round = 0;
-    const Barrier* awaited = nullptr;
-    bool finished = false;
+    unsigned copies_started, round;
+    const Barrier* awaited;
+    bool finished;
 };
 
 using Kernel = void (*)(const long long*);
 Kernel kernel;
 const long long* arguments;
-ucontext_t scheduler;
-void* scheduler_identity;
+Context scheduler;
+std::deque<Fiber> fibers;
 Fiber* current;
 bool progressed;
 char launch_clock, finish_clock;
 
-void pause() {
-    __tsan_switch_to_fiber(scheduler_identity, __tsan_switch_to_fiber_no_sync);
-    swapcontext(&current->context, &scheduler);
+[[gnu::noipa]] void jump(Context& to) { __builtin_longjmp(to.registers, 1); }
+
+[[gnu::noipa]] void hand_over(Context& from, Context& to) {
+    __tsan_switch_to_fiber(to.identity, __tsan_switch_to_fiber_no_sync);
+    if (!__builtin_setjmp(from.registers)) jump(to);
 }
+
+void pause() { hand_over(current->context, scheduler); }
 
 void meet(Barrier& barrier, unsigned threads) {
     progressed = true;
@@ -100,65 +108,65 @@ void meet_in_order(Barrier& barrier, unsigned threads) {
 
 Warp& own_warp() { return current->block->warps[current->place.thread.x / WARP]; }
 
-void run_thread() {
-    __tsan_acquire(&launch_clock);
-    kernel(arguments);
-    __tsan_release(&finish_clock);
-    current->finished = progressed = true;
-    pause();
+void run_threads() {
+    for (;;) {
+        pause();
+        __tsan_acquire(&launch_clock);
+        kernel(arguments);
+        __tsan_release(&finish_clock);
+        current->finished = progressed = true;
+    }
 }
 
-char* thread_memory(size_t thread) {
-    static std::vector<char*> pool;
-    while (pool.size() <= thread) {
-        const size_t bytes = STACK_BYTES + MOST_COPIES * sizeof(Copy);
-        pool.push_back((char*)mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    }
-    return pool[thread];
+[[gnu::noipa]] void add_fiber() {
+    const size_t bytes = STACK_BYTES + MOST_COPIES * sizeof(Copy);
+    char* memory = (char*)mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    current = &fibers.emplace_back();
+    current->context.identity = __tsan_create_fiber(0);
+    current->copies = (Copy*)(memory + STACK_BYTES);
+    ucontext_t start;
+    getcontext(&start);
+    start.uc_stack = {memory, 0, STACK_BYTES};
+    makecontext(&start, run_threads, 0);
+    if (!__builtin_setjmp(scheduler.registers)) setcontext(&start);
 }
 
 // False if the fibers wait for each other for ever.
-bool run_to_the_end(std::deque<Fiber>& fibers) {
+bool run_to_the_end(size_t count) {
     for (bool backwards = false;; backwards = !backwards) {
         bool finished = true;
         progressed = false;
-        for (size_t turn = 0; turn < fibers.size(); ++turn) {
-            current = &fibers[backwards ? fibers.size() - 1 - turn : turn];
+        for (size_t turn = 0; turn < count; ++turn) {
+            current = &fibers[backwards ? count - 1 - turn : turn];
             if (current->finished) continue;
             finished = false;
             if (current->awaited && current->awaited->round == current->round) continue;
             current->awaited = nullptr;
-            __tsan_switch_to_fiber(current->identity, __tsan_switch_to_fiber_no_sync);
-            swapcontext(&scheduler, &current->context);
+            hand_over(scheduler, current->context);
         }
         if (finished || !progressed) return finished;
     }
 }
 
 bool run_blocks(unsigned first, unsigned count, Index grid, unsigned threads, size_t shared_bytes) {
+    while (fibers.size() < count * threads) add_fiber();
     std::vector<Block> blocks(count);
-    std::deque<Fiber> fibers;
-    for (unsigned number = first; number < first + count; ++number) {
-        Block& block = blocks[number - first];
-        block.warps.resize(threads / WARP);
-        block.memory = (char*)memset(malloc(shared_bytes), 0xff, shared_bytes);  // NaN in either precision
+    for (unsigned n = 0; n < count; ++n) {
+        blocks[n].warps.resize(threads / WARP);
+        blocks[n].memory = (char*)memset(malloc(shared_bytes), 0xff, shared_bytes);  // NaN in either precision
         for (unsigned thread = 0; thread < threads; ++thread) {
-            char* memory = thread_memory(fibers.size());
-            Fiber& fiber = fibers.emplace_back();
-            fiber.place = {{thread, 0}, {number % grid.x, number / grid.x}, {threads, 1}, grid};
-            fiber.block = &block;
-            fiber.identity = __tsan_create_fiber(0);
-            fiber.copies = (Copy*)(memory + STACK_BYTES);
-            getcontext(&fiber.context);
-            fiber.context.uc_stack = {memory, 0, STACK_BYTES};
-            makecontext(&fiber.context, run_thread, 0);
+            Fiber& fiber = fibers[n * threads + thread];
+            fiber.place = {{thread, 0}, {(first + n) % grid.x, (first + n) / grid.x}, {threads, 1}, grid};
+            fiber.block = &blocks[n];
+            fiber.copies_started = 0;
+            fiber.finished = false;
         }
     }
     __tsan_release(&launch_clock);
-    const bool finished = run_to_the_end(fibers);
+    const bool finished = run_to_the_end(count * threads);
     __tsan_acquire(&finish_clock);
-    for (Fiber& fiber : fibers) __tsan_destroy_fiber(fiber.identity);
     for (Block& block : blocks) free(block.memory);
+    if (!finished) fibers.clear();
     return finished;
 }
 
@@ -206,15 +214,20 @@ unsigned count_arrivals(const unsigned* counter) {
     return *counter;
 }
 
-// The shape is {blocks along x, blocks along y, threads, bytes of shared memory, cooperative}.
+// The shape is {blocks along x, blocks along y, threads, bytes of shared memory, cooperative, sampled}.
+// Of a sampled grid, only the last block of each row runs.
 extern "C" bool launch(Kernel entry, const long long* shape, const long long* words) {
     kernel = entry;
     arguments = words;
-    scheduler_identity = __tsan_get_current_fiber();
+    scheduler.identity = __tsan_get_current_fiber();
     const Index grid = {unsigned(shape[0]), unsigned(shape[1])};
-    const unsigned blocks = grid.x * grid.y, threads = shape[2];
-    const unsigned wave = shape[4] ? blocks : THREADS_AT_ONCE / threads;
-    for (unsigned first = 0; first < blocks; first += wave)
-        if (!run_blocks(first, std::min(wave, blocks - first), grid, threads, shape[3])) return false;
+    const int blocks = grid.x * grid.y, threads = shape[2];
+    const bool cooperative = shape[4], sampled = shape[5];
+    const int wave = sampled ? 1 : cooperative ? blocks : THREADS_AT_ONCE / threads;
+    // The last blocks go first, so that one that relies on an earlier one reads NaN.
+    for (int end = blocks; end > 0; end -= sampled ? grid.x : wave) {
+        const int count = std::min(wave, end);
+        if (!run_blocks(end - count, count, grid, threads, shape[3])) return false;
+    }
     return true;
 }

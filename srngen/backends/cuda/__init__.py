@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -65,7 +66,10 @@ class CudaBackend(Backend):
         python, (_, source) = self._render(passes, functions, dtype).items()
         module = vars(execute(*python))
         module["read_source"] = lambda: source
-        working = {each.name: each.arenas[WORK].extent[2] for each in functions}
+        working = {
+            name: max(x.arenas[WORK].extent[2] for x in functions if x.name == name)
+            for name in passes.programs
+        }
         return Kernels(working=working, **{name: module[name] for name in passes.programs})
 
     def describe(self, passes: Passes, dtype: np.dtype) -> str:
@@ -74,9 +78,11 @@ class CudaBackend(Backend):
     def _functions(self, passes: Passes, dtype: np.dtype) -> list[Function]:
         programs = passes.programs
         tape = tape_of(programs.get("forward", programs["infer"]))
-        return [
-            Function(name, each, tape, self.device, dtype, self.strategy) for name, each in programs.items()
-        ]
+        functions = []
+        for name, program in programs.items():
+            make = partial(Function, name, program, tape, self.device, dtype, self.strategy)
+            functions += [first := make(), *([make(large_batch=True)] if first.largest_batch else [])]
+        return functions
 
     def _render(self, passes: Passes, functions: list[Function], dtype: np.dtype) -> dict[str, str]:
         stem = identifier(passes.name)
@@ -102,7 +108,8 @@ def _description(function: Function) -> Iterator[str]:
     once = sum(not isinstance(launch, list) for launch in function.launches)
     stepwise = len(function.kernels) - once
     launches = f"{once} launch{'es' * (once != 1)}" + f", and {stepwise} in each step" * bool(stepwise)
-    yield f"{function.name}: {launches}."
+    limit = f", for B up to {function.largest_batch}" * bool(function.largest_batch)
+    yield f"{function.title}{limit}: {launches}."
     for choice in function.loops:
         yield f"  {choice.strategy}, because {choice.reason}.{_layout_summary(choice)}"
 

@@ -6,10 +6,10 @@ from itertools import product
 from typing import NamedTuple
 
 from srngen.backends.cuda.device import WARP
-from srngen.backends.cuda.division import Chip, Origin
+from srngen.backends.cuda.division import Chip, Origin, sums_units
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.layout import Layout
-from srngen.backends.cuda.memory import Buffer, Ref
+from srngen.backends.cuda.memory import Ref
 from srngen.backends.statements import plus, times
 
 
@@ -41,7 +41,7 @@ def chip_index(layout: Layout, job: Job, ref: Ref, chip: Chip | None) -> str:
         share = replace(share, roles="".join("k" if role == "k" else "i" for role in job.roles))
     if chip is None or chip.cut is None:
         skipped = ref.strides[job.unit] * share.sizes[job.unit] if job.unit and any(ref.strides) else 0
-        return plus(ref.offset, times("part", skipped), share.index(ref.strides))
+        return plus(ref.offset, times("part", skipped + ref.part_stride), share.index(ref.strides))
     period, run = (chip.cut.stride * units for units in (chip.cut.units, layout.each(chip.cut.units)))
     offset, *strides = (step // period * run + step % period for step in (ref.offset, *ref.strides))
     return plus(offset, share.index(tuple(strides)))
@@ -49,25 +49,26 @@ def chip_index(layout: Layout, job: Job, ref: Ref, chip: Chip | None) -> str:
 
 def make_turns(layout: Layout) -> list[Turn]:
     turns: list[Turn] = []
-    gathered: set[Chip] = set()
     for job in layout.division.jobs:
-        chips = dict.fromkeys(chip for _, chip in layout.division.inputs(job))
-        if missing := [chip for chip in chips if chip.origin == Origin.GATHERED and chip not in gathered]:
-            turns.append(Turn(gathers=missing))
-            gathered.update(missing)
-        if turns and _can_follow(layout, turns[-1], job):
-            turns[-1].jobs.append(job)
+        if gathering := layout.division.gatherings.get(job):
+            turns.append(Turn(gathers=gathering.chips, meeting=gathering.meeting))
+        source = next((turn for turn in reversed(turns) if turn.gathers or _feeds(turn, job)), None)
+        if source and _can_follow(layout, source, job):
+            source.jobs.append(job)
         else:
             turns.append(Turn([job]))
-    _gather_early(turns)
-    _place_meetings(turns)
     _place_barriers(layout, turns)
     return turns
 
 
+def _feeds(turn: Turn, job: Job) -> bool:
+    made = {(ref.buffer, ref.shift) for each in turn.jobs for ref in each.writes.values()}
+    return any((ref.buffer, ref.shift) in made for ref in job.inputs)
+
+
 def _can_follow(layout: Layout, turn: Turn, job: Job) -> bool:
     """Whether a map needs nothing of a turn but the result that the same thread has just made."""
-    if not turn.jobs or job.is_product or job.totals:
+    if not turn.jobs or job.is_product or job.totals or sums_units(turn.jobs[0]):
         return False
     host = turn.jobs[0]
     if not (host.is_product or host.totals) or layout.shares[host].count("gmni") != layout.shares[job].count(
@@ -76,27 +77,6 @@ def _can_follow(layout: Layout, turn: Turn, job: Job) -> bool:
         return False
     before = _touches(layout, turn)
     return not _clash(before, _touches(layout, Turn([*turn.jobs, job]))[len(before) :])
-
-
-def _gather_early(turns: list[Turn]) -> None:
-    """What is ready by an earlier gathering joins it, which saves a trip to L2."""
-    earlier, written = None, set[Buffer]()
-    for turn in list(turns):
-        written.update(ref.buffer for job in turn.jobs for ref in job.writes.values())
-        if earlier and turn.gathers and written.isdisjoint(chip.buffer for chip in turn.gathers):
-            earlier.gathers += turn.gathers
-            turns[:] = [other for other in turns if other is not turn]
-        elif turn.gathers:
-            earlier, written = turn, set()
-
-
-def _place_meetings(turns: list[Turn]) -> None:
-    unseen: set[Buffer] = set()
-    for turn in turns * 2:
-        turn.meeting |= any(chip.buffer in unseen for chip in turn.gathers)
-        if turn.meeting:
-            unseen.clear()
-        unseen.update(ref.buffer for job in turn.jobs for ref in job.writes.values())
 
 
 def _place_barriers(layout: Layout, turns: list[Turn]) -> None:

@@ -6,14 +6,15 @@ units that a matrix mixes divide too, but the blocks then have to gather one ano
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
+from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.memory import Buffer, Ref
-from srngen.ir.nodes import Rank
+from srngen.ir.nodes import Node, Rank, Reduce
 
 # Only so many axes are tried, those of the largest jobs first.
 _MOST_SEEDS = 6
@@ -42,8 +43,22 @@ class Chip(NamedTuple):
     shift: int | str = 0
 
 
+@dataclass
+class Gathering:
+    """Values to fetch whole, and whether some of them are so new that the blocks must first meet."""
+
+    chips: list[Chip] = field(default_factory=list)
+    meeting: bool = False
+
+
+def sums_units(job: Job) -> bool:
+    return job.unit is not None and job.roles[job.unit] == "j"
+
+
 def cut_of(job: Job, ref: Ref) -> Cut | None:
     """The cut under which each unit of a job touches only that unit's elements, if there is one."""
+    if ref.part_stride:
+        return Cut(ref.part_stride, ref.buffer.size // ref.part_stride)
     if job.unit is None or ref.symbol or not any(ref.strides) or not (stride := ref.strides[job.unit]):
         return None
     period = stride * job.sizes[job.unit]
@@ -75,9 +90,33 @@ class Division:
         read = [chip for job in self.jobs for _, chip in self.inputs(job)]
         return list(dict.fromkeys([*map(self.made, self.carried), *read]))
 
-    @property
-    def exchanges(self) -> bool:
-        return any(chip.origin == Origin.GATHERED for chip in self.chips)
+    @cached_property
+    def gatherings(self) -> dict[Job, Gathering]:
+        """By the job that each comes before. A value joins an earlier gathering if it is ready by then."""
+        found: dict[Job, Gathering] = {}
+        latest, since = None, set[Buffer]()
+        for job in self.jobs:
+            taken = [chip for each in found.values() for chip in each.chips]
+            wanted = (x for _, x in self.inputs(job) if x.origin == Origin.GATHERED and x not in taken)
+            if chips := list(dict.fromkeys(wanted)):
+                if latest is None or not since.isdisjoint(chip.buffer for chip in chips):
+                    found[job] = latest = Gathering()
+                    since = set()
+                latest.chips += chips
+            since.update(ref.buffer for ref in job.writes.values())
+        unseen: set[Buffer] = set()
+        for job in self.jobs * 2:
+            if (each := found.get(job)) and (each.meeting or any(x.buffer in unseen for x in each.chips)):
+                each.meeting, unseen = True, set()
+            unseen.update(ref.buffer for ref in job.writes.values())
+        return found
+
+    def among(self, parts: int, spelling: Spelling) -> "Division":
+        """With each sum over the units in two halves: every block's own total, and the total of those."""
+        if not any(map(sums_units, self.jobs)):
+            return self
+        halves = (_halves(job, parts, spelling) if sums_units(job) else [job] for job in self.jobs)
+        return Division([job for each in halves for job in each])
 
     def made(self, buffer: Buffer) -> Chip:
         return Chip(buffer, Origin.MADE, self.cuts[buffer])
@@ -99,30 +138,50 @@ class Division:
         return [(ref.symbol or ref, self.chip(job, ref.symbol or ref)) for ref in refs]
 
 
+def _halves(job: Job, parts: int, spelling: Spelling) -> list[Job]:
+    kept = [axis for axis, role in enumerate(job.roles) if role == "i"]
+    size, count = job.count("i"), len(job.totals)
+    partial = Buffer(spelling.names(job.totals[0], "shares"), parts * count * size, Rank.STEP)
+    own, reads, writes = dict(job.writes), dict[Node, Ref](), dict[Node, Ref]()
+    for number, node in enumerate(job.totals):
+        result = job.writes[node]
+        strides = (*(result.strides[axis] for axis in kept), 0)
+        own[node] = Ref(partial, result.strides, number * size, part_stride=count * size)
+        reads[node] = Ref(partial, (*strides[:-1], count * size), number * size)
+        total = spelling.graph.make(Reduce, node.shape, node.rank, (node,), node.operation, ())
+        writes[total] = replace(result, strides=strides)
+    sizes, roles = (*(job.sizes[axis] for axis in kept), parts), "i" * len(kept) + "j"
+    return [replace(job, writes=own), Job(sizes, roles, list(writes), reads, writes, job.extent, job.rows)]
+
+
 def divisions(jobs: list[Job]) -> Iterator[tuple[Division, int]]:
     """Each with its number of units. The first divides nothing."""
     yield Division(jobs), 1
     # A map's axes come first, since a product's often stack several gates of one unit.
     order = sorted(jobs, key=lambda job: (job.is_product, -job.count("gmni")))
-    seeds = [(job, axis) for job in order for axis in _kept_axes(job)]
+    seeds = [(job, axis) for job in order for axis in _axes(job, "igmn")]
     tried: list[dict[Job, Job]] = []
     for job, axis in seeds:
         seed = _split(job, axis, job.sizes[axis], 1)
         if len(tried) == _MOST_SEEDS or any(job in each and _alike(each[job], seed) for each in tried):
             continue
-        tried.append(splits := _spread(jobs, {job: seed}))
-        yield _settled(jobs, splits), job.sizes[axis]
-        # What that does not reach, such as another layer, can be divided along an axis of its own.
-        more = splits
-        for other, along in seeds:
-            if other not in more and other.sizes[along] == max(other.sizes[i] for i in _kept_axes(other)):
-                more = _spread(jobs, more | {other: _split(other, along, other.sizes[along], 1)})
-        if more is not splits:
-            yield _settled(jobs, more), job.sizes[axis]
+        tried.append(splits := _spread(jobs, {job: seed}, "igmn"))
+        # Sums over the units can be divided too, at the price of a meeting for each.
+        options = [splits, _spread(jobs, splits, "igmnj"), _filled(jobs, splits, seeds)]
+        for each in [splits, *(more for more in options if len(more) > len(splits))]:
+            yield _settled(jobs, each), job.sizes[axis]
 
 
-def _kept_axes(job: Job) -> list[int]:
-    return [axis for axis, role in enumerate(job.roles) if role not in "jk" and job.sizes[axis] > 1]
+def _filled(jobs: list[Job], splits: dict[Job, Job], seeds: list[tuple[Job, int]]) -> dict[Job, Job]:
+    """What the splits do not reach, such as another layer, is divided along its own longest axis."""
+    for job, axis in seeds:
+        if job not in splits and job.sizes[axis] == max(job.sizes[i] for i in _axes(job, "igmn")):
+            splits = _spread(jobs, splits | {job: _split(job, axis, job.sizes[axis], 1)}, "igmn")
+    return splits
+
+
+def _axes(job: Job, roles: str) -> list[int]:
+    return [axis for axis, role in enumerate(job.roles) if role in roles and job.sizes[axis] > 1]
 
 
 def _alike(one: Job, other: Job) -> bool:
@@ -147,10 +206,10 @@ def _split(job: Job, axis: int, units: int, inner: int) -> Job:
     )
 
 
-def _matching(job: Job, position: int, cut: Cut) -> Job | None:
+def _matching(job: Job, position: int, cut: Cut, roles: str) -> Job | None:
     """The split of a job that gives one of its Refs this cut."""
     strides = job.refs[position].strides
-    for axis in _kept_axes(job) if any(strides) else []:
+    for axis in _axes(job, roles) if any(strides) else []:
         inner, rest = divmod(cut.stride, strides[axis]) if strides[axis] else (0, 1)
         if not rest and job.sizes[axis] % (inner * cut.units) == 0:
             split = _split(job, axis, cut.units, inner)
@@ -159,8 +218,8 @@ def _matching(job: Job, position: int, cut: Cut) -> Job | None:
     return None
 
 
-def _spread(jobs: list[Job], splits: dict[Job, Job]) -> dict[Job, Job]:
-    """Split every job that passes values to or from a split one in the same way, where it can be."""
+def _spread(jobs: list[Job], splits: dict[Job, Job], roles: str) -> dict[Job, Job]:
+    """Split likewise, along an axis of these roles, every job that passes values to or from a split one."""
     users = defaultdict(list)
     for job in jobs:
         for position, ref in enumerate(job.refs):
@@ -172,23 +231,23 @@ def _spread(jobs: list[Job], splits: dict[Job, Job]) -> dict[Job, Job]:
         for ref in split.refs:
             if ref.buffer in written and (cut := cut_of(split, ref)):
                 for job, position in users[ref.buffer]:
-                    if job not in splits and (match := _matching(job, position, cut)):
+                    if job not in splits and (match := _matching(job, position, cut, roles)):
                         splits[job] = match
                         waiting.append(match)
     return splits
 
 
 def _settled(jobs: list[Job], splits: dict[Job, Job]) -> Division:
-    """Undo the splits of jobs that disagree about a buffer, or that add to one that was already gathered."""
+    """Undo the splits of jobs that disagree about a buffer, or add to one that is already gathered."""
     while True:
         division = Division([splits.get(job, job) for job in jobs])
         gathered, spoiled = set[Chip](), set[Buffer]()
         for job in division.jobs:
             gathered.update(chip for _, chip in division.inputs(job))
-            for ref in job.writes.values():
-                cut = cut_of(job, ref)
+            for node, ref in job.writes.items():
+                cut, whole = cut_of(job, ref), job.unit is None or (sums_units(job) and node in job.totals)
                 late = Chip(ref.buffer, Origin.GATHERED, None, ref.shift) in gathered
-                if late or cut != division.cuts[ref.buffer] or (cut is None and job.unit is not None):
+                if late or cut != division.cuts[ref.buffer] or (cut is None and not whole):
                     spoiled.add(ref.buffer)
         if not spoiled:
             return division

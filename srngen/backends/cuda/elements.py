@@ -12,7 +12,7 @@ from srngen.backends.names import Names, comment
 from srngen.backends.printer import CPrinter, Text
 from srngen.backends.statements import SweepBody, indented
 from srngen.ir.graph import Graph
-from srngen.ir.nodes import Node, Reduce, Scatter
+from srngen.ir.nodes import Node, Reduce, Scatter, constant_value
 from srngen.schedule.access import row_major
 from srngen.schedule.stages import Sweep
 
@@ -50,6 +50,8 @@ class Element(SweepBody):
         self.job, self.read, self.write = job, read, write
 
     def load(self, node: Node) -> str:
+        if (number := constant_value(node)) is not None:
+            return self.printer.format(number, []).code
         return self.read(self.job.reads[node])
 
     def position(self) -> str:

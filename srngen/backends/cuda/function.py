@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
 
+from srngen.backends.cuda.bundles import in_levels
+from srngen.backends.cuda.concats import plan_with_whole_concats
 from srngen.backends.cuda.device import Device
 from srngen.backends.cuda.division import Division
 from srngen.backends.cuda.elements import CudaPrinter, Spelling
@@ -16,13 +17,15 @@ from srngen.backends.cuda.library import LibraryCall
 from srngen.backends.cuda.loop import Carry, LoopKernel
 from srngen.backends.cuda.memory import TAPE, WORK, Arena, Buffer, Memory
 from srngen.backends.cuda.planner import Choice, choose
-from srngen.backends.cuda.wide import WideKernel, in_levels, with_partial_sums
+from srngen.backends.cuda.wide import WideKernel, with_partial_sums
 from srngen.backends.names import Names, describe_nodes
-from srngen.ir.nodes import Concat, Copy, Node, Rank
+from srngen.ir.nodes import Rank
 from srngen.ir.program import Program
-from srngen.schedule.plan import Plan, make_plan
 from srngen.schedule.products import lower_products
 from srngen.schedule.storage import claim_homes, place_parts
+
+# A kernel that is launched once, or some that are launched in every step.
+Launch = Kernel | list[Kernel]
 
 
 class Function:
@@ -34,14 +37,17 @@ class Function:
         device: Device,
         dtype: np.dtype,
         strategy: str | None,
+        large_batch: bool = False,
     ) -> None:
-        self.name, self.device, self._numbers = name, device, count(1)
-        plan = _with_whole_concats(place_parts(claim_homes(lower_products(program))))
+        """With `large_batch`, it is the form of the pass for batches past `largest_batch`."""
+        self.name, self.title = name, f"stepwise_{name}" if large_batch else name
+        self.device, self._numbers = device, count(1)
+        plan = plan_with_whole_concats(place_parts(claim_homes(lower_products(program))))
         self.program = program = plan.program
         hints = describe_nodes(program)
         self.spelling = Spelling(Names(hints, suffix="_"), CudaPrinter(dtype), program.graph)
         memory = Memory(program, tape, self.spelling.names)
-        sections = [section_jobs(plan, section, memory, hints) for section in plan.sections]
+        sections = _without_dead([section_jobs(plan, section, memory, hints) for section in plan.sections])
         self._transfers = {
             memory.ref(delay).buffer: (
                 transfer(delay, True, plan, memory),
@@ -53,22 +59,15 @@ class Function:
 
         # A section that carries nothing from step to step needs no loop.
         choices = [
-            choose(jobs, device, dtype.itemsize, strategy)
-            if section.loop and Division(jobs).carried
-            else None
+            choose(jobs, device, self.spelling, strategy) if section.loop and Division(jobs).carried else None
             for section, jobs in zip(plan.sections, sections, strict=True)
         ]
+        if large_batch:
+            instead = Choice("stepwise", "it is estimated to be faster than grid")
+            choices = [instead if choice and choice.largest_batch else choice for choice in choices]
         self.loops = [choice for choice in choices if choice]
-        # Each is launched once or, if it is a list, in every step.
-        self.launches: list[Kernel | list[Kernel]] = []
-        on_chip = [x for choice in self.loops if choice.layout for x in choice.layout.division.carried]
-        apart = [pair for history, pair in self._transfers.items() if history not in on_chip]
-        waiting = [inward for inward, _ in apart]
-        for jobs, choice in zip(sections, choices, strict=True):
-            if choice:
-                self.launches += [*self._wide(waiting), self._loop(jobs, choice)]
-            waiting = [] if choice else waiting + jobs
-        self.launches += self._wide(waiting + [outward for _, outward in apart])
+        self.largest_batch = min(filter(None, (choice.largest_batch for choice in self.loops)), default=None)
+        self.launches = list(self._launches(sections, choices))
 
         work = (buffer for kernel in self.kernels for buffer in kernel.buffers if buffer.group == WORK)
         self.arenas = {TAPE: Arena(tape.values()), WORK: Arena(work)}
@@ -93,7 +92,20 @@ class Function:
             for group, each in shapes.items()
         }
 
-    def _loop(self, jobs: list[Job], choice: Choice) -> Kernel | list[Kernel]:
+    def _launches(self, sections: list[list[Job]], choices: list[Choice | None]) -> Iterator[Launch]:
+        on_chip = [x for choice in self.loops if choice.layout for x in choice.layout.division.carried]
+        apart = [pair for history, pair in self._transfers.items() if history not in on_chip]
+        waiting = [inward for inward, _ in apart]
+        for jobs, choice in zip(sections, choices, strict=True):
+            if choice:
+                first, waiting = _needed_by(jobs, waiting)
+                yield from self._wide(first)
+                yield self._loop(jobs, choice)
+            else:
+                waiting += jobs
+        yield from self._wide(waiting + [outward for _, outward in apart])
+
+    def _loop(self, jobs: list[Job], choice: Choice) -> Launch:
         carried = Division(jobs).carried
         private = [
             buffer
@@ -118,46 +130,35 @@ class Function:
         calls = {job: LibraryCall.of(job, self.program.graph.notes[job.nodes[0]], stepwise) for job in jobs}
         summed = [[job] if calls[job] else with_partial_sums(job, self.device, self.spelling) for job in jobs]
         for level in in_levels([job for each in summed for job in each]):
-            if own := [job for job in level if not calls.get(job)]:
+            library = {x: call for x in level if len(x.jobs) == 1 and (call := calls.get(x.jobs[0]))}
+            if own := [bundle for bundle in level if bundle not in library]:
                 name = self._next_name("stage" if stepwise else "rows")
                 yield WideKernel(name, own, self.spelling, self.device, stepwise)
-            yield from filter(None, map(calls.get, level))
+            yield from library.values()
 
     def _next_name(self, role: str) -> str:
-        return f"{self.name}_{next(self._numbers)}_{role}"
+        return f"{self.title}_{next(self._numbers)}_{role}"
 
 
 def _buffers(jobs: list[Job]) -> list[Buffer]:
     return list({ref.buffer: None for job in jobs for ref in job.refs})
 
 
-def _with_whole_concats(program: Program) -> Plan:
-    """A plan in which a loop writes either all parts of a Concat or none, so that one copy of it is enough."""
+def _without_dead(sections: list[list[Job]]) -> list[list[Job]]:
+    """Numbers are written into the jobs that use them, so nothing may be left to read their buffers."""
+    read = {ref.buffer for jobs in sections for job in jobs for ref in job.inputs}
 
-    def strays(plan: Plan) -> dict[Node, Node]:
-        found = {}
-        for concat in (node for node in plan.program.nodes if isinstance(node, Concat)):
-            if any(plan.section_of[x].loop for x in (concat, *concat.operands)):
-                found |= {
-                    x: concat for x in concat.operands if plan.section_of[x] is not plan.section_of[concat]
-                }
-        return found
+    def matters(buffer: Buffer) -> bool:
+        return buffer in read or buffer.group != WORK or buffer.extra > 0
 
-    plan = make_plan(program, fused=True)
-    # A Copy can move to its Concat's section, since nothing else reads it.
-    while maps := {part for part in strays(plan) if not isinstance(part, Copy)}:
+    return [[job for job in jobs if any(matters(x.buffer) for x in job.writes.values())] for jobs in sections]
 
-        def copied(node: Node, operands: list[Node], maps: set[Node] = maps) -> Node | None:
-            pairs = zip(node.operands, operands, strict=True)
-            parts = (
-                [program.graph.copy(new) if old in maps else new for old, new in pairs]
-                if isinstance(node, Concat)
-                else []
-            )
-            return program.graph.replace(node, parts) if parts else None
 
-        plan = make_plan(plan.program.rewrite(copied), fused=True)
-    homes = plan.section_of | {part: plan.section_of[concat] for part, concat in strays(plan).items()}
-    nodes = plan.program.nodes
-    sections = [replace(each, nodes=[x for x in nodes if homes.get(x) is each]) for each in plan.sections]
-    return Plan(plan.program, [section for section in sections if section.nodes])
+def _needed_by(loop: list[Job], earlier: list[Job]) -> tuple[list[Job], list[Job]]:
+    """The earlier jobs that a loop needs, and the others, which can share launches with later ones."""
+    buffers, needed = set(_buffers(loop)), set[Job]()
+    for job in reversed(earlier):
+        if any(ref.buffer in buffers for ref in job.writes.values()):
+            needed.add(job)
+            buffers.update(ref.buffer for ref in job.inputs)
+    return [job for job in earlier if job in needed], [job for job in earlier if job not in needed]

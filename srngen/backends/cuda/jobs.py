@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from srngen.backends.cuda.memory import Memory, Ref
+from srngen.backends.cuda.memory import Buffer, Memory, Ref
 from srngen.backends.statements import loaded_by, plus, times
 from srngen.ir.graph import a, b
-from srngen.ir.nodes import Contract, Delay, Node, Rank, Reduce, Scatter, Shape
+from srngen.ir.nodes import Contract, Delay, Node, Rank, Reduce, Scatter, Shape, constant_value
 from srngen.schedule.access import row_major
 from srngen.schedule.plan import Plan, Section
 from srngen.schedule.products import Product
@@ -45,15 +45,31 @@ class Job:
     def totals(self) -> list[Reduce]:
         return [node for node in self.nodes if isinstance(node, Reduce)]
 
-    @property
+    @cached_property
+    def inputs(self) -> list[Ref]:
+        return [*self.reads.values(), *(ref.symbol for ref in self.reads.values() if ref.symbol)]
+
+    @cached_property
     def refs(self) -> list[Ref]:
-        symbols = [ref.symbol for ref in self.reads.values() if ref.symbol]
-        return [*self.reads.values(), *symbols, *self.writes.values()]
+        return [*self.inputs, *self.writes.values()]
 
     @property
+    def accesses(self) -> list[tuple[Buffer, bool]]:
+        """Each buffer that it uses, with whether it writes to it."""
+        return [(ref.buffer, position >= len(self.inputs)) for position, ref in enumerate(self.refs)]
+
+    @property
+    def mixes_rows(self) -> bool:
+        return self.nodes[-1].accumulates or any(ref.buffer.chunks for ref in self.inputs)
+
+    @cached_property
     def sums_neighbours(self) -> bool:
-        """Whether its innermost axis is summed."""
-        return [role for role, size in zip(self.roles, self.sizes, strict=True) if size > 1][-1:] == ["j"]
+        """Whether threads that each took a whole total would read far apart, where a team would not."""
+
+        def step(role: str, ref: Ref) -> float:
+            return next((stride for _, stride in self.runs(role, ref.strides)), math.inf)
+
+        return any(0 < step("j", ref) < step("i", ref) for ref in self.reads.values())
 
     def count(self, roles: str) -> int:
         return math.prod(size for size, role in zip(self.sizes, self.roles, strict=True) if role in roles)
@@ -164,7 +180,7 @@ def _sweep_job(sweep: Sweep, stored: list[Node], extent: Rank, memory: Memory) -
         strides = (0 if isinstance(node, Reduce) and role == "j" else next(kept) for role in roles)
         return replace(ref, strides=tuple(strides))
 
-    reads = {x: memory.ref(x) for x in loaded_by(nodes)}
+    reads = {x: memory.ref(x) for x in loaded_by(nodes) if constant_value(x) is None}
     if isinstance(last, Scatter):
         reads.setdefault(last.operands[1], memory.ref(last.operands[1]))
     return Job(sweep.shape, roles, nodes, reads, {x: written(x) for x in stored}, extent, ROWS[extent])

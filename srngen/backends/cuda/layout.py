@@ -1,6 +1,7 @@
-"""One way to run a loop in a single kernel: what it takes of registers and shared memory, and about how long."""
+"""One way to run a loop in a single kernel: the registers and shared memory that it takes, and its time."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -15,15 +16,17 @@ from srngen.backends.cuda.device import (
 )
 from srngen.backends.cuda.division import Chip, Division, Origin
 from srngen.backends.cuda.jobs import Job
-from srngen.backends.cuda.tiling import SHUFFLE_CYCLES, Tiling, best_tiling
+from srngen.backends.cuda.tiling import SHUFFLE_CYCLES, SUMS, Tiling, best_tiling
 from srngen.ir.nodes import Rank
 
-# Cycles, after published figures for Hopper: a stage's first load and last store, a block's barrier, a meeting
-# of blocks through L2, and a read from there. L2 gives a processor about 32 bytes a cycle.
-_STAGE, _BARRIER, _MEETING, _FAR_READ, _FAR_BYTES = 50, 30, 1500, 300, 32
-_MOST_SEQUENCES, _MOST_AHEAD, _STREAM_BYTES = 16, 16, 48 << 10
-# The registers that a thread needs besides its weights, its sums and its widest stage.
-_SPARE_REGISTERS = 48
+# Cycles, after published figures for Hopper: a stage's first load and last store, a block's barrier,
+# a meeting of blocks through L2, and a read from there. L2 gives a processor about 32 bytes a cycle.
+_STAGE, _BARRIER, _MEETING, _FAR_READ, _FAR_BYTES = 50, 30, 1200, 300, 32
+# A table this small stays in L1, unless meetings keep emptying that.
+_CACHED_BYTES = 64 << 10
+_MOST_SEQUENCES, _MOST_AHEAD, _STREAM_BYTES = 16, 16, 64 << 10
+# Found by trial: with these, ptxas spills in none of the bundled specs.
+_SPARE_REGISTERS, _SUM_REGISTERS = 36, 28
 
 
 class Layout:
@@ -32,7 +35,7 @@ class Layout:
     def __init__(self, division: Division, parts: int, threads: int, device: Device, itemsize: int) -> None:
         self.division, self.parts, self.threads = division, parts, threads
         self.device, self.itemsize = device, itemsize
-        self.cooperative = division.exchanges
+        self.cooperative = bool(division.gatherings)
         # Each job, with the sizes of one block's share.
         self.shares = {job: self._share(job) for job in division.jobs}
         tilings = {job: self._tiling(job) for job in division.jobs if job.is_product}
@@ -84,12 +87,12 @@ class Layout:
 
     @cached_property
     def ahead(self) -> int:
-        """The rows, steps times sequences, that are fetched at once."""
+        """The rows, steps times sequences, that are fetched at once. Room for sequences comes first."""
         fixed, per_sequence, per_row = self._elements
-        room = min(
-            self.device.shared_bytes // self.itemsize - fixed - per_sequence, _STREAM_BYTES // self.itemsize
-        )
-        return powers_of_two(1, max(1, min(room // (2 * per_row or 1), _MOST_AHEAD)))[-1]
+        room = self.device.shared_bytes // self.itemsize - fixed
+        sequences = powers_of_two(1, max(1, min(room // (per_sequence + per_row or 1), _MOST_SEQUENCES)))[-1]
+        room = min(room - sequences * per_sequence, _STREAM_BYTES // self.itemsize)
+        return powers_of_two(1, max(1, min(room // (per_row or 1), _MOST_AHEAD)))[-1]
 
     def shared_bytes(self, sequences: int) -> int:
         fixed, per_sequence, per_row = self._elements
@@ -121,12 +124,19 @@ class Layout:
         groups = ceil_div(batch, sequences)
         rounds = ceil_div(groups, at_once) * ceil_div(self.parts, places)
         blocks = ceil_div(min(groups * self.parts, places), self.device.processors)
-        moved = sum(
-            self.pitch(x) for x in self.division.chips if x.origin in (Origin.GATHERED, Origin.STREAMED)
-        )
-        meetings = sum(chip.origin == Origin.GATHERED for chip in self.division.chips)
+
+        def fetching(chips: Iterable[Chip]) -> float:
+            return (
+                blocks * sequences * sum(max(self.pitch(x) * self.itemsize, 128) for x in chips) / _FAR_BYTES
+            )
+
         jobs = sum(self._job_cycles(job, sequences, blocks) for job in self.shares)
-        return rounds * (jobs + meetings * _MEETING + blocks * sequences * moved * self.itemsize / _FAR_BYTES)
+        exchange = sum(
+            _MEETING * x.meeting + _FAR_READ + fetching(x.chips) for x in self.division.gatherings.values()
+        )
+        return rounds * max(
+            jobs + exchange, fetching(x for x in self.division.chips if x.origin == Origin.STREAMED)
+        )
 
     def _job_cycles(self, job: Job, sequences: int, blocks: int) -> float:
         share, latency = self.shares[job], _STAGE + _BARRIER * (self.threads > WARP)
@@ -139,7 +149,8 @@ class Layout:
         each = pace * _instructions(job) * ceil_div(share.count("j"), lanes) + SHUFFLE_CYCLES * math.log2(
             lanes
         )
-        tables = sum(ref.symbol is not None for ref in job.reads.values())
+        cached = 0 if self.cooperative else _CACHED_BYTES // self.itemsize
+        tables = sum(ref.buffer.size > cached for ref in job.reads.values() if ref.symbol)
         far = tables * (_FAR_READ + blocks * sequences * share.count("ij") * self.itemsize / _FAR_BYTES)
         return latency + ceil_div(busy, self.threads) * each + far
 
@@ -150,17 +161,24 @@ class Layout:
     def _tiling(self, job: Job) -> Tiling | None:
         share, vector = self.shares[job], 16 // self.itemsize
         ((ref, _),) = self.division.inputs(job)
-        starts = [step for role in "gm" for _, step in share.runs(role, ref.strides)]
+        starts = [step for role in "gm" for _, step in job.runs(role, ref.strides)]
         dense = [step for _, step in job.runs("k", ref.strides)] == [1]
         run = vector if dense and not any(start % vector for start in (ref.offset, *starts)) else 1
-        return best_tiling(*map(share.count, "gmnk"), run, self.threads)
+        products = sum(each.is_product for each in self.shares)
+        room = (THREAD_REGISTERS - self._spare_registers) * 4 // self.itemsize // products
+        return best_tiling(tuple(map(share.count, "gmnk")), run, self.threads, room)
+
+    @cached_property
+    def _spare_registers(self) -> int:
+        """What a thread needs besides its weights: its sums, and the addresses and values of the stages."""
+        refs = sum(len(job.refs) for job in self.shares)
+        return _SPARE_REGISTERS + (_SUM_REGISTERS + min(refs // 2, 44)) * self.itemsize // 4
 
     def _allot_registers(self) -> tuple[dict[Job, int], int]:
         """The runs of each weight that a thread keeps in registers, and about how many registers it uses."""
-        words = self.itemsize // 4
-        sums = max((x.widest * (x.height + x.run) for x in self.tilings.values()), default=0)
-        stage = min(max(len(job.refs) for job in self.shares), 24)
-        used, held = _SPARE_REGISTERS + words * (sums + stage), {}
+        words, held = self.itemsize // 4, {}
+        tallest = max((tiling.height for tiling in self.tilings.values()), default=0)
+        used = self._spare_registers + 2 * words * max(tallest - SUMS, 0)
         for job, tiling in self.tilings.items():
             held[job] = max(0, min(tiling.runs, (THREAD_REGISTERS - used) // (words * tiling.run)))
             used += held[job] * tiling.run * words

@@ -1,7 +1,7 @@
 """Large matrix products outside a kernel's loop go to cuBLAS, through `cupy.dot`."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import permutations
 
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.kernel import Kernel, array_of
@@ -57,8 +57,8 @@ class LibraryCall(Kernel):
         matrices = [each for each in found if each]
         return LibraryCall(job, matrices, note, stepwise) if len(matrices) == len(found) else None
 
-    def accesses(self) -> Iterator[tuple[Buffer, bool]]:
-        return ((ref.buffer, ref in self.job.writes.values()) for ref in self.job.refs)
+    def accesses(self) -> list[tuple[Buffer, bool]]:
+        return self.job.accesses
 
     def operands(self, arenas: dict[str, Arena]) -> list[str]:
         """The left and right operands and the result, in Python."""
@@ -68,7 +68,7 @@ class LibraryCall(Kernel):
 
 def _matrix(job: Job, ref: Ref, roles: str, stacked: str) -> _Matrix | None:
     varies = ref.buffer.rank != Rank.CONSTANT
-    for outer, inner in (roles, roles[::-1]):
+    for outer, inner in permutations(roles):
         lines, columns = job.runs(outer, ref.strides), job.runs(inner, ref.strides)
         height, pitch = lines[0] if lines else (1, ref.buffer.size)
         width, stride = columns[0] if columns else (1, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from srngen.backends.cuda.barriers import Turn, chip_index, make_turns
-from srngen.backends.cuda.division import Chip, Origin
+from srngen.backends.cuda.division import Chip, Origin, sums_units
 from srngen.backends.cuda.elements import Element, Spelling, call_with, counters
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.kernel import Kernel
@@ -54,7 +54,12 @@ class LoopKernel(Kernel):
         ]
 
     def chip_name(self, chip: Chip) -> str:
-        stem = chip.buffer.name.rstrip("_").removesuffix("_kept").removesuffix("_buffer")
+        stem = (
+            chip.buffer.name.rstrip("_")
+            .removesuffix("_kept")
+            .removesuffix("_buffer")
+            .removesuffix("_history")
+        )
         return self.spelling.names.get(chip, f"{stem} {'all' if chip.origin == Origin.GATHERED else 'near'}")
 
     def chip_type(self, chip: Chip) -> str:
@@ -78,7 +83,7 @@ class LoopKernel(Kernel):
         for job, tiling in self.layout.tilings.items():
             share, (_, weight) = self.layout.shares[job], job.reads.values()
             shape = (*map(share.count, "gnk"), tiling.height, tiling.lanes, tiling.run, self.layout.held[job])
-            value = self._guarded_value(job, "gn", self._far(job, weight))
+            value = self._guarded_value(job, "gn", self._far(job, weight), "0")
             opening = f"Weights<Sequences, {', '.join(map(str, shape))}> {self._weights_name(job)}(room"
             lines += call_with(opening, (counters("gnk"), [f"return {value};"]))
         return lines
@@ -101,19 +106,30 @@ class LoopKernel(Kernel):
             after += self._guarded(follower, statements) if self._guard(follower) else _braced(statements)
         if job.is_product:
             (vectors, _), (result,) = job.reads.values(), job.writes.values()
+            # A unit that does not exist reads any numbers, since its sums are dropped.
+            address = self._guarded_value(
+                job,
+                "gm",
+                f"&{self._read(job, vectors)}",
+                f"{self.chip_name(self.division.chip(job, vectors))}(0)",
+            )
             shape = f"{share.count('m')}, {self.layout.tilings[job].widest}"
             return self.spelling.note(job.nodes[0]) + call_with(
                 f"{self._weights_name(job)}.multiply<{shape}>(group",
-                (counters("sgmk"), [f"return {self._guarded_value(job, 'gm', self._read(job, vectors))};"]),
+                (counters("sgmk"), [f"return {address};"]),
                 (f"{counters('si')}, real sum", self._guarded(job, self._write(job, result, "sum")) + after),
             )
         statements = self._guarded(job, element.statements())
         if job.totals:
             shape = f"{element.totals_type}, {share.count('i')}, {share.count('j')}, {self.layout.lanes(job)}"
+            # A block with none of the units still has to say that its share of a sum over them is nothing.
+            totals = (
+                element.stored_totals() if sums_units(job) else self._guarded(job, element.stored_totals())
+            )
             return call_with(
                 f"reduce<{shape}>(group",
                 (f"{counters('sij')}, auto& totals", statements),
-                (f"{counters('si')}, auto& totals", self._guarded(job, element.stored_totals()) + after),
+                (f"{counters('si')}, auto& totals", totals + after),
             )
         return call_with(f"sweep<{share.count('i')}>(group", (counters("si"), statements))
 
@@ -161,8 +177,8 @@ class LoopKernel(Kernel):
     def _guarded(self, job: Job, statements: list[str]) -> list[str]:
         return _braced(statements, f"if ({guard}) ") if (guard := self._guard(job)) else statements
 
-    def _guarded_value(self, job: Job, roles: str, value: str) -> str:
-        return f"{guard} ? {value} : 0" if (guard := self._guard(job, roles)) else value
+    def _guarded_value(self, job: Job, roles: str, value: str, otherwise: str) -> str:
+        return f"{guard} ? {value} : {otherwise}" if (guard := self._guard(job, roles)) else value
 
 
 def _rows_in(steps: int | str) -> str:

@@ -52,6 +52,8 @@ class Ref:
     # A look-up adds `symbol * symbol_stride`.
     symbol: "Ref | None" = None
     symbol_stride: int = 0
+    # Each of a loop's blocks has a place of its own, so far from the next one's.
+    part_stride: int = 0
 
 
 class Arena:

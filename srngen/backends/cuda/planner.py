@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from srngen.backends.cuda.bundles import in_levels
 from srngen.backends.cuda.device import WARP, Device, ceil_div, powers_of_two
-from srngen.backends.cuda.division import divisions
+from srngen.backends.cuda.division import divisions, sums_units
+from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.layout import Layout
 from srngen.errors import InputError
@@ -16,6 +18,11 @@ _MOST_THREADS = 256
 # One layout serves every batch size, so it is judged at these.
 _BATCHES = (1, 16, 256)
 _MOST_PARTS = 4096
+# Grid gives way to stepwise at one of these batch sizes, if it is slower there by this factor.
+_SWITCHES, _MARGIN = powers_of_two(1, 4096), 1.2
+# Cycles for a launch from Python. In one cycle a processor reads so many bytes from device memory, and cuBLAS
+# multiplies and adds so many.
+_LAUNCH, _MEMORY_BYTES, _PRODUCT_BYTES = 15_000, 12, 360
 
 
 @dataclass(frozen=True)
@@ -23,16 +30,19 @@ class Choice:
     strategy: str
     reason: str
     layout: Layout | None = None
+    # Past this many sequences, stepwise is expected to be faster.
+    largest_batch: int | None = None
 
 
-def choose(jobs: list[Job], device: Device, itemsize: int, forced: str | None) -> Choice:
+def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | None) -> Choice:
     if forced == "stepwise":
         return Choice(forced, "it was asked for")
-    layouts = [layout for layout in _layouts(jobs, device, itemsize) if layout.variants]
+    itemsize = spelling.printer.dtype.itemsize
+    layouts = [layout for layout in _layouts(jobs, device, spelling) if layout.variants]
     resident = [layout for layout in layouts if not layout.cooperative]
     grid = [layout for layout in layouts if layout.cooperative]
-    weights = _kibibytes(itemsize * sum(job.count("gnk") for job in jobs if job.is_product))
-    needs = f"the loop's {weights} of weights and its values"
+    weights = itemsize * sum(job.count("gnk") for job in jobs if job.is_product)
+    needs = f"the loop's values and its {ceil_div(weights, 1024):,} KiB of weights"
     # A loop that has nothing to exchange runs alike under both names.
     allowed = {None: layouts, "resident": resident, "grid": grid or resident}[forced]
     if not allowed:
@@ -44,26 +54,44 @@ def choose(jobs: list[Job], device: Device, itemsize: int, forced: str | None) -
             )
         return Choice("stepwise", reason)
 
-    best = min(allowed, key=lambda layout: math.prod(map(layout.cycles, _BATCHES)))
-    if best.cooperative:
-        reason = "it is estimated to be faster than resident" if resident else f"{needs} exceed one processor"
-        return Choice("grid", "it was asked for" if forced else reason, best)
-    reason = f"{needs} fit on the chip, and blocks have nothing to exchange"
-    return Choice("resident", "it was asked for" if forced == "resident" else reason, best)
+    stepwise = {
+        batch: math.inf if forced else _stepwise_cycles(jobs, batch, device, itemsize) for batch in _SWITCHES
+    }
+
+    def cycles(layout: Layout, batch: int) -> float:
+        return min(layout.cycles(batch), stepwise[batch] if layout.cooperative else math.inf)
+
+    best = min(allowed, key=lambda layout: math.prod(cycles(layout, batch) for batch in _BATCHES))
+    if not best.cooperative:
+        reason = f"{needs} fit on the chip, and blocks have nothing to exchange"
+        return Choice("resident", "it was asked for" if forced == "resident" else reason, best)
+    slower = next((batch for batch in _SWITCHES if best.cycles(batch) > _MARGIN * stepwise[batch]), None)
+    if slower == 1:
+        return Choice("stepwise", "it is estimated to be faster than grid")
+    reason = "it is estimated to be faster than resident" if resident else f"{needs} exceed one processor"
+    return Choice("grid", "it was asked for" if forced else reason, best, slower and slower // 2)
 
 
-def _layouts(jobs: list[Job], device: Device, itemsize: int) -> Iterator[Layout]:
+def _layouts(jobs: list[Job], device: Device, spelling: Spelling) -> Iterator[Layout]:
     for division, units in divisions(jobs):
+        # So many units to a block make whole warps, or else leave room for a round number of groups.
         shares = {1 << power for power in range(units.bit_length())}
-        shares |= {ceil_div(units, ceil_div(device.processors, groups)) for groups in (1, 2, 4)}
         shares |= {ceil_div(units, max(device.processors // groups, 1)) for groups in powers_of_two(1, 32)}
         divided = any(job.unit is not None for job in division.jobs)
-        most = device.processors if division.exchanges else _MOST_PARTS
+        exchanges = division.gatherings or any(map(sums_units, division.jobs))
         for parts in sorted({ceil_div(units, share) for share in shares}):
-            if divided == (parts > 1) and parts <= most:
+            if divided == (parts > 1) and parts <= (device.processors if exchanges else _MOST_PARTS):
+                among = division.among(parts, spelling)
                 for threads in powers_of_two(WARP, _MOST_THREADS):
-                    yield Layout(division, parts, threads, device, itemsize)
+                    yield Layout(among, parts, threads, device, spelling.printer.dtype.itemsize)
 
 
-def _kibibytes(count: int) -> str:
-    return f"{ceil_div(count, 1024):,} KiB"
+def _stepwise_cycles(jobs: list[Job], batch: int, device: Device, itemsize: int) -> float:
+    """The host's time to launch one step, or the GPU's to run it, whichever is longer."""
+    launches = len(in_levels(jobs)) + sum(job.is_product for job in jobs)
+    moved = sum(
+        job.count("gnk") if job.is_product else batch * job.count("ij") * len(job.refs) for job in jobs
+    )
+    multiply_adds = sum(batch * job.count("gmnk") for job in jobs if job.is_product)
+    running = itemsize * (moved / _MEMORY_BYTES + multiply_adds / _PRODUCT_BYTES) / device.processors
+    return max(launches * _LAUNCH, launches * _LAUNCH / 3 + running)

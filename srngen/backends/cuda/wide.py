@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from srngen.backends.cuda.bundles import TILE, Bundle
 from srngen.backends.cuda.device import WARP, Device, ceil_div, next_power_of_two
 from srngen.backends.cuda.elements import Element, Spelling, call_with, counters
 from srngen.backends.cuda.jobs import Job
@@ -14,15 +15,17 @@ from srngen.backends.statements import plus, times
 from srngen.ir.nodes import Node, Rank, Reduce, Scatter
 from srngen.schedule.access import row_major
 
-# As in the templates: a block's threads, a tile's side, its room in shared memory, and the least chunk of rows.
-THREADS, _TILE, _TILE_ROOM, _CHUNK = 256, 64, 2 * 16 * 68, 64
+# As in the templates: a block's threads, a tile's room in shared memory, and the least chunk of rows.
+THREADS, _TILE_ROOM, _CHUNK = 256, 2 * 16 * 68, 64
 # The threads that keep one processor busy.
 _BUSY = 1024
+# Unrolling a sum lets its loads overlap, but each of them takes registers.
+_LOADS_AT_ONCE = 32
 _ROW = "long long row"
 
 
 def with_partial_sums(job: Job, device: Device, spelling: Spelling) -> list[Job]:
-    """A sum over all rows is taken in chunks, and the chunks are then added in order. Atomics would not repeat."""
+    """A sum over all rows is taken in chunks, which are then added in order. Atomics would not repeat."""
     sums = {node: ref for node, ref in job.writes.items() if node.accumulates and node.rank == Rank.CONSTANT}
     # A table's entries have to be cleared in each chunk, however few of them are used.
     entries = max((node.size // 16 for node in sums if isinstance(node, Scatter)), default=1)
@@ -40,45 +43,47 @@ def with_partial_sums(job: Job, device: Device, spelling: Spelling) -> list[Job]
     return [replace(job, writes=partial), *totals]
 
 
-def in_levels(jobs: list[Job]) -> list[list[Job]]:
-    """Jobs of one level do not depend on one another, and so can share a launch."""
-    ready: dict[Buffer, int] = defaultdict(int)
-    levels: dict[int, list[Job]] = defaultdict(list)
-    for job in jobs:
-        level = max((ready[ref.buffer] for ref in job.refs[: -len(job.writes)]), default=0)
-        levels[level].append(job)
-        ready |= {ref.buffer: max(level + 1, ready[ref.buffer]) for ref in job.writes.values()}
-    return [levels[level] for level in sorted(levels)]
-
-
 class WideKernel(Kernel):
-    """Each job has a row of the grid. A `stepwise` kernel does the rows of the one step `t`."""
+    """Each bundle has a row of the grid. A `stepwise` kernel does the rows of the one step `t`."""
 
     kind = "wide"
 
     def __init__(
-        self, name: str, jobs: list[Job], spelling: Spelling, device: Device, stepwise: bool
+        self, name: str, bundles: list[Bundle], spelling: Spelling, device: Device, stepwise: bool
     ) -> None:
         super().__init__(name)
-        self.stepwise = stepwise
-        self.jobs = [_WideJob(job, spelling, device, stepwise) for job in jobs]
+        self.bundles, self.stepwise = bundles, stepwise
+        self.jobs = {job: _WideJob(job, spelling, device, stepwise) for x in bundles for job in x.jobs}
 
     def accesses(self) -> Iterator[tuple[Buffer, bool]]:
-        for job in (each.job for each in self.jobs):
-            yield from ((ref.buffer, ref in job.writes.values()) for ref in job.refs)
+        return (access for job in self.jobs for access in job.accesses)
+
+    def lines(self, bundle: Bundle) -> list[str]:
+        first, *rest = (self.jobs[job] for job in bundle.jobs)
+        if not rest:
+            return first.lines(f"all_rows({first.span})")
+        lines = [f"const Span rows = own_rows({first.span}, {bundle.rows_per_block});", *first.lines("rows")]
+        return lines + [line for each in rest for line in ("__syncthreads();", *each.lines("rows"))]
 
     @property
     def shared_elements(self) -> int:
-        return max(each.shared_elements for each in self.jobs)
+        return max(each.shared_elements for each in self.jobs.values())
 
     @property
-    def threads(self) -> str:
-        """About as many as its widest job can use, in Python. Any number gives the same results."""
-        most: dict[str, int] = defaultdict(int)
-        for rows, count in (pair for each in self.jobs for pair in each.threads):
-            most[rows] = max(most[rows], count)
-        terms = [str(count) if rows == "1" else times(rows, count) for rows, count in most.items()]
-        return f"max({', '.join(terms)})" if terms[1:] else terms[0]
+    def blocks(self) -> str:
+        """In Python: one for each span of a chain, and about as many as the other jobs can use."""
+        threads: dict[str, int] = defaultdict(int)
+        terms = []
+        for bundle in self.bundles:
+            first = self.jobs[bundle.jobs[0]]
+            if len(bundle.jobs) > 1:
+                terms.append(f"ceil_div({first.rows}, {bundle.rows_per_block})")
+            else:
+                for rows, count in first.threads:
+                    threads[rows] = max(threads[rows], count)
+        if counts := [str(count) if rows == "1" else f"{rows} * {count}" for rows, count in threads.items()]:
+            terms.append(f"launch.blocks_for({', '.join(counts)})")
+        return f"max({', '.join(dict.fromkeys(terms))})" if len(set(terms)) > 1 else terms[0]
 
 
 class _WideJob:
@@ -89,18 +94,18 @@ class _WideJob:
         taken = max((ref.buffer.chunks for ref in job.reads.values()), default=0)
         # The rows of the result, in CUDA and about in Python, and which rows add up to each of them.
         self.rows = "B" if stepwise else job.rows
-        self.span, self.summands = f"Span{{0, {self.rows}}}", "same_row()"
+        self.span, self.summands = f"0, {self.rows}", "same_row()"
         if stepwise:
-            self.span = "Span{t * B, B}"
+            self.span = "t * B, B"
         elif taken:
-            self.rows, self.span = "1", "Span{0, 1}"
+            self.rows, self.span = "1", "0, 1"
             self.summands = f"all_of(chunk_count({job.rows}, {taken}))"
         elif last.accumulates and last.rank == Rank.SEQUENCE:
-            self.rows, self.span, self.summands = "B", "Span{0, B}", "all_steps(T, B)"
+            self.rows, self.span, self.summands = "B", "0, B", "all_steps(T, B)"
         elif last.accumulates:
             most = result.buffer.chunks or 1
             self.rows = f"min({job.rows} // {_CHUNK} + 1, {most})"
-            self.span = f"Span{{0, chunk_count({job.rows}, {most})}}"
+            self.span = f"0, chunk_count({job.rows}, {most})"
             self.summands = f"in_chunks({job.rows}, {most})"
         self.chunks = result.buffer.chunks or 1
 
@@ -109,34 +114,35 @@ class _WideJob:
         """Numbers of rows, each with the threads that one of them takes."""
         job = self.job
         if self._stacks_rows:
-            across = job.count("g") * ceil_div(job.count("n"), _TILE) * THREADS
-            return [("1", across), (self.rows, job.count("m") * across // _TILE)]
+            across = job.count("g") * ceil_div(job.count("n"), TILE) * THREADS
+            return [("1", across), (self.rows, job.count("m") * across // TILE)]
         return [(self.rows, _threads_per_row(job) * self._owners)]
 
     @property
     def shared_elements(self) -> int:
         return _TILE_ROOM if self.job.is_product else THREADS // WARP * len(self.job.totals)
 
-    def lines(self) -> list[str]:
+    def lines(self, span: str) -> list[str]:
         job, element, size = self.job, self.element, self.job.count("i")
         item, last = f"{_ROW}, {counters('i')}", job.nodes[-1]
         if job.is_product:
-            return self.spelling.note(last) + self._product()
+            return self.spelling.note(last) + self._product(span)
         if isinstance(last, Scatter):
             table = job.writes[last].buffer.name
             return call_with(
-                f"scatter<{last.shape[0]}, {size}, {self._owners}>({self.span}, {self.summands}, {table}",
+                f"scatter<{last.shape[0]}, {size}, {self._owners}>({span}, {self.summands}, {table}",
                 (_ROW, [f"return {self._at(job.reads[last.operands[1]])};"]),
                 (item, element.statements()),
             )
         if job.totals:
-            shape = f"{element.totals_type}, {size}, {job.count('j')}, {_lanes(job)}"
+            unroll = max(1, min(_LOADS_AT_ONCE // len(job.refs), 4))
+            shape = f"{element.totals_type}, {size}, {job.count('j')}, {_lanes(job)}, {unroll}"
             return call_with(
-                f"reduce<{shape}>({self.span}, {self.summands}",
+                f"reduce<{shape}>({span}, {self.summands}",
                 (f"{_ROW}, {counters('ij')}, auto& totals", element.statements()),
                 (f"{item}, auto& totals", element.stored_totals()),
             )
-        return call_with(f"sweep<{size}>({self.span}", (item, element.statements()))
+        return call_with(f"sweep<{size}>({span}", (item, element.statements()))
 
     @property
     def _stacks_rows(self) -> bool:
@@ -150,16 +156,14 @@ class _WideJob:
         wanted = self.device.processors * _BUSY // (self.chunks * self.job.count("i"))
         return max(1, min(wanted, last.shape[0])) if isinstance(last, Scatter) else 1
 
-    def _product(self) -> list[str]:
+    def _product(self, span: str) -> list[str]:
         job = self.job
         (left, right), (result,) = job.reads.values(), job.writes.values()
         along_depth = [
             str(any(step == 1 for _, step in job.runs("k", x.strides))).lower() for x in (left, right)
         ]
         shape = ", ".join([*(str(job.count(role)) for role in "gmnk"), *along_depth])
-        name, rows = (
-            ("stacked", self.span) if self._stacks_rows else ("summed", f"{self.span}, {self.summands}")
-        )
+        name, rows = ("stacked", span) if self._stacks_rows else ("summed", f"{span}, {self.summands}")
         return call_with(
             f"multiply_{name}<{shape}>({rows}",
             (f"{_ROW}, {counters('gmk')}", [f"return {self._at(left)};"]),
@@ -182,14 +186,13 @@ class _WideJob:
 
 def _lanes(job: Job) -> int:
     """The threads that share one total. They read neighbours in memory where the sum allows it."""
-    depth, last = job.count("j"), job.nodes[-1]
+    depth = job.count("j")
     if job.sums_neighbours:
         return THREADS if depth >= 8 * THREADS else min(WARP, next_power_of_two(depth))
-    long = last.accumulates or depth >= _CHUNK or any(ref.buffer.chunks for ref in job.reads.values())
-    return 4 if long else 1
+    return 4 if job.mixes_rows or depth >= _CHUNK else 1
 
 
 def _threads_per_row(job: Job) -> int:
     if job.is_product:
-        return job.count("g") * math.prod(ceil_div(job.count(role), _TILE) for role in "mn") * THREADS
+        return job.count("g") * math.prod(ceil_div(job.count(role), TILE) for role in "mn") * THREADS
     return job.count("i") * (_lanes(job) if job.totals else 1)

@@ -1,0 +1,61 @@
+"""Jobs outside a loop kernel, in as few launches as their dependences allow."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from srngen.backends.cuda.jobs import Job
+from srngen.backends.cuda.memory import Buffer, Ref
+
+# As in the templates, the side of a tile of a matrix product.
+TILE = 64
+# The most elements, and multiply-adds, of one job that a block takes on alone. More would outlast a launch.
+_ELEMENTS, _MULTIPLY_ADDS = 8192, 1 << 20
+
+
+@dataclass(eq=False)
+class Bundle:
+    """One job, which all blocks share; or a chain of jobs, in which each block keeps to rows of its own."""
+
+    level: int
+    jobs: list[Job] = field(default_factory=list)
+
+    @property
+    def rows_per_block(self) -> int:
+        """Enough to fill a product's tiles, or else to give each thread a few elements."""
+        if self.jobs[0].rows == "1":
+            return 1
+        tiled = [TILE // job.count("m") for job in self.jobs if job.is_product]
+        return max(1, *(tiled or [512 // max(job.count("ij") for job in self.jobs)]))
+
+    @property
+    def can_be_chain(self) -> bool:
+        rows, first = self.rows_per_block, self.jobs[0]
+        return all(
+            (job.rows, job.extent) == (first.rows, first.extent)
+            and not job.mixes_rows
+            and rows * job.count("ijgmn") <= _ELEMENTS
+            and rows * job.count("ijgmnk") <= _MULTIPLY_ADDS
+            for job in self.jobs
+        )
+
+
+def in_levels(jobs: list[Job]) -> list[list[Bundle]]:
+    """The bundles of one level do not depend on one another, and so can share a launch."""
+    writers: dict[Buffer, list[tuple[Job, Ref]]] = defaultdict(list)
+    bundle_of: dict[Job, Bundle] = {}
+    for job in jobs:
+        needs = [(ref, *writer) for ref in job.inputs for writer in writers[ref.buffer]]
+        level = max((bundle_of[writer].level for _, writer, _ in needs), default=-1)
+        latest = {bundle_of[writer] for _, writer, _ in needs if bundle_of[writer].level == level}
+        chain = Bundle(level, [*(other for other, each in bundle_of.items() if each in latest), job])
+        same_rows = all(read.shift == written.shift for read, x, written in needs if bundle_of[x] in latest)
+        if latest and same_rows and chain.can_be_chain:
+            bundle_of |= dict.fromkeys(chain.jobs, chain)
+        else:
+            bundle_of[job] = Bundle(level + 1, [job])
+        for ref in job.writes.values():
+            writers[ref.buffer].append((job, ref))
+    levels: dict[int, list[Bundle]] = defaultdict(list)
+    for bundle in dict.fromkeys(bundle_of.values()):
+        levels[bundle.level].append(bundle)
+    return [levels[level] for level in sorted(levels)]

@@ -1,0 +1,76 @@
+"""What the CUDA tests share: a backend on a pretend GPU, the generated text, and a comparison with NumPy."""
+
+import contextlib
+import random
+
+import numpy as np
+
+import srngen
+from srngen.backends.cuda import CudaBackend, layout, library, planner
+from srngen.pipeline import Variant, lower_variant, make_passes
+from tests.calls import Caller, assert_close
+from tests.conftest import Backend
+from tests.cuda.emulation import emulated_cupy
+
+NUMPY = Backend("numpy", np)
+# Unequal, and no multiples of a warp or of four.
+ODD = {"X": 5, "H": 11, "Y": 3, "N": 3, "D": 7, "P": 3, "width": 4}
+
+
+@contextlib.contextmanager
+def emulated(**settings):
+    with emulated_cupy(**settings) as cupy:
+        yield Backend("cuda", cupy, emulated=True)
+
+
+def sizes_for(spec, sizes):
+    return {name: size for name, size in sizes.items() if name in srngen.load(spec).dims}
+
+
+def _passes(backend, spec, sizes):
+    spec = srngen.load(spec)
+    lowered = lower_variant(spec, spec.sizes(sizes_for(spec, sizes)), Variant())
+    return make_passes(spec, *lowered, backend.habits)
+
+
+def render(spec, arch="sm_90", strategy=None, dtype="float32", **sizes):
+    """The Python and the CUDA."""
+    backend = CudaBackend.for_arch(arch, strategy)
+    return tuple(backend.render(_passes(backend, spec, sizes), np.dtype(dtype)).values())
+
+
+def describe(spec, arch="sm_90", strategy=None, **sizes):
+    backend = CudaBackend.for_arch(arch, strategy)
+    return backend.describe(_passes(backend, spec, sizes), np.dtype("float32"))
+
+
+def assert_agrees(backend, spec, sizes=ODD, T=5, B=3, dtype="float64", symbols=None, strategy=None, **call):
+    """Values and gradients equal the numpy backend's, which the shared tests hold to the oracles."""
+    sizes = sizes_for(spec, sizes)
+    run, reference = (
+        Caller(backend, spec, dtype, sizes=sizes, strategy=strategy),
+        Caller(NUMPY, spec, sizes=sizes),
+    )
+    params, inputs = run.init(), run.draw(T, B)
+    if symbols:
+        inputs[symbols] = inputs[symbols].argmax(axis=-1)
+    call |= {"steps": T, "batch": B}
+    found, expected = (each.differentiate(params, inputs, **call) for each in (run, reference))
+    # A gradient whose terms cancel, as a stabiliser's do, has no norm for its error to be relative to.
+    for name in [name for name, d in expected["d_state"].items() if np.linalg.norm(d) < 1e-13]:
+        np.testing.assert_allclose(
+            found["d_state"].pop(name), expected["d_state"].pop(name), atol=run.tolerance
+        )
+    assert_close(found, expected, run.tolerance)
+
+
+def plan_at_random(monkeypatch, seed):
+    """Small sizes then meet what only large ones would: any layout that fits, few registers, and cuBLAS."""
+    rng = random.Random(seed)
+    monkeypatch.setattr(layout.Layout, "cycles", lambda *_: rng.random())
+    monkeypatch.setattr(planner, "_BATCHES", [1])
+    monkeypatch.setattr(layout, "_MOST_AHEAD", rng.choice([1, 2, 4]))
+    monkeypatch.setattr(layout, "_BARRIER", rng.choice([0, 30]))
+    monkeypatch.setattr(library, "_LARGEST_FUSED", rng.choice([0, 1 << 16]))
+    spare = layout.THREAD_REGISTERS - rng.choice([4, 12, 200])
+    monkeypatch.setattr(layout.Layout, "_spare_registers", spare)
