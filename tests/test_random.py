@@ -26,7 +26,7 @@ def for_examples(backend, exhaustive):
     """Calls a function on as many examples as the backend can compile in a few seconds."""
 
     def run(check, sizes):
-        count = 60 if backend.name == "numpy" else 2 if backend.emulated else 4
+        count = 60 if backend.name == "numpy" else 3 if backend.emulated else 6
         given(recurrences(TINY if backend.emulated else sizes))(
             seeded(count * (10 if exhaustive else 1))(check)
         )()

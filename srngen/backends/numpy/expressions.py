@@ -13,7 +13,7 @@ from srngen.ir.nodes import Node, Rank
 from srngen.schedule.plan import Section
 
 # The functions that the module defines for itself, when it needs them.
-HELPERS = ("sigmoid", "softplus", "erf", "erfc", "scatter", "scatter_outer")
+HELPERS = ("sigmoid", "softplus", "erf", "erfc", "whole_power", "scatter", "scatter_outer")
 _RENAMED = {"max": "maximum", "min": "minimum", "pow": "power"}
 _LEADING: dict[Rank, tuple[str, ...]] = {Rank.CONSTANT: (), Rank.SEQUENCE: ("B",), Rank.STEP: ("T", "B")}
 
@@ -36,6 +36,11 @@ class ArrayPrinter(Printer):
         inverse = function.startswith(("asin", "acos", "atan"))
         name = f"arc{function[1:]}" if inverse else _RENAMED.get(function, function)
         return super().call(f"np.{name}", arguments, exprs)
+
+    def integer_power(self, base: Text, exponent: int) -> Text:
+        if exponent > 2:
+            return self.call("whole_power", [base, Text(str(exponent))], [])
+        return super().integer_power(base, exponent)
 
 
 def shape_text(leading: Sequence[str], shape: ir.Shape) -> str:
