@@ -19,7 +19,7 @@ import typer
 
 import srngen
 from benchmarks import contest
-from benchmarks.cells import CELLS, Row
+from benchmarks.cells import CELLS, SPECS, Row
 from benchmarks.contestants import ours, pytorch
 from benchmarks.memory import HostMeter
 from benchmarks.problem import MODES, Entry, Problem
@@ -96,6 +96,15 @@ def compiling() -> Figures:
         with tempfile.TemporaryDirectory() as cache:
             numpy, first, cached = (first_result(spec, backend, cache) for backend in ("numpy", "cpu", "cpu"))
         yield f"{spec}: numpy {numpy:.2f} s, cpu {first:.2f} s, cached {cached:.2f} s"
+
+
+@feature
+def large_specs() -> Figures:
+    """Spec to first gradient, for 50 equations and for 30 nested functions: under 10 s."""
+    for name in "fifty_layers", "thirty_nested":
+        with tempfile.TemporaryDirectory() as cache:
+            numpy, cpu = (first_result(str(SPECS / f"{name}.py"), each, cache) for each in ("numpy", "cpu"))
+        yield f"{name}: numpy {numpy:.2f} s, cpu {cpu:.2f} s"
 
 
 @feature
