@@ -35,7 +35,7 @@ __device__ __forceinline__ void multiply_tile(int height, int width, long long d
         next_left.read(start, depth, height, left);
         next_right.read(start, depth, width, right);
         if (start > 0 && top < height && side < width)
-#pragma unroll
+#pragma unroll 4
             for (int k = 0; k < SLAB; ++k)
 #pragma unroll
                 for (int m = 0; m < 4; ++m)

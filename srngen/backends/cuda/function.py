@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from srngen.backends.cuda.bundles import in_levels
+from srngen.backends.cuda.bundles import Bundle, in_levels
 from srngen.backends.cuda.concats import plan_with_whole_concats
 from srngen.backends.cuda.device import Device
 from srngen.backends.cuda.division import Division
@@ -98,12 +98,20 @@ class Function:
         waiting = [inward for inward, _ in apart]
         for jobs, choice in zip(sections, choices, strict=True):
             if choice:
-                first, waiting = _needed_by(jobs, waiting)
-                yield from self._wide(first)
+                # What the loop does not need comes along, or else waits to share a later launch.
+                levels, needed = in_levels(waiting), _needed_by(jobs, waiting)
+                while levels and needed.isdisjoint(job for bundle in levels[-1] for job in bundle.jobs):
+                    levels.pop()
+                done = {job for level in levels for bundle in level for job in bundle.jobs}
+                waiting = [job for job in waiting if job not in done]
+                yield from self._wide(levels)
                 yield self._loop(jobs, choice)
             else:
-                waiting += jobs
-        yield from self._wide(waiting + [outward for _, outward in apart])
+                for job in jobs:
+                    waiting += (
+                        [job] if self._library(job) else with_partial_sums(job, self.device, self.spelling)
+                    )
+        yield from self._wide(in_levels(waiting + [outward for _, outward in apart]))
 
     def _loop(self, jobs: list[Job], choice: Choice) -> Launch:
         carried = Division(jobs).carried
@@ -118,7 +126,7 @@ class Function:
             # What is made and used up within a step needs the rows of only that step.
             for buffer in private:
                 buffer.rank = Rank.STEP if buffer.extra else Rank.SEQUENCE
-            return list(self._wide(jobs, stepwise=True))
+            return list(self._wide(in_levels(jobs), stepwise=True))
         carries = []
         for history in carried:
             inward, outward = self._transfers[history]
@@ -126,11 +134,13 @@ class Function:
         public = [buffer for buffer in _buffers(jobs) if buffer not in private]
         return LoopKernel(self._next_name("loop"), choice.layout, carries, public, self.spelling)
 
-    def _wide(self, jobs: list[Job], stepwise: bool = False) -> Iterator[Kernel]:
-        calls = {job: LibraryCall.of(job, self.program.graph.notes[job.nodes[0]], stepwise) for job in jobs}
-        summed = [[job] if calls[job] else with_partial_sums(job, self.device, self.spelling) for job in jobs]
-        for level in in_levels([job for each in summed for job in each]):
-            library = {x: call for x in level if len(x.jobs) == 1 and (call := calls.get(x.jobs[0]))}
+    def _library(self, job: Job, stepwise: bool = False) -> LibraryCall | None:
+        return LibraryCall.of(job, self.program.graph.notes[job.nodes[0]], stepwise)
+
+    def _wide(self, levels: list[list[Bundle]], stepwise: bool = False) -> Iterator[Kernel]:
+        for level in levels:
+            alone = (bundle for bundle in level if len(bundle.jobs) == 1)
+            library = {x: call for x in alone if (call := self._library(x.jobs[0], stepwise))}
             if own := [bundle for bundle in level if bundle not in library]:
                 name = self._next_name("stage" if stepwise else "rows")
                 yield WideKernel(name, own, self.spelling, self.device, stepwise)
@@ -154,11 +164,10 @@ def _without_dead(sections: list[list[Job]]) -> list[list[Job]]:
     return [[job for job in jobs if any(matters(x.buffer) for x in job.writes.values())] for jobs in sections]
 
 
-def _needed_by(loop: list[Job], earlier: list[Job]) -> tuple[list[Job], list[Job]]:
-    """The earlier jobs that a loop needs, and the others, which can share launches with later ones."""
+def _needed_by(loop: list[Job], earlier: list[Job]) -> set[Job]:
     buffers, needed = set(_buffers(loop)), set[Job]()
     for job in reversed(earlier):
         if any(ref.buffer in buffers for ref in job.writes.values()):
             needed.add(job)
             buffers.update(ref.buffer for ref in job.inputs)
-    return [job for job in earlier if job in needed], [job for job in earlier if job not in needed]
+    return needed
