@@ -67,10 +67,10 @@ def assert_agrees(backend, spec, sizes=ODD, T=5, B=3, dtype="float64", symbols=N
 def plan_at_random(monkeypatch, seed):
     """Small sizes then meet what only large ones would: any layout that fits, few registers, and cuBLAS."""
     rng = random.Random(seed)
-    monkeypatch.setattr(layout.Layout, "cycles", lambda *_: rng.random())
+    monkeypatch.setattr(planner, "on_chip_cycles", lambda *_: rng.random())
     monkeypatch.setattr(planner, "_BATCHES", [1])
     monkeypatch.setattr(layout, "_MOST_AHEAD", rng.choice([1, 2, 4]))
-    monkeypatch.setattr(layout, "_BARRIER", rng.choice([0, 30]))
+    monkeypatch.setattr(layout, "_LONG_SUM", rng.choice([0, 60]))
     monkeypatch.setattr(library, "_LARGEST_FUSED", rng.choice([0, 1 << 16]))
     spare = layout.THREAD_REGISTERS - rng.choice([4, 12, 200])
     monkeypatch.setattr(layout.Layout, "_spare_registers", spare)

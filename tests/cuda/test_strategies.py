@@ -64,7 +64,7 @@ def test_sizes_past_a_small_device(name, sizes, kernel):
 
 
 def test_grid_gives_way_to_stepwise_at_a_large_batch(monkeypatch):
-    monkeypatch.setattr(planner, "_stepwise_cycles", lambda jobs, batch, *_: 1e9 if batch <= 2 else 0)
+    monkeypatch.setattr(planner, "stepwise_cycles", lambda jobs, batch, *_: 1e9 if batch <= 2 else 0)
     with emulated() as backend:
         for B, kernel in [(2, "forward_2_loop"), (3, "stepwise_forward_2_stage")]:
             assert_agrees(backend, "elman", {"X": 3, "H": 200}, T=2, B=B)

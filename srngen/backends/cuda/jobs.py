@@ -71,6 +71,11 @@ class Job:
 
         return any(0 < step("j", ref) < step("i", ref) for ref in self.reads.values())
 
+    @property
+    def instructions(self) -> int:
+        """About how many one element takes."""
+        return 3 * len(self.nodes) + 2 * len(self.refs)
+
     def count(self, roles: str) -> int:
         return math.prod(size for size, role in zip(self.sizes, self.roles, strict=True) if role in roles)
 
@@ -78,11 +83,12 @@ class Job:
         """The size and stride of a role's axes, innermost first, with evenly spaced ones joined."""
         runs: list[tuple[int, int]] = []
         for size, each, stride in reversed(list(zip(self.sizes, self.roles, strides, strict=False))):
-            if each == role and size > 1:
-                joins = runs and stride == runs[-1][0] * runs[-1][1]
-                runs[len(runs) - bool(joins) :] = [
-                    (size * runs[-1][0], runs[-1][1]) if joins else (size, stride)
-                ]
+            if each != role or size == 1:
+                continue
+            if runs and stride == math.prod(runs[-1]):
+                runs[-1] = (size * runs[-1][0], runs[-1][1])
+            else:
+                runs.append((size, stride))
         return runs
 
     def index(self, strides: Shape) -> str:
@@ -117,9 +123,8 @@ def transfer(delay: Delay, inward: bool, plan: Plan, memory: Memory) -> Job:
     source, target = (state, history) if inward else (history, state)
     copy, roles = plan.program.graph.copy(delay), "i" * len(delay.shape)
     plan.program.graph.notes[copy] = ""
-    return Job(
-        delay.shape, roles, [copy], {delay: source}, {copy: target}, Rank.STEP, times("B", delay.length)
-    )
+    rows = times("B", delay.length)
+    return Job(delay.shape, roles, [copy], {delay: source}, {copy: target}, Rank.STEP, rows)
 
 
 def _product_job(

@@ -1,7 +1,5 @@
-"""One way to run a loop in a single kernel: the registers and shared memory that it takes, and its time."""
+"""One way to run a loop in a single kernel: the registers and shared memory that it takes."""
 
-import math
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,15 +14,14 @@ from srngen.backends.cuda.device import (
 )
 from srngen.backends.cuda.division import Chip, Division, Origin
 from srngen.backends.cuda.jobs import Job
-from srngen.backends.cuda.tiling import SHUFFLE_CYCLES, SUMS, Tiling, best_tiling
+from srngen.backends.cuda.tiling import SUMS, Tiling, best_tiling
 from srngen.ir.nodes import Rank
 
-# Cycles, after published figures for Hopper: a stage's first load and last store, a block's barrier,
-# a meeting of blocks through L2, and a read from there. L2 gives a processor about 32 bytes a cycle.
-_STAGE, _BARRIER, _MEETING, _FAR_READ, _FAR_BYTES = 50, 30, 1200, 300, 32
-# A table this small stays in L1, unless meetings keep emptying that.
-_CACHED_BYTES = 64 << 10
+# Warps share a sum, at the price of a barrier, only if one alone would take more instructions than this.
+_LONG_SUM = 60
 _MOST_SEQUENCES, _MOST_AHEAD, _STREAM_BYTES = 16, 16, 64 << 10
+# On a processor of any architecture.
+_MOST_BLOCKS = 16
 # Found by trial: with these, ptxas spills in none of the bundled specs.
 _SPARE_REGISTERS, _SUM_REGISTERS = 36, 28
 
@@ -52,11 +49,8 @@ class Layout:
 
     def slots(self, chip: Chip) -> int:
         """For all but a stream, the steps that it holds."""
-        return (
-            chip.buffer.extra + 1
-            if chip.origin == Origin.MADE and chip.buffer in self.division.carried
-            else 1
-        )
+        carried = chip.origin == Origin.MADE and chip.buffer in self.division.carried
+        return chip.buffer.extra + 1 if carried else 1
 
     def lanes(self, job: Job) -> int:
         """The threads that share one total."""
@@ -64,7 +58,7 @@ class Layout:
         depth, free = share.count("j"), powers_of_two(1, max(self.threads // share.count("i"), 1))[-1]
         # Teams that each walk along a row of their own would collide in the banks of shared memory.
         lanes = max(free, min(WARP, next_power_of_two(ceil_div(depth, 4))) if job.sums_neighbours else 1)
-        worth_a_barrier = depth // WARP * _instructions(job) > 2 * _BARRIER
+        worth_a_barrier = depth // WARP * job.instructions > _LONG_SUM
         return min(lanes, next_power_of_two(depth), self.threads if worth_a_barrier else WARP)
 
     @cached_property
@@ -110,49 +104,8 @@ class Layout:
     def blocks_per_processor(self) -> int:
         """Of a cooperative kernel only one is sure to fit, whatever the compiler makes of it."""
         by_memory = self.device.shared_bytes // (self.shared_bytes(1) + 1024)
-        return (
-            1
-            if self.cooperative
-            else max(1, min(by_memory, REGISTERS // (self.threads * self.registers), 16))
-        )
-
-    def cycles(self, batch: int) -> float:
-        """For one step of a whole batch. The generated module picks its variant in the same way."""
-        places = self.device.processors * self.blocks_per_processor
-        at_once = max(places // self.parts, 1)
-        sequences = next((count for count in self.variants if count * at_once >= batch), self.variants[-1])
-        groups = ceil_div(batch, sequences)
-        rounds = ceil_div(groups, at_once) * ceil_div(self.parts, places)
-        blocks = ceil_div(min(groups * self.parts, places), self.device.processors)
-
-        def fetching(chips: Iterable[Chip]) -> float:
-            return (
-                blocks * sequences * sum(max(self.pitch(x) * self.itemsize, 128) for x in chips) / _FAR_BYTES
-            )
-
-        jobs = sum(self._job_cycles(job, sequences, blocks) for job in self.shares)
-        exchange = sum(
-            _MEETING * x.meeting + _FAR_READ + fetching(x.chips) for x in self.division.gatherings.values()
-        )
-        return rounds * max(
-            jobs + exchange, fetching(x for x in self.division.chips if x.origin == Origin.STREAMED)
-        )
-
-    def _job_cycles(self, job: Job, sequences: int, blocks: int) -> float:
-        share, latency = self.shares[job], _STAGE + _BARRIER * (self.threads > WARP)
-        if tiling := self.tilings.get(job):
-            return latency + tiling.cycles(sequences * share.count("m"), tiling.runs - self.held[job], blocks)
-        lanes = self.lanes(job) if job.totals else 1
-        busy = sequences * share.count("i") * lanes
-        # One warp alone issues an instruction every other cycle at best; a processor issues four a cycle.
-        pace = max(2, blocks * ceil_div(min(busy, self.threads), WARP) / 4)
-        each = pace * _instructions(job) * ceil_div(share.count("j"), lanes) + SHUFFLE_CYCLES * math.log2(
-            lanes
-        )
-        cached = 0 if self.cooperative else _CACHED_BYTES // self.itemsize
-        tables = sum(ref.buffer.size > cached for ref in job.reads.values() if ref.symbol)
-        far = tables * (_FAR_READ + blocks * sequences * share.count("ij") * self.itemsize / _FAR_BYTES)
-        return latency + ceil_div(busy, self.threads) * each + far
+        by_registers = REGISTERS // (self.threads * self.registers)
+        return 1 if self.cooperative else max(1, min(by_memory, by_registers, _MOST_BLOCKS))
 
     def _share(self, job: Job) -> Job:
         sizes = tuple(self.each(size) if axis == job.unit else size for axis, size in enumerate(job.sizes))
@@ -183,7 +136,3 @@ class Layout:
             held[job] = max(0, min(tiling.runs, (THREAD_REGISTERS - used) // (words * tiling.run)))
             used += held[job] * tiling.run * words
         return held, used
-
-
-def _instructions(job: Job) -> int:
-    return 3 * len(job.nodes) + 2 * len(job.refs)

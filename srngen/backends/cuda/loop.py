@@ -1,5 +1,6 @@
 """A whole loop as one kernel, whose weights and state stay on the chip: the resident and grid strategies."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -54,12 +55,7 @@ class LoopKernel(Kernel):
         ]
 
     def chip_name(self, chip: Chip) -> str:
-        stem = (
-            chip.buffer.name.rstrip("_")
-            .removesuffix("_kept")
-            .removesuffix("_buffer")
-            .removesuffix("_history")
-        )
+        stem = re.sub(r"_(kept|buffer_|history_)?$", "", chip.buffer.name)
         return self.spelling.names.get(chip, f"{stem} {'all' if chip.origin == Origin.GATHERED else 'near'}")
 
     def chip_type(self, chip: Chip) -> str:
@@ -107,12 +103,8 @@ class LoopKernel(Kernel):
         if job.is_product:
             (vectors, _), (result,) = job.reads.values(), job.writes.values()
             # A unit that does not exist reads any numbers, since its sums are dropped.
-            address = self._guarded_value(
-                job,
-                "gm",
-                f"&{self._read(job, vectors)}",
-                f"{self.chip_name(self.division.chip(job, vectors))}(0)",
-            )
+            anywhere = f"{self.chip_name(self.division.chip(job, vectors))}(0)"
+            address = self._guarded_value(job, "gm", f"&{self._read(job, vectors)}", anywhere)
             shape = f"{share.count('m')}, {self.layout.tilings[job].widest}"
             return self.spelling.note(job.nodes[0]) + call_with(
                 f"{self._weights_name(job)}.multiply<{shape}>(group",
@@ -123,9 +115,8 @@ class LoopKernel(Kernel):
         if job.totals:
             shape = f"{element.totals_type}, {share.count('i')}, {share.count('j')}, {self.layout.lanes(job)}"
             # A block with none of the units still has to say that its share of a sum over them is nothing.
-            totals = (
-                element.stored_totals() if sums_units(job) else self._guarded(job, element.stored_totals())
-            )
+            totals = element.stored_totals()
+            totals = totals if sums_units(job) else self._guarded(job, totals)
             return call_with(
                 f"reduce<{shape}>(group",
                 (f"{counters('sij')}, auto& totals", statements),

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from srngen.backends.cuda.bundles import in_levels
 from srngen.backends.cuda.device import WARP, Device, ceil_div, powers_of_two
 from srngen.backends.cuda.division import divisions, sums_units
 from srngen.backends.cuda.elements import Spelling
+from srngen.backends.cuda.estimates import on_chip_cycles, stepwise_cycles
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.layout import Layout
 from srngen.errors import InputError
@@ -20,9 +20,6 @@ _BATCHES = (1, 16, 256)
 _MOST_PARTS = 4096
 # Grid gives way to stepwise at one of these batch sizes, if it is slower there by this factor.
 _SWITCHES, _MARGIN = powers_of_two(1, 4096), 1.2
-# Cycles for a launch from Python. In one cycle a processor reads so many bytes from device memory, and cuBLAS
-# multiplies and adds so many.
-_LAUNCH, _MEMORY_BYTES, _PRODUCT_BYTES = 15_000, 12, 360
 
 
 @dataclass(frozen=True)
@@ -55,17 +52,17 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
         return Choice("stepwise", reason)
 
     stepwise = {
-        batch: math.inf if forced else _stepwise_cycles(jobs, batch, device, itemsize) for batch in _SWITCHES
+        batch: math.inf if forced else stepwise_cycles(jobs, batch, device, itemsize) for batch in _SWITCHES
     }
 
     def cycles(layout: Layout, batch: int) -> float:
-        return min(layout.cycles(batch), stepwise[batch] if layout.cooperative else math.inf)
+        return min(on_chip_cycles(layout, batch), stepwise[batch] if layout.cooperative else math.inf)
 
     best = min(allowed, key=lambda layout: math.prod(cycles(layout, batch) for batch in _BATCHES))
     if not best.cooperative:
         reason = f"{needs} fit on the chip, and blocks have nothing to exchange"
         return Choice("resident", "it was asked for" if forced == "resident" else reason, best)
-    slower = next((batch for batch in _SWITCHES if best.cycles(batch) > _MARGIN * stepwise[batch]), None)
+    slower = next((B for B in _SWITCHES if on_chip_cycles(best, B) > _MARGIN * stepwise[B]), None)
     if slower == 1:
         return Choice("stepwise", "it is estimated to be faster than grid")
     reason = "it is estimated to be faster than resident" if resident else f"{needs} exceed one processor"
@@ -84,14 +81,3 @@ def _layouts(jobs: list[Job], device: Device, spelling: Spelling) -> Iterator[La
                 among = division.among(parts, spelling)
                 for threads in powers_of_two(WARP, _MOST_THREADS):
                     yield Layout(among, parts, threads, device, spelling.printer.dtype.itemsize)
-
-
-def _stepwise_cycles(jobs: list[Job], batch: int, device: Device, itemsize: int) -> float:
-    """The host's time to launch one step, or the GPU's to run it, whichever is longer."""
-    launches = len(in_levels(jobs)) + sum(job.is_product for job in jobs)
-    moved = sum(
-        job.count("gnk") if job.is_product else batch * job.count("ij") * len(job.refs) for job in jobs
-    )
-    multiply_adds = sum(batch * job.count("gmnk") for job in jobs if job.is_product)
-    running = itemsize * (moved / _MEMORY_BYTES + multiply_adds / _PRODUCT_BYTES) / device.processors
-    return max(launches * _LAUNCH, launches * _LAUNCH / 3 + running)

@@ -179,9 +179,8 @@ class _WideJob:
         elif buffer.rank < self.job.extent:
             row = "row % B"
         symbol = times(f"int({self._at(ref.symbol)})", ref.symbol_stride) if ref.symbol else 0
-        return (
-            f"{buffer.name}[{plus(times(row, buffer.size), symbol, ref.offset, self.job.index(ref.strides))}]"
-        )
+        index = plus(times(row, buffer.size), symbol, ref.offset, self.job.index(ref.strides))
+        return f"{buffer.name}[{index}]"
 
 
 def _lanes(job: Job) -> int:
