@@ -169,6 +169,7 @@ AWKWARD = {
     "an input below one": tanh(W @ asin(x[t]) + U @ h[t - 1]),
     "a root of a small weight": tanh(drive * sqrt(tau)),
     "a gradient that is zero but for rounding": softmax(drive + Param("shift")),
+    "gradients that are all zero but for rounding": softmax(total(drive) + h[t - 1]),
     "a norm that starts at its singular point": tanh(drive + sqrt(total(h[t - 1] ** 2))),
     "a steep logistic, written out": 1 / (1 + exp(-1000 * (drive - 1.0))) + sigmoid(drive),
     "a coefficient past float64": tanh(exp(-1000 * (sigmoid(W @ x[t] / 100 + 9) - 1.0))),

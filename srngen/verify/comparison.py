@@ -14,9 +14,10 @@ Method = Callable[[Trial], Arrays]
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4}
 # However ill-conditioned a spec is, no larger error counts as agreement.
 LOOSEST = 1e-2
-# Shares of the typical array's size. None is measured against less than the floor, and one that is zero but
-# for rounding is measured against the typical one.
-FLOOR, ZERO = 1e-2, 1e-12
+# No array is measured against less than this share of the typical one's size.
+FLOOR = 1e-2
+# One below this share of the largest, or of 1, is zero but for rounding: the typical size stands for its own.
+ZERO = 1e-12
 # How many times the measured rounding is allowed.
 SAFETY = 8
 
@@ -107,13 +108,14 @@ def is_finite(result: Arrays) -> bool:
 def worst_error(found: Arrays, expected: Arrays) -> tuple[float, str]:
     """The largest error, relative to its array's largest element, and where. A NaN is infinitely wrong."""
     sizes = {name: np.abs(array).max(initial=0) for name, array in expected.items()}
-    typical = np.median([size for size in sizes.values() if size] or [1])
+    zero = ZERO * min(max(sizes.values()), 1)
+    typical = np.median([size for size in sizes.values() if size > zero] or [1])
 
     def error(name: str) -> float:
         if name not in found or found[name].shape != expected[name].shape:
             return np.inf
         difference = np.abs(found[name] - expected[name]).max(initial=0)
-        scale = max(sizes[name], FLOOR * typical) if sizes[name] > ZERO * typical else typical
+        scale = max(sizes[name], FLOOR * typical) if sizes[name] > zero else typical
         return float(np.nan_to_num(difference / scale, nan=np.inf, posinf=np.inf))
 
     return max((error(name), name) for name in expected)
