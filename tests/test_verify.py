@@ -69,6 +69,12 @@ def test_every_bundled_spec_passes_every_case_at_full_precision(name):
     assert {row.tolerance for row in report.rows} == {1e-10, 1e-4}
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", bundled())
+def test_every_bundled_spec_passes_on_the_cpu_backend(name):
+    assert_all_passed(verify(name, backends=["cpu"]))
+
+
 def test_each_backend_has_its_rows(backend):
     report = verify("jordan", {"X": 2, "H": 5, "Y": 3}, backends=[backend.name])
     assert_all_passed(report)

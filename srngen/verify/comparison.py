@@ -20,6 +20,8 @@ FLOOR = 1e-2
 ZERO = 1e-12
 # How many times the measured rounding is allowed.
 SAFETY = 8
+# Rounding is measured from a few samples, so a miss by less than this factor counts only if it comes twice.
+NEAR = 30
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Comparison:
 
     def judge(self, trials: Iterable[Trial]) -> Finding:
         """The first clear agreement or disagreement; or else the closest that rounding accounts for."""
-        excused = []
+        excused: list[Finding] = []
+        near_miss = None
         with np.errstate(all="ignore"):
             for trial in trials:
                 if not is_finite(expected := comparable(self.reference(trial))):
@@ -57,9 +60,14 @@ class Comparison:
                 if is_singular(trial):
                     continue
                 allowance = max(TOLERANCES[self.dtype], SAFETY * self._rounding(trial))
-                if error > allowance:
+                if error <= allowance:
+                    excused.append(Finding(error, min(allowance, LOOSEST), result))
+                elif near_miss or error > NEAR * allowance:
                     return Finding(error, allowance, result)
-                excused.append(Finding(error, min(allowance, LOOSEST), result))
+                else:
+                    near_miss = Finding(error, allowance, result)
+        if near_miss and not excused:
+            return near_miss
         if not excused:
             raise Inconclusive("Every draw meets a NaN or an infinity; ranges (--range) say where to draw.")
         if not (closest := min(excused, key=lambda finding: finding.error)).agrees:
