@@ -13,7 +13,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from srngen.backends.names import comment
+from srngen.backends.names import comment, quoted
 from srngen.schedule.passes import Habits, Passes
 
 # A NumPy or a CuPy array.
@@ -97,7 +97,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"comment": comment, "quoted": ascii}
+    environment.filters |= {"comment": comment, "quoted": quoted}
     return environment
 
 

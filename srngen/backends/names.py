@@ -22,6 +22,12 @@ def identifier(text: str) -> str:
     return plain if plain[:1].isalpha() else f"v{plain}"
 
 
+def quoted(name: str) -> str:
+    """A Python string literal."""
+    literal = ascii(name)
+    return literal if '"' in literal else f'"{literal[1:-1]}"'
+
+
 def comment(text: str) -> str:
     """One line that cannot end a `#`, `//` or `/*` comment, or splice the next line into it."""
     printable = "".join(character if character.isprintable() else " " for character in text)

@@ -9,7 +9,7 @@ import numpy as np
 from srngen.backends.base import Arrays
 from srngen.backends.numpy import NumpyBackend
 from srngen.ir.lowering import Lowered
-from srngen.ir.nodes import Source, constant_value
+from srngen.ir.nodes import Source, State, constant_value
 from srngen.runtime.call import Call
 from srngen.schedule.passes import Habits, Passes, make_programs
 
@@ -21,6 +21,7 @@ class Initial:
         self, lowered: Lowered, wanted: Collection[Source] | None, xp: ModuleType, dtype: np.dtype
     ) -> None:
         self.states, self.xp, self.dtype = lowered.step.states, xp, dtype
+        self.deep = [state for state in self.states if state.stacked]
         values = {result.name: constant_value(node) for result, node in lowered.initial.results.items()}
         self.numbers = {name: float(value) for name, value in values.items() if value is not None}
         self.kernels = None
@@ -33,18 +34,16 @@ class Initial:
     def values(self, call: Call, record: bool = False) -> tuple[Arrays, Any]:
         """Each initial value, as (B, *shape), and if asked for the tape of their computation."""
         if self.kernels is None:
-            shapes = {state.name: (call.batch, *state.shape) for state in self.states}
-            return {name: self._filled(shape, self.numbers[name]) for name, shape in shapes.items()}, None
+            return {state.name: self._filled(state, call.batch) for state in self.states}, None
         run = self.kernels.forward if record and self.learned else self.kernels.infer
         values, _, *tape = run(call.params, call.inputs, {}, 1, call.batch)
         return {name: self.xp.ascontiguousarray(value[0]) for name, value in values.items()}, tape and tape[0]
 
     def state(self, values: Arrays) -> Arrays:
         """Every lag filled with its initial value."""
-        deep = [state for state in self.states if state.stacked]
-        return values | {
-            state.name: self.xp.repeat(values[state.name][None], state.depth, axis=0) for state in deep
-        }
+        if not self.deep:
+            return values
+        return values | {x.name: self.xp.repeat(values[x.name][None], x.depth, axis=0) for x in self.deep}
 
     def gradients(
         self, call: Call, tape: Any, d_values: Arrays, d_state: Arrays | None
@@ -59,5 +58,6 @@ class Initial:
             cotangents[state.name] = total
         return self.kernels.backward(tape, call.inputs, cotangents, {}, 1, call.batch)[:2]
 
-    def _filled(self, shape: tuple[int, ...], number: float) -> Any:
+    def _filled(self, state: State, batch: int) -> Any:
+        shape, number = (batch, *state.shape), self.numbers[state.name]
         return self.xp.full(shape, number, self.dtype) if number else self.xp.zeros(shape, self.dtype)

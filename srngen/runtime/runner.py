@@ -51,6 +51,11 @@ class Runner:
         self.timed = {source.name for source in sources if source.rank == Rank.STEP}
 
     def infer(self, call: Call) -> tuple[Arrays, Arrays]:
+        steps, batch = call.steps, call.batch
+        plain = call.lengths is None and call.resets is None and steps and batch
+        if plain and self.spans(steps, batch, False).length == steps:
+            state = self.initial.state(self.initial.values(call)[0]) if call.state is None else call.state
+            return self.kernels.infer(call.params, call.inputs, state, steps, batch)
         outputs, state, _ = self.forward(call, record=False)
         return outputs, state
 

@@ -21,7 +21,7 @@ def cut_tape(forward: Program, backward: Program) -> tuple[Program, Program]:
         if node not in kept and node not in weights:
             return None
         owner = histories.get(node, node)
-        label = f"{owner.state.name} history" if isinstance(owner, Delay) else graph.names.get(owner, "value")
+        label = f"{owner.state.name} history" if isinstance(owner, Delay) else _label(forward, owner)
         if owner not in entries:
             entries[owner] = f"{label} {len(entries)}" if label in entries.values() else label
         extra = owner.length if isinstance(owner, Delay) else 0
@@ -32,6 +32,14 @@ def cut_tape(forward: Program, backward: Program) -> tuple[Program, Program]:
     used = {x.name for x in backward.nodes if isinstance(x, Source) and x.group == "tape"}
     tape = {Result("tape", name, node.rank): node for node, name in entries.items() if name in used}
     return replace(forward, results=forward.results | tape).checked(), backward
+
+
+def _label(program: Program, node: Node) -> str:
+    """A node's name, or else that of the nearest value that it is a part of."""
+    names, suffix = program.graph.names, ""
+    while node not in names and program.users[node]:
+        node, suffix = program.users[node][0], " part"
+    return names.get(node, "value") + suffix
 
 
 def _shares_history(feed: Node) -> bool:

@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import sympy
 
 from srngen.backends.base import Backend, Kernels, render_template
 from srngen.backends.cpu.buffers import TapeLayout
@@ -100,4 +101,5 @@ class CpuBackend(Backend):
             libm=[name for name in ("pow", *(each.__name__ for each in LIBM)) if f"op_{name}(" in text],
             number=CPrinter(dtype).number,
             factorial=math.factorial,
+            bernoulli=sympy.bernoulli,
         )

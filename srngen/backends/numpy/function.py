@@ -3,7 +3,7 @@
 import keyword
 from dataclasses import dataclass
 
-from srngen.backends.names import Names, comment, describe_nodes
+from srngen.backends.names import Names, comment, describe_nodes, quoted
 from srngen.backends.numpy.expressions import HELPERS, ArrayPrinter, Expressions, shape_text
 from srngen.backends.numpy.products import fuse_products
 from srngen.ir import nodes as ir
@@ -135,11 +135,6 @@ class Function:
             or not inside.issuperset(program.users[node])
             or any(isinstance(user, ir.Concat | ir.Contract) for user in program.users[node])
         }
-
-
-def quoted(name: str) -> str:
-    literal = ascii(name)
-    return literal if '"' in literal else f'"{literal[1:-1]}"'
 
 
 def _is_number(node: Node) -> bool:
