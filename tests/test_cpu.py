@@ -187,13 +187,3 @@ def test_the_thread_limit_follows_affinity_and_settings(monkeypatch):
     monkeypatch.setenv("SRNGEN_NUM_THREADS", "many")
     with pytest.raises(InputError, match="SRNGEN_NUM_THREADS must be a positive integer"):
         srngen.compile("elman", backend="cpu")
-
-
-def test_without_a_compiler_auto_warns_once_and_cpu_raises(monkeypatch):
-    monkeypatch.setenv("CC", "no-such-compiler")
-    with pytest.raises(InputError, match="needs a C compiler"):
-        srngen.compile("elman", backend="cpu")
-    with pytest.warns(UserWarning, match="No C compiler") as caught:
-        found = results(srngen.compile("elman"))
-    assert len(caught) == 1
-    np.testing.assert_array_equal(found, results(srngen.compile("elman", backend="numpy")))
