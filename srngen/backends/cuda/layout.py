@@ -23,7 +23,7 @@ _MOST_SEQUENCES, _MOST_AHEAD, _STREAM_BYTES = 16, 16, 64 << 10
 # On a processor of any architecture.
 _MOST_BLOCKS = 16
 # Found by trial: with these, ptxas spills in none of the bundled specs.
-_SPARE_REGISTERS, _SUM_REGISTERS = 36, 28
+_SPARE_REGISTERS, _SUM_REGISTERS = 40, 28
 
 
 class Layout:
