@@ -77,10 +77,8 @@ def test_clang(monkeypatch, spec):
 def test_address_sanitizer(exhaustive):
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     # The sanitizer does not see masked vector accesses, and the plain target has none.
-    flags = {
-        "CC": "gcc",
-        "SRNGEN_CFLAGS": "-march=x86-64 -O1 -fsanitize=address --param=asan-instrumentation-with-call-threshold=0",
-    }
+    checks = "-fsanitize=address --param=asan-instrumentation-with-call-threshold=0"
+    flags = {"CC": "gcc", "SRNGEN_CFLAGS": f"-march=x86-64 -O1 {checks}"}
     script = f"""
 from tests.test_cpu import *
 launch._WORK_PER_THREAD = 1
