@@ -132,7 +132,11 @@ class Online:
         after = tangents.carry(last, before)
 
         stepped = None if last.lengths is None else move(last.lengths, np) > 0
-        self._before, self._after = _select(stepped, before, self._before or before, tangents.depths), after
+        earlier = self._before or before
+        if last.resets is not None:
+            # No gradient crosses a reset, but zero times a sensitivity that has overflowed would.
+            before = _select(~move(last.resets[0], np), before, {}, tangents.depths)
+        self._before, self._after = _select(stepped, before, earlier, tangents.depths), after
         self._remember(_Step(runner, last, recording, stepped))
         if call.steps == 1:
             return newest, state

@@ -123,6 +123,23 @@ def test_giles_formula_with_weights_that_change(backend, one_hot):
         W -= 0.5 * P[0]
 
 
+def test_a_reset_forgets_a_nan_at_once():
+    net = srngen.compile("giles", backend="numpy", dtype="float64")
+    params, inputs = net.init(), noise(net, np.random.default_rng(0), 3, 1)
+    inputs["I"][0] = np.nan
+    online, fresh, dy = net.rtrl(), net.rtrl(), {"y": np.ones((1, 1))}
+    online.advance(params, inputs, resets=[[False], [False], [True]])
+    fresh.advance(params, {"I": inputs["I"][2:]})
+    assert_close(online.gradient(dy), fresh.gradient(dy))
+
+
+@pytest.mark.sweep
+def test_a_reset_in_the_padding_keeps_the_sensitivities_of_a_learned_start(backend):
+    resets = np.arange(5)[:, None] == [0, 0, 4]
+    net = compiled(backend, shaped("learned start"))
+    assert_equals_bptt(backend, net, [5], np.array([5, 0, 3]), resets)
+
+
 def test_a_state_that_is_put_in_is_used():
     net = srngen.compile("elman", backend="numpy", dtype="float64")
     params, rng, online = net.init(), np.random.default_rng(0), net.rtrl(batch=2)
@@ -164,6 +181,16 @@ def test_what_cannot_fit_is_refused_with_its_size():
         srngen.compile("lstm", {"H": 4096}, "numpy").rtrl(batch=64)
     with pytest.raises(InputError, match=r"needs [\d.]+ MB; memory_limit is 1.0 MB"):
         srngen.compile("lstm", backend="numpy", memory_limit=10**6).rtrl()
+
+
+def test_a_refusal_takes_less_memory_than_the_weights():
+    net = srngen.compile("indrnn", {"X": 4096, "H": 2048}, "numpy", memory_limit=10**6)
+    tracemalloc.start()
+    with pytest.raises(InputError, match="memory_limit is"):
+        net.rtrl()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4096 * 2048 * 4
 
 
 def test_mistakes():

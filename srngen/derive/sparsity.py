@@ -4,6 +4,7 @@ The state falls into blocks that never affect one another: the units of an eleme
 Rows of a weight that act on different blocks can be followed in one tangent, and then have the same colour.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from srngen.derive.activity import differentiable
 from srngen.derive.tangent import moved_by
 from srngen.ir.graph import spans
 from srngen.ir.lowering import Lowered
-from srngen.ir.nodes import Arrange, Concat, Contract, Labels, Node, Rank, Reduce, Slice, Source, State
+from srngen.ir.nodes import Arrange, Concat, Contract, Labels, Node, Rank, Reduce, Shape, Slice, Source, State
 
 Pairs = Iterator[tuple[np.ndarray, np.ndarray]]
 # A node and the position of an operand; or a delay and what it is fed or starts from.
@@ -92,7 +93,8 @@ def _blocks(links: list[Link], delays: list[Node], *more: Node) -> dict[Node, np
     """The block of each element of these nodes, or -1 where that holds none of the state."""
     numbers, count = {}, 0
     for node in dict.fromkeys([*delays, *more, *(x for link in links for x in (link[0], _other(link)))]):
-        numbers[node] = np.arange(count, count := count + node.size).reshape(node.shape)
+        shape = _told_apart(node, links) if isinstance(node, Source) else node.shape
+        numbers[node] = np.arange(count, count := count + math.prod(shape)).reshape(shape)
     pairs = [pair for link in links for pair in _pairs(link, numbers[link[0]], numbers[_other(link)])]
     edges = [np.reshape(np.broadcast_arrays(*pair), (2, -1)) for pair in pairs]
     ends = np.concatenate([np.zeros((2, 0), int), *edges], axis=1)
@@ -102,6 +104,16 @@ def _blocks(links: list[Link], delays: list[Node], *more: Node) -> dict[Node, np
     block = np.full(found, -1)
     block[held] = np.arange(len(held))
     return {node: np.asarray(block[component[numbers[node]]]) for node in (*delays, *more)}
+
+
+def _told_apart(weight: Source, links: list[Link]) -> Shape:
+    """Its shape, but one element stands for a whole axis that every use sums over."""
+    kept: set[int] = set()
+    for node, position in (link for link in links if _other(link) is weight):
+        if not (isinstance(node, Contract) and isinstance(position, int)):
+            return weight.shape
+        kept |= {axis for axis, label in enumerate(node.inputs[position]) if label in node.output}
+    return tuple(size if axis in kept else 1 for axis, size in enumerate(weight.shape))
 
 
 def _pairs(link: Link, own: np.ndarray, theirs: np.ndarray) -> Pairs:
