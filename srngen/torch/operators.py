@@ -99,7 +99,10 @@ def _gradients(ctx: Any, cotangents: Sequence[Tensor | None], traced: bool) -> l
     tape, lengths, resets, *tensors = ctx.saved_tensors
     arguments = Arguments(ctx.key, tensors, lengths, resets, *ctx.settings)
     if traced:
-        found = iter(torch.ops.srngen.backward(*arguments, ctx.wanted, tape, list(cotangents)))
+        # Autograd does not follow the tensors in a list that holds a None, and would take them as constants.
+        flags = [int(each is not None) for each in cotangents]
+        present = list(compress(cotangents, flags))
+        found = iter(torch.ops.srngen.backward(*arguments, ctx.wanted, tape, present, flags))
     else:
         found = iter(CELLS[ctx.key].backward(arguments, ctx.wanted, tape, cotangents))
     return [next(found) if wants else None for wants in ctx.wanted]
@@ -141,17 +144,19 @@ _forward.register_autograd(_forward_derivative, setup_context=_forward_context)
 @torch.library.custom_op(
     "srngen::backward",
     mutates_args=(),
-    schema=f"({_ARGUMENTS}, Tensor tape, Tensor?[] cotangents) -> Tensor[]",
+    schema=f"({_ARGUMENTS}, Tensor tape, Tensor[] cotangents, int[] flags) -> Tensor[]",
     tags=_TAGS,
 )
 def _backward(*given: Any) -> list[Tensor]:
-    arguments = Arguments(*given[:-3])
-    return _cell(arguments.key).backward(arguments, *given[-3:])
+    arguments, (wanted, tape, present, flags) = Arguments(*given[:-4]), given[-4:]
+    remaining = iter(present)
+    cotangents = [next(remaining) if flag else None for flag in flags]
+    return _cell(arguments.key).backward(arguments, wanted, tape, cotangents)
 
 
 @_backward.register_fake
 def _backward_shapes(*given: Any) -> list[Tensor]:
-    arguments, wanted = Arguments(*given[:-3]), given[-3]
+    arguments, wanted = Arguments(*given[:-4]), given[-4]
     return [x.new_empty(x.shape, dtype=arguments.dtype) for x in compress(arguments.tensors, wanted)]
 
 

@@ -49,7 +49,7 @@ def test_opcheck(masked, device):
 
     y, c, _, tape = torch.ops.srngen.forward(*arguments)
     arguments[1] = [tensor.detach() for tensor in tensors]
-    torch.library.opcheck(torch.ops.srngen.backward, (*arguments, tape, [y.detach(), c.detach(), None]))
+    torch.library.opcheck(torch.ops.srngen.backward, (*arguments, tape, [y.detach(), c.detach()], [1, 1, 0]))
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.exhaustive)])

@@ -248,6 +248,8 @@ def test_a_gradient_of_a_gradient_is_an_error_and_never_zero(device):
     assert_close(slope, torch.autograd.grad(y.sum(), x, retain_graph=True)[0])
     with pytest.raises(NotImplementedError, match="no gradient of a gradient"):
         (y.sum() + slope.square().sum()).backward()
+    with pytest.raises(NotImplementedError, match="no gradient of a gradient"):
+        torch.autograd.functional.jvp(lambda x: layer(x)[0], x, x)  # It differentiates by the cotangent.
 
 
 def test_a_forward_mode_tangent_is_an_error_and_never_dropped():
