@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import dropout as drop
@@ -133,6 +134,8 @@ def _unpickled(names: tuple[str, ...], *outputs: Any) -> Any:
 
 
 def _as_tensor(label: str, value: Any) -> Tensor:
+    if isinstance(value, np.ndarray):
+        value = value.copy()  # PyTorch takes no negative strides.
     try:
         return value if isinstance(value, Tensor) else torch.tensor(value, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:

@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
 from sympy import Eq, tanh
@@ -96,6 +97,11 @@ def test_chunks_equal_the_whole(device):
         return torch.cat([first, second]), state
 
     assert_close(differentiated(layer, x, call=chunked), differentiated(layer, x))
+
+
+def test_lengths_may_be_a_reversed_numpy_array():
+    layer, x = lstm(), noise(5, 3, X)
+    assert_close(layer(x, lengths=np.sort(LENGTHS)[::-1]), layer(x, lengths=[5, 3, 0]))
 
 
 def test_integers_are_one_hot_symbols(device):
