@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
+CUPY_OPTIONS = ["-ftz=true", "--device-as-default-execution-space"]
 REPORT = re.compile(
     r"Function properties for (\w+)\s.*?(\d+) bytes stack frame, (\d+) bytes spill stores"
     r".*?Used (\d+) registers",
@@ -26,9 +27,9 @@ class Compiled:
 
 
 def compile_for(arch, source, *options):
-    """Compiles as CuPy does, which always flushes denormals."""
+    """Compiles with the options that CuPy always adds."""
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    flags = [f"-arch={arch}", "-std=c++17", "-ftz=true", "--ptxas-options=-v", *options]
+    flags = [f"-arch={arch}", "-std=c++17", "--ptxas-options=-v", *CUPY_OPTIONS, *options]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
 
     def read(get_size, get):

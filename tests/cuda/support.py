@@ -4,6 +4,7 @@ import contextlib
 import random
 
 import numpy as np
+import pytest
 
 import srngen
 from srngen.backends.cuda import CudaBackend, layout, library, planner
@@ -15,6 +16,12 @@ from tests.cuda.emulation import emulated_cupy
 NUMPY = Backend("numpy", np)
 # Unequal, and no multiples of a warp or of four.
 ODD = {"X": 5, "H": 11, "Y": 3, "N": 3, "D": 7, "P": 3, "width": 4}
+
+
+def sampled(cases, *default):
+    """The cases that are not named run only with --exhaustive."""
+    assert set(default) <= set(cases)
+    return [pytest.param(*case, marks=[] if case in default else pytest.mark.exhaustive) for case in cases]
 
 
 @contextlib.contextmanager

@@ -1,15 +1,20 @@
 """The generated CUDA, through NVIDIA's compilers, which need no GPU."""
 
+import random
 import re
 import shutil
 import subprocess
 
 import pytest
+import sympy
 
+from srngen import Input, Recurrence, Var, softplus, t
+from srngen.backends.cuda import STRATEGIES
 from srngen.language import bundled
+from srngen.scalars import LIBM
 from tests.cuda.nvrtc import compile_for
-from tests.cuda.support import render
-from tests.cuda.test_strategies import sampled
+from tests.cuda.support import plan_at_random, render, sampled
+from tests.recurrences import draw_example
 from tests.test_specs import CORE
 
 ARCHITECTURES = ["sm_75", "sm_80", "sm_89", "sm_90"]
@@ -51,6 +56,24 @@ def test_no_spills_and_no_double(name, H, arch):
 def test_no_spills_with_several_sequences_to_a_block(H, sequences):
     _, source = render("lstm", H=H)
     assert_lean(compile_for("sm_90", source, "-DNO_INFERENCE", f"-DMOST_SEQUENCES={sequences}"))
+
+
+@pytest.mark.parametrize(("seed",), sampled([(seed,) for seed in range(30)], (0,), (1,), (2,)))
+def test_random_recurrences_compile(monkeypatch, seed):
+    """The host's compiler, which runs them, accepts some things that NVRTC does not."""
+    plan_at_random(monkeypatch, seed)
+    spec, arch = draw_example(random.Random(seed)).spec, ARCHITECTURES[seed % 4]
+    _, source = render(spec, arch, STRATEGIES[seed % 3], ["float32", "float64"][seed // 12 % 2])
+    assert compile_for(arch, source, "-DNO_INFERENCE", f"-DMOST_SEQUENCES={1 << seed % 5}").kernels
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_function_compiles(dtype):
+    x, y = Input("x"), Var("y")
+    terms = [f(x[t], y[t - 1]) if f is sympy.atan2 else f(x[t]) for f in (*LIBM, softplus, sympy.sign)]
+    terms += [sympy.Mod(2 * x[t], 3), x[t] ** y[t - 1], sympy.Piecewise((sympy.oo, x[t] > 9), (0, True))]
+    spec = Recurrence(sympy.Eq(y[t], sum(terms)), outputs=[y])
+    assert compile_for("sm_90", render(spec, dtype=dtype)[1], "-DNO_TRAINING").kernels
 
 
 def test_double_is_found_where_it_belongs():

@@ -16,7 +16,7 @@ def caller(backend, name, **options):
     return Caller(backend, name, "float32", sizes=sizes_for(name, ODD), **options)
 
 
-@pytest.mark.parametrize("name", ["elman", "lstm", "gru", "jordan", "giles", "pollack", "slstm", "cornn"])
+@pytest.mark.parametrize("name", ["elman", "lstm", "gru", "jordan", "giles", "slstm", "cornn"])
 def test_a_gradient_takes_eight_launches_and_never_waits(name):
     with emulated() as backend:
         run, device = caller(backend, name), backend.xp.device

@@ -11,14 +11,8 @@ from srngen.backends.cuda import STRATEGIES, barriers, division, planner
 from srngen.language import bundled
 from tests.conftest import Backend
 from tests.cuda.kernels import KernelError
-from tests.cuda.support import assert_agrees, emulated, plan_at_random
+from tests.cuda.support import assert_agrees, emulated, plan_at_random, sampled
 from tests.recurrences import TINY, WIDE, assert_gradients, assert_inference, assert_rtrl, draw_example
-
-
-def sampled(cases, *default):
-    """The cases that are not named run only with --exhaustive."""
-    assert set(default) <= set(cases)
-    return [pytest.param(*case, marks=[] if case in default else pytest.mark.exhaustive) for case in cases]
 
 
 @pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
