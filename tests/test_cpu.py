@@ -18,6 +18,7 @@ from sympy import Eq
 import srngen
 from srngen import Input, InputError, Recurrence, Var, t
 from srngen.backends.cpu import launch
+from tests.calls import assert_close
 
 X86 = platform.machine() == "x86_64"
 # Between them: ragged vectors, wide products, sums over lanes, look-ups, lags and a matrix state.
@@ -121,6 +122,17 @@ def test_vector_functions_are_within_four_ulp(monkeypatch, flags, dtype):
             # Results too small to be normal are flushed to zero.
             error = np.maximum(abs(found[name] - exact) - 2 * limits.smallest_normal, 0)
             assert (error / np.spacing(abs(rounded)))[finite].max() <= 4, name
+
+
+@pytest.mark.parametrize("spec", ["elman", "giles"])
+def test_a_short_call_lays_out_only_the_rows_that_it_looks_up(spec):
+    nets = [srngen.compile(spec, {"X": 70, "H": 19}, backend, "float64") for backend in ("cpu", "numpy")]
+    params, rng = nets[0].init(), np.random.default_rng(0)
+    for shape in (1, 1), (4, 2), (3, 3):
+        inputs = {name: rng.integers(70, size=shape) for name in nets[0].spec.inputs}
+        found, expected = (net.vjp(params, inputs) for net in nets)
+        assert_close(found[0], expected[0], 1e-12)
+        assert_close(found[2](*expected[:2]).params, expected[2](*expected[:2]).params, 1e-12)
 
 
 def test_the_floating_point_mode_is_restored():

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from srngen.backends.cpu.buffers import Buffer, Buffers, Place, TapeLayout
-from srngen.backends.cpu.loops import counting
+from srngen.backends.cpu.loops import Loop, counting, nest
 from srngen.backends.cpu.products import ProductWriter
 from srngen.backends.cpu.steps import Step, Steps
 from srngen.backends.cpu.sweeps import SweepWriter
@@ -14,10 +15,11 @@ from srngen.backends.cpu.target import Target
 from srngen.backends.names import Names, describe_nodes
 from srngen.backends.printer import CPrinter
 from srngen.backends.statements import plus, times
-from srngen.ir.nodes import Delay, Rank, Source
+from srngen.ir.nodes import Copy, Delay, Lookup, Node, Rank, Source
 from srngen.ir.program import Program
 from srngen.schedule.plan import Section
 from srngen.schedule.products import Product
+from srngen.schedule.stages import Sweep
 
 # The bytes that a group's step, and a chunk's steps, may take where the weights are too few to ask for more.
 _STEP_BYTES, _CHUNK_BYTES = 32 << 10, 192 << 10
@@ -26,6 +28,8 @@ _LARGEST_GROUP, _MOST_ROWS, _FEWEST_ROWS = 64, 256, 24
 _CREW_BYTES = 384 << 10
 # Each thread packs its own weights if they are this small: fetching them from another core takes longer.
 _OWN_WEIGHTS_BYTES = 1536 << 10
+# Laying out one row of a table by itself takes about as long as this many rows take when all are done.
+_ROW_ALONE = 8
 
 
 @dataclass(frozen=True)
@@ -137,5 +141,20 @@ class Function:
         if isinstance(step, Product):
             count, t = "steps * nb" if whole_chunk else "nb", "t" if section.loop else "0"
             return self.products[step.node].lines(rows, count, t)
-        writer = SweepWriter(step, self.buffers, self.names, self.printer, self.program.graph)
-        return writer.lines(rows, "t - 1" if section.loop and self.program.reverse else "t + 1")
+        writer = partial(SweepWriter, step, self.buffers, self.names, self.printer, self.program.graph)
+        lines = writer().lines(rows, "t - 1" if section.loop and self.program.reverse else "t + 1")
+        if (symbol := self._sole_symbol(step)) and writer().sizes[:-1][:1] == [step.shape[0]]:
+            count = "T * B" if symbol.rank == Rank.STEP else "B"
+            few = Loop(f"if ({count} * {_ROW_ALONE} <= {step.shape[0]})")
+            return [*nest([few], writer().looked_up_rows(symbol, count))[:-1], *nest([Loop("} else")], lines)]
+        return lines
+
+    def _sole_symbol(self, sweep: Sweep) -> Node | None:
+        """The call's symbols, if the sweep lays out a weight that is only looked up by them."""
+        table, *others = sweep.nodes
+        of_weight = isinstance(table, Copy) and table.rank == Rank.CONSTANT
+        if others or not of_weight or table in self.program.roots:
+            return None
+        symbols = {x.operands[1] if isinstance(x, Lookup) else None for x in self.program.users[table]}
+        symbol = symbols.pop() if len(symbols) == 1 else None
+        return symbol if isinstance(symbol, Source) and symbol.group == "inputs" else None

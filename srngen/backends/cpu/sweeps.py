@@ -49,6 +49,12 @@ class SweepWriter(SweepBody):
         lines += nest(self.axes, body)
         return nest(rows, lines)
 
+    def looked_up_rows(self, symbol: Node, count: str) -> list[str]:
+        """The sweep over a table, in only the rows that `count` symbols pick."""
+        self.axes[1].before.append(f"const long j0 = (long){self.buffers.base(symbol).name}[r];")
+        self.axes[0] = counting("r", count)
+        return nest(self.axes, [f"const int n = lanes_at(i, {self.sizes[-1]});", *self.statements()])
+
     def position(self) -> str:
         return "counting_from(i)"
 
