@@ -52,6 +52,12 @@ SAVED_AS = {
 }
 
 
+def test_a_spec_that_exits_does_not_end_the_caller(path):
+    path.write_text(f"{CELL}raise SystemExit(0)", encoding="utf-8")
+    with pytest.raises(SpecError, match=r"cell\.py:11: SystemExit"):
+        srngen.load(path)
+
+
 @pytest.mark.parametrize("saved_as", SAVED_AS)
 def test_a_file_as_editors_save_it_reads_like_a_clean_one(path, saved_as):
     expected = results(path)

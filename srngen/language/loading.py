@@ -31,7 +31,7 @@ def load(spec: Spec) -> Recurrence:
         namespace = runpy.run_path(str(path))
     except (SpecError, InputError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise explain(error, str(path)) from error
     found = list(dict.fromkeys(value for value in namespace.values() if isinstance(value, Recurrence)))
     own = [recurrence for recurrence in found if recurrence.where.path == str(path)] or found

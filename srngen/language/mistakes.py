@@ -49,7 +49,7 @@ _RETOLD = [
 ]
 
 
-def explain(error: Exception, path: str) -> SpecError:
+def explain(error: BaseException, path: str) -> SpecError:
     """An exception that the spec at `path` raised, placed at its innermost line in that file."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
     where = Location(path, (lines[-1] if lines else getattr(error, "lineno", None)) or 1)
