@@ -29,11 +29,13 @@ class Masks:
             self.flags[LIVE] = live.astype(dtype)
         if call.resets is not None:
             resets = call.resets & live
-            count = xp.cumsum(resets, axis=0)
+            count = xp.cumsum(resets, axis=0, dtype=np.int32) if self.long else resets
             for length in {delay.length for delay in delays}:
-                recent = count.copy()
-                recent[length:] -= count[:-length]
-                self.flags[reset_flag(length)] = (recent > 0).astype(dtype)
+                recent = resets
+                if length > 1:
+                    recent = count > 0
+                    recent[length:] = count[length:] > count[:-length]
+                self.flags[reset_flag(length)] = recent.astype(dtype)
             if self.long and call.steps:
                 self.last_reset = xp.where(resets, steps, -(2**31)).max(axis=0)
 
