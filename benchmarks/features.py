@@ -210,6 +210,20 @@ def scaling() -> Figures:
 
 
 @feature
+def uneven_lengths() -> Figures:
+    """An LSTM on lengths that are mostly short, against torch.nn.LSTM on the same sequences packed."""
+    T, B, X, H = 200, 64, 32, 128
+    lengths = np.geomspace(T, 5, B).astype(int)
+    net, peer, x = srngen.compile("lstm", {"X": X, "H": H}, "cpu"), torch.nn.LSTM(X, H), noise(T, B, X)
+    packed = torch.nn.utils.rnn.pack_padded_sequence(torch.from_numpy(x), lengths)
+    with torch.inference_mode():
+        calls = [partial(net, net.init(), {"x": x}, lengths=each) for each in (lengths, None)]
+        uneven, padded, packing = warmed(*calls, partial(peer, packed))
+    share = lengths.mean() / T
+    yield f"{share:.0%} of the steps in {uneven / padded:.0%} of the time, {packing / uneven:.2f}x"
+
+
+@feature
 def long_inference() -> Figures:
     """Inference of mlstm over 50,000 steps: a peak under twice its output."""
     net = srngen.compile("mlstm", sizes={"X": 16, "N": 4, "D": 32}, backend="cpu")
@@ -228,7 +242,8 @@ def checkpointing() -> Figures:
     call, times = training(net, {"x": x}), []
     working = peak(lambda: times.append(once(call))) - x.nbytes - T * B * H * x.itemsize
     times.append(once(call))
-    yield f"{working / MB:,.0f} MB beyond outputs and gradients, {min(times) / T / (taped / short):.2f}x a step"
+    slowdown = min(times) / T / (taped / short)
+    yield f"{working / MB:,.0f} MB beyond outputs and gradients, {slowdown:.2f}x a step"
 
 
 def stream(step: Callable[[Any], Any], steps: int = 100) -> None:

@@ -8,6 +8,7 @@ import pytest
 
 import srngen
 from srngen import InputError
+from srngen.runtime import budget, pieces, runner
 
 
 def noise(*shape):
@@ -38,6 +39,31 @@ def test_recomputing_gives_the_same_gradients(backend, spec):
     for whole, limited in zip(*found, strict=True):
         for name, array in whole.items():
             np.testing.assert_allclose(limited[name], array, rtol=1e-10, atol=1e-10, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("name", "spec"), [("cpu", "lstm"), ("numpy", "narx"), ("numpy", "dag_rnn"), ("numpy", "jordan_plan")]
+)
+@pytest.mark.parametrize("lengths", [[3, 40, 0, 17, 2, 31, 5, 5], [1, 2, 3, 4, 5, 6, 7, 20], [0] * 8])
+def test_leaving_out_sequences_that_have_ended_changes_nothing(monkeypatch, name, spec, lengths):
+    net = srngen.compile(spec, {"H": 5}, name, "float64")
+    inputs = {name: noise(40, 8, *net.shapes[name]) for name in net.spec.inputs}
+    inputs |= {name: noise(8, *net.shapes[name]) for name in net.spec.statics}
+    options = {"lengths": lengths, "resets": noise(40, 8) > 1.5, "steps": 40}
+    cotangents = net(net.init(), inputs, steps=40)
+
+    def results():
+        outputs, state, pullback = net.vjp(net.init(), inputs, **options)
+        return [outputs, state, *net(net.init(), inputs, **options), *pullback(*cotangents)]
+
+    whole, made = results(), []
+    for constant, value in {"_PIECE_ROWS": 4, "_PIECE_WORK": 0, "_COPY_WORK": 0}.items():
+        monkeypatch.setattr(budget, constant, value)
+    monkeypatch.setattr(runner, "steps_run", lambda *given: made.append(given) or pieces.steps_run(*given))
+    for expected, found in zip(whole, results(), strict=True):
+        for key, array in expected.items():
+            np.testing.assert_allclose(found[key], array, rtol=1e-10, atol=1e-10, err_msg=key)
+    assert len(made) == 2
 
 
 @pytest.mark.parametrize("name", ["numpy", "cpu"])
@@ -87,5 +113,5 @@ def test_a_signal_is_heard_between_spans():
             net(params, inputs)
     finally:
         signal.signal(signal.SIGALRM, previous)
-    (span,) = [entry.locals["span"] for entry in caught.traceback if "span" in entry.locals]
-    assert span.stop < 40_000
+    (piece,) = [entry.locals["piece"] for entry in caught.traceback if "piece" in entry.locals]
+    assert piece.stop < 40_000

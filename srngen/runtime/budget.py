@@ -4,10 +4,14 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from srngen.backends.base import Backend
 from srngen.errors import TooLargeError
 from srngen.ir.nodes import Rank, Source
 from srngen.ir.program import Program, multiply_adds
+from srngen.runtime.call import Call
+from srngen.runtime.pieces import Piece, thinning_pieces
 
 # A call this small is assumed to fit, which spares it asking the system what is free.
 _SMALL = 64 << 20
@@ -16,6 +20,10 @@ _FULL_BATCH = 8
 _STEP_OVERHEAD = 2000
 # Below this many multiply-adds a step, what each worker holds is too little to count.
 _THREADED = 100_000
+# A piece of a call is worth starting for this many rows, or this many multiply-adds if that is more.
+_PIECE_ROWS, _PIECE_WORK = 192, 20_000_000
+# Gathering or scattering an element takes as long as this many multiply-adds.
+_COPY_WORK = 48
 
 
 class Spans(NamedTuple):
@@ -60,6 +68,8 @@ class Budget:
             group: sum(node.size for x, node in results.items() if x.group == group and x.rank == Rank.STEP)
             for group in ("outputs", "tape", "d_inputs")
         }
+        inputs = [x for x in infer.nodes if x.rank == Rank.STEP and isinstance(x, Source)]
+        self.copied = self.results["outputs"] + sum(x.size for x in inputs)
         self._if_small = lru_cache(maxsize=64)(self._spans_if_small)
 
     def spans(self, steps: int, batch: int, training: bool) -> Spans:
@@ -69,6 +79,21 @@ class Budget:
         if (needed := steps * needs.returned + needs.fixed) > free:
             raise TooLargeError(f"This call's results need {_size(needed)}, and {_size(free)} is free.")
         return self._divide(steps, batch, training, self.limit or (free - steps * needs.returned) * 2 // 3)
+
+    def thinned(self, call: Call, spans: Spans, training: bool) -> list[Piece] | None:
+        """Pieces that leave out the sequences that have ended, if that saves more than the copies cost.
+
+        On a GPU it would not: sequences run side by side there, and the lengths would have to be fetched.
+        """
+        rows, fewest = call.steps * call.batch, max(_PIECE_ROWS, _PIECE_WORK // self.work)
+        if call.lengths is None or self.backend.xp is not np or self.limit or rows < 2 * fewest:
+            return None
+        longest = min(
+            spans.length, self.backend.span_bytes // (self._needs(call.batch, training).returned + 1) + 1
+        )
+        pieces = thinning_pieces(call.lengths, longest, fewest)
+        cost = sum(x.steps * x.batch + fewest // 4 for x in pieces) * (self.work + _COPY_WORK * self.copied)
+        return pieces if cost < 0.9 * rows * self.work else None
 
     def _spans_if_small(self, steps: int, batch: int, training: bool) -> Spans | None:
         needs = self._needs(batch, training)

@@ -19,7 +19,9 @@ class Masks:
     """
 
     def __init__(self, xp: ModuleType, call: Call, delays: Iterable[Delay], dtype: np.dtype) -> None:
-        self.xp, self.steps, self.flags = xp, call.steps, {}
+        self.xp, self.flags = xp, {}
+        # How many the kernels run: of all sequences, or of each.
+        self.steps: Array = call.steps
         self.long = [delay for delay in delays if delay.length > 1]
         self.lengths = xp.full(call.batch, call.steps) if call.lengths is None else call.lengths.copy()
         self.last_reset = None
@@ -54,10 +56,9 @@ class Masks:
         for delay in self.long:
             rows, name = self._rows(d_state, delay), delay.state.name
             if self.last_reset is not None:
-                d_initial[name] = d_initial.get(name, 0) + self.xp.where(self._stale(delay), rows, 0).sum(
-                    axis=0
-                )
-                rows[...] = self.xp.where(self._stale(delay), 0, rows)
+                stale = self._stale(delay)
+                d_initial[name] = d_initial.get(name, 0) + self.xp.where(stale, rows, 0).sum(axis=0)
+                rows[...] = self.xp.where(stale, 0, rows)
             rows[...] = self._rotated(rows, self.steps - self.lengths)
         return d_state, d_initial
 

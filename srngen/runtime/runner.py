@@ -1,6 +1,6 @@
 """One variant of a network on one backend: whole calls, from its kernels."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,10 +10,11 @@ from srngen.backends.base import Arrays, Backend
 from srngen.ir.lowering import Lowered
 from srngen.ir.nodes import Rank, Source
 from srngen.runtime.arrays import add_into
-from srngen.runtime.budget import Budget, Spans
+from srngen.runtime.budget import Budget
 from srngen.runtime.call import Call
 from srngen.runtime.initial import Initial
 from srngen.runtime.masks import Masks
+from srngen.runtime.pieces import Axes, Piece, even_pieces, steps_run
 from srngen.schedule.passes import Passes
 
 
@@ -21,13 +22,14 @@ from srngen.schedule.passes import Passes
 class Recording:
     """What the backward pass needs, besides the call's inputs."""
 
-    spans: Spans
     masks: Masks | None
     initial_tape: Any
-    # For each span: its tape or, if the tapes are to be recomputed, the state that it started from.
-    saved: list[Any] = field(default_factory=list)
+    # None if the call ran whole.
+    pieces: list[Piece] | None = None
     # The parameters as they were, if the tapes are to be recomputed.
-    params: Arrays = field(default_factory=dict)
+    params: Arrays | None = None
+    # For each piece: its tape or, if that is to be recomputed, the state that it started from.
+    saved: list[Any] = field(default_factory=list)
 
 
 class Runner:
@@ -43,25 +45,28 @@ class Runner:
         self.xp, self.dtype, self.wanted = backend.xp, dtype, wanted or ()
         self.kernels = backend.load(passes, dtype)
         self.initial = Initial(lowered, wanted, backend.xp, dtype)
-        budget = Budget(backend, passes.programs, self.kernels.working, dtype.itemsize, memory_limit)
-        self.spans = budget.spans
+        self.budget = Budget(backend, passes.programs, self.kernels.working, dtype.itemsize, memory_limit)
         self.delays = list(lowered.step.feeds)
         self.outputs = {result.name: node.shape for result, node in lowered.step.results.items()}
-        sources = [node for node in (*lowered.step.nodes, *self.wanted) if isinstance(node, Source)]
-        self.timed = {source.name for source in sources if source.rank == Rank.STEP}
+        inputs = [
+            x for x in (*lowered.step.nodes, *self.wanted) if isinstance(x, Source) and x.group == "inputs"
+        ]
+        self.input_axes = {x.name: Axes(x.rank - 1, x.rank == Rank.STEP) for x in inputs}
+        self.output_axes = dict.fromkeys(self.outputs, Axes(1, True))
+        self.state_axes = {state.name: Axes(int(state.stacked), False) for state in lowered.step.states}
 
     def infer(self, call: Call) -> tuple[Arrays, Arrays]:
         steps, batch = call.steps, call.batch
         plain = call.lengths is None and call.resets is None and steps and batch
-        if plain and self.spans(steps, batch, False).length == steps:
+        if plain and self.budget.spans(steps, batch, False).length == steps:
             state = self.initial.state(self.initial.values(call)[0]) if call.state is None else call.state
             return self.kernels.infer(call.params, call.inputs, state, steps, batch)
         outputs, state, _ = self.forward(call, record=False)
         return outputs, state
 
     def forward(self, call: Call, record: bool = True) -> tuple[Arrays, Arrays, Recording]:
-        steps, batch, kernels = call.steps, call.batch, self.kernels
-        spans = self.spans(steps, batch, record)
+        steps, batch = call.steps, call.batch
+        spans = self.budget.spans(steps, batch, record)
         masks, inputs, state, initial, initial_tape = None, call.inputs, call.state, dict[str, Any](), None
         if call.lengths is not None or call.resets is not None:
             masks = Masks(self.xp, call, self.delays, self.dtype)
@@ -70,31 +75,21 @@ class Runner:
             initial, initial_tape = self.initial.values(call, record)
         if state is None:
             state = self.initial.state(initial)
-        recording = Recording(spans, masks, initial_tape)
+
+        recording = Recording(masks, initial_tape)
+        if masks and (thinned := self.budget.thinned(call, spans, record)) is not None:
+            recording.pieces, masks.steps = thinned, steps_run(thinned, batch)
+        elif spans.length < steps or spans.recompute or not (steps and batch):
+            recording.pieces = even_pieces(steps, batch, spans.length)
         if record and spans.recompute:
-            recording.params, state = _copied(call.params), _copied(state)
+            recording.params = _copied(call.params)
 
-        def run(inputs: Arrays, state: Arrays, steps: int) -> tuple[Arrays, Arrays]:
-            if record and not spans.recompute:
-                outputs, state, tape = kernels.forward(call.params, inputs, state, steps, batch)
-                recording.saved.append(tape)
-                return outputs, state
-            if record:
-                recording.saved.append(state)
-            return kernels.infer(call.params, inputs, state, steps, batch)
-
-        if spans.length == steps and steps and batch:
-            outputs, state = run(inputs, state, steps)
+        if recording.pieces is None:
+            outputs, state = self._run(
+                call.params, inputs, state, steps, batch, recording if record else None
+            )
         else:
-            outputs = {
-                name: self.xp.empty((steps, batch, *shape), self.dtype)
-                for name, shape in self.outputs.items()
-            }
-            state = _copied(state)
-            for span in _each_span(call, spans):
-                part, state = run(self._during(span, inputs), state, span.stop - span.start)
-                for name, array in part.items():
-                    outputs[name][span] = array
+            outputs, state = self._run_pieces(call, inputs, _copied(state), recording, record)
         if masks:
             masks.settle(state, initial)
         return outputs, state, recording
@@ -107,28 +102,13 @@ class Runner:
         if masks:
             inputs = inputs | masks.flags
             d_state, d_initial = masks.unsettle(d_state)
-
-        def run(
-            saved: Any, inputs: Arrays, d_outputs: Arrays, d_state: Arrays, steps: int
-        ) -> tuple[Arrays, ...]:
-            if recording.spans.recompute:
-                saved = self.kernels.forward(recording.params, inputs, saved, steps, call.batch)[2]
-            return self.kernels.backward(saved, inputs, d_outputs, d_state, steps, call.batch)
-
-        if recording.spans.length == call.steps and recording.saved:
-            d_params, d_inputs, d_state = run(recording.saved[0], inputs, d_outputs, d_state, call.steps)
+        if recording.pieces is None:
+            found = self.kernels.backward(
+                recording.saved[0], inputs, d_outputs, d_state, call.steps, call.batch
+            )
         else:
-            d_params, d_inputs = self._zero_gradients("params", call), self._zero_gradients("inputs", call)
-            d_state = _copied(d_state)
-            for span, saved in reversed(
-                list(zip(_each_span(call, recording.spans), recording.saved, strict=True))
-            ):
-                d_part = {name: array[span] for name, array in d_outputs.items()}
-                by_params, by_inputs, d_state = run(
-                    saved, self._during(span, inputs), d_part, d_state, span.stop - span.start
-                )
-                add_into(d_params, by_params)
-                add_into(self._during(span, d_inputs), by_inputs)
+            found = self._pull_back_pieces(call, inputs, d_outputs, _copied(d_state), recording)
+        d_params, d_inputs, d_state = found
         if self.initial.learned and (call.state is None or d_initial):
             by_start = d_state if call.state is None else None
             by_params, by_inputs = self.initial.gradients(call, recording.initial_tape, d_initial, by_start)
@@ -136,18 +116,58 @@ class Runner:
             add_into(d_inputs, by_inputs)
         return d_params, d_inputs, d_state
 
-    def _during(self, span: slice, arrays: Arrays) -> Arrays:
-        return {name: array[span] if name in self.timed else array for name, array in arrays.items()}
+    def _run(
+        self,
+        params: Arrays,
+        inputs: Arrays,
+        state: Arrays,
+        steps: int,
+        batch: int,
+        recording: Recording | None,
+    ) -> tuple[Arrays, Arrays]:
+        if recording and recording.params is None:
+            outputs, state, tape = self.kernels.forward(params, inputs, state, steps, batch)
+            recording.saved.append(tape)
+            return outputs, state
+        if recording:
+            recording.saved.append(state)
+        return self.kernels.infer(params, inputs, state, steps, batch)
+
+    def _run_pieces(
+        self, call: Call, inputs: Arrays, state: Arrays, recording: Recording, record: bool
+    ) -> tuple[Arrays, Arrays]:
+        outputs = {
+            x: self.xp.zeros((call.steps, call.batch, *shape), self.dtype)
+            for x, shape in self.outputs.items()
+        }
+        for piece in recording.pieces or ():
+            given = piece.take(inputs, self.input_axes), piece.take(state, self.state_axes)
+            made, ended = self._run(
+                call.params, *given, piece.steps, piece.batch, recording if record else None
+            )
+            piece.put(outputs, made, self.output_axes)
+            state = piece.update(state, ended, self.state_axes)
+        return outputs, state
+
+    def _pull_back_pieces(
+        self, call: Call, inputs: Arrays, d_outputs: Arrays, d_state: Arrays, recording: Recording
+    ) -> tuple[Arrays, Arrays, Arrays]:
+        d_params, d_inputs = self._zero_gradients("params", call), self._zero_gradients("inputs", call)
+        for piece, saved in reversed(list(zip(recording.pieces or (), recording.saved, strict=True))):
+            given, sizes = piece.take(inputs, self.input_axes), (piece.steps, piece.batch)
+            if recording.params is not None:
+                saved = self.kernels.forward(recording.params, given, saved, *sizes)[2]
+            cotangents = piece.take(d_outputs, self.output_axes), piece.take(d_state, self.state_axes)
+            by_params, by_inputs, by_state = self.kernels.backward(saved, given, *cotangents, *sizes)
+            add_into(d_params, by_params)
+            piece.put(d_inputs, by_inputs, self.input_axes)
+            d_state = piece.update(d_state, by_state, self.state_axes)
+        return d_params, d_inputs, d_state
 
     def _zero_gradients(self, group: str, call: Call) -> Arrays:
         leading = (call.steps, call.batch)
         sources = [source for source in self.wanted if source.group == group]
         return {x.name: self.xp.zeros(leading[2 - x.rank :] + x.shape, self.dtype) for x in sources}
-
-
-def _each_span(call: Call, spans: Spans) -> Iterator[slice]:
-    for start in range(0, call.steps if call.batch else 0, spans.length or 1):
-        yield slice(start, min(start + spans.length, call.steps))
 
 
 def _copied(arrays: Arrays) -> Arrays:
