@@ -17,6 +17,8 @@ from benchmarks.problem import MODES, Entry, Problem
 from benchmarks.records import Record
 
 PRODUCT_SIZES = {"cpu": 1536, "cuda": 8192}
+# The rate is measured again after this many rows, since a low one would flatter every share of it.
+RATE_EVERY = 10
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
@@ -94,6 +96,8 @@ def main(
     gc.freeze()  # or each collection would go through everything that the libraries import
     sound, our_entry = True, Entry(records.OURS, "", ours.through_layer if layer else ours.direct)
     for finished, (name, sizes, kind) in enumerate(pending, 1):
+        if finished % RATE_EVERY == 0:
+            rate = max(rate, machine.product_rate(device, PRODUCT_SIZES[device]))
         problem = Problem(name, sizes, kind, device)
         entries = [our_entry, *(entry for entry in peer_entries(problem) if entry.peer in peers)]
         results = contest.hold(problem, entries, seconds)

@@ -239,7 +239,7 @@ def test_a_tape_of_over_two_billion_elements(backend):
     steps, batch, (H,) = 2**13 + 4, 2**6, dims(H=2**12)
     x, h, y, w = Input("x"), Var("h", H), Var("y"), Param("w", H, init=0.5)
     spec = Recurrence(Eq(h[t], tanh(w * h[t - 1] + x[t])), Eq(y[t], h[t][-1]), outputs=[y])
-    run, narrow = Caller(backend, spec, "float32"), Caller(backend, spec, sizes={"H": 1})
+    run, narrow = Caller(backend, spec, "float32", memory_limit=1e10), Caller(backend, spec, sizes={"H": 1})
     inputs, d_y = run.draw(steps, batch), {"y": np.ones((steps, batch))}
     (forward, pullback), (expected, narrow_pullback) = (r.vjp(r.init(), inputs) for r in (run, narrow))
     assert_close(forward["outputs"], expected["outputs"], run.tolerance)

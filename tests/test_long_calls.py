@@ -92,6 +92,18 @@ def test_inference_of_a_matrix_state_peaks_under_twice_its_output(name):
     assert most < 2 * outputs["h"].nbytes
 
 
+def test_a_large_cheap_tape_is_recomputed_unless_a_limit_has_room_for_it():
+    found, x = [], noise(600, 16, 8)
+    for memory_limit in None, 10**9:
+        net = srngen.compile("mlstm", {"N": 2, "D": 32}, "cpu", memory_limit=memory_limit)
+        net.vjp(net.init(), {"x": x[:1]})
+        (outputs, _, pullback), most = peak(lambda net=net: net.vjp(net.init(), {"x": x}))
+        found.append((most, pullback(outputs).inputs["x"]))
+    (lean, recomputed), (full, kept) = found
+    assert lean < full / 5
+    assert np.linalg.norm(recomputed - kept) < 1e-4 * np.linalg.norm(kept)
+
+
 def test_what_cannot_fit_is_refused_with_its_size():
     net = srngen.compile("hopfield", backend="cpu")
     inputs = {name: noise(1000, *net.shapes[name]) for name in net.spec.statics}

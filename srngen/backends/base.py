@@ -1,6 +1,7 @@
 """What a backend offers, and the template machinery that all of them use."""
 
 import linecache
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -59,6 +60,8 @@ class Backend(ABC):
     # and of about this much working memory.
     span_work: float
     span_bytes: int
+    # Past this, a tape that is cheap to compute again is not kept.
+    tape_bytes = math.inf
     # How many threads share a span's sequences.
     workers = 1
 

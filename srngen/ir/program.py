@@ -126,8 +126,8 @@ def _post_order(
     return order
 
 
-def multiply_adds(nodes: Iterable[Node]) -> int:
+def multiply_adds(nodes: Iterable[Node], per_element: int = 16) -> int:
     """The cost of one step of one sequence. An element of a map counts as a vector's worth of a product."""
     stepwise = [node for node in nodes if node.extent == Rank.STEP]
     products = sum(math.prod(node.sizes.values()) for node in stepwise if isinstance(node, Contract))
-    return products + 16 * sum(node.size for node in stepwise if isinstance(node, Map))
+    return products + per_element * sum(node.size for node in stepwise if isinstance(node, Map))

@@ -70,6 +70,8 @@ class Budget:
         }
         inputs = [x for x in infer.nodes if x.rank == Rank.STEP and isinstance(x, Source)]
         self.copied = self.results["outputs"] + sum(x.size for x in inputs)
+        tape, returned = self.results["tape"], self.results["outputs"] + self.results["d_inputs"]
+        self.thin_tape = tape > 8 * returned and 16 * tape > multiply_adds(infer.nodes, per_element=0)
         self._if_small = lru_cache(maxsize=64)(self._spans_if_small)
 
     def spans(self, steps: int, batch: int, training: bool) -> Spans:
@@ -115,16 +117,19 @@ class Budget:
     def _divide(self, steps: int, batch: int, training: bool, limit: float) -> Spans:
         backend, needs = self.backend, self._needs(batch, training)
         room = limit - needs.fixed
+        # A large tape that few products stand behind costs more to fault in than to compute again.
+        wasteful = not self.limit and self.thin_tape and steps * needs.tape > backend.tape_bytes
+        room_for_tape = 0 if wasteful else room
         longest = int(min(steps, backend.span_work / (self.work * max(batch / backend.workers, _FULL_BATCH))))
         modest = steps * needs.working <= max(backend.span_bytes, steps * needs.outputs // 2)
-        if longest == steps and modest and steps * (needs.working + needs.tape) <= room:
+        if longest == steps and modest and steps * (needs.working + needs.tape) <= room_for_tape:
             return Spans(steps)
 
         # Each span's results are made apart and then copied into the whole.
         per_step = needs.working + needs.returned + 1
         length = max(1, min(longest, backend.span_bytes // per_step, -(-steps // 4)))
         kept = steps * needs.tape + training * -(-steps // length) * (needs.weights + needs.state)
-        if (fitting := min(length, (room - kept) / per_step)) >= (length if training else 1):
+        if (fitting := min(length, (room_for_tape - kept) / per_step)) >= (length if training else 1):
             return Spans(int(fitting))
 
         def recomputing(length: int) -> int:
@@ -135,13 +140,9 @@ class Budget:
         while length > leanest and recomputing(length) > room:
             length = max(leanest, length // 2)
         if recomputing(length) > room:
-            needed, source = (
-                recomputing(length) + needs.fixed,
-                "memory_limit is" if self.limit else "there is room for",
-            )
-            raise TooLargeError(
-                f"This call needs {_size(needed)} of working memory; {source} {_size(limit)}."
-            )
+            needed = _size(recomputing(length) + needs.fixed)
+            bound = "memory_limit is" if self.limit else "there is room for"
+            raise TooLargeError(f"This call needs {needed} of working memory; {bound} {_size(limit)}.")
         return Spans(length, recompute=True)
 
 
