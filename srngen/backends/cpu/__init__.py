@@ -29,7 +29,8 @@ class CpuBackend(Backend):
     fused = hoists = True
     span_work = 1e10
     span_bytes = 32 << 20
-    tape_bytes = 64 << 20
+    # glibc maps fresh pages for every block of this size or more.
+    tape_bytes = 32 << 20
     # The address of GOMP_parallel, to run on that OpenMP runtime's threads.
     team: int | None = None
 
