@@ -7,6 +7,7 @@ The 1,797 images of 8 by 8 pixels come with scikit-learn. They are from "Optical
 Digits", by E. Alpaydin and C. Kaynak, in the UCI Machine Learning Repository.
 """
 
+import gc
 import os
 
 import numpy as np
@@ -84,6 +85,9 @@ def main(epochs: int = 30) -> float:
     if processes > 1:
         distributed.init_process_group("nccl" if on_gpu else "gloo")
         train(nn.parallel.DistributedDataParallel(model), images, labels, epochs, rank, processes)
+        # gloo's threads abort the process if they still hold Python objects when it exits.
+        distributed.barrier()
+        gc.collect()
         distributed.destroy_process_group()
     else:
         train(model, images, labels, epochs, rank, processes)

@@ -1,5 +1,6 @@
 """DistributedDataParallel over two processes on loopback, and the digits example."""
 
+import gc
 import os
 import re
 import socket
@@ -83,4 +84,7 @@ if __name__ == "__main__":
     rank = distributed.get_rank()
     found = gradients_on(slice(rank, None, 2), torch.nn.parallel.DistributedDataParallel)
     torch.save(found, Path(sys.argv[1], str(rank)))
+    # gloo's threads abort the process if they still hold Python objects when it exits.
+    distributed.barrier()
+    gc.collect()
     distributed.destroy_process_group()
