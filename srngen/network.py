@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from srngen.backends.base import Arrays, Backend, Given
-from srngen.backends.choice import NAMES, STRATEGIES, Options, open_backend
+from srngen.backends.choice import NAMES, Options, checked_strategy, open_backend
 from srngen.derive.tangent import Direction
 from srngen.errors import InputError
 from srngen.ir.lowering import concrete_shape, lower
@@ -45,8 +45,7 @@ class Network:
     ) -> None:
         if backend not in NAMES:
             raise InputError(f"Unknown backend {backend!r}; choose from {', '.join(NAMES)}.")
-        if strategy not in (None, *STRATEGIES):
-            raise InputError(f"Unknown strategy {strategy!r}; choose from {', '.join(STRATEGIES)}.")
+        checked_strategy(strategy)
         if not (threads is None or is_count(threads)):
             raise InputError(f"threads must be a positive integer, not {threads!r}.")
         if not (

@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from srngen.backends.base import Backend, Kernels, execute, render_template
+from srngen.backends.choice import STRATEGIES, checked_strategy
 from srngen.backends.cuda.device import ARCHITECTURES, Device
 from srngen.backends.cuda.function import Function
 from srngen.backends.cuda.memory import WORK, elements, tape_of
-from srngen.backends.cuda.planner import STRATEGIES, Choice
+from srngen.backends.cuda.planner import Choice
 from srngen.backends.names import identifier
 from srngen.errors import InputError
 from srngen.scalars import LIBM
@@ -27,7 +28,7 @@ class CudaBackend(Backend):
     span_bytes = 512 << 20
 
     def __init__(self, device: Device, strategy: str | None = None, number: int = 0) -> None:
-        self.device, self.strategy, self.number = device, _checked(strategy), number
+        self.device, self.strategy, self.number = device, checked_strategy(strategy), number
 
     @classmethod
     def for_arch(cls, arch: str, strategy: str | None = None) -> Self:
@@ -37,7 +38,7 @@ class CudaBackend(Backend):
     @classmethod
     def on_device(cls, number: int | None = None, strategy: str | None = None) -> Self:
         """A backend for the numbered GPU, or the current one."""
-        _checked(strategy)
+        checked_strategy(strategy)
         try:
             import cupy
 
@@ -96,12 +97,6 @@ class CudaBackend(Backend):
                 "cuda/source.cu.j2", kernels=kernels, libm=libm, device=self.device, **context
             ),
         }
-
-
-def _checked(strategy: str | None) -> str | None:
-    if strategy is not None and strategy not in STRATEGIES:
-        raise InputError(f"Unknown strategy {strategy!r}; choose from {', '.join(STRATEGIES)}.")
-    return strategy
 
 
 def _description(function: Function) -> Iterator[str]:

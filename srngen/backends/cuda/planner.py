@@ -12,7 +12,6 @@ from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.layout import Layout
 from srngen.errors import InputError
 
-STRATEGIES = ("resident", "grid", "stepwise")
 # With no more threads than this, each may have all the registers that a thread can address.
 _MOST_THREADS = 256
 # One layout serves every batch size, so it is judged at these.
