@@ -25,10 +25,9 @@ def git_url(source):
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
 def test_an_install_verifies_and_generates_a_users_spec(tmp_path, kind):
     source, site = tmp_path / "checkout", tmp_path / "site"
-    for name in ("srngen", "specs", "templates"):
-        shutil.copytree(
-            ROOT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
-        )
+    # A checkout on Windows has no symbolic links, so the package may rely on none.
+    assert not [path for path in (ROOT / "srngen").rglob("*") if path.is_symlink()]
+    shutil.copytree(ROOT / "srngen", source / "srngen", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
     requirement = git_url(source) if kind == "git" else built(kind, source, tmp_path / "dist")

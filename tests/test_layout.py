@@ -59,7 +59,7 @@ def test_the_source_names_no_cell():
     names = "|".join([*bundled(), r"\w*lstm"])
     # A paper's author may be credited.
     cell = re.compile(rf"(?<![a-z])({names})(?![a-z]|'s)", re.IGNORECASE)
-    templates = [path for path in (ROOT / "templates").rglob("*") if path.is_file()]
+    templates = [path for path in (PACKAGE / "templates").rglob("*") if path.is_file()]
     # The replacements for torch.nn's layers are of particular cells, and induction has a default one.
     allowed = (PACKAGE / "torch", PACKAGE / "learn" / "acceptor.py")
     found = [

@@ -125,7 +125,7 @@ def test_the_compiler_names_no_cell():
             if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
                 node.value.value = ""  # a docstring may give a cell as an example
         assert not cells.search(ast.unparse(module)), path
-    for path in (path for path in (ROOT / "templates").rglob("*") if path.is_file()):
+    for path in (path for path in (ROOT / "srngen" / "templates").rglob("*") if path.is_file()):
         assert not cells.search(path.read_text(encoding="utf-8")), path
 
 
