@@ -203,7 +203,7 @@ def slstm_scan(ops: Ops, drives: Array, U: Array) -> Array:
         return (h, c, n, m), h
 
     zero = ops.zeros(*drives.shape[1:-1], U.shape[-2])
-    return ops.scan(step, (zero, zero, zero, zero), drives)
+    return ops.scan(step, (zero, zero, zero, zero - 1e30), drives)
 
 
 def slstm(ops: Ops, p: Params, x: Array) -> Array:

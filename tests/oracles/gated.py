@@ -57,7 +57,7 @@ def zoneout_lstm(p, now, past):
 # state on its way in and out. That the outputs agree shows that it cancels in the specs.
 
 
-@oracle(start=lambda p: {name: zeros(p.N, p.D) for name in "cnmh"})
+@oracle(start=lambda p: {name: zeros(p.N, p.D) for name in "cnh"} | {"m": zeros(p.N, p.D) - 1e30})
 def slstm(p, now, past):
     def mixed(blocks):
         return (torch.block_diag(*blocks) @ past.h.flatten()).view(p.N, p.D)
