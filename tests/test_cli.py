@@ -99,7 +99,7 @@ def test_explain_gives_the_equations_the_schedule_the_tape_and_the_kernel():
 
 
 def test_explain_shows_a_look_up_and_a_loop_for_each_layer():
-    assert "W[I] @ S" in srngen("explain", "giles", "--symbols", "I", "--backend", "cpu")
+    assert "S @ W[I]" in srngen("explain", "giles", "--symbols", "I", "--backend", "cpu")
     assert "in loop 2" in srngen("explain", "rmlp", "--backend", "numpy")
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from srngen.backends.names import comment, quoted
 from srngen.schedule.passes import Habits, Passes
+from srngen.schedule.plan import Plan
 
 # A NumPy or a CuPy array.
 Array = Any
@@ -76,6 +77,10 @@ class Backend(ABC):
     @abstractmethod
     def load(self, passes: Passes, dtype: np.dtype) -> Kernels:
         """Build and load the text that `render` gives."""
+
+    @abstractmethod
+    def plans(self, passes: Passes, dtype: np.dtype) -> dict[str, Plan]:
+        """What the code of each pass runs, and in what order, for `srngen explain`."""
 
     @abstractmethod
     def describe(self, passes: Passes, dtype: np.dtype) -> str:

@@ -1,6 +1,7 @@
 """The text of `srngen explain`: the equations, what runs when and at what cost, the tape, and the kernels."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,10 +13,10 @@ from srngen.export.build import Build
 from srngen.export.maths.notation import Plain
 from srngen.export.maths.outline import Outline
 from srngen.export.maths.writer import Writer
-from srngen.ir.nodes import Contract, Lookup, Map, Node, Rank, Reduce, Scatter, View
-from srngen.ir.program import Program
+from srngen.ir.graph import a, b
+from srngen.ir.nodes import Concat, Contract, Copy, Lookup, Map, Node, Rank, Reduce, Scatter, View
 from srngen.network import Network
-from srngen.schedule.plan import Plan, Section, make_plan
+from srngen.schedule.plan import Plan, Section
 
 _ONCE = {
     "setup": "once a call",
@@ -35,46 +36,89 @@ class Work:
     what: list[str]
 
 
+@dataclass(frozen=True)
+class Account:
+    """What one backend runs, what it keeps at each step, and why it chose its kernels."""
+
+    schedules: dict[str, list[Work]]
+    tape: list[tuple[str, int]]
+    kernels: str
+
+
 def explanation(build: Build, backends: Sequence[Backend]) -> str:
     outline = Outline(build.spec, *build.lowered(dense=True))
     writer = Writer(outline, Plain(outline.names))
-    planned = max(backends, key=lambda backend: backend.habits.fused)
-    programs, fused = build.passes(planned.habits).programs, planned.habits.fused
-    results = programs["forward"].results.items()
-    tape = [(x.name, node.size) for x, node in results if x.group == "tape" and x.rank == Rank.STEP]
     return render_template(
         "export/explanation.txt.j2",
         build=build,
         forward=map(writer.write, outline.forward),
         gradients=map(writer.write, outline.gradients),
-        schedules={name: list(schedule(programs[name], fused)) for name in ("forward", "backward")},
-        planned=planned.name,
-        tape=tape,
         sensitivities=sum(each.size for each in Network(build.spec, build.sizes).sensitivities),
-        kernels={each.name: each.describe(build.passes(each.habits), build.dtype) for each in backends},
+        accounts={backend.name: account(build, backend) for backend in backends},
     )
 
 
-def schedule(program: Program, fused: bool) -> Iterator[Work]:
-    plan, names = make_plan(program, fused), Names(describe_nodes(program))
+def account(build: Build, backend: Backend) -> Account:
+    plans = backend.plans(build.passes(backend.habits), build.dtype)
+    schedules = {name: list(schedule(plans[name])) for name in ("forward", "backward")}
+    inference = list(schedule(plans["infer"]))
+    if _products(inference) != _products(schedules["forward"]):
+        schedules["inference"] = inference
+    results = plans["forward"].program.results.items()
+    tape = [(x.name, node.size) for x, node in results if x.group == "tape" and x.rank == Rank.STEP]
+    return Account(schedules, tape, backend.describe(build.passes(backend.habits), build.dtype))
+
+
+def _products(works: list[Work]) -> list[tuple[str, int]]:
+    return [(work.when, work.multiply_adds) for work in works if work.multiply_adds]
+
+
+def schedule(plan: Plan) -> Iterator[Work]:
+    program, names = plan.program, Names(describe_nodes(plan.program))
+    gradients: dict[Node, list[str]] = defaultdict(list)
+    for result, node in program.results.items():
+        if result.group in ("d_params", "d_inputs"):
+            for part in _parts(node):
+                gradients[part].append(f"d_{result.name}")
 
     def name(node: Node) -> str:
         if isinstance(node, Lookup):
             return f"{name(node.operands[0])}[{name(node.operands[1])}]"
-        if isinstance(node, View) and node not in program.graph.names:
+        if isinstance(node, Copy) or (isinstance(node, View) and node not in program.graph.names):
             return name(node.operands[0])
         return names(node)
 
     for section in plan.sections:
-        products = [node for node in section.nodes if isinstance(node, Contract)]
-        others = [node for node in section.nodes if not isinstance(node, Contract) and _operations(node)]
+        products: list[Node] = [node for node in section.nodes if isinstance(node, Contract)]
+        # A backend may have turned a narrow product into a map and its sum.
+        sums = {
+            x: x.operands[0] for x in section.nodes if _sums_products(x) and x.operands[0] in section.nodes
+        }
+        products += sums.values()
+        others = [x for x in section.nodes if x not in products and x not in sums and _operations(x)]
         what = [" @ ".join(map(name, node.operands)) for node in products]
         if others:
-            shown = [x for x in others if x in program.graph.names or x in program.roots]
-            what.append(", ".join(dict.fromkeys(map(names, shown))) or "intermediate values")
+            named = [x for x in others if x in gradients or x in program.graph.names or x in program.roots]
+            shown = [each for node in named for each in gradients.get(node) or [names(node)]]
+            what.append(", ".join(dict.fromkeys(shown)) or "intermediate values")
         if what:
-            multiply_adds = sum(math.prod(node.sizes.values()) for node in products)
+            multiply_adds = sum(
+                math.prod(x.sizes.values() if isinstance(x, Contract) else x.shape) for x in products
+            )
             yield Work(_when(plan, section), multiply_adds, sum(map(_operations, others)), what)
+
+
+def _sums_products(node: Node) -> bool:
+    if not (isinstance(node, Reduce) and node.operation == "sum" and node.axes):
+        return False
+    return isinstance(terms := node.operands[0], Map) and terms.expr == a * b
+
+
+def _parts(node: Node) -> list[Node]:
+    """The computed values that a result is a copy of."""
+    if isinstance(node, Copy | Concat | View):
+        return [part for operand in node.operands for part in _parts(operand)]
+    return [node]
 
 
 def _when(plan: Plan, section: Section) -> str:
@@ -92,6 +136,8 @@ def _operations(node: Node) -> int:
     """Outside products. A function such as tanh counts as one."""
     if isinstance(node, Map):
         return node.size * int(sympy.count_ops(node.expr)) if node.operands else 0
-    if isinstance(node, Reduce | Scatter):
+    if isinstance(node, Scatter):
+        return math.prod(node.shape[1:])
+    if isinstance(node, Reduce):
         return node.operands[0].size
     return 0

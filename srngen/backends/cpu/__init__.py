@@ -17,6 +17,7 @@ from srngen.backends.names import identifier
 from srngen.backends.printer import CPrinter
 from srngen.scalars import LIBM
 from srngen.schedule.passes import Passes
+from srngen.schedule.plan import Plan
 
 __all__ = ["TARGETS", "CpuBackend", "find_compiler"]
 
@@ -71,6 +72,9 @@ class CpuBackend(Backend):
             for each in functions
         }
         return Kernels(**passes_by_name, working=dict.fromkeys(passes_by_name, 0))
+
+    def plans(self, passes: Passes, dtype: np.dtype) -> dict[str, Plan]:
+        return {each.name: each.plan for each in self._functions(passes, dtype)}
 
     def describe(self, passes: Passes, dtype: np.dtype) -> str:
         return "\n".join(

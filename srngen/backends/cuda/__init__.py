@@ -10,13 +10,18 @@ import numpy as np
 from srngen.backends.base import Backend, Kernels, execute, render_template
 from srngen.backends.choice import STRATEGIES, checked_strategy
 from srngen.backends.cuda.device import ARCHITECTURES, Device
-from srngen.backends.cuda.function import Function
+from srngen.backends.cuda.function import Function, Launch
+from srngen.backends.cuda.jobs import Job
+from srngen.backends.cuda.library import LibraryCall
+from srngen.backends.cuda.loop import LoopKernel
 from srngen.backends.cuda.memory import WORK, elements, tape_of
 from srngen.backends.cuda.planner import Choice
+from srngen.backends.cuda.wide import WideKernel
 from srngen.backends.names import identifier
 from srngen.errors import InputError
 from srngen.scalars import LIBM
 from srngen.schedule.passes import Passes
+from srngen.schedule.plan import Plan, Section
 
 __all__ = ["ARCHITECTURES", "STRATEGIES", "CudaBackend"]
 
@@ -73,6 +78,9 @@ class CudaBackend(Backend):
         }
         return Kernels(working=working, **{name: module[name] for name in passes.programs})
 
+    def plans(self, passes: Passes, dtype: np.dtype) -> dict[str, Plan]:
+        return {each.title: _as_launched(each) for each in self._functions(passes, dtype)}
+
     def describe(self, passes: Passes, dtype: np.dtype) -> str:
         return "\n".join(line for each in self._functions(passes, dtype) for line in _description(each))
 
@@ -97,6 +105,29 @@ class CudaBackend(Backend):
                 "cuda/source.cu.j2", kernels=kernels, libm=libm, device=self.device, **context
             ),
         }
+
+
+def _as_launched(function: Function) -> Plan:
+    """The launches reorder the plan they are made from, and need no loop where nothing is carried."""
+    sections: dict[tuple[int, bool, int], Section] = {}
+    loops = 0
+    for launch in function.launches:
+        loops += (loop := isinstance(launch, list | LoopKernel))
+        for job in _jobs(launch):
+            once = ("wrap_up", "finish") if loops else ("setup", "start")
+            empty = Section(job.extent, loop, [], (*once, "phases")[job.extent])
+            place = (loops, not loop, -job.extent if loops else job.extent)
+            sections.setdefault(place, empty).nodes.extend(job.nodes)
+    return Plan(function.program, [sections[place] for place in sorted(sections)])
+
+
+def _jobs(launch: Launch) -> list[Job]:
+    if isinstance(launch, list):
+        return [job for kernel in launch for job in _jobs(kernel)]
+    if isinstance(launch, LibraryCall):
+        return [launch.job]
+    assert isinstance(launch, LoopKernel | WideKernel)
+    return list(launch.division.jobs if isinstance(launch, LoopKernel) else launch.jobs)
 
 
 def _description(function: Function) -> Iterator[str]:

@@ -10,6 +10,7 @@ from srngen.backends.names import identifier
 from srngen.backends.numpy.expressions import ArrayPrinter
 from srngen.backends.numpy.function import Function
 from srngen.schedule.passes import Passes
+from srngen.schedule.plan import Plan
 
 
 class NumpyBackend(Backend):
@@ -30,6 +31,9 @@ class NumpyBackend(Backend):
         module = vars(execute(*files.popitem()))
         working = {function.name: function.working_size() for function in functions}
         return Kernels(working=working, **{name: module[name] for name in passes.programs})
+
+    def plans(self, passes: Passes, dtype: np.dtype) -> dict[str, Plan]:
+        return {each.name: each.plan for each in self._render(passes, dtype)[1]}
 
     def describe(self, passes: Passes, dtype: np.dtype) -> str:
         return "A Python loop over the steps; all else runs as whole-array operations."
