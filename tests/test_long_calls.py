@@ -127,3 +127,15 @@ def test_a_signal_is_heard_between_spans():
         signal.signal(signal.SIGALRM, previous)
     (piece,) = [entry.locals["piece"] for entry in caught.traceback if "piece" in entry.locals]
     assert piece.stop < 40_000
+
+
+@pytest.mark.parametrize("memory_limit", [None, 100_000])
+def test_no_span_has_more_steps_than_the_backend_allows(monkeypatch, memory_limit):
+    net = srngen.compile("elman", {"H": 5}, "numpy", "float64", memory_limit)
+    params, inputs, spans, run = net.init(), {"x": noise(400, 3, 8)}, [], runner.Runner._run
+    expected = srngen.compile("elman", {"H": 5}, "numpy", "float64")(params, inputs)[0]
+    monkeypatch.setattr(net.backend_for()[0], "span_steps", 7)
+    monkeypatch.setattr(runner.Runner, "_run", lambda *given: spans.append(given[4]) or run(*given))
+    for call in net, net.vjp:
+        np.testing.assert_allclose(call(params, inputs)[0]["y"], expected["y"], rtol=1e-12)
+    assert max(spans) == 7 and sum(spans) == 800

@@ -61,6 +61,8 @@ class Backend(ABC):
     # and of about this much working memory.
     span_work: float
     span_bytes: int
+    # The most steps in one span, however cheap they are.
+    span_steps = math.inf
     # Past this, a tape that is cheap to compute again is not kept.
     tape_bytes = math.inf
     # How many threads share a span's sequences.

@@ -120,7 +120,8 @@ class Budget:
         # A large tape that few products stand behind costs more to fault in than to compute again.
         wasteful = not self.limit and self.thin_tape and steps * needs.tape > backend.tape_bytes
         room_for_tape = 0 if wasteful else room
-        longest = int(min(steps, backend.span_work / (self.work * max(batch / backend.workers, _FULL_BATCH))))
+        affordable = backend.span_work / (self.work * max(batch / backend.workers, _FULL_BATCH))
+        longest = int(min(steps, backend.span_steps, affordable))
         modest = steps * needs.working <= max(backend.span_bytes, steps * needs.outputs // 2)
         if longest == steps and modest and steps * (needs.working + needs.tape) <= room_for_tape:
             return Spans(steps)
@@ -135,7 +136,8 @@ class Budget:
         def recomputing(length: int) -> int:
             return length * (per_step + needs.tape) + training * -(-steps // length) * needs.state
 
-        leanest = max(1, min(steps, math.isqrt(training * steps * needs.state // (per_step + needs.tape))))
+        balanced = math.isqrt(training * steps * needs.state // (per_step + needs.tape))
+        leanest = int(max(1, min(steps, backend.span_steps, balanced)))
         length = max(leanest, min(length, backend.span_bytes // (per_step + needs.tape)))
         while length > leanest and recomputing(length) > room:
             length = max(leanest, length // 2)
