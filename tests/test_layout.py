@@ -10,8 +10,8 @@ from tests.command import ROOT, python
 
 # Each may import only those before it.
 STAGES = [
-    *("errors", "scalars", "language", "ir", "derive", "schedule", "pipeline", "backends", "runtime"),
-    *("online", "network", "verify", "learn", "torch", "export", "commands", "cli", "__main__"),
+    *("errors", "writing", "scalars", "language", "ir", "derive", "schedule", "pipeline", "backends"),
+    *("runtime", "online", "network", "verify", "learn", "torch", "export", "commands", "cli", "__main__"),
 ]
 PACKAGE = ROOT / "srngen"
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path.parent.name != "specs"]
