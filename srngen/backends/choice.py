@@ -30,11 +30,17 @@ def open_backend(name: str, options: Options, device: int | None = None) -> Back
 
         return CudaBackend.on_device(device, options.strategy)
     if name != "numpy":
-        from srngen.backends.cpu import CpuBackend, find_compiler
+        from srngen.backends.cpu import CpuBackend
+        from srngen.backends.cpu.toolchain import CompilerError, Toolchain
 
-        if name == "cpu" or find_compiler():
+        if name == "cpu":
             return CpuBackend.on_host(options.threads)
-        warnings.warn("No C compiler was found, so srngen runs on its slower numpy backend.", stacklevel=4)
+        try:
+            Toolchain.on_host().try_out()
+        except CompilerError as error:
+            warnings.warn(f"srngen runs on its slower numpy backend. {error}", stacklevel=4)
+        else:
+            return CpuBackend.on_host(options.threads)
     from srngen.backends.numpy import NumpyBackend
 
     return NumpyBackend()

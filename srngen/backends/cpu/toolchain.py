@@ -1,7 +1,6 @@
-"""The system's C compiler, and a cache of what it has built."""
+"""The system's C compiler."""
 
 import ctypes
-import hashlib
 import os
 import platform
 import shlex
@@ -9,11 +8,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from srngen.backends.cpu.libraries import Entry
 from srngen.backends.cpu.target import TARGETS, Target
 from srngen.errors import InputError
 
@@ -31,11 +30,23 @@ _GCC_FLAGS = ("-fschedule-insns", "-fsched-pressure")
 _NATIVE = "-mcpu=native" if platform.machine() in ("aarch64", "arm64") else "-march=native"
 # Python's own symbols are found when the library is loaded.
 _LINK = ("-shared", "-lm", *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()))
+# What every kernel needs of a compiler and its headers.
+_TRIAL = """#include <pthread.h>
+typedef float vec __attribute__((vector_size(16)));
+typedef int ivec __attribute__((vector_size(16)));
+void *PyEval_SaveThread(void);
+void *trial(vec *to, ivec from) { *to = __builtin_convertvector(from, vec); return PyEval_SaveThread(); }
+"""
+_ADVICE = 'Install gcc or clang, set CC, or use backend="numpy".'
+
+
+class CompilerError(InputError):
+    """This machine cannot build kernels, or cannot load them."""
 
 
 def find_compiler() -> tuple[str, ...] | None:
     """The command in CC, or else the first of the usual names."""
-    commands = [shlex.split(os.environ["CC"])] if os.environ.get("CC") else [["cc"], ["gcc"], ["clang"]]
+    commands = [named] if (named := _words("CC")) else [["cc"], ["gcc"], ["clang"]]
     return next((tuple(command) for command in commands if shutil.which(command[0])), None)
 
 
@@ -47,11 +58,11 @@ class Toolchain:
 
     @staticmethod
     def on_host() -> "Toolchain":
+        if os.name != "posix":
+            raise CompilerError('The cpu backend needs a POSIX system; use backend="numpy".')
         if (compiler := find_compiler()) is None:
-            raise InputError(
-                'The cpu backend needs a C compiler: install gcc or clang, set CC, or use backend="numpy".'
-            )
-        extra = shlex.split(os.environ.get("SRNGEN_CFLAGS", ""))
+            raise CompilerError(f"No C compiler was found, and the cpu backend needs one. {_ADVICE}")
+        extra = _words("SRNGEN_CFLAGS")
         native = [] if any(flag.startswith(("-march=", "-mcpu=")) for flag in extra) else [_NATIVE]
         return _probe((*compiler, *_FLAGS, *native, *extra))
 
@@ -62,50 +73,59 @@ class Toolchain:
             next((name for macro, name in found.items() if f" {macro} " in self.macros), "generic")
         ]
 
+    def try_out(self) -> None:
+        """Raise a CompilerError now, if the first call would."""
+        _try_out(self)
+
     def load(self, source: str, defines: tuple[str, ...]) -> ctypes.PyDLL:
-        """Build unless cached. An entry is named after its own digest, so a damaged one is never loaded."""
-        key = _digest(repr((self.command, self.macros, defines, source)).encode())
-        folder = cache_folder() / key
-        with suppress(OSError):
-            for path in sorted(folder.glob("*.so")):
-                if _digest(path.read_bytes()) == path.stem:
-                    return ctypes.PyDLL(str(path))
-        with tempfile.TemporaryDirectory(prefix="srngen-") as scratch:
-            built = Path(scratch, "kernels.so")
-            _run(
-                [*self.command, *(f"-D{name}" for name in defines), "-x", "c", "-", "-o", str(built), *_LINK],
-                source,
-            )
-            # A cache that cannot be written only costs time.
-            with suppress(OSError):
-                _store(folder, built.read_bytes())
-            return ctypes.PyDLL(str(built))
+        """Build unless cached. Either the cache or the temporary folder has to let code run."""
+        entry = Entry.of(repr((self.command, self.macros, defines, source)))
+        if entry and (library := entry.load()):
+            return library
+        try:
+            with tempfile.TemporaryDirectory(prefix="srngen-") as scratch:
+                built, flags = Path(scratch, "kernels.so"), [f"-D{name}" for name in defines]
+                _run([*self.command, *flags, "-x", "c", "-", "-o", str(built), *_LINK], source)
+                if entry:
+                    entry.store(built.read_bytes())
+                return (entry and entry.load()) or ctypes.PyDLL(str(built))
+        except OSError as error:
+            raise CompilerError(
+                f"What the C compiler builds cannot be loaded: {error}. "
+                "SRNGEN_CACHE_DIR or TMPDIR must name a folder of your own that is not mounted noexec."
+            ) from error
 
 
-def cache_folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("SRNGEN_CACHE_DIR") or Path(home, "srngen"))
-
-
-def _store(folder: Path, library: bytes) -> None:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=folder, suffix=".part", delete=False) as file:
-        file.write(library)
-    os.replace(file.name, folder / f"{_digest(library)}.so")
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+def _words(variable: str) -> list[str]:
+    try:
+        return shlex.split(os.environ.get(variable, ""))
+    except ValueError as error:
+        raise CompilerError(f"{variable} cannot be split into words: {error}.") from error
 
 
 @cache
 def _probe(command: tuple[str, ...]) -> Toolchain:
     macros = "\n".join(sorted(_run([*command, "-dM", "-E", "-x", "c", "-"], "").splitlines()))
+    if not macros:
+        raise CompilerError(f"The C compiler {command[0]} gives no output. {_ADVICE}")
     return Toolchain(command if "__clang__" in macros else command + _GCC_FLAGS, macros)
 
 
+@cache
+def _try_out(toolchain: Toolchain) -> None:
+    toolchain.load(_TRIAL, ())
+
+
 def _run(command: list[str], source: str) -> str:
-    done = subprocess.run(command, input=source, capture_output=True, encoding="utf-8", errors="replace")
+    try:
+        done = subprocess.run(command, input=source, capture_output=True, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise CompilerError(
+            f"The C compiler {command[0]} cannot be run: {error.strerror}. {_ADVICE}"
+        ) from error
     if done.returncode:
-        raise RuntimeError(f"{shlex.join(command)} failed:\n{done.stderr[-4000:]}")
+        raise CompilerError(
+            f"The C compiler {command[0]} failed with status {done.returncode}. {_ADVICE}\n"
+            f"{shlex.join(command)}\n{done.stderr[-4000:]}".rstrip()
+        )
     return done.stdout
