@@ -43,6 +43,11 @@ class Where(sympy.Function):
         return otherwise if condition is sympy.false else None
 
 
+def is_finite(x: sympy.Expr) -> sympy.Basic:
+    # SymPy would decide that a real symbol is below oo. This number is infinite as a float.
+    return abs(x) < sympy.Float("1e400")
+
+
 # Functions that C's math library has under the same name.
 LIBM = (
     *(sympy.exp, cfunctions.expm1, sympy.log, cfunctions.log1p, sympy.erf, sympy.erfc, sympy.floor),

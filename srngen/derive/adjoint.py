@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from enum import IntEnum
 from itertools import pairwise
 
-import sympy
-
 from srngen.derive.activity import dependents
-from srngen.derive.slopes import chain, may_diverge
-from srngen.ir.graph import a, spans
+from srngen.derive.guards import Guards
+from srngen.derive.slopes import chain
+from srngen.ir.graph import spans
 from srngen.ir.nodes import (
     Arrange,
     Concat,
@@ -26,18 +24,7 @@ from srngen.ir.nodes import (
     Source,
     constant_value,
 )
-from srngen.ir.program import Program, Result, ancestors
-from srngen.scalars import Where
-
-
-class _Branch(IntEnum):
-    """What a node may hold where a selection discards it. Its cotangent is zero there, and must stay so."""
-
-    NONE = 0
-    # Max and Min pass NaN on, so what they discard is at worst infinite, and seldom that.
-    INFINITE = 1
-    # Under a condition, it may be NaN, as padding is.
-    ANYTHING = 2
+from srngen.ir.program import Program, Result
 
 
 def adjoint(forward: Program, wanted: Collection[Source], guards: bool = True) -> Program:
@@ -50,11 +37,11 @@ def adjoint(forward: Program, wanted: Collection[Source], guards: bool = True) -
 
 class _Adjoint:
     def __init__(self, forward: Program, wanted: Collection[Source], guards: bool) -> None:
-        self.forward, self.wanted, self.guards, self.graph = forward, wanted, guards, forward.graph
+        self.forward, self.wanted, self.graph = forward, wanted, forward.graph
+        self.guards = Guards(forward) if guards else None
         self.active = dependents(forward, [*wanted, *forward.feeds])
         self.terms: dict[Node, list[Node]] = defaultdict(list)
         self.pieces: dict[Node, dict[int, list[tuple[int, Node]]]] = defaultdict(lambda: defaultdict(list))
-        self.branch: dict[Node, _Branch] = defaultdict(lambda: _Branch.NONE)
 
     def run(self) -> Program:
         graph = self.graph
@@ -114,16 +101,9 @@ class _Adjoint:
         return graph.concat(parts, axis)
 
     def _propagate(self, node: Node, d: Node) -> None:
-        branch = self.branch[node]
-        if isinstance(node, Map) and isinstance(node.expr, Where):
-            branch = _Branch.ANYTHING
-        elif isinstance(node, Map) and isinstance(node.expr, sympy.Max | sympy.Min):
-            branch = max(branch, _Branch.INFINITE)
         for position, x in enumerate(node.operands):
             if x not in self.active:
                 continue
-            if self.guards and (x.rank != Rank.CONSTANT or node.rank == Rank.CONSTANT):
-                self.branch[x] = max(self.branch[x], branch)
             if isinstance(node, Slice):
                 self.pieces[x][node.axis].append((node.start, d))
             else:
@@ -134,12 +114,13 @@ class _Adjoint:
         axes = tuple(range(len(x.shape)))
         match node:
             case Map():
-                return chain(
-                    graph, node, position, d, self.branch[node] != _Branch.NONE, plain=not self.guards
-                )
+                guard = self.guards is not None and self.guards.cover(node)
+                return chain(graph, node, position, d, guard, plain=self.guards is None)
             case Contract():
-                others = (other for other in range(len(node.operands)) if other != position)
-                terms = [(d, node.output), *((self._guarded(node, i, d), node.inputs[i]) for i in others)]
+                terms = [(d, node.output), *zip(node.operands, node.inputs, strict=True)]
+                del terms[1 + position]
+                if self.guards is not None:
+                    terms = self.guards.product(node, terms)
                 return graph.contract(terms, node.inputs[position], x.rank)
             case Reduce():
                 kept = tuple(axis for axis in axes if axis not in node.axes)
@@ -156,15 +137,3 @@ class _Adjoint:
             case Lookup():
                 return graph.make(Scatter, x.shape, Rank.CONSTANT, (d, node.operands[1]))
         raise AssertionError(node)
-
-    def _guarded(self, node: Contract, position: int, d: Node) -> Node:
-        """An operand of a product, made zero for the steps and sequences whose whole cotangent is."""
-        graph, x = self.graph, node.operands[position]
-        branch = self.branch[node]
-        if branch == _Branch.NONE or x.rank == Rank.CONSTANT or isinstance(x, Delay | Lookup):
-            return x
-        formulas = (each.expr for each in ancestors([x]) if isinstance(each, Map))
-        if branch == _Branch.INFINITE and not any(map(may_diverge, formulas)):
-            return x
-        magnitude = graph.reduce("sum", graph.map(abs(a), d), range(len(d.shape)))
-        return graph.where(magnitude, x, graph.constant(0))

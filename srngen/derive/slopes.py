@@ -3,12 +3,13 @@
 from functools import lru_cache
 
 import sympy
+from sympy.codegen.cfunctions import expm1, log1p
 
 from srngen.ir.graph import Graph, a, b
 from srngen.ir.nodes import Map, Node, constant_value, slot
 from srngen.scalars import Where
 
-_UNBOUNDED = (sympy.log, sympy.exp, sympy.sinh, sympy.cosh, sympy.atanh)
+_UNBOUNDED = (sympy.log, log1p, sympy.exp, expm1, sympy.sinh, sympy.cosh, sympy.atanh)
 
 
 @lru_cache(maxsize=4096)

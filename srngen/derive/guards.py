@@ -1,0 +1,90 @@
+"""A value that a selection discards has cotangent zero, which must stay zero if it is NaN or infinite.
+
+Guards cost time, so they go only where a selection lies downstream.
+"""
+
+from collections.abc import Callable, Iterable
+
+import sympy
+
+from srngen.derive.activity import differentiable
+from srngen.derive.slopes import may_diverge
+from srngen.ir.graph import Term, a, b
+from srngen.ir.masks import LIVE, reset_flag
+from srngen.ir.nodes import Contract, Delay, Labels, Lookup, Map, Node, Rank, Source, base_of
+from srngen.ir.program import Program, ancestors
+from srngen.scalars import Where, is_finite
+
+
+class Guards:
+    def __init__(self, forward: Program) -> None:
+        self.graph, self.feeds = forward.graph, forward.feeds
+        flags = {LIVE, *(reset_flag(delay.length) for delay in forward.feeds)}
+        masks, conditions, extrema = list[Node](), list[Node](), list[Node]()
+        for node in (node for node in forward.nodes if isinstance(node, Map)):
+            if isinstance(node.expr, sympy.Max | sympy.Min):
+                extrema += self._operands(node)
+            elif isinstance(node.expr, Where):
+                masked = isinstance(flag := base_of(node.operands[0]), Source) and flag.name in flags
+                (masks if masked else conditions).extend(self._operands(node))
+        # Initial values are the results of a Program of their own, and any step may discard them.
+        conditions += [node for node in forward.results.values() if node.rank < Rank.STEP]
+
+        # A condition may discard any element, whatever it holds, of this step or an earlier one.
+        self.conditional = _reached(conditions, self._operands_or_feed)
+        # Max and Min discard only infinities. A state that is mixed by a product would give NaN instead.
+        direct = _reached(extrema, lambda x: [] if isinstance(x, Contract) else self._operands_or_feed(x))
+        self.outranked = _reached(direct, self._operands)
+        # Lengths and resets discard whole steps, in which only the inputs may be NaN.
+        self.padded = {x for x in _reached(masks, self._operands) if x.rank != Rank.CONSTANT}
+
+    def _operands(self, node: Node) -> list[Node]:
+        return [node.operands[position] for position in differentiable(node)]
+
+    def _operands_or_feed(self, node: Node) -> list[Node]:
+        return [self.feeds[node]] if isinstance(node, Delay) else self._operands(node)
+
+    def cover(self, node: Node) -> bool:
+        return node in self.conditional or node in self.outranked or node in self.padded
+
+    def product(self, node: Contract, terms: list[Term]) -> list[Term]:
+        """Guard the factors of one operand's cotangent: the product's own, and then the other operands."""
+        d, others = terms[0][0], []
+        for x, labels in terms[1:]:
+            by_element = node in self.conditional or (node in self.outranked and _may_be_infinite(x))
+            by_step = node in self.padded and x.rank != Rank.CONSTANT and not isinstance(x, Delay | Lookup)
+            shared = tuple(label for label in node.output if by_element and label in labels)
+            if (by_element or by_step) and x.rank < d.rank:
+                x, d = self._finite_part(node, (x, labels), d, shared)
+            elif by_element or by_step:
+                used = self._summed(node, (self.graph.map(abs(a), d), node.output), shared, labels)
+                x = self.graph.where(used, x, self.graph.constant(0))
+            others.append((x, labels))
+        return [(d, node.output), *others]
+
+    def _finite_part(self, node: Contract, operand: Term, d: Node, shared: Labels) -> tuple[Node, Node]:
+        """A weight is too large to mask at each step, so what is not finite in it becomes zero once.
+
+        Where such a part is selected after all, `d` becomes NaN in its stead.
+        """
+        graph, (x, labels) = self.graph, operand
+        lost = self._summed(node, (graph.map(Where(is_finite(a), 0, 1), x), labels), shared, node.output)
+        spoiled = graph.map(Where(sympy.Ne(a, 0) & sympy.Ne(b, 0), sympy.nan, a), d, lost)
+        return graph.map(Where(is_finite(a), a, 0), x), spoiled
+
+    def _summed(self, node: Contract, term: Term, shared: Labels, wanted: Labels) -> Node:
+        """Summed over all but the shared labels, and repeated along the other wanted ones."""
+        return self.graph.align(self.graph.contract([term], shared), shared, wanted, node.sizes)
+
+
+def _may_be_infinite(node: Node) -> bool:
+    return any(may_diverge(each.expr) for each in ancestors([node]) if isinstance(each, Map))
+
+
+def _reached(roots: Iterable[Node], edges: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    found, pending = set(), list(roots)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += edges(node)
+    return found
