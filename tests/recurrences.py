@@ -132,7 +132,7 @@ def assert_rtrl(example, runner):
 
 def _assert_agreement(trials, runner, method, oracle):
     try:
-        finding = Comparison(method, oracle, oracle, np.dtype(runner.net.dtype).name).judge(trials)
+        finding = Comparison(method, oracle, np.dtype(runner.net.dtype).name).judge(trials)
     except Inconclusive:
         reject()
     assert finding.agrees, finding

@@ -72,9 +72,9 @@ def test_a_mistake_in_a_command_is_named(arguments, message):
 
 def test_verify_says_what_ran_and_what_could_not(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
-    table = srngen("verify", "cell.py", "--size=H=4", "--backend=numpy", "--backend=cpu", "--range=x=-1:1")
+    table = srngen("verify", "cell.py", "--size=H=4", "--range=x=-1:1")
     assert "cell (H=4, X=3): verified" in table
-    for row in ("scalar expansion +passed", "finite differences +passed", "cpu float32 +could not run"):
+    for row in ("scalar expansion +passed", "finite differences +passed", "The cpu backend does not run"):
         assert re.search(row, table)
 
 

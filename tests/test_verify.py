@@ -1,7 +1,6 @@
 """`verify` passes what is right, fails what is wrong, and says so when it cannot tell."""
 
 import ast
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -79,14 +78,6 @@ def test_each_backend_has_its_rows(backend):
     report = verify("jordan", {"X": 2, "H": 5, "Y": 3}, backends=[backend.name])
     assert_all_passed(report)
     assert {f"{backend.name} float32", f"{backend.name} RTRL"} | ORACLES <= checks(report, Status.PASSED)
-
-
-def test_a_backend_that_is_missing_is_reported_and_is_no_failure(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    report = verify("elman", backends=["cuda"])
-    assert report.ok
-    assert checks(report, Status.NOT_RUN) == {"cuda float64", "cuda float32", "cuda RTRL"}
-    assert all("cupy" in row.reason.lower() for row in report.backends)
 
 
 def plant(monkeypatch, function, change):
@@ -204,8 +195,8 @@ def test_a_threshold_that_float32_itself_misses_is_no_failure():
         Eq(clock[t], clock[t - 1] + 1), Eq(h[t], Heaviside(clock[t] - 2**24, 0) * tanh(drive)), outputs=[h]
     )
     report = on_numpy(spec)
-    assert report.ok and checks(report, Status.NOT_RUN) == {"numpy float32"}
-    assert "Rounding in float32" in str(report)
+    assert report.ok and not report.complete
+    assert "Not with whole sequences" in report.backends[0].reason and "Rounding in float32" in str(report)
 
 
 def test_nan_is_never_agreement_and_ranges_mend_it():
@@ -270,11 +261,12 @@ def test_tiny_sizes_keep_every_constraint():
     assert_all_passed(verify(spec, backends=[]))
 
 
-def test_fixed_sizes_too_large_to_expand_leave_the_other_oracle():
-    v = Var("v", 1200)
-    report = on_numpy(Recurrence(Eq(v[t], tanh(Param("A", 1200, 1200) @ v[t - 1] + 1)), outputs=[v]))
+def test_fixed_sizes_too_large_to_expand_leave_the_other_oracle(monkeypatch):
+    monkeypatch.setattr("srngen.verify.expansion.MOST_SCALARS", 10_000)
+    v = Var("v", 120)
+    report = on_numpy(Recurrence(Eq(v[t], tanh(Param("A", 120, 120) @ v[t - 1] + 1)), outputs=[v]))
     assert report.ok and checks(report, Status.NOT_RUN) == {"scalar expansion", "numpy RTRL, tiny sizes"}
-    assert "dims" in str(report)
+    assert "dims" in str(report) and report.coverage.unchecked and not report.coverage.reached
 
 
 def test_rtrl_that_is_too_large_is_checked_at_tiny_sizes():

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from srngen.commands.options import BackendName, Backends, Sizes, Specs, load_sized
+from srngen.commands.options import Backends, Sizes, Specs, load_sized
 from srngen.errors import InputError
 
 
@@ -17,6 +17,8 @@ def verify(
         typer.Option("--range", metavar="NAME=LOW:HIGH", help="Where to draw an array's values. Repeatable."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the weights and inputs.")] = 0,
+    steps: Annotated[int | None, typer.Option(min=1, metavar="T", help="The large call's length.")] = None,
+    batch: Annotated[int | None, typer.Option(min=1, metavar="B", help="The large call's batch.")] = None,
 ) -> None:
     """Check the derivation and every backend at hand."""
     from rich.console import Console
@@ -24,11 +26,13 @@ def verify(
     from srngen import verify as checks
 
     intervals = dict(map(_parse_range, ranges or []))
-    backends = [name.value for name in dict.fromkeys(backend or BackendName)]
+    backends = [name.value for name in backend] if backend else None
     console, progress, failed = Console(), Console(stderr=True), False
     for spec, sizes in load_sized(specs, size):
         with progress.status("Verifying"):
-            report = checks.verify(spec, sizes, backends=backends, ranges=intervals, seed=seed)
+            report = checks.verify(
+                spec, sizes, backends=backends, ranges=intervals, seed=seed, steps=steps, batch=batch
+            )
         console.print(report)
         failed |= not report.ok
     raise typer.Exit(int(failed))

@@ -1,5 +1,6 @@
 """What the interpreter needs of a kind of number, and the plainest kind."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -11,7 +12,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from srngen.language.tensors import Einsum
 
-_WORTH_OPTIMISING = 20_000
+Operation = Callable[[list[np.ndarray]], np.ndarray]
+
+_WORTH_OPTIMISING = 2_000_000
 
 
 class Arithmetic:
@@ -34,14 +37,21 @@ class Arithmetic:
         """The value of the first, with the derivative of the second."""
         return np.broadcast_arrays(value, like)[0]
 
+    def follow(self, expr: sympy.Basic, operation: Operation, operands: list[np.ndarray]) -> np.ndarray:
+        """Every operation of the equations passes through here, for a subclass to watch."""
+        return operation(operands)
+
     def apply(self, function: type, *operands: np.ndarray) -> np.ndarray:
         """A smooth SymPy function, element by element."""
         return self.constant(numeric(function, len(operands))(*operands))
 
     def contract(self, einsum: Einsum, operands: Sequence[np.ndarray]) -> np.ndarray:
-        subscripts = f"{','.join(einsum.inputs)}->{einsum.output}"
-        large = len(operands) > 2 or max(operand.size for operand in operands) > _WORTH_OPTIMISING
-        return np.asarray(np.einsum(subscripts, *operands, optimize=large))
+        return sum_of_products(einsum.inputs, einsum.output, operands)
+
+
+def sum_of_products(inputs: Sequence[str], output: str, operands: Sequence[np.ndarray]) -> np.ndarray:
+    large = math.prod(operand.size for operand in operands) > _WORTH_OPTIMISING
+    return np.asarray(np.einsum(f"{','.join(inputs)}->{output}", *operands, optimize=large))
 
 
 @cache

@@ -1,27 +1,21 @@
-"""When two results agree, and when a disagreement is only rounding."""
+"""When two results agree, and when a disagreement is only rounding. Each array is judged by its own norm."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from srngen.verify.interpreter import values
+from srngen.verify.rounding import View, distance, largest, rounding
 from srngen.verify.singularities import is_singular
-from srngen.verify.trial import STATE_GRADIENT, Arrays, Inconclusive, Trial
+from srngen.verify.trial import STATE, STATE_GRADIENT, Arrays, Inconclusive, Trial
 
 Method = Callable[[Trial], Arrays]
 
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4}
 # However ill-conditioned a spec is, no larger error counts as agreement.
 LOOSEST = 1e-2
-# No array is measured against less than this share of the typical one's size.
-FLOOR = 1e-2
-# One below this share of the largest, or of 1, is zero but for rounding: the typical size stands for its own.
-ZERO = 1e-12
-# How many times the measured rounding is allowed.
-SAFETY = 8
-# Rounding is measured from a few samples, so a miss by less than this factor counts only if it comes twice.
-NEAR = 30
+# How many times the measured rounding is allowed, and how often it is measured before a miss counts.
+SAFETY, SAMPLES = 6, 3
 
 
 @dataclass(frozen=True)
@@ -31,76 +25,84 @@ class Finding:
     error: float
     tolerance: float
     result: str
+    # The number of the draw, among those that were offered.
+    draw: int = 0
+    # For each result, whether it was finite, and so could be compared.
+    compared: dict[str, bool] = field(default_factory=dict, repr=False)
 
     @property
     def agrees(self) -> bool:
         return self.error <= self.tolerance
 
 
+def whole_result(trial: Trial, result: Arrays) -> Arrays:
+    return result
+
+
 @dataclass(frozen=True)
 class Comparison:
-    """A method against a reference. `baseline` is a float64 network, on which rounding can be measured."""
+    """A method against a reference. Both give some of what `view` makes of a trial's values and gradients."""
 
     method: Method
     reference: Method
-    baseline: Method
     dtype: str = "float64"
+    view: View = whole_result
 
     def judge(self, trials: Iterable[Trial]) -> Finding:
         """The first clear agreement or disagreement; or else the closest that rounding accounts for."""
         excused: list[Finding] = []
-        near_miss = None
         with np.errstate(all="ignore"):
-            for trial in trials:
-                if not is_finite(expected := comparable(self.reference(trial))):
+            for draw, trial in enumerate(trials):
+                whole = self.reference(trial)
+                if not in_domain(expected := comparable(whole)):
                     continue
-                error, result = worst_error(self.method(trial), expected)
-                if error <= TOLERANCES[self.dtype]:
-                    return Finding(error, TOLERANCES[self.dtype], result)
-                if is_singular(trial):
+                if (finding := self._compare(trial, self.method(trial), expected)) is None:
                     continue
-                allowance = max(TOLERANCES[self.dtype], SAFETY * self._rounding(trial))
-                if error <= allowance:
-                    excused.append(Finding(error, min(allowance, LOOSEST), result))
-                elif near_miss or error > NEAR * allowance:
-                    return Finding(error, allowance, result)
-                else:
-                    near_miss = Finding(error, allowance, result)
-        if near_miss and not excused:
-            return near_miss
+                finding = replace(finding, draw=draw, compared={name: name in expected for name in whole})
+                if finding.error <= TOLERANCES[self.dtype] or not finding.agrees:
+                    return finding
+                excused.append(finding)
         if not excused:
             raise Inconclusive("Every draw meets a NaN or an infinity; ranges (--range) say where to draw.")
-        if not (closest := min(excused, key=lambda finding: finding.error)).agrees:
+        if (closest := min(excused, key=lambda finding: finding.error)).error > LOOSEST:
             raise Inconclusive(
                 f"Rounding in {self.dtype} alone changes the {closest.result} by over {LOOSEST:.0%}."
             )
-        return closest
+        return replace(closest, tolerance=min(closest.tolerance, LOOSEST))
 
-    def _rounding(self, trial: Trial) -> float:
-        """How far correct arithmetic may stray on this trial."""
-        centre = comparable(self.baseline(trial))
-        if not is_finite(centre):
-            return 0.0
-        epsilon = float(np.finfo(self.dtype).eps)
+    def _compare(self, trial: Trial, found: Arrays, expected: Arrays) -> Finding | None:
+        """None if they differ after a singular point, where two right methods may."""
+        tolerance = TOLERANCES[self.dtype]
+        gaps = {name: distance(found.get(name), array) for name, array in expected.items()}
+        norms = {name: largest(array) for name, array in expected.items()}
+        wrong = wide = [name for name in expected if gaps[name] > tolerance * norms[name]]
+        allowed = dict.fromkeys(expected, 0.0)
+        for sample in range(SAMPLES):
+            if wrong:
+                moved, underflow = rounding(trial, self.dtype, self.view, sample), np.finfo(self.dtype).tiny
+                allowed = {
+                    name: max(x, SAFETY * (moved.get(name, 0) + float(underflow)))
+                    for name, x in allowed.items()
+                }
+                wrong = [name for name in wrong if gaps[name] > allowed[name]]
+        if wrong and is_singular(trial):
+            return None
+        if not wrong:
+            # An array that is nothing but rounding, as a gradient whose terms cancel is, has been held to
+            # that rounding. The others' norms tell whether it is as good as zero.
+            lost = [name for name in expected if allowed[name] > LOOSEST * norms[name]]
+            typical = float(np.median([x for name, x in norms.items() if x and name not in lost] or [0]))
+            norms |= {name: max(norms[name], typical) for name in wide if name in lost}
+        error, name = max((_ratio(gaps[name], norms[name]), name) for name in wrong or expected)
+        if error > tolerance:
+            # Against an array of zeros, any difference is a whole one.
+            tolerance = max(tolerance, _ratio(allowed[name], norms[name] or gaps[name]))
+            error = _ratio(gaps[name], norms[name] or gaps[name])
+        return Finding(error, tolerance, name)
 
-        def shaken(size: float) -> Arrays:
-            rng = np.random.default_rng(0)
-            return self.baseline(
-                trial.with_data(lambda array: array * (1 + size * rng.normal(size=array.shape)))
-            )
 
-        def distance(result: Arrays) -> float:
-            return worst_error(result, centre)[0]
-
-        # A value within rounding of a threshold crosses it under one of two opposite shakes.
-        flips = max(distance(shaken(sign * 16 * epsilon)) for sign in (1, -1)) / 4
-        # A third difference cancels the signal, and leaves float64's own noise as the equations amplify it.
-        line = [shaken(step * 1e-8) for step in (-3, -1, 1, 3)]
-        residues = {name: np.diff([point[name] for point in line], n=3, axis=0)[0] / 2 for name in centre}
-        noise = distance({name: centre[name] + residue for name, residue in residues.items()})
-        # Neither sees an overflow, or a threshold between constants.
-        narrowed, _ = worst_error(values(trial, self.dtype), values(trial))
-        return max(flips, noise * epsilon / float(np.finfo(float).eps), narrowed)
+def _ratio(gap: float, norm: float) -> float:
+    return np.inf if gap == np.inf or (gap and not norm) else gap and gap / norm
 
 
 def comparable(result: Arrays) -> Arrays:
@@ -109,21 +111,8 @@ def comparable(result: Arrays) -> Arrays:
     return {name: x for name, x in result.items() if not name.startswith(prefix) or np.isfinite(x).all()}
 
 
-def is_finite(result: Arrays) -> bool:
-    return all(np.isfinite(array).all() for array in result.values())
-
-
-def worst_error(found: Arrays, expected: Arrays) -> tuple[float, str]:
-    """The largest error, relative to its array's largest element, and where. A NaN is infinitely wrong."""
-    sizes = {name: np.abs(array).max(initial=0) for name, array in expected.items()}
-    zero = ZERO * min(max(sizes.values()), 1)
-    typical = np.median([size for size in sizes.values() if size > zero] or [1])
-
-    def error(name: str) -> float:
-        if name not in found or found[name].shape != expected[name].shape:
-            return np.inf
-        difference = np.abs(found[name] - expected[name]).max(initial=0)
-        scale = max(sizes[name], FLOOR * typical) if sizes[name] > zero else typical
-        return float(np.nan_to_num(difference / scale, nan=np.inf, posinf=np.inf))
-
-    return max((error(name), name) for name in expected)
+def in_domain(result: Arrays) -> bool:
+    """A state may hold an infinity, as a running maximum does before its first step."""
+    infinite = (name for name, array in result.items() if np.isinf(array).any())
+    no_nan = not any(np.isnan(array).any() for array in result.values())
+    return no_nan and all(name.startswith(STATE.format("")) for name in infinite)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from srngen.verify.arithmetic import Arithmetic, numeric
+from srngen.verify.expansion import gradient_norms
 from srngen.verify.interpreter import interpret
 from srngen.verify.trial import GRADIENT, STATE_GRADIENT, Arrays, Trial, outcome
 
@@ -44,12 +45,19 @@ def as_complex(real: ArrayLike, imaginary: ArrayLike) -> np.ndarray:
 
 
 def _directions(trial: Trial) -> list[tuple[Arrays, Arrays]]:
-    """Random moves of everything that has a gradient, and of the starting state."""
-    rng, arrays = np.random.default_rng(0), trial.params | trial.inputs
+    """Random moves of everything that has a gradient, and of the starting state.
+
+    Each array moves by the inverse of its gradient's norm, so that all have an equal share in the slope.
+    """
+    rng, arrays, norms = np.random.default_rng(0), trial.params | trial.inputs, gradient_norms(trial)
+
+    def move(label: str, array: np.ndarray) -> np.ndarray:
+        return rng.standard_normal(array.shape) / norms.get(label, 1)
+
     return [
         (
-            {name: rng.standard_normal(arrays[name].shape) for name in trial.differentiable},
-            {name: rng.standard_normal(array.shape) for name, array in (trial.state or {}).items()},
+            {name: move(GRADIENT.format(name), arrays[name]) for name in trial.differentiable},
+            {name: move(STATE_GRADIENT.format(name), array) for name, array in (trial.state or {}).items()},
         )
         for _ in range(DIRECTIONS)
     ]

@@ -5,7 +5,7 @@ a step, and a piece that is not chosen is not connected to the result.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -71,20 +71,29 @@ STEPS: dict[type, Callable[..., Any]] = {
 def compute(expr: sympy.Basic, known: Known, numbers: Arithmetic) -> np.ndarray:
     """An expression whose symbols are all in `known`, to which it adds every part that it computes."""
     if expr not in known:
-        known[expr] = _compute(_as_written(expr), known, numbers)
+        operands = [compute(operand, known, numbers) for operand in operands_of(expr)]
+        known[expr] = numbers.follow(expr, partial(_compute, _as_written(expr), numbers), operands)
     return known[expr]
 
 
-def _compute(expr: sympy.Basic, known: Known, numbers: Arithmetic) -> np.ndarray:
+def operands_of(expr: sympy.Basic) -> Sequence[sympy.Basic]:
+    """What it is computed from. Those of a Piecewise are its values and its conditions, in turn."""
+    if isinstance(expr, Tensor):
+        return expr.operands
+    if isinstance(expr, Piecewise):
+        return [part for pair in expr.args for part in pair.args]
+    return _as_written(expr).args
+
+
+def _compute(expr: sympy.Basic, numbers: Arithmetic, operands: list[np.ndarray]) -> np.ndarray:
     function = expr.func
     if not expr.args:
         return numbers.constant(_as_float(expr))
     if function is Piecewise:
-        *pieces, (result, _) = ([compute(part, known, numbers) for part in pair.args] for pair in expr.args)
+        *pieces, (result, _) = zip(operands[::2], operands[1::2], strict=True)
         for piece, condition in reversed(pieces):
             result = np.where(numbers.value(condition), piece, result)
         return result
-    operands = [compute(argument, known, numbers) for argument in expr.args]
     if function is Surrogate:
         return numbers.blend(*operands)
     if function in STEPS:

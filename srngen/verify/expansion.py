@@ -4,22 +4,31 @@ Substituting the assignments into one another would make expressions that grow e
 so their slopes are evaluated one by one and chained as numbers.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import sympy
 from numpy.typing import ArrayLike
 
-from srngen.language.tensors import Einsum, Tensor, shape_of
+from srngen.language.tensors import Einsum
 from srngen.verify.arithmetic import Arithmetic, numeric, slopes
 from srngen.verify.interpreter import interpret
-from srngen.verify.layout import Layout
-from srngen.verify.trial import Arrays, Inconclusive, Trial, outcome
+from srngen.verify.links import Link, ProductLink, ScalarLink
+from srngen.verify.trial import Arrays, Inconclusive, Trial, outcome, remembered
 
 # A scalar is a value, and the number of the assignment that made it. All constants have number 0.
 SCALAR = np.dtype([("value", np.float64), ("number", np.int64)])
-MOST_SCALARS = 10_000_000
+MOST_SCALARS = 40_000_000
+# A gradient whose terms cancel has no norm to speak of. It counts as this share of the terms' own.
+CANCELLED = 1e-3
+# A gradient below this would underflow in a complex step.
+SMALLEST_NORM = 1e-100
+
+Shake = Callable[[np.ndarray], np.ndarray]
+
+
+class TooManyScalars(Inconclusive):
+    def __init__(self) -> None:
+        super().__init__(f"Over {MOST_SCALARS:,} scalars: only sizes from dims can shrink.")
 
 
 class Expansion(Arithmetic):
@@ -27,7 +36,7 @@ class Expansion(Arithmetic):
 
     def __init__(self) -> None:
         self.assignments = 1
-        self.links: list[tuple[np.ndarray, np.ndarray, ArrayLike]] = []
+        self.links: list[Link] = []
 
     def constant(self, value: ArrayLike) -> np.ndarray:
         scalars = np.zeros(np.shape(value), SCALAR)
@@ -38,73 +47,102 @@ class Expansion(Arithmetic):
         return array["value"]
 
     def watch(self, array: np.ndarray) -> np.ndarray:
-        return self.blend(array, array)
+        return self.assign(array["value"], [array], [1.0])
 
     def blend(self, value: np.ndarray, like: np.ndarray) -> np.ndarray:
-        return self._assign(np.broadcast_arrays(value, like)[0]["value"], [like], [1.0])
+        return self.assign(np.broadcast_arrays(value["value"], like["value"])[0], [like], [1.0])
 
     def apply(self, function: type, *operands: np.ndarray) -> np.ndarray:
         values = [operand["value"] for operand in operands]
         result = numeric(function, len(values))(*values)
-        return self._assign(result, operands, slopes(function, len(values))(*values))
+        return self.assign(result, operands, slopes(function, len(values))(*values))
 
     def contract(self, einsum: Einsum, operands: Sequence[np.ndarray]) -> np.ndarray:
-        pairs = list(zip(einsum.inputs, operands, strict=True))
-        sizes = {
-            letter: size for letters, each in pairs for letter, size in zip(letters, each.shape, strict=True)
-        }
-        summed = [letter for letter in sizes if letter not in einsum.output]
-        order = [*summed, *einsum.output]
-        index = dict(zip(order, np.indices([sizes[letter] for letter in order], sparse=True), strict=True))
-        terms = self.apply(sympy.Mul, *(each[(*map(index.get, letters), ...)] for letters, each in pairs))
-        return self._assign(terms["value"].sum(axis=tuple(range(len(summed)))), [terms], [1.0])
+        values = [operand["value"] for operand in operands]
+        results = self.assign(super().contract(einsum, values), [], [])
+        self.links += [
+            ProductLink(results["number"], operand["number"], einsum, position, values)
+            for position, operand in enumerate(operands)
+        ]
+        return results
 
-    def gradient(self, seeds: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-        """The slope of a weighted sum of scalars, by each assignment."""
-        gradient = np.zeros(self.assignments)
-        for scalars, weights in seeds:
-            np.add.at(gradient, scalars["number"], weights)
-        for results, operands, slope in reversed(self.links):
-            above = gradient[results]
-            # What does not reach the sum adds nothing, even where its slope is not finite.
-            np.add.at(gradient, *np.broadcast_arrays(operands, np.where(above == 0, 0, above * slope)))
-        return gradient
-
-    def _assign(
+    def assign(
         self, value: ArrayLike, operands: Sequence[np.ndarray], by_each: Sequence[ArrayLike]
     ) -> np.ndarray:
+        """New scalars, with their slopes by some earlier ones."""
+        if self.assignments + np.size(value) > MOST_SCALARS:
+            raise TooManyScalars
         results = self.constant(value)
-        numbers = self.assignments + np.arange(results.size).reshape(results.shape)
+        numbers = np.arange(self.assignments, self.assignments + results.size).reshape(results.shape)
         results["number"] = numbers
         self.assignments += results.size
-        self.links += [(numbers, x["number"], slope) for x, slope in zip(operands, by_each, strict=True)]
+        pairs = zip(operands, by_each, strict=True)
+        self.links += [ScalarLink(numbers, x["number"], slope) for x, slope in pairs if x["number"].any()]
         return results
 
 
-def _scalars_in_a_step(layout: Layout) -> int:
-    def count(tensor: Tensor) -> int:
-        if not isinstance(tensor, Einsum):
-            return math.prod(layout.shape(tensor))
-        sizes = [layout.number(size) for operand in tensor.operands for size in shape_of(operand)]
-        return math.prod(dict(zip("".join(tensor.inputs), sizes, strict=True)).values())
+class Expanded:
+    """A trial that has been run in an Expansion."""
 
-    return sum(map(count, set().union(*layout.tensors)))
+    def __init__(self, trial: Trial, scalars: Expansion) -> None:
+        self.trial, self.scalars, self.trace = trial, scalars, interpret(trial, scalars)
+        given = {name: self.trace.given[name]["number"] for name in trial.differentiable}
+        start = {name: array["number"] for name, array in self.trace.start.items()}
+        # The scalars of each array that has a gradient, under that gradient's name.
+        self.sources = {
+            name: numbers.astype(np.int64)
+            for name, numbers in outcome(gradients=given, state_gradients=start).items()
+        }
+
+    def adjoints(self, shake: Shake = lambda above: above) -> np.ndarray:
+        """The slope of the loss by each assignment."""
+        adjoints = np.zeros(self.scalars.assignments)
+        for scalars, weights in self.trial.loss_terms(self.trace.outputs, self.trace.state):
+            np.add.at(adjoints, scalars["number"], weights)
+        for link in reversed(self.scalars.links):
+            numbers, terms = np.broadcast_arrays(*link.pull(shake(adjoints[link.results])))
+            np.add.at(adjoints, numbers.ravel(), terms.ravel())
+        return adjoints
+
+    def tangents(self, moves: Arrays) -> np.ndarray:
+        """The slope of each assignment, along a move of the sources."""
+        tangents = np.zeros(self.scalars.assignments)
+        for name, move in moves.items():
+            tangents[self.sources[name]] = move
+        for link in self.scalars.links:
+            tangents[link.results] += link.push(tangents)
+        return tangents
+
+    def result(self, adjoints: np.ndarray) -> Arrays:
+        outputs, state = (
+            {n: x["value"] for n, x in each.items()} for each in (self.trace.outputs, self.trace.state)
+        )
+        return outcome(outputs, state) | {name: adjoints[numbers] for name, numbers in self.sources.items()}
+
+    def norms(self, adjoints: np.ndarray) -> dict[str, float]:
+        """Of each gradient. One that is zero takes the smallest of the others; a NaN counts as infinite."""
+        rng, jitter = np.random.default_rng(0), 1e-8
+        shaken = self.adjoints(lambda above: above * (1 + jitter * rng.standard_normal(above.shape)))
+        norms = {}
+        for name, numbers in self.sources.items():
+            terms = np.linalg.norm(shaken[numbers] - adjoints[numbers]) / jitter
+            norm = np.maximum(np.linalg.norm(adjoints[numbers]), CANCELLED * terms)
+            norms[name] = float(norm) if np.isfinite(norm) else np.inf
+        smallest = min((norm for norm in norms.values() if SMALLEST_NORM < norm < np.inf), default=1.0)
+        return {name: max(norm, smallest) for name, norm in norms.items()}
 
 
 def expand(trial: Trial) -> Arrays:
     """A trial's values and all its gradients."""
-    if trial.steps * trial.batch * _scalars_in_a_step(trial.layout) > MOST_SCALARS:
-        raise Inconclusive(f"Over {MOST_SCALARS:,} scalars: only sizes from dims can shrink.")
-    scalars = Expansion()
+    expanded = Expanded(trial, Expansion())
+    return expanded.result(expanded.adjoints())
 
-    def values(arrays: Arrays) -> Arrays:
-        return {name: array["value"] for name, array in arrays.items()}
 
-    trace = interpret(trial, scalars)
-    gradient = scalars.gradient(trial.loss_terms(trace.outputs, trace.state))
-    return outcome(
-        outputs=values(trace.outputs),
-        state=values(trace.state),
-        gradients={name: gradient[trace.given[name]["number"]] for name in trial.differentiable},
-        state_gradients={name: gradient[array["number"]] for name, array in trace.start.items()},
-    )
+@remembered
+def gradient_norms(trial: Trial) -> dict[str, float]:
+    """As far as the trial can be expanded."""
+    try:
+        expanded = Expanded(trial, Expansion())
+    except TooManyScalars:
+        return {}
+    return expanded.norms(expanded.adjoints())

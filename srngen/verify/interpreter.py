@@ -1,6 +1,8 @@
 """The equations, run as they read: one sequence at a time, one step at a time."""
 
 from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 
 import numpy as np
 import sympy
@@ -37,14 +39,16 @@ def interpret(trial: Trial, numbers: Arithmetic) -> Trace:
 
     outputs = {var.name: zeros(trial.steps, trial.batch, *layout.shapes[var.name]) for var in spec.outputs}
     start, final = ({n: zeros(*layout.state_shape(n, trial.batch)) for n in layout.depths} for _ in range(2))
+    constants: Known = {size: numbers.constant(layout.sizes[name]) for name, size in spec.dims.items()}
     for row in range(trial.batch):
-        sequence = Sequence(layout, numbers, params | {name: given[name][row, ...] for name in spec.statics})
+        statics = {name: given[name][row, ...] for name in spec.statics}
+        sequence = Sequence(layout, numbers, params | statics, constants)
         for name, initial in sequence.initial.items():
             past = initial if trial.state is None else numbers.constant(lags(trial.state, name)[:, row])
             lags(start, name)[:, row] = sequence.past[name] = numbers.watch(past)
         for step in range(trial.steps if trial.lengths is None else trial.lengths[row]):
             if trial.resets is not None and trial.resets[step, row]:
-                sequence.past = dict(sequence.initial)
+                sequence.past, sequence.age = dict(sequence.initial), 0
             inputs = {name: given[name][step, row, ...] for name in spec.inputs}
             for name, value in sequence.step(inputs).items():
                 outputs[name][step, row] = value
@@ -53,30 +57,31 @@ def interpret(trial: Trial, numbers: Arithmetic) -> Trace:
     return Trace(given, start, outputs, final)
 
 
-def values(trial: Trial, dtype: str = "float64") -> Arrays:
+def values(trial: Trial) -> Arrays:
     """A trial's outputs and final state."""
-    trace = interpret(trial, Arithmetic(dtype))
+    trace = interpret(trial, Arithmetic())
     return outcome(trace.outputs, trace.state)
 
 
 class Sequence:
-    """One sequence in progress. `fixed` holds its Params and Statics."""
+    """One sequence in progress. `fixed` holds its Params and Statics; all sequences share `constants`."""
 
-    def __init__(self, layout: Layout, numbers: Arithmetic, fixed: Arrays) -> None:
-        self.layout, self.numbers, self.fixed = layout, numbers, fixed
-        self.sizes: Known = {size: numbers.constant(layout.sizes[n]) for n, size in layout.spec.dims.items()}
+    def __init__(self, layout: Layout, numbers: Arithmetic, fixed: Arrays, constants: Known) -> None:
+        self.layout, self.numbers, self.fixed, self.constants = layout, numbers, fixed, constants
+        # The steps since its start, or its last reset.
+        self.age = 0
         self.fresh: Arrays = {}
         # For each name, its earlier values, oldest first.
         self.initial: Arrays = {}
         for name, depth in layout.depths.items():
             initial = layout.spec.declarations[name].initial
-            value = self._define(name, initial, tensors_in(initial), dict(self.sizes))
+            value = self._define(name, initial, tensors_in(initial), dict(constants))
             self.initial[name] = np.broadcast_to(value, (depth, *value.shape))
         self.past = dict(self.initial)
 
     def step(self, inputs: Arrays) -> Arrays:
         """Advance, and return the outputs."""
-        layout, known = self.layout, dict(self.sizes)
+        layout, known = self.layout, dict(self.constants)
         self.fresh = dict(inputs)
         for equation, tensors in zip(layout.equations, layout.tensors, strict=True):
             self.fresh[equation.var.name] = self._define(equation.var.name, equation.value, tensors, known)
@@ -84,6 +89,8 @@ class Sequence:
             var.name: self._read(var.name, layout.spec.offset(var.name)) for var in layout.spec.outputs
         }
         self.past = {name: np.concatenate([x[1:], self.fresh[name][None]]) for name, x in self.past.items()}
+        self.constants.update((expr, known[expr]) for expr in layout.constants & known.keys())
+        self.age += 1
         return outputs
 
     def _read(self, name: str, lag: int) -> np.ndarray:
@@ -93,13 +100,14 @@ class Sequence:
         for tensor in tensors:
             if tensor not in known:
                 operands = [compute(operand, known, self.numbers) for operand in tensor.operands]
-                known[tensor] = self._tensor(tensor, operands)
+                known[tensor] = self.numbers.follow(tensor, partial(self._tensor, tensor), operands)
         return np.broadcast_to(compute(value, known, self.numbers), self.layout.shapes[name])
 
     def _tensor(self, tensor: Tensor, operands: list[np.ndarray]) -> np.ndarray:
         match tensor:
             case Read():
-                return self._read(tensor.declaration.name, self.layout.lag(tensor))
+                value = self._read(tensor.declaration.name, lag := self.layout.lag(tensor))
+                return self.numbers.follow(tensor, itemgetter(0), [value]) if 0 < lag <= self.age else value
             case Declaration():
                 return self.fixed[tensor.name]
             case Elementwise():

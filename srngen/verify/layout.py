@@ -1,17 +1,20 @@
 """A spec at concrete sizes, and the search for tiny sizes that it allows."""
 
 import math
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Hashable, Mapping
+from functools import cache, cached_property
+from graphlib import TopologicalSorter
 from itertools import islice
+from typing import Any
 
 import sympy
 
-from srngen.errors import SpecError
+from srngen.errors import Location, SpecError
 from srngen.language import Recurrence
-from srngen.language.declarations import Read
+from srngen.language.declarations import Read, Static
 from srngen.language.sizes import evaluate
 from srngen.language.tensors import Reshape, Slice, Tensor, shape_of, tensors_in
+from srngen.verify.elementwise import operands_of
 
 # Below this, layer_norm's result hardly depends on its operand, and an axis may be mistaken for the batch.
 SMALLEST = 4
@@ -36,6 +39,30 @@ class Layout:
         self.depths = {name: depth for name, depth in depths.items() if depth}
         # The names whose state has a leading axis of lags.
         self.stacked = {name for name in self.depths if sympy.Max(*lags[name]) != 1}
+        self.lags = {self.number(lag) for each in lags.values() for lag in each}
+        # What depends on Params and numbers alone, and so is computed once.
+        self.constants: set[sympy.Basic] = set()
+        for part in self.parts:
+            if not isinstance(part, Read | Static) and self.constants.issuperset(operands_of(part)):
+                self.constants.add(part)
+        # What has been measured on trials at these sizes.
+        self.measured: dict[Hashable, Any] = {}
+
+    @cached_property
+    def roots(self) -> list[tuple[sympy.Expr, Location]]:
+        """Every right side, and the initial value of all that has a state, with its line."""
+        initial = [self.spec.declarations[name] for name in self.depths]
+        return [(x.value, x.where) for x in self.equations] + [(x.initial, x.where) for x in initial]
+
+    @cached_property
+    def parts(self) -> list[sympy.Basic]:
+        """Every sub-expression that is computed, each after its operands."""
+        needs, waiting = {}, [root for root, _ in self.roots]
+        while waiting:
+            if (part := waiting.pop()) not in needs:
+                needs[part] = operands_of(part)
+                waiting += needs[part]
+        return list(TopologicalSorter(needs).static_order())
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
         return tuple(self.number(size) for size in tensor.shape)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from srngen.network import Network
-from srngen.verify.trial import GRADIENT, STATE_GRADIENT, Arrays, Trial, outcome
+from srngen.verify.trial import GRADIENT, OUTPUT, STATE, STATE_GRADIENT, Arrays, Trial, outcome
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Runner:
     def backpropagate(self, trial: Trial) -> Arrays:
         return outcome(*self.vjp(trial))
 
-    def online(self, trial: Trial, split: int) -> Arrays:
-        """RTRL in two chunks, on a trial from `newest_only`."""
-        online = self.net.rtrl(batch=trial.batch)
+    def online(self, trial: Trial, split: int | None = None) -> Arrays:
+        """RTRL in two chunks, on a trial from `newest_only`. By default the second is the last step."""
+        online, split = self.net.rtrl(batch=trial.batch), trial.steps - 1 if split is None else split
         early = online.advance(**_arguments(trial.chunk(0, split)))
         late = online.advance(**_arguments(trial.chunk(split, trial.steps)))
         newest = {name: array.sum(axis=0) for name, array in trial.cotangents.items()}
@@ -53,3 +53,8 @@ def online_part(trial: Trial, result: Arrays) -> Arrays:
     """A result without the gradients that RTRL does not give."""
     others = [*map(GRADIENT.format, trial.inputs), *map(STATE_GRADIENT.format, trial.layout.depths)]
     return {name: array for name, array in result.items() if name not in others}
+
+
+def values_part(result: Arrays) -> Arrays:
+    """A result without its gradients."""
+    return {name: x for name, x in result.items() if name.startswith((OUTPUT.format(""), STATE.format("")))}

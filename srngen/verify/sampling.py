@@ -18,19 +18,32 @@ from srngen.verify.trial import Arrays, Trial
 Interval = tuple[float, float]
 
 STEPS_PAST_THE_LAGS = 4
-# A longer lag is reached through a carried state alone.
+# A longer lag gets a trial of its own, so that the others stay short.
 LONGEST_LAG = 40
 
 
 @dataclass(frozen=True)
 class Case:
-    """A way of calling a network."""
+    """A way of calling a network, and of stretching the data to reach what ordinary draws do not."""
 
     name: str
     ragged: bool = False
     carried: bool = False
     symbols: bool = False
     zeros: bool = False
+    # The numbers of its draws, each of which picks a recipe and a seed; by default, one for each recipe.
+    attempts: tuple[int, ...] = ()
+    # Whether the loss reads the final state, as it does in any ragged call.
+    stretched: bool = False
+    # One sequence of this length, in place of the usual few.
+    steps: int | None = None
+    # Factors for the inputs and for the weights.
+    spread: float = 1.0
+    gain: float = 1.0
+    # Whole numbers, which tie and land on thresholds.
+    whole: bool = False
+    # Where the Vars that only count start from.
+    count: float | None = None
 
 
 PLAIN = Case("whole sequences")
@@ -71,18 +84,24 @@ class Sampler:
         # What may be given as one-hot symbols.
         given = layout.spec.inputs | layout.spec.statics
         self.vectors = [name for name in given if len(layout.shapes[name]) == 1 and name not in ranges]
-        self.steps = min(max(layout.depths.values(), default=0), LONGEST_LAG) + STEPS_PAST_THE_LAGS
+        self.steps = max((lag for lag in layout.lags if lag <= LONGEST_LAG), default=0) + STEPS_PAST_THE_LAGS
         self.batch = 3
 
     def applies(self, case: Case) -> bool:
         return bool(self.vectors or not case.symbols) and bool(self.layout.depths or not case.carried)
 
     def trials(self, case: Case) -> Iterator[Trial]:
-        for attempt, recipe in enumerate(RECIPES):
-            yield self.draw(case, recipe, np.random.default_rng([self.seed, attempt]))
+        for attempt in case.attempts or range(len(RECIPES)):
+            yield self.draw(
+                case, RECIPES[attempt % len(RECIPES)], np.random.default_rng([self.seed, attempt])
+            )
+
+    def sequences(self, case: Case) -> tuple[int, int]:
+        """T and B."""
+        return (case.steps, 1) if case.steps else (self.steps, self.batch)
 
     def draw(self, case: Case, recipe: Recipe, rng: np.random.Generator) -> Trial:
-        layout, spec, sequences = self.layout, self.layout.spec, (self.steps, self.batch)
+        layout, spec, sequences = self.layout, self.layout.spec, self.sequences(case)
         trial = Trial(
             layout,
             *sequences,
@@ -93,41 +112,54 @@ class Sampler:
             },
         )
         if case.carried:
-            trial = replace(trial, state=self._state(recipe, rng))
+            trial = replace(trial, state=self._state(case, recipe, rng))
         if case.ragged:
             trial = self._ragged(trial, rng)
+        elif case.stretched:
+            trial = pad(trial, rng)
         # float32 then starts from the very same numbers.
         return trial.with_data(lambda array: array.astype(np.float32).astype(np.float64))
 
-    def _state(self, recipe: Recipe, rng: np.random.Generator) -> Arrays:
+    def _state(self, case: Case, recipe: Recipe, rng: np.random.Generator) -> Arrays:
         """Values that the equations reach, which are in their domain as random ones need not be."""
-        state = interpret(self.draw(PLAIN, recipe, rng), Arithmetic()).state
+        with np.errstate(all="ignore"):
+            state = interpret(self.draw(PLAIN, recipe, rng), Arithmetic()).state
         deep = {name: state[name] for name in self.layout.stacked}
-        return state | {name: np.resize(lags[-self.steps :], lags.shape) for name, lags in deep.items()}
+        state |= {name: np.resize(lags[-self.steps :], lags.shape) for name, lags in deep.items()}
+        if case.count is not None:
+            state |= {name: np.full_like(state[name], case.count) for name in counters(self.layout)}
+        return state
 
     def _weight(self, name: str, case: Case, recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
         weight = self.weights[name].astype(float)
         if name in self.ranges:
             return rng.uniform(*self.ranges[name], weight.shape)
+        default = self.layout.spec.params[name].init is None
+        if case.whole:
+            # An init of the user's own may be needed to stay in the domain, so it is tried first.
+            kept = not default and case.gain == 1
+            return weight if kept else np.rint(rng.uniform(-1, 1, weight.shape) * case.gain)
         if case.zeros:
-            if self.layout.spec.params[name].init is None and weight.size > 1:
+            if default and weight.size > 1:
                 weight.flat[::2] = 0
         else:
             weight *= rng.uniform(0.9, 1, weight.shape)
             weight += recipe.shift * rng.normal(size=weight.shape) / math.prod(weight.shape[1:]) ** 0.5
-        return recipe.gain * (abs(weight) if recipe.positive else weight)
+        return case.gain * recipe.gain * (abs(weight) if recipe.positive else weight)
 
     def _input(self, name: str, case: Case, recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
         shape = self.layout.shapes[name]
-        leading = (self.steps, self.batch) if name in self.layout.spec.inputs else (self.batch,)
+        leading = self.sequences(case)[name not in self.layout.spec.inputs :]
         if case.symbols and name in self.vectors:
             return rng.integers(shape[0], size=leading)
         array = rng.uniform(*self.ranges.get(name, recipe.inputs), (*leading, *shape))
-        if case.zeros and name not in self.ranges:
+        if name in self.ranges:
+            return array
+        if case.zeros:
             # A silent first step leaves the bare biases, half of which are zero: that is where kinks lie.
             array[0] = 0
             array[rng.random(array.shape) < 0.25] = 0
-        return array
+        return np.rint(case.spread * array) if case.whole else case.spread * array
 
     def _ragged(self, trial: Trial, rng: np.random.Generator) -> Trial:
         lengths = np.array([self.steps - 1, 0, self.steps])
@@ -135,6 +167,14 @@ class Sampler:
         resets[self.steps - 2, 0] = True
         # Like the NaN in the padding, a reset there must change nothing.
         return pad(replace(trial, lengths=lengths, resets=resets | _padding(self.steps, lengths)), rng)
+
+
+def counters(layout: Layout) -> list[str]:
+    """The Vars with a state whose equations read no other Var and no Input."""
+    alone = [
+        x.var.name for x in layout.equations if {read.declaration.name for read in x.reads} == {x.var.name}
+    ]
+    return [name for name in alone if name in layout.depths]
 
 
 def pad(trial: Trial, rng: np.random.Generator) -> Trial:

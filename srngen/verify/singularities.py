@@ -9,7 +9,7 @@ from srngen.language.tensors import Einsum
 from srngen.verify.arithmetic import numeric, slopes
 from srngen.verify.differences import ComplexStep, as_complex
 from srngen.verify.interpreter import interpret
-from srngen.verify.trial import Trial
+from srngen.verify.trial import Trial, remembered
 
 
 class Marks(ComplexStep):
@@ -32,7 +32,8 @@ class Marks(ComplexStep):
         return as_complex(value, np.where(np.isfinite(value), mark, np.nan))
 
 
+@remembered
 def is_singular(trial: Trial) -> bool:
     """A branch that is not selected does not count, since it must add exactly zero."""
     trace = interpret(trial, Marks())
-    return not all(np.isfinite(array).all() for array in (*trace.outputs.values(), *trace.state.values()))
+    return any(np.isnan(array).any() for array in (*trace.outputs.values(), *trace.state.values()))

@@ -1,13 +1,17 @@
 """One call of a network, and the form in which results are compared."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
 from srngen.verify.layout import Layout
 
 Arrays = dict[str, np.ndarray]
+Measure = TypeVar("Measure")
 
 OUTPUT, STATE = "output {}", "final state of {}"
 GRADIENT, STATE_GRADIENT = "gradient of {}", "state gradient of {}"
@@ -31,6 +35,14 @@ class Trial:
     state_cotangents: Arrays | None = None
     lengths: np.ndarray | None = None
     resets: np.ndarray | None = None
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        groups = (self.params, self.inputs, self.cotangents, self.state, self.state_cotangents)
+        digest = hashlib.sha256(repr((self.steps, self.batch, [list(x or ()) for x in groups])).encode())
+        for array in (*(x for group in groups for x in (group or {}).values()), self.lengths, self.resets):
+            digest.update(b"none" if array is None else array.tobytes())
+        return digest.digest()
 
     @property
     def symbolic(self) -> list[str]:
@@ -77,6 +89,20 @@ class Trial:
             lengths=None if self.lengths is None else self.lengths.clip(start, stop) - start,
             resets=None if self.resets is None else self.resets[start:stop],
         )
+
+
+def remembered(measure: Callable[..., Measure]) -> Callable[..., Measure]:
+    """Each check draws the same trials again, and what is measured of one is far smaller than it is."""
+
+    @wraps(measure)
+    def recall(trial: Trial, *arguments: Any) -> Measure:
+        key, measured = (measure, trial.fingerprint, *arguments), trial.layout.measured
+        if key not in measured:
+            with np.errstate(all="ignore"):
+                measured[key] = measure(trial, *arguments)
+        return measured[key]
+
+    return recall
 
 
 def outcome(

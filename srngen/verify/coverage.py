@@ -1,0 +1,98 @@
+"""Which targets a trial reaches: those where a wrong slope would change a gradient that is compared.
+
+The change is the loss's slope by an operation, times the slope of its operand along a random move of all
+that has a gradient. Each array moves by the inverse of its gradient's norm, so the change is a relative one.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import sympy
+
+from srngen.language.declarations import Read
+from srngen.language.tensors import Einsum
+from srngen.verify.arithmetic import Operation
+from srngen.verify.comparison import TOLERANCES, comparable, in_domain
+from srngen.verify.expansion import Expanded, Expansion
+from srngen.verify.links import Link, ScalarLink, times
+from srngen.verify.report import Coverage, Unchecked
+from srngen.verify.targets import Target, Targets
+from srngen.verify.trial import Trial, remembered
+
+# A slope is reached if its influence is this many tolerances: a fault of 1% in it is then a hundred.
+MARGIN = 1e4
+
+
+class Probe(Expansion):
+    """Keeps, for each target, the links along which a fault in it would pass."""
+
+    def __init__(self, targets: Targets) -> None:
+        super().__init__()
+        self.targets = targets.by_expr
+        self.faults: dict[tuple[Target, int], list[Link]] = defaultdict(list)
+        self.taken: set[Target] = set()
+
+    def follow(self, expr: sympy.Basic, operation: Operation, operands: list[np.ndarray]) -> np.ndarray:
+        if not operands or not (targets := self.targets.get(expr)):
+            return operation(operands)
+        if targets[0].branch:
+            result = self.watch(operation(operands))
+            for target in targets:
+                self._branch(target, result, operands)
+            return result
+        if isinstance(expr, Einsum):
+            result = operation(operands)
+            links = dict(enumerate(self.links[-len(operands) :]))
+        else:
+            # A copy that only this operation reads has the adjoint that passes through it.
+            copies = {n: self.watch(operands[n]) for target in targets for n in target.operands}
+            links = {n: ScalarLink(x["number"], x["number"], 1.0) for n, x in copies.items()}
+            result = operation([copies.get(n, operand) for n, operand in enumerate(operands)])
+        for target in targets:
+            self.faults[target, 0].append(links[target.operands[0]])
+        return result
+
+    def _branch(self, target: Target, result: np.ndarray, operands: list[np.ndarray]) -> None:
+        assert target.branch
+        if (taken := target.branch.taken([operand["value"] for operand in operands])).any():
+            self.taken.add(target)
+            for n in target.operands:
+                self.faults[target, n].append(ScalarLink(result["number"], operands[n]["number"], taken))
+
+
+@remembered
+def influences(trial: Trial, targets: Targets) -> dict[Target, float] | None:
+    """How far the gradients move if each slope is wholly wrong. None for a trial outside the domain."""
+    expanded = Expanded(trial, probe := Probe(targets))
+    adjoints, rng = expanded.adjoints(), np.random.default_rng(0)
+    if not in_domain(comparable(expanded.result(adjoints))):
+        return None
+    norms = expanded.norms(adjoints)
+    tangents = expanded.tangents(
+        {n: rng.standard_normal(x.shape) / norms[n] for n, x in expanded.sources.items()}
+    )
+    found = {target: 0.0 if target.operands else np.inf for target in probe.taken}
+    for (target, _), links in probe.faults.items():
+        terms = np.concatenate([times(adjoints[link.results], link.push(tangents)).ravel() for link in links])
+        found[target] = max(found.get(target, 0), abs(terms.sum(where=np.isfinite(terms))))
+    return found
+
+
+def reached(trial: Trial, targets: Targets, tolerance: float = TOLERANCES["float64"]) -> set[Target]:
+    return {
+        x for x, influence in (influences(trial, targets) or {}).items() if influence >= MARGIN * tolerance
+    }
+
+
+def summary(targets: Targets, missed: Iterable[Target]) -> Coverage:
+    """Each branch and lag that was missed, and the outermost slope on each other line that has one."""
+    missed, lines = set(missed), targets.lines()
+    ordered = [target for target in targets.all if target in missed]
+    named = [target for target in ordered if target.branch or isinstance(target.expr, Read)]
+    for target in ordered:
+        if lines[target.expr] not in {lines[x.expr] for x in named if not (x.branch and x.branch.tie)}:
+            named += [target] * (target not in named)
+    unchecked = dict.fromkeys(Unchecked(lines[target.expr], targets.describe(target)) for target in named)
+    in_order = sorted(unchecked, key=lambda each: (each.where.path, each.where.line))
+    return Coverage(len(targets.all) - len(missed), len(targets.all), tuple(in_order))

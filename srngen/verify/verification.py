@@ -1,0 +1,143 @@
+"""`verify`: which checks run, and the report that they make."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from srngen.errors import InputError
+from srngen.language import load
+from srngen.language.loading import Spec
+from srngen.language.sizes import is_count
+from srngen.network import Network
+from srngen.verify.checks import CASES, MOST_SENSITIVITIES, Checks, Findings
+from srngen.verify.comparison import TOLERANCES, Finding
+from srngen.verify.coverage import summary
+from srngen.verify.layout import Layout, tiny_sizes
+from srngen.verify.outset import notes_at_init
+from srngen.verify.report import Report, Row, Status
+from srngen.verify.sampling import Interval, Sampler
+from srngen.verify.trial import Inconclusive
+
+BACKENDS = ("numpy", "cpu", "cuda")
+# More sequences than a thread or a block takes at a time, with a remainder.
+LARGE_BATCH = 67
+
+
+def verify(
+    spec: Spec,
+    sizes: Mapping[str, int] | None = None,
+    *,
+    backends: Sequence[str] | None = None,
+    ranges: Mapping[str, Interval] | None = None,
+    seed: int = 0,
+    steps: int | None = None,
+    batch: int | None = None,
+    memory_limit: float | None = None,
+) -> Report:
+    """Check a spec's gradients against its equations, and each backend against NumPy in float64.
+
+    The `backends` that are named must run; by default, those that do are checked. `ranges` gives the
+    interval from which to draw an Input, a Static or a Param, by name. Each backend also makes one call
+    of `steps` and `batch`, and keeps to `memory_limit`.
+    """
+    spec, ranges = load(spec), ranges or {}
+    names = BACKENDS if backends is None else [backends] if isinstance(backends, str) else backends
+    _check_arguments(names, steps=steps, batch=batch)
+    _check_ranges(ranges, [*spec.inputs, *spec.statics, *spec.params])
+
+    net = Network(spec, sizes, "numpy", "float64")
+    small = Network(spec, tiny_sizes(spec, net.sizes), "numpy", "float64")
+    single = Network(spec, sizes, "numpy", "float32", memory_limit)
+    weights = net.init(seed)
+    real, tiny = (Checks(x, Sampler(Layout(spec, x.sizes), weights, ranges, seed)) for x in (net, small))
+
+    expansion = real.expansion(real.covering)
+    missed = real.missed(expansion)
+    expansion |= {f"{case} at tiny sizes": each for case, each in tiny.expansion(CASES).items()}
+    derivation = (_row("scalar expansion", lambda: expansion), _row("finite differences", real.differences))
+
+    def rows_of(backend: str, double: Network) -> Iterator[Row]:
+        for dtype in ["float32"] if backend == "numpy" else ["float64", "float32"]:
+            each = double if dtype == "float64" else single if backend == "numpy" else on(backend, net, dtype)
+            findings = real.backend(each, steps or 1, batch or LARGE_BATCH)
+            missed.update(real.missed(findings) if dtype == "float64" else ())
+            yield _row(f"{backend} {dtype}", findings.copy, dtype)
+        if real.sensitivities <= MOST_SENSITIVITIES:
+            yield _row(f"{backend} RTRL", partial(real.rtrl, double, real.stretched))
+        else:
+            yield _row(f"{backend} RTRL, tiny sizes", partial(tiny.rtrl, on(backend, small), real.stretched))
+
+    def on(backend: str, like: Network, dtype: str = "float64") -> Network:
+        return Network(spec, like.sizes, backend, dtype, memory_limit)
+
+    rows, absent = list[Row](), []
+    for backend in dict.fromkeys(names):
+        try:
+            double = on(backend, net)
+        except (InputError, ImportError) as error:
+            # Every other argument has been checked, so it is the backend that this machine lacks.
+            if backends is None:
+                absent.append(backend)
+            else:
+                rows.append(Row(backend, Status.FAILED, reason=str(error)))
+            continue
+        rows += (own := list(rows_of(backend, double)))
+        if backends is not None and _any_ran(derivation) and not _any_ran(own):
+            rows.append(Row(backend, Status.FAILED, reason="It was asked for, and none of its checks ran."))
+    coverage, warnings = summary(real.targets, missed), tuple(notes_at_init(single, ranges, seed))
+    return Report(spec.name, net.sizes, derivation, tuple(rows), coverage, warnings, tuple(absent))
+
+
+def assert_verified(spec: Spec, sizes: Mapping[str, int] | None = None, **options: Any) -> Report:
+    """`verify`, for a test: an AssertionError holds the report unless it is ok."""
+    __tracebackhide__ = True
+    report = verify(spec, sizes, **options)
+    if not report.ok:
+        raise AssertionError(str(report))
+    return report
+
+
+def _any_ran(rows: Sequence[Row]) -> bool:
+    return any(row.status is not Status.NOT_RUN for row in rows)
+
+
+def _check_arguments(backends: Sequence[str], **counts: int | None) -> None:
+    if unknown := [name for name in backends if name not in BACKENDS]:
+        raise InputError(f"There is no backend {unknown[0]!r} to verify; there are {', '.join(BACKENDS)}.")
+    for name, count in counts.items():
+        if not (count is None or is_count(count)):
+            raise InputError(f"{name} must be a positive integer, not {count!r}.")
+
+
+def _check_ranges(ranges: Mapping[str, Interval], names: Sequence[str]) -> None:
+    for name, interval in ranges.items():
+        if name not in names:
+            raise InputError(f"ranges has the unknown name {name!r}; it takes {', '.join(map(repr, names))}.")
+        if np.shape(interval) != (2,) or not -np.inf < interval[0] <= interval[1] < np.inf:
+            raise InputError(f"ranges[{name!r}] is {interval!r}; it must be a finite pair (low, high).")
+
+
+def _row(check: str, run: Callable[[], Findings], dtype: str = "float64") -> Row:
+    try:
+        findings = run()
+    except Inconclusive as reason:
+        return Row(check, Status.NOT_RUN, reason=str(reason))
+    found = {case: each for case, each in findings.items() if isinstance(each, Finding)}
+    if not found:
+        return Row(check, Status.NOT_RUN, reason=str(next(iter(findings.values()))))
+    case, worst = max(found.items(), key=lambda item: (not item[1].agrees, item[1].error))
+    if not worst.agrees:
+        return Row(
+            check, Status.FAILED, worst.error, worst.tolerance, f"The {worst.result} differs, with {case}."
+        )
+    notes = []
+    if left_out := {case: str(why) for case, why in findings.items() if case not in found}:
+        notes += [f"Not with {' or '.join(left_out)}.", *dict.fromkeys(left_out.values())]
+    compared = [pair for each in found.values() for pair in each.compared.items()]
+    never = dict.fromkeys(name for name, _ in compared if (name, True) not in compared)
+    notes += [f"The {name} was never finite, and was not compared." for name in never]
+    if worst.tolerance > TOLERANCES[dtype]:
+        notes.append(f"Rounding widens the tolerance for the {worst.result}, with {case}.")
+    return Row(check, Status.PASSED, worst.error, worst.tolerance, " ".join(notes))
