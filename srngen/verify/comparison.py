@@ -16,6 +16,8 @@ TOLERANCES = {"float64": 1e-10, "float32": 1e-4}
 LOOSEST = 1e-2
 # How many times the measured rounding is allowed, and how often it is measured before a miss counts.
 SAFETY, SAMPLES = 6, 3
+# The least by which rounding shrinks from float32 to float64.
+SHRINKS = 1e6
 
 
 @dataclass(frozen=True)
@@ -72,37 +74,36 @@ class Comparison:
 
     def _compare(self, trial: Trial, found: Arrays, expected: Arrays) -> Finding | None:
         """None if they differ after a singular point, where two right methods may."""
-        tolerance = TOLERANCES[self.dtype]
+        tolerance, underflow = TOLERANCES[self.dtype], float(np.finfo(self.dtype).tiny)
         gaps = {name: distance(found.get(name), array) for name, array in expected.items()}
-        norms = {name: largest(array) for name, array in expected.items()}
-        wrong = wide = [name for name in expected if gaps[name] > tolerance * norms[name]]
-        allowed = dict.fromkeys(expected, 0.0)
+        # Against an array of zeros, any difference is a whole one.
+        norms = {name: largest(array) or min(gaps[name], 1) or 1 for name, array in expected.items()}
+        errors = {name: gaps[name] / norms[name] for name in expected}
+        allowed = {name: 0.0 for name in expected if errors[name] > tolerance}
+        wrong = list(allowed)
         for sample in range(SAMPLES):
-            if wrong:
-                moved, underflow = rounding(trial, self.dtype, self.view, sample), np.finfo(self.dtype).tiny
-                allowed = {
-                    name: max(x, SAFETY * (moved.get(name, 0) + float(underflow)))
-                    for name, x in allowed.items()
-                }
-                wrong = [name for name in wrong if gaps[name] > allowed[name]]
+            for name in wrong:
+                moved = rounding(trial, self.dtype, self.view, sample).get(name, 0)
+                allowed[name] = SAFETY * (moved + underflow)
+            wrong = [name for name in wrong if gaps[name] > allowed[name]]
         if wrong and is_singular(trial):
             return None
         if not wrong:
-            # An array that is nothing but rounding, as a gradient whose terms cancel is, has been held to
-            # that rounding. The others' norms tell whether it is as good as zero.
-            lost = [name for name in expected if allowed[name] > LOOSEST * norms[name]]
-            typical = float(np.median([x for name, x in norms.items() if x and name not in lost] or [0]))
-            norms |= {name: max(norms[name], typical) for name in wide if name in lost}
-        error, name = max((_ratio(gaps[name], norms[name]), name) for name in wrong or expected)
-        if error > tolerance:
-            # Against an array of zeros, any difference is a whole one.
-            tolerance = max(tolerance, _ratio(allowed[name], norms[name] or gaps[name]))
-            error = _ratio(gaps[name], norms[name] or gaps[name])
-        return Finding(error, tolerance, name)
+            errors |= {name: 0.0 for name in allowed if self._vanishes(trial, name, largest(expected[name]))}
+        error, name = max((errors[name], name) for name in wrong or expected)
+        return Finding(
+            error, max(tolerance, allowed[name] / norms[name]) if error > tolerance else tolerance, name
+        )
 
+    def _vanishes(self, trial: Trial, name: str, norm: float) -> bool:
+        """Whether an array is zero but for rounding, as a gradient whose terms cancel is.
 
-def _ratio(gap: float, norm: float) -> float:
-    return np.inf if gap == np.inf or (gap and not norm) else gap and gap / norm
+        Such an array shrinks with the precision. One that chaos or a threshold scrambles does not.
+        """
+        double = rounding(trial, "float64", self.view, 0).get(name, 0)
+        if not double or LOOSEST * norm > SAFETY * double:
+            return False
+        return SHRINKS * double < rounding(trial, "float32", self.view, 0)[name] < np.inf
 
 
 def comparable(result: Arrays) -> Arrays:
