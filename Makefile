@@ -1,36 +1,46 @@
 # Each target makes the virtual environment that it needs.
 
 PYTHON ?= python3
-# The release that the tests compare with.
-TORCH ?= torch==2.13.0
-# The extra that brings CuPy, where there is an NVIDIA driver. `make demo CUDA=` leaves it out.
-CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/cuda\1/p')
 CORE_SPECS = jordan elman pollack giles lstm gru
 
+# The extra that brings CuPy: that of the driver's CUDA, unless every GPU is older than sm_75.
+# Drivers from 610 call it the "CUDA UMD Version". `make demo CUDA=` leaves the GPU out.
+ifeq ($(origin CUDA),undefined)
+CUDA := $(shell { nvidia-smi && nvidia-smi --query-gpu=compute_cap --format=csv,noheader; } 2>/dev/null | awk '\
+	sub(/.*CUDA (UMD )?Version: */, "") { driver = int($$1); next } \
+	/^[0-9]+\.[0-9]+\r?$$/ { if ($$1 + 0 < 7.5) old = 1; else usable = 1 } \
+	END { if (driver >= 12 && (usable || !old)) print (driver == 12 ? "cuda12" : "cuda13") }')
+endif
+# The release that the tests compare with. Those after 2.10 need CUDA 13.
+TORCH ?= torch==$(if $(filter cuda12,$(CUDA)),2.10.0,2.13.0)
+
+TEST_ENV = .venv/installed-$(or $(CUDA),cpu)
+DEMO_ENV = .venv-demo/installed-$(or $(CUDA),cpu)
+# An environment that was made for another CUDA starts afresh, since two CuPys cannot share one.
+install = $(PYTHON) -m venv $(if $(filter-out $@,$(wildcard $(@D)/installed-*)),--clear) $(@D) && \
+	$(@D)/bin/pip install --quiet --no-compile --editable
 comma := ,
-install = $(PYTHON) -m venv $(@D) && \
-	$(@D)/bin/pip install --quiet --no-compile --editable ".[$(1)$(if $(CUDA),$(comma)$(CUDA))]"
 
 .PHONY: test lint demo generated
 
-test: .venv/installed
-	.venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+test: $(TEST_ENV)
+	.venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(OPTIONS)
 
-lint: .venv/installed
+lint: $(TEST_ENV)
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 
-demo: .venv-demo/installed
+demo: $(DEMO_ENV)
 	.venv-demo/bin/python examples/sunspots.py
 
-generated: .venv/installed
+generated: $(TEST_ENV)
 	.venv/bin/srngen generate $(CORE_SPECS) --out generated
 
-.venv/installed: pyproject.toml
-	$(call install,test) "$(TORCH)"
+$(TEST_ENV): pyproject.toml
+	$(install) ".[test,$(if $(CUDA),benchmarks-$(CUDA),no-gpu)]" "$(TORCH)"
 	touch $@
 
-.venv-demo/installed: pyproject.toml
-	$(call install,examples)
+$(DEMO_ENV): pyproject.toml
+	$(install) ".[examples$(if $(CUDA),$(comma)$(CUDA))]"
 	touch $@
