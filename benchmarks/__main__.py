@@ -12,7 +12,7 @@ from typer import Option
 
 from benchmarks import contest, machine, records, report
 from benchmarks.cells import CELLS, Row
-from benchmarks.contestants import PEERS, ours, peer_entries
+from benchmarks.contestants import PEERS, jax_scan, ours, peer_entries
 from benchmarks.problem import MODES, Entry, Problem
 from benchmarks.records import Record
 
@@ -85,6 +85,8 @@ def main(
     if device == "cuda" and not torch.cuda.is_available():
         raise typer.BadParameter("PyTorch sees no GPU.", param_hint="--device")
     peers = chosen(peer, [*PEERS, "none"])
+    if "jax" in peers and (reason := jax_scan.why_absent(device)):
+        raise typer.BadParameter(f"{reason}, or name the other peers.", param_hint="--peer")
     selected = list(select(device, chosen(cell, list(CELLS)), row, chosen(mode, MODES)))
     if not selected:
         raise typer.BadParameter(f"No {device} row matches these filters.")
@@ -95,6 +97,8 @@ def main(
     print(f"{hardware}; matrix products at {rate / 1e9:,.0f} GFLOP/s; {len(pending)} rows to run")
     gc.freeze()  # or each collection would go through everything that the libraries import
     sound, our_entry = True, Entry(records.OURS, "", ours.through_layer if layer else ours.direct)
+    # A peer that is asked for by name, or that enters a row, has to be timed in some row.
+    expected, timed = set(peer or ()) - {"none"}, set[str]()
     for finished, (name, sizes, kind) in enumerate(pending, 1):
         if finished % RATE_EVERY == 0:
             rate = max(rate, machine.product_rate(device, PRODUCT_SIZES[device]))
@@ -105,11 +109,15 @@ def main(
         records.append(saved, record)
         print(report.line(record), flush=True)
         sound &= record.sound
+        expected |= {result.peer for result in results}
+        timed |= {result.peer for result in results if not result.failure}
         if minutes is not None and time.monotonic() - start > 60 * minutes and finished < len(pending):
             print(f"{len(pending) - finished} rows are left: run again with --resume.")
             break
     publish(saved)
-    if not sound:
+    if missing := sorted(expected - timed if pending else ()):
+        print(f"These ran in no row, so the ratios leave them out: {', '.join(missing)}.")
+    if missing or not sound:
         raise typer.Exit(1)
 
 

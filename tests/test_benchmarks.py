@@ -8,12 +8,12 @@ import pytest
 from typer.testing import CliRunner
 
 pytest.importorskip("jax")
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 
 from benchmarks import __main__ as command
 from benchmarks import contest, features, records, report
 from benchmarks.cells import CELLS, Row, with_heads
-from benchmarks.contestants import ours, peer_entries
+from benchmarks.contestants import jax_scan, ours, peer_entries
 from benchmarks.memory import HostMeter
 from benchmarks.problem import Entry, Problem
 from benchmarks.records import Record, Result
@@ -50,6 +50,10 @@ def test_one_head_agrees():
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("mode", ["inference", "training"])
 def test_the_layer_and_the_peers_agree_with_the_direct_call(device, mode):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("this PyTorch was built without CUDA")
+    if reason := jax_scan.why_absent(device):
+        pytest.skip(reason)
     problem = Problem("elman", TINY, mode, device)
     entries = [
         Entry("srngen", "", ours.direct),
@@ -104,6 +108,25 @@ def test_the_host_meter_sees_a_freed_peak():
     np.ones(50_000_000, np.uint8)
     assert meter.peak() - before == pytest.approx(50e6, rel=0.2)
     assert meter.restart() - before < 10e6
+
+
+def test_the_command_refuses_to_drop_jax_on_a_gpu(tmp_path, monkeypatch):
+    def unknown(backend):
+        raise RuntimeError(f"Unknown backend {backend}")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr("jax.devices", unknown)
+    result = CliRunner().invoke(command.app, ["--device=cuda", f"--out={tmp_path}"])
+    assert result.exit_code == 2 and "benchmarks-cuda13" in result.output
+
+
+@pytest.mark.parametrize("peer", ["jax", "flashrnn"])
+def test_the_command_fails_if_a_peer_runs_in_no_row(tmp_path, monkeypatch, peer):
+    monkeypatch.setitem(command.PRODUCT_SIZES, "cpu", 16)
+    monkeypatch.setattr(jax_scan, "jitted", lambda *_, **__: 1 / 0)
+    options = f"--cell elman --row {TINY} --mode inference --peer {peer} --seconds 0".split()
+    result = CliRunner().invoke(command.app, [*options, "--out", str(tmp_path)])
+    assert result.exit_code == 1 and f"leave them out: {peer}." in result.output
 
 
 def test_the_command_runs_in_parts(tmp_path, monkeypatch):

@@ -18,6 +18,14 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 UNROLLS = {"cpu": (1, 4), "cuda": (1, 8)}
 
 
+def why_absent(device: str) -> str:
+    try:
+        jax.devices(device)
+    except RuntimeError:
+        return f"JAX has no {device} device: install the extra benchmarks-cuda13 or benchmarks-cuda12"
+    return ""
+
+
 def entries(problem: Problem) -> Iterator[Entry]:
     precisions = (False, True) if problem.device == "cuda" else (False,)
     for (form, equations), unroll, tf32 in product(
