@@ -7,6 +7,7 @@ on stronger and weaker copies of them. The data are in the public domain, and co
 
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
@@ -36,12 +37,12 @@ def generate_and_verify(out: Path) -> None:
 
 
 def array_module() -> ModuleType:
-    """CuPy where it has a GPU, else NumPy. The network runs wherever its arrays are."""
+    """CuPy where it has a GPU that srngen can use, else NumPy. The network runs wherever its arrays are."""
     try:
-        import cupy
-    except ImportError:
+        srngen.compile("jordan", backend="cuda")
+    except srngen.InputError:
         return np
-    return cupy if cupy.cuda.is_available() else np
+    return import_module("cupy")
 
 
 def centred(values: np.ndarray) -> np.ndarray:

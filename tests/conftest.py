@@ -36,9 +36,10 @@ def pytest_runtest_setup(item):
 @functools.cache
 def why_no_gpu():
     try:
-        return "" if importlib.import_module("cupy").cuda.is_available() else "CuPy finds no GPU"
-    except (ImportError, RuntimeError) as error:
-        return f"needs CuPy and a GPU: {error}"
+        srngen.compile("elman", backend="cuda")
+    except srngen.InputError as error:
+        return str(error)
+    return ""
 
 
 @pytest.fixture

@@ -40,7 +40,18 @@ def as_array(value: Any, label: str) -> Array:
 
 def move(array: Array, xp: ModuleType, dtype: Any = None) -> Array:
     """A contiguous array of this kind and dtype; the same one, if it is so already."""
-    return xp.asarray(array.get() if xp is np and on_gpu(array) else array, dtype=dtype, order="C")
+    if xp is np:
+        array = array.get() if on_gpu(array) else array
+    elif on_gpu(array):
+        # CuPy would copy it without waiting for the other GPU to have written it.
+        if (own := array.device.id) != (current := xp.cuda.runtime.getDevice()):
+            raise InputError(
+                f"An array of shape {array.shape} is on GPU {own}, and this call runs on GPU {current}."
+            )
+    elif xp.cuda.pinned_memory.is_memory_pinned(array.ctypes.data):
+        # The GPU would read it only when the stream gets there, by when the caller may have refilled it.
+        array = array.copy()
+    return xp.asarray(array, dtype=dtype, order="C")
 
 
 def move_all(arrays: Arrays, xp: ModuleType) -> Arrays:

@@ -1,7 +1,7 @@
 """CuPy as a guest of PyTorch: on its device, in its current stream, and with memory from its pool."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -22,7 +22,8 @@ except ModuleNotFoundError as error:
 
 class Gpu(Device):
     def __init__(self, device: torch.device) -> None:
-        super().__init__(_PooledBackend.on_device(device.index))
+        with torch.cuda.device(device.index):
+            super().__init__(_PooledBackend.on_device(device.index))
         self.device = device
 
     @contextmanager
@@ -62,10 +63,16 @@ class _Block(cupy.cuda.UnownedMemory):
 
 
 class _PooledBackend(CudaBackend):
+    def activate(self) -> AbstractContextManager[Any]:
+        """On leaving, CuPy's own guard would make a context on the device before, which may be unused."""
+        return torch.cuda.device(self.number)
+
     def free_memory(self) -> int:
-        """What the driver has free, and what PyTorch has reserved and is not using."""
-        cached = torch.cuda.memory_reserved(self.number) - torch.cuda.memory_allocated(self.number)
-        return torch.cuda.mem_get_info(self.number)[0] + cached
+        """What the driver has free and PyTorch holds unused, within this process's fraction of the GPU."""
+        free, total = torch.cuda.mem_get_info(self.number)
+        allowed = int(total * torch.cuda.get_per_process_memory_fraction(self.number))
+        within_reach = min(free + torch.cuda.memory_reserved(self.number), allowed)
+        return max(within_reach - torch.cuda.memory_allocated(self.number), 0)
 
 
 @cache

@@ -7,6 +7,8 @@ import numpy as np
 
 
 class ndarray:
+    """`device` is where it lies. What is computed from it lies on the current device, which must be that."""
+
     __module__ = "cupy"
     __array_ufunc__ = None
     __hash__ = None
@@ -23,6 +25,10 @@ class ndarray:
 
     def tolist(self):
         return self.get().tolist()
+
+    def copy(self, order="C"):
+        """The one method that takes an array of another device."""
+        return on_device(np.copy, self.device)(ndarray(self.host, self.device.machine.current), order)
 
     @property
     def data(self):
@@ -47,9 +53,13 @@ class ndarray:
         return self.host.__dlpack_device__()
 
     def __getitem__(self, key):
-        return wrap(np.asarray(self.host[unwrap(key, strict=False)]), self.device)
+        found = np.asarray(self.host[unwrap(key, strict=False)])
+        if found.size and not np.may_share_memory(found, self.host):
+            require_local([self, key], self.device.machine.current)
+        return wrap(found, self.device)
 
     def __setitem__(self, key, value):
+        require_local([self, key, value], self.device.machine.current)
         self.host[unwrap(key, strict=False)] = unwrap(value)
 
     def __len__(self):
@@ -86,18 +96,40 @@ def unwrap(value, strict=True):
     return value
 
 
+def arrays_in(value):
+    if type(value) in (list, tuple):
+        return [array for item in value for array in arrays_in(item)]
+    return [value] if isinstance(value, ndarray) else []
+
+
+def require_local(values, device):
+    """As between GPUs with no peer access."""
+    for array in arrays_in(values):
+        if array.device is not device:
+            raise ValueError(
+                f"The device where the array resides ({array.device.id}) is different from the current "
+                f"device ({device.id})."
+            )
+
+
 def on_device(function, device):
     """A NumPy function for device arrays. Whatever gives a new result counts as one launch."""
 
     def call(*args, **kwargs):
-        args = unwrap(args)
+        operands, args, current = [args, *kwargs.values()], unwrap(args), device.machine.current
         with np.errstate(all="ignore"):
             result = function(*args, **{name: unwrap(value) for name, value in kwargs.items()})
         if isinstance(result, np.ndarray | np.generic):
-            given = [getattr(function, "__self__", None), *args]
-            if not any(isinstance(a, np.ndarray) and np.may_share_memory(a, result) for a in given):
-                device.launches.append(function.__name__)
-        return wrap(result, device)
+            if isinstance(owner := getattr(function, "__self__", None), np.ndarray):
+                operands.append(ndarray(owner, device))
+            viewed = [array for array in arrays_in(operands) if np.may_share_memory(array.host, result)]
+            # A view of its only operand needs no kernel, and stays where that is.
+            if viewed and len(arrays_in(operands)) == 1:
+                return wrap(result, viewed[0].device)
+            require_local(operands, current)
+            if not viewed:
+                current.launches.append(function.__name__)
+        return wrap(result, current)
 
     if isinstance(function, np.ufunc):
         call.at = on_device(function.at, device)

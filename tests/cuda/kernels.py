@@ -1,5 +1,6 @@
 """Builds CUDA source with the host's compiler, and launches it as strictly as a driver would."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -34,6 +35,8 @@ SANITIZERS = {
 }
 # A shadow stack would forbid the jumps between fibers.
 SCHEDULER_FLAGS = ["-O1", "-fcf-protection=none"]
+# gcc contracts products and sums only among its expensive optimisations.
+FUSING_FLAGS = ["-O1", "-fexpensive-optimizations", "-ffp-contract=fast", "-march=native"]
 ONE_LAUNCH_AT_A_TIME = threading.Lock()
 
 
@@ -72,6 +75,16 @@ def sanitized_launcher(sanitizer):
     return build((HERE / "sanitized.cpp").read_text(), threads, "-rdynamic", *SANITIZERS[sanitizer])
 
 
+@contextlib.contextmanager
+def flushing_denormals():
+    switch = ctypes.CDLL(build((HERE / "denormals.cpp").read_text(), "-shared")).flush_denormals
+    switch(True)
+    try:
+        yield
+    finally:
+        switch(False)
+
+
 @dataclass(frozen=True)
 class Entry:
     """A kernel in a built library."""
@@ -81,6 +94,7 @@ class Entry:
     threads: int
     parameters: tuple[str, ...]
     sanitizer: str | None
+    flushes: bool
 
     def launch(self, grid, threads, shared_bytes, cooperative, sampled, arguments):
         if threads > self.threads or threads % 32:
@@ -103,7 +117,7 @@ class Entry:
         words = [a.ctypes.data if isinstance(a, np.ndarray) else int(a) for a in arguments]
         launch = scheduler()
         entry = ctypes.CDLL(self.library)[f"enter_{self.name}"]
-        with ONE_LAUNCH_AT_A_TIME:
+        with ONE_LAUNCH_AT_A_TIME, flushing_denormals() if self.flushes else contextlib.nullcontext():
             if not launch(entry, np.array(shape).ctypes, np.array(words).ctypes):
                 raise KernelError(f"{self.name}: deadlock")
 
@@ -125,20 +139,37 @@ class Entry:
             array[...] = new.view(array.dtype).reshape(array.shape)
 
 
+def real_of(source):
+    return re.search(r"using real = (\w+);", source)[1]
+
+
 @functools.cache
-def compile_module(source, options, sanitizer):
+def signatures(source, options):
+    """By name, each kernel that these options leave in: its threads, and the types of its parameters."""
+    real = real_of(source)
+    for macro in (option[2:] for option in options if option.startswith("-D")):
+        source = re.sub(rf"(?ms)^#ifndef {macro}$.*?^#endif$", "", source)
+
+    def type_of(parameter):
+        return re.sub(r"\s*\w+$", "", parameter.strip()).removeprefix("const ").replace("real", real)
+
+    return {
+        name: (int(threads), tuple(map(type_of, declared.split(","))))
+        for threads, name, declared in SIGNATURE.findall(source)
+    }
+
+
+@functools.cache
+def compile_module(source, options, sanitizer, fused=False):
     """The source's kernels, by name."""
-    real = re.search(r"using real = (\w+);", source)[1]
-    kernels, trampolines = {}, []
-    macros = [option for option in options if option.startswith("-D")]
-    declared_in = source
-    for macro in macros:
-        declared_in = re.sub(rf"(?ms)^#ifndef {macro[2:]}$.*?^#endif$", "", declared_in)
-    for threads, name, declared in SIGNATURE.findall(declared_in):
-        types = [re.sub(r"\s*\w+$", "", parameter.strip()) for parameter in declared.split(",")]
+    kernels, trampolines = signatures(source, options), []
+    for name, (_, types) in kernels.items():
         casts = ", ".join(f"({kind})words[{i}]" for i, kind in enumerate(types))
         trampolines.append(f'extern "C" void enter_{name}(const long long* words) {{ {name}({casts}); }}')
-        kernels[name] = int(threads), tuple(t.removeprefix("const ").replace("real", real) for t in types)
     flags = ["-shared", "-nostdinc++", "-nodefaultlibs", "-lm", "-fno-exceptions", "-include", "emulation.h"]
-    library = build("\n".join([source, *trampolines]), *flags, *macros, *SANITIZERS[sanitizer])
-    return {name: Entry(library, name, *signature, sanitizer) for name, signature in kernels.items()}
+    flags += [option for option in options if option.startswith("-D")]
+    flags += SANITIZERS[sanitizer] + (FUSING_FLAGS if fused else [])
+    library = build("\n".join([source, *trampolines]), *flags)
+    # A GPU keeps the denormals of float64.
+    flushes = fused and real_of(source) == "float"
+    return {name: Entry(library, name, *signature, sanitizer, flushes) for name, signature in kernels.items()}

@@ -33,6 +33,7 @@ def gpu(monkeypatch):
         cupy.from_dlpack = lambda capsule: cupy.ndarray(torch.from_dlpack(capsule).numpy(), cupy.device)
         monkeypatch.setattr(cupy.ndarray, "data", property(pointer_of))
         monkeypatch.setattr(torch.cuda, "current_stream", lambda device: None)
+        monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
         yield runpy.run_module("srngen.torch.gpu")["Gpu"](torch.device("cpu")), cupy
 
 

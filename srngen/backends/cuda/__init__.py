@@ -25,6 +25,10 @@ from srngen.schedule.plan import Plan, Section
 
 __all__ = ["ARCHITECTURES", "STRATEGIES", "CudaBackend"]
 
+# A watchdog allows a launch two seconds. In one, the slowest processor does about this many float64
+# multiply-adds, or this many of the longest steps that fit on the chip.
+_WATCHED_WORK, _WATCHED_STEPS = 2e9, 1 << 13
+
 
 class CudaBackend(Backend):
     name = "cuda"
@@ -34,6 +38,9 @@ class CudaBackend(Backend):
 
     def __init__(self, device: Device, strategy: str | None = None, number: int = 0) -> None:
         self.device, self.strategy, self.number = device, checked_strategy(strategy), number
+        if device.watchdog:
+            self.span_work = min(self.span_work, _WATCHED_WORK * device.processors)
+            self.span_steps = _WATCHED_STEPS
 
     @classmethod
     def for_arch(cls, arch: str, strategy: str | None = None) -> Self:
@@ -62,7 +69,12 @@ class CudaBackend(Backend):
         return self.xp.cuda.Device(self.number)
 
     def free_memory(self) -> int:
-        return self.xp.cuda.Device(self.number).mem_info[0] + self.xp.get_default_memory_pool().free_bytes()
+        """What the driver and the current pool have free, within that pool's limit."""
+        owner = getattr(self.xp.cuda.get_allocator(), "__self__", None)
+        pool: Any = owner if hasattr(owner, "get_limit") else self.xp.get_default_memory_pool()
+        with self.activate():
+            free, limit = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes(), pool.get_limit()
+            return max(min(free, limit - pool.used_bytes()), 0) if limit else free
 
     def render(self, passes: Passes, dtype: np.dtype) -> dict[str, str]:
         return self._render(passes, self._functions(passes, dtype), dtype)
@@ -71,7 +83,7 @@ class CudaBackend(Backend):
         functions = self._functions(passes, dtype)
         python, (_, source) = self._render(passes, functions, dtype).items()
         module = vars(execute(*python))
-        module["read_source"] = lambda: source
+        module["read_source"], module["WrongDeviceError"] = lambda: source, InputError
         working = {
             name: max(x.arenas[WORK].extent[2] for x in functions if x.name == name)
             for name in passes.programs

@@ -17,6 +17,8 @@ class Device:
     processors: int
     # The most that one block may ask for.
     shared_bytes: int
+    # Whether a launch that runs for more than a few seconds is killed, as on a GPU that drives a display.
+    watchdog: bool = False
 
     @staticmethod
     def named(arch: str) -> "Device":
@@ -36,6 +38,7 @@ class Device:
             f"sm_{gpu.compute_capability}",
             limits["MultiProcessorCount"],
             limits["MaxSharedMemoryPerBlockOptin"],
+            bool(limits["KernelExecTimeout"]),
         )
 
 
