@@ -8,7 +8,9 @@ import pytest
 from typer.testing import CliRunner
 
 pytest.importorskip("jax")
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
+
+import torch
 
 from benchmarks import __main__ as command
 from benchmarks import contest, features, records, report

@@ -3,9 +3,14 @@
 import pytest
 
 from tests.command import python
+from tests.cuda.nvrtc import require_nvrtc
 
 pytest.importorskip("cuda.bindings.nvrtc")
+from cuda.bindings import nvrtc
+
 from benchmarks.sass import CompileError, analyse, compile_cuda, loop_launches
+
+require_nvrtc()
 
 STRIDED = """
 extern "C" __global__ void __launch_bounds__(64) strided(float* out, long long T, long long B) {
@@ -69,6 +74,19 @@ def test_mistakes_are_named():
         compile_cuda(STRIDED, "sm_90")
     with pytest.raises(ValueError, match="choose from strided"):
         analyse(STRIDED, "sm_90", "other", defines=["STRIDE=1", "CHAIN=10", "LEAVES=0"])
+
+
+def test_the_report_survives_the_cache_that_nvrtc_keeps_where_there_is_a_driver(monkeypatch):
+    compile_program = nvrtc.nvrtcCompileProgram
+
+    def cached(program, count, flags):
+        """As on a hit, ptxas says nothing."""
+        if b"--no-cache" not in flags and nvrtc.nvrtcVersion()[1:] >= (12, 9):
+            flags = [flag for flag in flags if b"ptxas" not in flag]
+        return compile_program(program, len(flags), flags)
+
+    monkeypatch.setattr(nvrtc, "nvrtcCompileProgram", cached)
+    assert strided(chain=3, model=None).registers > 0
 
 
 def test_an_empty_log_leaves_the_interpreter_alone():
