@@ -29,9 +29,12 @@ def quoted(name: str) -> str:
 
 
 def comment(text: str) -> str:
-    """One line that cannot end a `#`, `//` or `/*` comment, or splice the next line into it."""
+    """One line that cannot end a `#`, `//` or `/*` comment, splice the next line into it, or
+    declare a Python file's encoding."""
     printable = "".join(character if character.isprintable() else " " for character in text)
-    return re.sub(r"(?<=\*)(?=/)|(?<=\?)(?=\?)", " ", printable.replace("\\", "/")).rstrip()
+    return re.sub(
+        r"(?<=\*)(?=/)|(?<=\?)(?=\?)|(?<=coding)(?=[:=])", " ", printable.replace("\\", "/")
+    ).rstrip()
 
 
 def describe_nodes(program: Program) -> dict[Node, str]:
