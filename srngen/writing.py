@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -50,6 +51,11 @@ def write_files(contents: Mapping[Path, bytes], mode: int | None = None, follow_
 def is_stream(path: Path) -> bool:
     """Whether it is a device, a pipe or this process's own output, which is written to and not replaced."""
     return path.exists() and (not path.is_file() or _own_output(path.stat()) is not None)
+
+
+def folded(name: str | Path) -> str:
+    """Equal for names that are one file on macOS or Windows."""
+    return unicodedata.normalize("NFC", str(name)).casefold()
 
 
 def has_acl(path: Path) -> bool:

@@ -7,6 +7,7 @@ import typer
 
 from srngen.commands import options
 from srngen.errors import InputError
+from srngen.writing import folded
 
 
 def generate(
@@ -24,6 +25,7 @@ def generate(
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; exit with 1 if any file is out of date.")
     ] = False,
+    force: options.Force = False,
 ) -> None:
     """Write standalone NumPy, C and CUDA, and the derivation."""
     from srngen.export import Build, Folder, named_backends, render_folder
@@ -31,17 +33,20 @@ def generate(
     backends = named_backends(backend or options.BackendName, cpu, arch, strategy)
     folders: dict[str, Folder] = {}
     for spec, sizes in options.load_sized(specs, size):
-        if spec.name in folders:
+        if spec.name in (".", "..") or Path(spec.name).name != spec.name:
+            raise InputError(f"A spec named {spec.name!r} cannot have a folder of that name; rename it.")
+        if folded(spec.name) in folders:
             raise InputError(f"Two specs are named {spec.name}; rename one, or give each its own --out.")
         files = render_folder(Build(spec, sizes, dtype.value, frozenset(symbols or ())), backends)
-        folders[spec.name] = Folder(out / spec.name, files)
+        folders[folded(spec.name)] = Folder(out / spec.name, files, force)
 
     if check:
         differences = [line for folder in folders.values() for line in folder.differences()]
         typer.echo("\n".join(differences or [f"{folder.path} is up to date." for folder in folders.values()]))
         raise typer.Exit(1 if differences else 0)
-    for folder in folders.values():
-        folder.check_writable()
+    if obstacles := [line for folder in folders.values() for line in folder.obstacles()]:
+        advice = "Nothing was written. Move what you want to keep, or pass --force to replace it."
+        raise InputError("\n".join([*obstacles, advice]))
     for folder in folders.values():
         removed = folder.write()
         typer.echo(f"Wrote {folder.path}: {', '.join(folder.files)}")

@@ -1,18 +1,22 @@
 """`srngen induce`: a minimal automaton from a file of labelled strings."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from srngen.commands.options import BackendName, Sizes, parse_sizes
+from srngen.commands.options import BackendName, Force, Sizes, parse_sizes
 from srngen.errors import InputError
+from srngen.writing import folded, is_stream
 
 if TYPE_CHECKING:
     from srngen.learn import DFA, Report
 
 MOST_ROWS = 64
+
+_Writer = Callable[["DFA", Path], object]
 
 
 def induce(
@@ -28,6 +32,7 @@ def induce(
     attempts: Annotated[int, typer.Option(min=1, help="The most networks to train.")] = 6,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the weights and the order of training.")] = 0,
     backend: Annotated[BackendName | None, typer.Option(help="Where to train.", show_default="auto")] = None,
+    force: Force = False,
 ) -> None:
     """Learn a minimal DFA from labelled strings.
 
@@ -41,8 +46,13 @@ def induce(
 
     sample = learn.read_sample(file)
     sizes = parse_sizes(size)
-    writers = _writers(file, json, dot, plot)
+    writers = _writers(file, json, dot, plot, force)
     typer.echo(f"Read {len(sample.labels):,} strings over {len(sample.alphabet)} symbols.", err=True)
+    if unused := sorted(set(range(len(sample.alphabet))).difference(*sample.labels)):
+        symbols = ", ".join(sample.alphabet[symbol] for symbol in unused)
+        typer.echo(
+            f"No labelled string holds {symbols}; the machine will stay where it is on those.", err=True
+        )
 
     columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
     console = Console(stderr=True)
@@ -70,7 +80,7 @@ def induce(
         )
 
     typer.echo(_table(best.dfa))
-    for path, write in writers.items():
+    for path, write in writers:
         write(best.dfa, path)
         typer.echo(f"Wrote {path}", err=True)
     if best.misses:
@@ -85,30 +95,39 @@ def induce(
 
 
 def _writers(
-    source: Path, json: Path | None, dot: Path | None, plot: Path | None
-) -> dict[Path, Callable[["DFA", Path], object]]:
+    source: Path, json: Path | None, dot: Path | None, plot: Path | None, force: bool
+) -> list[tuple[Path, _Writer]]:
     """How to write each file that was asked for. A mistake is found now, and not after the training."""
-    from srngen.learn import DFA
+    from srngen.learn.automata import DFA, DOT_FORM, JSON_FORM
 
-    asked: list[tuple[Path | None, Callable[[DFA, Path], object]]] = [
-        (json, DFA.save_json),
-        (dot, DFA.save_dot),
-    ]
+    asked: list[tuple[Path, _Writer, Callable[[bytes], object]]] = []
+    if json:
+        asked.append((json, DFA.save_json, JSON_FORM.fullmatch))
+    if dot:
+        asked.append((dot, DFA.save_dot, DOT_FORM.fullmatch))
     if plot:
         from srngen.learn import drawing
 
-        if plot.suffix[1:].lower() not in drawing.PICTURE_FORMATS:
+        if plot.suffix[1:].lower() not in drawing.SIGNED_FORMATS:
             raise InputError(f"Cannot draw into {plot}: end its name with .png, .svg or .pdf.")
-        asked.append((plot, drawing.save_picture))
-    taken = {source.resolve()}
-    for path in filter(None, (json, dot, plot)):
-        if path.resolve() in taken:
-            raise InputError(f"{path} is named twice; the strings and each output need a file of their own.")
+        asked.append((plot, drawing.save_picture, lambda old: drawing.SIGNATURE.encode() in old))
+    taken = {folded(os.path.realpath(source))}
+    for path, _, is_ours in asked:
         if path.is_dir():
             raise InputError(f"{path} is a folder; name a file.")
-        taken.add(path.resolve())
+        if (place := folded(os.path.realpath(path))) in taken:
+            raise InputError(f"{path} is named twice; the strings and each output need a file of their own.")
+        taken.add(place)
+        if (
+            not force
+            and path.exists()
+            and not is_stream(path)
+            and (old := path.read_bytes())
+            and not is_ours(old)
+        ):
+            raise InputError(f"{path} is not as srngen wrote it; name another file, or pass --force.")
         path.parent.mkdir(parents=True, exist_ok=True)
-    return {path: write for path, write in asked if path}
+    return [(path, write) for path, write, _ in asked]
 
 
 def _table(dfa: "DFA") -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,9 +15,22 @@ import numpy as np
 from srngen.errors import InputError
 from srngen.learn.prefixes import Word
 from srngen.learn.strings import Sample
+from srngen.writing import write_files
+
+# The text that `save_json` and `save_dot` write, which nobody has added to.
+_QUOTED = rb'"([^"\\]|\\.)*"'
+JSON_FORM = re.compile(
+    rb'\{"alphabet": \[(%b(, )?)*\], "start": \d+, '
+    rb'"accepting": \[[\d, ]*\], "transitions": [][\d, ]*\}\s*' % _QUOTED
+)
+DOT_FORM = re.compile(
+    rb"digraph automaton \{\s+graph \[rankdir=LR\]\s+start \[shape=point\]\s+"
+    rb"(\d+ \[shape=(double)?circle\]\s+)+start -> \d+\s+"
+    rb"(\d+ -> \d+ \[label=(%b|[-\w.]+)\]\s+)*\}\s*" % _QUOTED
+)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DFA:
     """`transitions[state][i]` is the state that `alphabet[i]` leads to."""
 
@@ -25,10 +39,30 @@ class DFA:
     accepting: Sequence[int]
     transitions: Sequence[Sequence[int]]
 
+    def __post_init__(self) -> None:
+        if len(set(self.alphabet)) < len(self.alphabet):
+            raise InputError(f"The alphabet {tuple(self.alphabet)} repeats a symbol.")
+        if any(len(row) != len(self.alphabet) for row in self.transitions):
+            raise InputError(
+                f"Each row of transitions needs {len(self.alphabet)} states, one for each symbol."
+            )
+        if strangers := {self.start}.union(self.accepting, *self.transitions).difference(range(len(self))):
+            raise InputError(f"There is no state {strangers.pop()!r} in a machine of {len(self)}.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DFA) and self._plain() == other._plain()
+
+    def __hash__(self) -> int:
+        return hash(self._plain())
+
     def __len__(self) -> int:
         return len(self.transitions)
 
     def accepts(self, string: Iterable[str]) -> bool:
+        if isinstance(string, str) and (long := [x for x in self.alphabet if len(x) > 1 and x in string]):
+            raise InputError(
+                f"{string!r} may or may not hold the symbol {long[0]!r}; pass a list of symbols."
+            )
         state = self.start
         for symbol in string:
             state = self.transitions[state][self._column(symbol)]
@@ -64,10 +98,14 @@ class DFA:
 
     def is_forced_by(self, sample: Sample) -> bool:
         """Whether the sample tells every two states apart, so that no smaller machine can agree with it."""
+        columns, prefixes = [self._column(symbol) for symbol in sample.alphabet], self._shortest_words()
+        if len(prefixes) < len(self):
+            return False
+        labels = {tuple(columns[symbol] for symbol in word): label for word, label in sample.labels.items()}
         continuations = []
-        for prefix in self._shortest_words().values():
+        for prefix in prefixes.values():
             endings: dict[bool, set[Word]] = {True: set(), False: set()}
-            for word, label in sample.labels.items():
+            for word, label in labels.items():
                 if word[: len(prefix)] == prefix:
                     endings[label].add(word[len(prefix) :])
             continuations.append(endings)
@@ -78,7 +116,7 @@ class DFA:
         symbols = defaultdict(list)
         for source, row in enumerate(self.transitions):
             for symbol, target in zip(self.alphabet, row, strict=True):
-                symbols[source, target].append(symbol)
+                symbols[source, target].append(symbol if symbol.isprintable() else ascii(symbol)[1:-1])
         return {edge: ", ".join(each) for edge, each in symbols.items()}
 
     def save_dot(self, path: str | os.PathLike[str]) -> None:
@@ -91,16 +129,23 @@ class DFA:
         for (source, target), caption in self.edges().items():
             # Graphviz reads HTML entities even inside quotes.
             graph.edge(str(source), str(target), label=graphviz.escape(caption.replace("&", "&amp;")))
-        graph.save(path)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        write_files({Path(path): graph.source.encode()})
 
     def save_json(self, path: str | os.PathLike[str]) -> None:
         """`DFA(**json.loads(text))` reads the file's text back."""
-        Path(path).write_text(json.dumps(vars(self)) + "\n")
+        text = json.dumps(dict(zip(vars(self), self._plain(), strict=True)))
+        write_files({Path(path): f"{text}\n".encode()})
+
+    def _plain(self) -> tuple[object, ...]:
+        """The fields, whether they were given as lists, tuples or arrays."""
+        rows = tuple(tuple(map(int, row)) for row in self.transitions)
+        return tuple(self.alphabet), int(self.start), tuple(sorted(map(int, self.accepting))), rows
 
     def _column(self, symbol: str) -> int:
-        if symbol not in self.alphabet:
-            raise InputError(f"The symbol {symbol!r} is not in the alphabet {tuple(self.alphabet)}.")
-        return self.alphabet.index(symbol)
+        if symbol not in (alphabet := tuple(self.alphabet)):
+            raise InputError(f"The symbol {symbol!r} is not in the alphabet {alphabet}.")
+        return alphabet.index(symbol)
 
     def _shortest_words(self) -> dict[int, Word]:
         """The first word that reaches each state, in breadth-first order."""

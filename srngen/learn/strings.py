@@ -41,7 +41,14 @@ class Sample:
         if strangers := symbols.difference(alphabet):
             raise InputError(f"The symbol {min(strangers)!r} is not in the alphabet {alphabet}.")
         position = {symbol: index for index, symbol in enumerate(alphabet)}
-        words = {tuple(position[symbol] for symbol in string): bool(labels[string]) for string in labels}
+        if len(position) < len(alphabet):
+            raise InputError(f"The alphabet {alphabet} repeats a symbol.")
+        words: dict[Word, bool] = {}
+        for string, label in labels.items():
+            if label not in (True, False):
+                raise InputError(f"The label of {string!r} is {label!r}; it should be True or False.")
+            if words.setdefault(tuple(position[symbol] for symbol in string), bool(label)) != label:
+                raise InputError(f"The labels contradict each other: {string!r} is given both ways.")
         return cls(alphabet, words)
 
     @cached_property
