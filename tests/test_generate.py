@@ -58,7 +58,7 @@ def test_check_finds_what_is_missing_stale_or_left_over_and_writes_nothing(folde
     before = contents(folder)
     assert srngen("generate", "cell.py", "--check", status=1) == "generated/cell/cell.c is out of date.\n"
     assert contents(folder) == before
-    srngen("generate", "cell.py")
+    srngen("generate", "cell.py", "--force")
     srngen("generate", "cell.py", "--check")
 
 
@@ -188,7 +188,7 @@ def test_the_cuda_module_runs_from_its_folder(folder, monkeypatch):
         arguments = [
             {x: cupy.asarray(v) for x, v in given[group].items()} for group in ("params", "inputs", "state")
         ]
-        outputs, _ = cell_cuda.infer(*arguments, given["T"], given["B"])
+        outputs, _ = given["setup"].Checked(cell_cuda).infer(*arguments, given["T"], given["B"])
         np.testing.assert_allclose(cupy.asnumpy(outputs["y"]), given["outputs"]["y"], rtol=1e-4)
 
 
@@ -236,3 +236,28 @@ def test_the_runtime_executes_the_text_that_is_written(folder, tmp_path, monkeyp
             call("cuda")
     assert built.value.args == (written["cell.cu"],)
     assert executed("cell_cuda.py") == written["cell_cuda.py"]
+
+
+def test_the_readmes_calls_refuse_what_the_kernels_would_misread(folder, monkeypatch):
+    (folder.parents[1] / "strict.py").write_text(CELL)
+    srngen("generate", "strict.py", NUMPY, "--symbols=x")
+    monkeypatch.syspath_prepend(folder.with_name("strict"))
+    exec(readme_block(folder.with_name("strict"), "python"), given := {})
+    call = {name: given[name] for name in ("params", "inputs", "state", "T", "B")}
+    params, inputs, state = (given[name] for name in ("params", "inputs", "state"))
+    for change, message in [
+        ({"params": params | {"U": params["U"].T}}, r"params\['U'\] must be a contiguous float32 array"),
+        ({"params": params | {"U": params["U"].astype(float)}}, "float32"),
+        ({"state": state | {"h": state["h"][0]}}, r"state\['h'\] .* shape \(2, 4, 5\)"),
+        ({"inputs": {"x": inputs["x"]}}, "plan"),
+        *(({"inputs": inputs | {"x": inputs["x"] + by}}, "from 0 to 2") for by in (-1, 0.5, 1, np.nan)),
+        ({"T": 21}, r"\(21, 4\)"),
+        ({"T": 0}, "at least 1"),
+    ]:
+        for function in given["kernels"].infer, given["kernels"].forward:
+            with pytest.raises(ValueError, match=message):
+                function(**call | change)
+    with pytest.raises(ValueError, match="The tape is for"):
+        given["kernels"].backward(given["tape"], inputs, given["d_outputs"], given["d_final"], 19, 4)
+    with pytest.raises(ValueError, match="d_outputs"):
+        given["kernels"].backward(given["tape"], inputs, {}, given["d_final"], 20, 4)
