@@ -95,11 +95,12 @@ def test_no_word_of_the_python_that_we_write_is_shadowed(backend, expected, exha
 
 
 def test_no_word_of_the_c_or_the_cuda_can_be_a_users():
-    """Theirs start with a letter and end in an underscore."""
-    templates = [path for each in ("cpu", "cuda") for path in (ROOT / "srngen/templates" / each).iterdir()]
-    headers = "#include <pthread.h>\n#include <sched.h>\n"
-    macros = subprocess.check_output(["cc", "-dM", "-E", "-x", "c", "-"], input=headers, text=True)
-    words = words_in(*templates) | set(re.findall(r"#define ([A-Za-z]\w*)", macros))
+    """Theirs start with a letter and end in an underscore. Of a header, only the macros can reach them."""
+    templates = ROOT / "srngen" / "templates"
+    includes = "#include <pthread.h>\n#include <sched.h>\n"
+    headers = subprocess.check_output(["cc", "-dM", "-E", "-x", "c", "-"], input=includes, text=True)
+    headers += "".join(path.read_text("utf-8") for path in templates.glob("cuda/*.cuh"))
+    words = words_in(*templates.glob("c*/*.j2")) | set(re.findall(r"#define ([A-Za-z]\w*)", headers))
     assert len(words) > 500 and not [word for word in words if re.search("[^_]_$", word)]
 
 
