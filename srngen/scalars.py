@@ -54,7 +54,27 @@ LIBM = (
     *(sympy.sin, sympy.cos, sympy.tan, sympy.asin, sympy.acos, sympy.atan, sympy.atan2),
     *(sympy.sinh, sympy.cosh, sympy.tanh, sympy.asinh, sympy.acosh, sympy.atanh),
 )
-PRIMITIVES = (*LIBM, Sigmoid, Softplus, Surrogate, sympy.Abs, sympy.sign, sympy.Max, sympy.Min, sympy.Mod)
+
+
+def _hypot(x: sympy.Expr, y: sympy.Expr) -> sympy.Expr:
+    large, small = sympy.Max(abs(x), abs(y)), sympy.Min(abs(x), abs(y))
+    return large * sympy.sqrt(1 + Where(small < large, small / large, 1) ** 2)
+
+
+# Functions that are differentiated whole, and only then computed from others. The chain rule through these
+# formulas would cancel or overflow.
+COMPOSITES: dict[type, Callable[..., sympy.Expr]] = {
+    Surrogate: lambda value, like: value,
+    sympy.coth: lambda x: 1 / sympy.tanh(x),
+    sympy.sech: lambda x: 2 * sympy.exp(-abs(x)) * Sigmoid(2 * abs(x)),
+    sympy.csch: lambda x: 1 / sympy.sinh(x),
+    sympy.acot: lambda x: sympy.atan(1 / x),
+    sympy.asech: lambda x: sympy.acosh(1 / x),
+    sympy.acsch: lambda x: sympy.asinh(1 / x),
+    sympy.sinc: lambda x: Where(sympy.Eq(x, 0), 1, Where(is_finite(x), sympy.sin(x), 1) / x),
+    cfunctions.hypot: _hypot,
+}
+PRIMITIVES = (*LIBM, *COMPOSITES, Sigmoid, Softplus, sympy.Abs, sympy.sign, sympy.Max, sympy.Min, sympy.Mod)
 
 # Functions that are defined through the primitives. All values are real.
 DEFINITIONS: dict[type, Callable[..., sympy.Expr]] = {
@@ -65,23 +85,15 @@ DEFINITIONS: dict[type, Callable[..., sympy.Expr]] = {
     ),
     sympy.ceiling: lambda x: -sympy.floor(-x, evaluate=False),
     sympy.frac: lambda x: x - sympy.floor(x),
-    sympy.cot: lambda x: sympy.cos(x) / sympy.sin(x),
+    sympy.cot: lambda x: 1 / sympy.tan(x),
     sympy.sec: lambda x: 1 / sympy.cos(x),
     sympy.csc: lambda x: 1 / sympy.sin(x),
-    sympy.coth: lambda x: 1 / sympy.tanh(x),
-    sympy.sech: lambda x: 2 * sympy.exp(-abs(x)) * Sigmoid(2 * abs(x)),
-    sympy.csch: lambda x: 1 / sympy.sinh(x),
-    sympy.acot: lambda x: sympy.atan(1 / x),
     sympy.asec: lambda x: sympy.acos(1 / x),
     sympy.acsc: lambda x: sympy.asin(1 / x),
     sympy.acoth: lambda x: sympy.atanh(1 / x),
-    sympy.asech: lambda x: sympy.acosh(1 / x),
-    sympy.acsch: lambda x: sympy.asinh(1 / x),
-    sympy.sinc: lambda x: Where(sympy.Eq(x, 0), 1, sympy.sin(x) / x),
     cfunctions.exp2: lambda x: 2**x,
     cfunctions.log2: lambda x: sympy.log(x) / sympy.log(2),
     cfunctions.log10: lambda x: sympy.log(x) / sympy.log(10),
-    cfunctions.hypot: lambda x, y: sympy.sqrt(x**2 + y**2),
     sympy.re: lambda x: x,
     sympy.im: lambda x: sympy.S.Zero,
     sympy.conjugate: lambda x: x,

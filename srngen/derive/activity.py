@@ -1,11 +1,10 @@
-"""Which nodes have a derivative, and dropping what exists only to be differentiated."""
+"""Which nodes have a derivative."""
 
 from collections.abc import Iterable
 
 from srngen.derive.slopes import slope
 from srngen.ir.nodes import Lookup, Map, Node, Reduce, slot
 from srngen.ir.program import Program
-from srngen.scalars import Surrogate
 
 
 def differentiable(node: Node) -> list[int]:
@@ -27,12 +26,3 @@ def dependents(program: Program, origins: Iterable[Node]) -> set[Node]:
                 active.add(node)
         active.update(delay for delay, feed in program.feeds.items() if feed in active)
     return active
-
-
-def without_surrogates(program: Program) -> Program:
-    def value(node: Node, operands: list[Node]) -> Node | None:
-        if isinstance(node, Map) and isinstance(node.expr, Surrogate):
-            return program.graph.map(node.expr.args[0], *operands)
-        return None
-
-    return program.rewrite(value)

@@ -1,15 +1,44 @@
 """The derivative of one scalar operation, for the adjoint and the tangent alike."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import sympy
-from sympy.codegen.cfunctions import expm1, log1p
+from sympy.codegen.cfunctions import expm1, hypot, log1p
 
 from srngen.ir.graph import Graph, a, b
 from srngen.ir.nodes import Map, Node, constant_value, slot
-from srngen.scalars import Where
+from srngen.scalars import Where, is_finite
 
-_UNBOUNDED = (sympy.log, log1p, sympy.exp, expm1, sympy.sinh, sympy.cosh, sympy.atanh)
+_UNBOUNDED = (
+    *(sympy.log, log1p, sympy.exp, expm1, sympy.sinh, sympy.cosh, sympy.coth, sympy.csch),
+    *(sympy.atanh, sympy.asech, sympy.acsch),
+)
+
+
+def _sinc_slope(x: sympy.Expr, value: sympy.Expr) -> sympy.Expr:
+    """The closed form cancels near zero. Below 1, nine terms of the series are exact in float64."""
+    series = sympy.S.One
+    for n in range(8, 0, -1):
+        series = 1 - x**2 * series / (2 * n * (2 * n + 3))
+    return Where(abs(x) < 1, -x * series / 3, (Where(is_finite(x), sympy.cos(x), 0) - value) / x)
+
+
+def _cosine(side: sympy.Expr, length: sympy.Expr) -> sympy.Expr:
+    """A side over the hypotenuse, also where both are zero or infinite."""
+    return Where(sympy.Eq(abs(side), length), sympy.sign(side), side / length)
+
+
+# Given the argument and the value, where SymPy's own form would cancel or overflow.
+_SLOPES: dict[type, Callable[[sympy.Expr, sympy.Expr], sympy.Expr]] = {
+    sympy.sinc: _sinc_slope,
+    sympy.csch: lambda x, value: -value / sympy.tanh(x),
+    sympy.asinh: lambda x, value: 1 / hypot(1, x),
+    sympy.acsch: lambda x, value: -1 / (abs(x) * hypot(1, x)),
+    # Zero at the kink whatever it multiplies, as in sqrt(Abs(v)).
+    sympy.Abs: lambda x, value: Where(sympy.Eq(x, 0), 0, sympy.sign(x)),
+    hypot: _cosine,
+}
 
 
 @lru_cache(maxsize=4096)
@@ -22,9 +51,11 @@ def slope(expr: sympy.Expr, argument: sympy.Symbol, value: sympy.Symbol) -> symp
         return _extremum_slope(expr, argument, value)
     if isinstance(expr, sympy.sign | sympy.floor):
         return sympy.S.Zero
-    if isinstance(expr, sympy.Abs):
-        # Zero at the kink whatever it multiplies, as in sqrt(Abs(v)).
-        return Where(sympy.Eq(argument, 0), 0, sympy.sign(argument))
+    if expr.func in _SLOPES and argument in expr.args:
+        return _SLOPES[expr.func](argument, value)
+    if isinstance(expr, sympy.atan2):
+        y, x = expr.args
+        return (_cosine(x, hypot(x, y)) if argument == y else -_cosine(y, hypot(x, y))) / hypot(x, y)
     if isinstance(expr, sympy.Mod):
         dividend, divisor = expr.args
         return dividend.diff(argument) - sympy.floor(dividend / divisor) * divisor.diff(argument)
@@ -34,8 +65,8 @@ def slope(expr: sympy.Expr, argument: sympy.Symbol, value: sympy.Symbol) -> symp
         if argument == base:
             return Where(sympy.Eq(exponent, 0), 0, exponent * base ** (exponent - 1))
         return Where(sympy.Eq(value, 0), 0, value * sympy.log(base))
-    if expr.is_Mul and 1 / argument in expr.args:
-        return -value / argument
+    if expr.is_Mul and (exponent := expr.as_powers_dict()[argument]) < 0:
+        return exponent * value / argument
     derivative = expr.diff(argument)
     if expr.is_Pow and expr.exp in (sympy.S.Half, -sympy.S.Half, -1):
         return derivative.subs(expr, value)

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from srngen.derive.activity import without_surrogates
 from srngen.derive.adjoint import adjoint
 from srngen.ir.nodes import Contract, Source
 from srngen.ir.program import Program
+from srngen.schedule.composites import expand_composites
 from srngen.schedule.contractions import merge_contractions, order_contractions
 from srngen.schedule.slices import push_slices
 from srngen.schedule.tape import cut_tape
@@ -38,9 +38,9 @@ def make_programs(step: Program, wanted: Collection[Source] | None, habits: Habi
     # The order of products that suits inference would have the adjoint compute one of them again.
     apart = habits.hoists and any(isinstance(x, Contract) and len(x.operands) > 2 for x in step.nodes)
     forward = scheduled(hoist=apart)
-    programs = {"infer": without_surrogates(forward)}
+    programs = {"infer": expand_composites(forward)}
     if wanted is not None:
         forward = scheduled(hoist=False) if apart else forward
-        backward = without_surrogates(adjoint(forward, wanted))
-        programs["forward"], programs["backward"] = cut_tape(without_surrogates(forward), backward)
+        backward = expand_composites(adjoint(forward, wanted))
+        programs["forward"], programs["backward"] = cut_tape(expand_composites(forward), backward)
     return programs
