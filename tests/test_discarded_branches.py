@@ -7,14 +7,17 @@ from math import inf, nan
 
 import numpy as np
 import pytest
-from sympy import Eq, Max, Min, Piecewise, log, sin, sqrt, tanh
+from sympy import Eq, Max, Min, Ne, Piecewise, log, sin, sqrt, tanh
 from sympy.codegen.cfunctions import log1p
 
+import srngen
 from srngen import Input, Param, Recurrence, Static, Var, einsum, matmul, t
+from srngen.derive.guards import Guards
+from srngen.pipeline import Variant, lower_variant
 from tests.calls import Caller, assert_close
 
 T, B = 4, 2
-x, h = Input("x", 3), Var("h", 3)
+x, shut, h = Input("x", 3), Input("shut"), Var("h", 3)
 w, W, R = Param("w", 3), Param("W", 3, 3), Param("R", 3, 4, 4)
 s, S, u = Static("s", 3), Static("S", 3, 3), Input("u", 3, 4)
 keep = Param("keep", 3, init=[0, 1, 1], trainable=False)
@@ -57,6 +60,10 @@ CASES = {
     "earlier step": (
         cell(kept(inner[t - 1]) + drive, Eq(inner[t], sin(sqrt(w) * x[t]))),
         {"w": (FIRST, -1, 1)},
+    ),
+    "earlier step under a flag": (
+        cell(Piecewise((0, Ne(shut[t], 0)), (inner[t - 1], True)) + w * drive, Eq(inner[t], sin(sqrt(s)))),
+        {"s": (FIRST, -1, 1)},
     ),
     "initial value": (
         cell(started[t], Eq(started[t], kept(started[t - 1]) + drive)),
@@ -141,3 +148,10 @@ def test_a_nan_in_a_row_that_is_taken_reaches_the_gradient(backend):
     params["W"][1, 2] = nan
     _, gradients = run.vjp(params, run.draw(T, B))
     assert np.isnan(gradients({"h": np.ones((T, B, 3))})["d_inputs"]["x"][..., 2]).all()
+
+
+def test_lengths_and_resets_do_not_pay_for_the_guards_of_a_condition():
+    spec = srngen.load("lstm")
+    lowered, _ = lower_variant(spec, spec.sizes(None), Variant(lengths=True, resets=True))
+    guards = Guards(lowered.step)
+    assert guards.padded and not guards.conditional

@@ -10,7 +10,6 @@ import sympy
 from srngen.derive.activity import differentiable
 from srngen.derive.slopes import may_diverge
 from srngen.ir.graph import Term, a, b
-from srngen.ir.masks import LIVE, reset_flag
 from srngen.ir.nodes import Contract, Delay, Labels, Lookup, Map, Node, Rank, Source, base_of
 from srngen.ir.program import Program, ancestors
 from srngen.scalars import Where, is_finite
@@ -19,14 +18,12 @@ from srngen.scalars import Where, is_finite
 class Guards:
     def __init__(self, forward: Program) -> None:
         self.graph, self.feeds = forward.graph, forward.feeds
-        flags = {LIVE, *(reset_flag(delay.length) for delay in forward.feeds)}
         masks, conditions, extrema = list[Node](), list[Node](), list[Node]()
         for node in (node for node in forward.nodes if isinstance(node, Map)):
             if isinstance(node.expr, sympy.Max | sympy.Min):
                 extrema += self._operands(node)
             elif isinstance(node.expr, Where):
-                masked = isinstance(flag := base_of(node.operands[0]), Source) and flag.name in flags
-                (masks if masked else conditions).extend(self._operands(node))
+                (masks if _is_mask(node) else conditions).extend(self._operands(node))
         # Initial values are the results of a Program of their own, and any step may discard them.
         conditions += [node for node in forward.results.values() if node.rank < Rank.STEP]
 
@@ -75,6 +72,11 @@ class Guards:
     def _summed(self, node: Contract, term: Term, shared: Labels, wanted: Labels) -> Node:
         """Summed over all but the shared labels, and repeated along the other wanted ones."""
         return self.graph.align(self.graph.contract([term], shared), shared, wanted, node.sizes)
+
+
+def _is_mask(selection: Map) -> bool:
+    """Lengths and resets put their flag first. A spec's own condition comes after its branches."""
+    return selection.expr.args[0] == sympy.Ne(a, 0) and isinstance(base_of(selection.operands[0]), Source)
 
 
 def _may_be_infinite(node: Node) -> bool:
