@@ -1,14 +1,21 @@
 """SymPy's scalar formulas as Maps of one operation each, so that each is differentiated and placed alone."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from functools import cache
+from itertools import groupby, product
 
 import sympy
 from sympy.codegen.cfunctions import log1p
 
-from srngen.ir.graph import Graph, a
-from srngen.ir.nodes import Map, Node, constant_value, slot
-from srngen.scalars import COMPARISONS, DEFINITIONS, Sigmoid, Softplus, Where
+from srngen.ir.exponentials import Exponentials, applies, extreme_of, is_complement_of_sigmoid, negative
+from srngen.ir.graph import Graph, a, b
+from srngen.ir.grouping import regrouped, whole
+from srngen.ir.nodes import Concat, Contract, Map, Node, Rank, base_of, constant_value, slot
+from srngen.scalars import COMPARISONS, DEFINITIONS, Sigmoid, Softplus, Surrogate, Where
+
+# SymPy would decide a comparison of a real symbol with oo. This number is infinite as a float.
+_INFINITY = sympy.Float("1e400")
 
 
 class Formulas:
@@ -22,16 +29,19 @@ class Formulas:
     ) -> None:
         self.graph, self.lower, self.recurrent = graph, lower, recurrent
         self._bound: dict[sympy.Expr, Node] = {}
+        # The sums so far, under their last term.
+        self._sums: dict[sympy.Expr, list[sympy.Expr]] = defaultdict(list)
+        self._exponentials = Exponentials(graph)
+        # A copy is kept for the adjoint, which may compute anything else again and round it differently.
+        self._pinned = cache(lambda node: graph.copy(graph.map(Surrogate(a, 0), node)))
 
     def formula(self, expr: sympy.Expr) -> Node:
         if expr in self._bound:
             return self._bound[expr]
         if expr.is_Atom:
             return self.graph.constant(expr)
-        if expr.is_Add:
-            return self._sum(expr.args)
-        if expr.is_Mul or _times_divided(expr):
-            return self._product(expr)
+        if expr.is_Add or expr.is_Mul or _times_divided(expr):
+            return self._arithmetic(expr)
         if isinstance(expr, sympy.Piecewise):
             rest = self.lower(expr.args[-1].expr)
             for value, condition in reversed(expr.args[:-1]):
@@ -45,24 +55,53 @@ class Formulas:
             return self.lower(DEFINITIONS[expr.func](*map(self._opaque, expr.args)))
         return self.graph.map(expr.func(*map(slot, range(len(expr.args)))), *map(self.lower, expr.args))
 
+    def _arithmetic(self, written: sympy.Expr) -> Node:
+        expr = self._reusing_a_sum(written) if written.is_Add else written
+        while not expr.is_number and (better := regrouped(expr, self._opaque)) is not None:
+            expr = better
+        node = self._sum(expr.args) if expr.is_Add else self._product(expr)
+        # A sum with a small constant is not reused, since that must be added last.
+        if written.is_Add and whole(written.as_coeff_Add()[0]).is_Integer:
+            self._sums[written.args[-1]].append(written)
+        return node
+
+    def _reusing_a_sum(self, expr: sympy.Expr) -> sympy.Expr:
+        """With the longest earlier sum among its terms kept whole: `a + b - Max(a + b, c)` can be 0."""
+        # Those inside its own terms count as earlier.
+        for term in expr.args:
+            for factor in sympy.Mul.make_args(term):
+                if factor.is_Function or isinstance(factor, sympy.Max | sympy.Min):
+                    self.lower(factor)
+        terms = set(expr.args)
+        inside = [x for term in expr.args for x in self._sums[term] if terms > set(x.args)]
+        inside += [-x for term in expr.args for x in self._sums[-term] if terms > set((-x).args)]
+        if not inside:
+            return expr
+        longest = max(inside, key=lambda x: len(x.args))
+        sign = 1 if longest in self._sums[longest.args[-1]] else -1
+        return expr - longest + sign * self._opaque(sign * longest)
+
     def _opaque(self, expr: sympy.Expr) -> sympy.Expr:
-        """A stand-in that SymPy cannot simplify a definition with."""
+        """A stand-in that SymPy cannot simplify with."""
         if expr.is_number:
             return expr
-        self._bound[symbol := sympy.Dummy(real=True)] = self.lower(expr)
+        self._bound[symbol := sympy.Dummy("part", real=True)] = self.lower(expr)
         return symbol
 
     def combine(self, operation: type, parts: Sequence[tuple[Node, sympy.Expr]]) -> Node:
         """Add or multiply `form(node)`s, slowest-changing first, so that partial results can be hoisted."""
 
         def pace(part: tuple[Node, sympy.Expr]) -> tuple[bool, int]:
-            return self.recurrent(part[0]), part[0].rank
+            return self._pace(part[0])
 
         groups = [list(group) for _, group in groupby(sorted(parts, key=pace), key=pace)]
         while len(groups) > 1:
             first = groups.pop(0)
             groups[0] += first if len(first) == 1 else [(self._apply(operation, first), a)]
         return self._apply(operation, groups[0])
+
+    def _pace(self, node: Node) -> tuple[bool, int]:
+        return self.recurrent(node), node.rank
 
     def _apply(self, operation: type, parts: Sequence[tuple[Node, sympy.Expr]]) -> Node:
         expr = operation(*(form.xreplace({a: slot(position)}) for position, (_, form) in enumerate(parts)))
@@ -81,25 +120,45 @@ class Formulas:
         if powers and coefficient.is_Float:
             above.append(graph.map(sympy.exp(a), self._exponent(abs(coefficient), powers)))
             coefficient, factors = sympy.sign(coefficient), [f for f in factors if f not in powers]
+        elif (merged := self._ratio_of_exponentials(powers)) is not None:
+            above, factors = [merged], [f for f in factors if f not in powers]
         for factor in factors:
             if not (times := _times_divided(factor)):
                 above.append(self.lower(factor))
             elif scaled := self._one_plus_exp(factor.base):
                 coefficient /= scaled[0] ** times
-                above += [graph.map(Sigmoid(a), self._negative(scaled[1]))] * times
+                above += [graph.map(Sigmoid(a), negative(graph, scaled[1]))] * times
             elif size := constant_value(base := self.lower(factor.base)):
                 above.append(graph.constant(size**-times))
             else:
                 below.append(graph.map(a**times, base))
         # exp(u) / (1 + exp(u)) is the logistic function too.
         for node in list(above):
-            if _applies(node, sympy.exp(a)):
-                mirrored = graph.map(Sigmoid(a), self._negative(node.operands[0]))
+            if applies(node, sympy.exp(a)):
+                mirrored = graph.map(Sigmoid(a), negative(graph, node.operands[0]))
                 if mirrored in above:
                     above.remove(mirrored)
                     above[above.index(node)] = graph.map(Sigmoid(a), node.operands[0])
-        numerator = self.combine(sympy.Mul, [(node, a) for node in [graph.constant(coefficient), *above]])
+        for i, j in product(range(len(above)), range(len(below))):
+            above[i], below[j] = self._exponentials.quotient(above[i], below[j]) or (above[i], below[j])
+        return self._quotient(coefficient, above, below)
+
+    def _quotient(self, coefficient: sympy.Expr, above: list[Node], below: list[Node]) -> Node:
+        """`a / b * c / d`, whose `a * c` and `b * d` may both be out of range, as with concentrations."""
+        above, below = (sorted(nodes, key=self._pace) if below[1:] else nodes for nodes in (above, below))
+        varying = [i for i, node in enumerate(above) if constant_value(node) is None]
+        for i in varying[: min(len(varying), len(below)) - 1] if below else ():
+            above[i] = self.graph.map(a / b, above[i], below.pop(0))
+        numerator = self.combine(sympy.Mul, [(x, a) for x in [self.graph.constant(coefficient), *above]])
         return self._apply(sympy.Mul, [(numerator, a), *((node, 1 / a) for node in below)])
+
+    def _ratio_of_exponentials(self, powers: Sequence[sympy.Expr]) -> Node | None:
+        """`exp(u - v)` for `exp(u) / exp(v)`, which SymPy writes as `exp(u) * exp(-v)`: 0 * oo, at -100."""
+        if len({power.args[0].could_extract_minus_sign() for power in powers}) < 2:
+            return None
+        if len({(x.shape, self._pace(x)) for x in (self.lower(power.args[0]) for power in powers)}) > 1:
+            return None
+        return self.graph.map(sympy.exp(a), self._exponent(sympy.S.One, powers))
 
     def _exponent(self, coefficient: sympy.Expr, powers: Sequence[sympy.Expr]) -> Node:
         """Undo SymPy's split of exp(u + c) into exp(c) * exp(u), whose factors overflow."""
@@ -113,33 +172,35 @@ class Formulas:
         powers = sympy.Mul.make_args(rest)
         # A more extreme c could itself overflow float32 once it is taken out.
         if 1e-9 < constant < 1e9 and coefficient > 0 and all(isinstance(p, sympy.exp) for p in powers):
-            return _exact(constant), self._exponent(_exact(coefficient / constant), powers)
+            return whole(constant), self._exponent(whole(coefficient / constant), powers)
         return None
 
     def _stable_log(self, expr: sympy.Expr) -> Node | None:
-        """log(1 + exp(u)) and log(sigmoid(u)), through softplus."""
+        """A logarithm, without the exponentials under it."""
         graph, argument = self.graph, expr.args[0] + int(isinstance(expr, log1p))
         if scaled := self._one_plus_exp(argument):
             return graph.map(a + sympy.log(scaled[0]), graph.map(Softplus(a), scaled[1]))
-        if isinstance(expr, sympy.log) and _applies(node := self.lower(argument), Sigmoid(a)):
-            return self._negative(graph.map(Softplus(a), self._negative(node.operands[0])))
-        return None
-
-    def _negative(self, node: Node) -> Node:
-        return node.operands[0] if _applies(node, -a) else self.graph.map(-a, node)
+        node = self.lower(argument)
+        return (
+            self._exponentials.log(node) if expr.func is sympy.log or is_complement_of_sigmoid(node) else None
+        )
 
     def _select(self, condition: sympy.Basic, then: Node, otherwise: Node) -> Node:
         operands = [then, otherwise]
 
-        def compared(side: sympy.Expr) -> sympy.Expr:
-            operands.append(self.lower(side))
-            return slot(len(operands) - 1)
+        def compared(*sides: sympy.Expr) -> list[sympy.Expr]:
+            nodes = [self.lower(side) for side in sides]
+            for node in nodes:
+                if (value := constant_value(node)) in (sympy.oo, -sympy.oo):
+                    node = self.graph.constant(_INFINITY * sympy.sign(value), node.shape)
+                operands.append(self._pinned(node) if any(_ties(node, other) for other in nodes) else node)
+            return list(map(slot, range(len(operands) - len(nodes), len(operands))))
 
         def rewritten(part: sympy.Basic) -> sympy.Basic:
             if isinstance(part, COMPARISONS):
-                return part.func(*map(compared, part.args))
+                return part.func(*compared(*part.args))
             if isinstance(part, sympy.Expr):
-                return sympy.Ne(compared(part), 0)
+                return sympy.Ne(*compared(part), 0)
             if isinstance(part, sympy.Xor | sympy.ITE):
                 return rewritten(part.to_nnf(simplify=False))
             return part.func(*map(rewritten, part.args))
@@ -148,16 +209,16 @@ class Formulas:
         return self.graph.map(expr, *operands)
 
 
-def _applies(node: Node, expr: sympy.Expr) -> bool:
-    return isinstance(node, Map) and node.expr == expr
-
-
-def _exact(number: sympy.Expr) -> sympy.Expr:
-    """A whole Float as an Integer, which SymPy drops from products and powers when it is 1."""
-    return sympy.Integer(number) if number.is_Float and float(number).is_integer() else number
+def _ties(node: Node, other: Node) -> bool:
+    """Whether a value computed at each step is compared with its own extreme, which it must then equal."""
+    base = base_of(node)
+    while applies(base, -a):
+        base = base_of(base.operands[0])
+    computed = isinstance(base, Map | Contract | Concat) and base.rank == Rank.STEP
+    return computed and extreme_of(other) is base
 
 
 def _times_divided(factor: sympy.Expr) -> int:
     """n, if this is a whole power x**-n, and otherwise 0."""
-    exponent = _exact(factor.exp) if factor.is_Pow else sympy.S.Zero
+    exponent = whole(factor.exp) if factor.is_Pow else sympy.S.Zero
     return max(-int(exponent), 0) if exponent.is_Integer else 0

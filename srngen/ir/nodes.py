@@ -119,7 +119,7 @@ class Contract(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Node):
-    """The "sum" or the "max" over some axes. A max only steadies a softmax, and has no derivative."""
+    """The "sum" or the "max" over some axes. A max has no derivative; `amax` borrows one."""
 
     operation: str
     axes: tuple[int, ...]

@@ -13,6 +13,7 @@ from srngen.ir.nodes import (
     Arrange,
     Concat,
     Contract,
+    Copy,
     Delay,
     Index,
     Map,
@@ -91,6 +92,9 @@ class Writer:
         elif isinstance(node, Delay):
             (feed,) = self.outline.parts(node)
             return self._term(feed, replace(at, shift=at.shift + node.length), leaves)
+        elif isinstance(node, Copy):
+            # It keeps a value that is only compared, so the stop_gradient under it says nothing.
+            return self._term(node.operands[0].operands[0], at, leaves)
         elif isinstance(node, Arrange | Slice) and at.positions is not None:
             return self._term(node.operands[0], at.to(_viewed(node, at.positions)), leaves)
         elif isinstance(node, Arrange) and not is_transpose(node):
