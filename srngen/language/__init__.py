@@ -3,8 +3,9 @@
 from srngen.language.declarations import Input, Param, Static, Var
 from srngen.language.functions import as_tensor, relu, sigmoid, softplus, stop_gradient, surrogate
 from srngen.language.loading import bundled, load
-from srngen.language.operations import concat, einsum, layer_norm, mean, reshape, softmax, split, total
+from srngen.language.operations import concat, einsum, reshape, split
 from srngen.language.recurrence import Recurrence
+from srngen.language.reductions import amax, amin, layer_norm, log_softmax, logsumexp, mean, softmax, total
 from srngen.language.sizes import dims, t
 from srngen.language.tensors import matmul
 
@@ -14,6 +15,8 @@ __all__ = [
     "Recurrence",
     "Static",
     "Var",
+    "amax",
+    "amin",
     "as_tensor",
     "bundled",
     "concat",
@@ -21,6 +24,8 @@ __all__ = [
     "einsum",
     "layer_norm",
     "load",
+    "log_softmax",
+    "logsumexp",
     "matmul",
     "mean",
     "relu",

@@ -8,9 +8,9 @@ from srngen.language.tensors import Elementwise, Tensor, as_expression, shape_of
 from srngen.scalars import Sigmoid, Softplus, Surrogate
 
 
-def named(value: sympy.Expr, function: str, *arguments: Any) -> Tensor:
+def named(value: sympy.Expr, function: str, *arguments: Any, options: str = "") -> Tensor:
     """A value as a tensor that prints as the call which made it."""
-    notation = f"{function}({', '.join(['{}'] * len(arguments))})"
+    notation = f"{function}({', '.join(['{}'] * len(arguments))}{options})"
     exprs = tuple(map(as_expression, arguments))
     return Elementwise.make(shape_of(value), operands=(value,), notation=notation, arguments=exprs)
 

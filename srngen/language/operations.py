@@ -1,22 +1,19 @@
-"""Functions along an axis, each a few lines on top of contractions and slices."""
+"""Contractions, and functions that rearrange a tensor."""
 
 import math
 import re
 from collections.abc import Sequence
-from string import ascii_letters
 from typing import Any
 
 import sympy
 
 from srngen.errors import SpecError
 from srngen.language import limits
-from srngen.language.functions import as_tensor, named
 from srngen.language.sizes import as_shape, is_count, show
 from srngen.language.source import here
 from srngen.language.tensors import (
     Concat,
     Einsum,
-    Peak,
     Reshape,
     Tensor,
     as_expression,
@@ -25,8 +22,6 @@ from srngen.language.tensors import (
     shape_of,
     take,
 )
-
-_EPS = 1e-5
 
 
 def einsum(subscripts: str, *operands: Any) -> Tensor:
@@ -70,37 +65,6 @@ def _letter_sizes(inputs: Sequence[str], operands: Sequence[sympy.Expr]) -> dict
                 )
                 raise SpecError(mistake, here(), declared(*operands))
     return sizes
-
-
-def total(v: Any) -> Tensor:
-    """The sum over the last axis."""
-    shape = axes_of(v := as_expression(v), "total")
-    letters = ascii_letters[: len(shape)]
-    return Einsum.make(
-        shape[:-1], operands=(v,), inputs=(letters,), output=letters[:-1], notation="total({})"
-    )
-
-
-def mean(v: Any) -> Tensor:
-    """The mean over the last axis."""
-    size = axes_of(v := as_expression(v), "mean")[-1]
-    return named(total(v) / size, "mean", v)
-
-
-def softmax(v: Any) -> Tensor:
-    """`exp(v)`, scaled to sum to 1 over the last axis."""
-    shape = axes_of(v := as_expression(v), "softmax")
-    peak = Peak.make((*shape[:-1], sympy.S.One), operands=(v,), notation="max({})")
-    weights = as_tensor(sympy.exp(as_tensor(v) - peak))
-    return named(weights / total(weights)[..., None], "softmax", v)
-
-
-def layer_norm(v: Any, eps: Any = _EPS) -> Tensor:
-    """`(v - mean) / sqrt(variance + eps)` over the last axis, with no gain or bias."""
-    axes_of(v := as_expression(v), "layer_norm")
-    centred = as_tensor(as_tensor(v) - mean(v)[..., None])
-    scale = as_tensor(1 / sympy.sqrt(mean(centred**2) + as_expression(eps)))
-    return named(centred * scale[..., None], "layer_norm", v, *[eps] * (eps != _EPS))
 
 
 def concat(*parts: Any) -> Tensor:
