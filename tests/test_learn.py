@@ -86,6 +86,11 @@ def test_clipping_bounds_the_joint_norm_and_keeps_the_direction(scale, norm):
     np.testing.assert_allclose([*clipped["a"], *clipped["b"]], [0.6 * norm, -0.8 * norm], rtol=1e-6)
 
 
+def test_clipping_at_the_ends_of_the_range():
+    np.testing.assert_allclose(clip_by_norm({"a": np.array([3e200, -4e200])}, 1)["a"], [0.6, -0.8])
+    assert clip_by_norm({"a": np.float32([3, -4])}, np.inf)["a"].tolist() == [3, -4]
+
+
 def test_a_dont_care_target_costs_nothing_whatever_the_output():
     loss, gradient = squared_error(np.array([1, 2, np.nan]), [3, np.nan, np.nan], weight=[2, 1, 1])
     assert (loss, gradient.tolist()) == (4, [-4, 0, 0])
@@ -121,6 +126,7 @@ def test_cross_entropy_follows_pytorch(scale, rng):
     ("call", "message"),
     [
         (lambda y: squared_error(y, np.ones((3, 3))), r"target has shape \(3, 3\)"),
+        (lambda y: squared_error(y, None), "target must hold real numbers, not None"),
         (lambda y: interval_error(y, 1, 0), "lower bound is above"),
         (lambda y: cross_entropy(y, np.ones((3, 3))), "must be integers"),
         (lambda y: cross_entropy(y, np.ones((3, 3), int)), "from 0 to 0"),

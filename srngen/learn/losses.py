@@ -7,7 +7,7 @@ import numpy as np
 
 from srngen.backends.base import Array
 from srngen.errors import InputError
-from srngen.runtime.arrays import module_of
+from srngen.runtime.arrays import as_array, module_of
 
 
 def squared_error(output: Array, target: Array, weight: Array = 1.0) -> tuple[float, Array]:
@@ -47,6 +47,8 @@ def cross_entropy(logits: Array, labels: Array, weight: Array = 1.0) -> tuple[fl
 
 def _aligned(value: Array, output: Array, role: str) -> Array:
     """`value` as the output's kind of array. It may not broadcast in a way that mixes up the axes."""
+    # NumPy would read None as NaN, and so as "don't care".
+    value = as_array(value, f"The {role}")
     value = module_of(output).asarray(value, dtype=np.result_type(output.dtype, np.float32))
     if value.ndim and (
         value.ndim != output.ndim

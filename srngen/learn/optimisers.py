@@ -1,10 +1,15 @@
 """Gradient descent on dicts of arrays. Only operators are used, so NumPy and CuPy arrays work alike."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+
+import numpy as np
 
 from srngen.backends.base import Array
 from srngen.errors import InputError
+
+_HUGE = 2.0**600
 
 
 class Optimiser(ABC):
@@ -72,7 +77,15 @@ def clip_by_norm(grads: Mapping[str, Array], limit: float) -> dict[str, Array]:
     """The gradients, scaled down together where their joint Euclidean norm exceeds `limit`."""
     if not limit > 0:
         raise InputError(f"The limit of a norm must be positive, not {limit}.")
-    # The squares of an exploding gradient overflow float32.
-    norm = float(sum((grad.astype("float64") ** 2).sum() for grad in grads.values())) ** 0.5
-    scale = float(limit) / max(norm, float(limit))
+    norm = _norm(grads.values())
+    if norm == math.inf:
+        # Even float64's squares overflow, for values that it can hold.
+        norm = _norm(grad.astype("float64") / _HUGE for grad in grads.values()) * _HUGE
+    scale = 1.0 if norm <= limit else float(limit) / norm
     return {name: scale * grad for name, grad in grads.items()}
+
+
+@np.errstate(over="ignore")
+def _norm(arrays: Iterable[Array]) -> float:
+    # The squares of an exploding gradient overflow float32.
+    return float(sum((array.astype("float64") ** 2).sum() for array in arrays)) ** 0.5
