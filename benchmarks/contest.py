@@ -1,5 +1,6 @@
 """One row: build every contestant, check it against srngen, time it, and weigh it."""
 
+import math
 import traceback
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from benchmarks.problem import Contestant, Entry, Problem
 from benchmarks.records import Result
 
 FLOAT32_TOLERANCE, TF32_TOLERANCE = 1e-3, 5e-2
+CANCELLED = 1e-5  # a sum this far below its terms is zero, in float32
 OUT_OF_THE_RUNNING = 2  # a peer this many times slower than the best one is timed in one turn only
 
 
@@ -53,14 +55,18 @@ def fetch(contestant: Contestant) -> dict[str, np.ndarray]:
 
 
 def worst_error(values: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> tuple[str, float]:
-    """The array that is furthest from the expected one in relative norm, and how far."""
+    """The array that is furthest from the expected one, relative to its own norm, and how far."""
     norms = {name: length(value) for name, value in expected.items()}
-    # A gradient that is zero on paper, as that of sLSTM's input bias is, holds only rounding noise.
-    floor = 1e-2 * max(norms.values())
-    errors = {
-        name: length(values[name] - value) / max(norms[name], floor if name != "output" else 0)
-        for name, value in expected.items()
-    }
+    # sLSTM is unchanged by its input gate's bias, so that gradient is only the rounding of the gate's terms.
+    if "b_i" in norms and norms["b_i"] < CANCELLED * norms["W_i"]:
+        norms["b_i"] = 1e-2 * norms["W_i"]
+
+    def error(name: str) -> float:
+        same_shape = values[name].shape == expected[name].shape
+        gap = length(values[name] - expected[name]) if same_shape else math.inf
+        return gap and (gap / norms[name] if norms[name] else math.inf)
+
+    errors = {name: error(name) for name in expected}
     return max(errors.items(), key=lambda item: np.nan_to_num(item[1], nan=np.inf))
 
 

@@ -1,8 +1,6 @@
 """The comparison between a compiled network and a PyTorch oracle."""
 
-import numpy as np
-
-from tests.calls import assert_close, cotangents
+from tests.calls import assert_close, assert_gradients_close, cotangents
 from tests.oracles import unroll
 
 
@@ -18,10 +16,10 @@ def assert_matches(oracle, run, params, inputs, **options):
     forward = run(params, inputs, **options)
     expected = expected_by(oracle, run, params, inputs, forward, **options)
     assert_close(forward, {part: expected[part] for part in forward}, run.tolerance)
-    found = run.differentiate(params, inputs, **options)
-    # A gradient whose terms cancel, as a stabiliser's do, has no norm for its error to be relative to.
-    for name in [name for name, d in expected["d_state"].items() if np.linalg.norm(d) < 1e-14]:
-        np.testing.assert_allclose(
-            found["d_state"].pop(name), expected["d_state"].pop(name), atol=run.tolerance
+
+    def expected_at(weights):
+        return (
+            expected if weights is params else expected_by(oracle, run, weights, inputs, forward, **options)
         )
-    assert_close(found, expected, run.tolerance)
+
+    assert_gradients_close(run.differentiate(params, inputs, **options), expected_at, params, run.net.dtype)

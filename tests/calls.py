@@ -66,7 +66,7 @@ class Caller:
 
 
 def assert_close(found, expected, tolerance, path="result"):
-    """Arrays, or nested dicts of them, agree in names, shapes and relative norm. No NaN agrees."""
+    """Arrays, or nested dicts of them, agree in names and shapes, and each by its own norm. No NaN agrees."""
     if isinstance(expected, dict):
         assert found.keys() == expected.keys(), path
         for name in expected:
@@ -75,8 +75,33 @@ def assert_close(found, expected, tolerance, path="result"):
     assert np.shape(found) == np.shape(expected), path
     same_infinity = np.isinf(expected) & np.equal(found, expected)
     found, expected = np.where(same_infinity, 0, found), np.where(same_infinity, 0, expected)
-    error, size = np.linalg.norm(np.subtract(found, expected, dtype=float)), np.linalg.norm(expected)
-    assert error <= tolerance * size, f"{path} is off by {error:.3g} in {size:.3g}"
+    error, size = norm(np.subtract(found, expected, dtype=float)), norm(expected)
+    assert error <= tolerance * size < np.inf, f"{path} is off by {error:.3g} in {size:.3g}"
+
+
+def norm(array):
+    """With no squares to overflow or underflow."""
+    return float(np.hypot.reduce(np.ravel(array).astype(float), initial=0))
+
+
+def assert_gradients_close(found, expected_at, params, dtype):
+    """Results of `differentiate` agree with what a float64 reference gives at these weights.
+
+    A gradient whose terms cancel, as a stabiliser's do, is only rounding, and has to stay so. It is told from
+    one that is merely small by being scrambled when the weights move in their seventh digit.
+    """
+    expected, parts = expected_at(params), ("d_params", "d_inputs", "d_state")
+    norms = {(part, name): norm(d) for part in parts for name, d in expected[part].items()}
+    if small := [key for key, size in norms.items() if 0 < size < 1e-12 * max(norms.values())]:
+        nudges = [{name: x.astype(float) * (1 + n * 1e-7) for name, x in params.items()} for n in (1, 2, 3)]
+        moved = list(map(expected_at, nudges))
+        for part, name in small:
+            rounding = max(norm(each[part][name] - expected[part][name]) for each in moved)
+            if rounding > norms[part, name] / 100:
+                ours = found[part].pop(name)
+                assert ours.shape == expected[part].pop(name).shape
+                assert norm(ours) <= 100 * rounding * np.finfo(dtype).eps / np.finfo(float).eps, (part, name)
+    assert_close(found, expected, TOLERANCE[np.dtype(dtype).name])
 
 
 def assert_same(found, expected):

@@ -1,10 +1,13 @@
 """One small LSTM, so that most tests share their kernels, and comparisons of whole results."""
 
+from collections.abc import Mapping, Sequence
+
 import torch
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves
 
 from srngen.torch import Layer
+from tests import calls
 
 X, H = 3, 4
 
@@ -37,4 +40,13 @@ def differentiated(module, *arguments, call=None, **options):
 
 
 def assert_close(found, expected, tolerance=1e-10):
-    torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance, check_device=False)
+    """They agree in structure, shapes and dtypes, and each tensor by its own norm."""
+    torch.testing.assert_close(found, expected, rtol=0, atol=torch.inf, check_device=False)
+    calls.assert_close(_as_arrays(found), _as_arrays(expected), tolerance)
+
+
+def _as_arrays(value):
+    if isinstance(value, Mapping | Sequence):
+        items = value.items() if isinstance(value, Mapping) else enumerate(value)
+        return {key: _as_arrays(each) for key, each in items if each is not None}
+    return value.double().numpy(force=True) if isinstance(value, torch.Tensor) else value
