@@ -53,7 +53,7 @@ def eager_threads(monkeypatch):
 
 
 @pytest.mark.skipif(not X86, reason="the flags are for x86-64")
-@pytest.mark.parametrize("flags", ["-march=haswell", "-march=x86-64"])
+@pytest.mark.parametrize("flags", ["-march=haswell", "-march=k8"])
 @pytest.mark.parametrize(
     ("spec", "dtype"),
     [
@@ -102,7 +102,7 @@ REFERENCES = {
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("flags", ["", "-march=haswell", "-march=x86-64"] if X86 else [""])
+@pytest.mark.parametrize("flags", ["", "-march=haswell", "-march=k8"] if X86 else [""])
 def test_vector_functions_are_within_four_ulp(monkeypatch, flags, dtype):
     monkeypatch.setenv("SRNGEN_CFLAGS", flags)
     x, outputs = Input("x", 64), [Var(name, 64) for name in REFERENCES]

@@ -53,7 +53,7 @@ def test_clang_builds_loads_of_a_half_and_a_quarter_of_a_vector(clang):
 @pytest.mark.exhaustive
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are for x86-64")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("flags", ["", "-march=haswell", "-march=x86_64"])
+@pytest.mark.parametrize("flags", ["", "-march=haswell", "-march=k8"])
 def test_clang_builds_each_width_of_vector(clang, monkeypatch, flags, dtype):
     monkeypatch.setenv("SRNGEN_CFLAGS", flags)
     assert_cpu_is_numpy("gru", {"X": 2, "H": 4}, dtype)
