@@ -21,7 +21,7 @@ install = $(PYTHON) -m venv $(if $(filter-out $@,$(wildcard $(@D)/installed-*)),
 	$(@D)/bin/pip install --quiet --no-compile --editable
 comma := ,
 
-.PHONY: test lint demo generated
+.PHONY: test lint lowest demo generated
 
 test: $(TEST_ENV)
 	.venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(OPTIONS)
@@ -30,6 +30,13 @@ lint: $(TEST_ENV)
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
+
+# Each command, on the lowest release of every dependency that pyproject.toml allows.
+lowest: $(TEST_ENV)
+	.venv/bin/uv venv --quiet --clear --python .venv/bin/python .venv-lowest
+	.venv/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --only-binary :all: \
+		--requirements pyproject.toml
+	.venv-lowest/bin/python -m tests.every_command
 
 demo: $(DEMO_ENV)
 	.venv-demo/bin/python examples/sunspots.py

@@ -116,10 +116,11 @@ def test_an_array_of_another_gpu_is_refused(driver):
 def test_a_new_thread_can_be_the_first_to_need_a_kernel():
     run = elman(strategy="resident")
     with cupy.cuda.using_allocator((pool := cupy.cuda.MemoryPool()).malloc):
+        cupy.empty(1 << 24)
         given = [*map(run.put, arguments(run))]
         outputs, state, pullback = run.net.vjp(*given)
         pullback(outputs, state)
-        # The pool is warm and the module loaded, so nothing but the lookup of a kernel needs a context.
+        # The pool has room and the module is loaded, so nothing but the lookup of a kernel needs a context.
         outputs, state, pullback = elman(strategy="resident").net.vjp(*given)
 
     def pull_back():
