@@ -65,7 +65,9 @@ def test_every_bundled_spec_passes_every_case_at_full_precision(name):
     report = on_numpy(name)
     assert_all_passed(report)
     assert not any(row.reason for row in report.rows), str(report)
-    assert {row.tolerance for row in report.rows} == {1e-10, 1e-4}
+    assert {row.tolerance for row in report.rows} == {1e-10, 1e-4} and not report.warnings
+    # Only an exact tie between computed values may be out of reach.
+    assert all(" tie " in each.what or "exactly 0" in each.what for each in report.coverage.unchecked)
 
 
 @pytest.mark.exhaustive

@@ -14,8 +14,8 @@ from srngen.network import Network
 from srngen.verify.checks import CASES, MOST_SENSITIVITIES, Checks, Findings
 from srngen.verify.comparison import TOLERANCES, Finding
 from srngen.verify.coverage import summary
+from srngen.verify.initialisation import warnings_at_init
 from srngen.verify.layout import Layout, tiny_sizes
-from srngen.verify.outset import notes_at_init
 from srngen.verify.report import Report, Row, Status
 from srngen.verify.sampling import Interval, Sampler
 from srngen.verify.trial import Inconclusive
@@ -86,7 +86,7 @@ def verify(
         rows += (own := list(rows_of(backend, double)))
         if backends is not None and _any_ran(derivation) and not _any_ran(own):
             rows.append(Row(backend, Status.FAILED, reason="It was asked for, and none of its checks ran."))
-    coverage, warnings = summary(real.targets, missed), tuple(notes_at_init(single, ranges, seed))
+    coverage, warnings = summary(real.targets, missed), tuple(warnings_at_init(single, ranges, seed))
     return Report(spec.name, net.sizes, derivation, tuple(rows), coverage, warnings, tuple(absent))
 
 
