@@ -128,6 +128,14 @@ def test_a_state_that_starts_infinite_is_checked_in_every_kind_of_call():
     assert report.ok and not any(row.reason for row in report.rows), str(report)
 
 
+def test_a_fault_behind_an_infinite_start_fails(monkeypatch):
+    peak = Var("peak", H, initial=-oo)
+    decay = exp(peak[t - 1] - peak[t])
+    spec = Recurrence(Eq(peak[t], Max(peak[t - 1], drive)), Eq(h[t], decay + tanh(drive)), outputs=[h])
+    spoil(monkeypatch, "W", lambda d, runner, _: d * (1.01 if runner.dtype == np.float32 else 1))
+    assert list(reasons(verify(spec, backends=["numpy"]))) == ["numpy float32"]
+
+
 def test_inference_on_symbols_is_checked(monkeypatch):
     right = Runner.infer
 

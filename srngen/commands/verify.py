@@ -19,6 +19,9 @@ def verify(
     seed: Annotated[int, typer.Option(min=0, help="Seeds the weights and inputs.")] = 0,
     steps: Annotated[int | None, typer.Option(min=1, metavar="T", help="The large call's length.")] = None,
     batch: Annotated[int | None, typer.Option(min=1, metavar="B", help="The large call's batch.")] = None,
+    memory_limit: Annotated[
+        float | None, typer.Option(metavar="BYTES", help="Bounds each call's working memory.")
+    ] = None,
 ) -> None:
     """Check the derivation and every backend at hand."""
     from rich.console import Console
@@ -31,7 +34,14 @@ def verify(
     for spec, sizes in load_sized(specs, size):
         with progress.status("Verifying"):
             report = checks.verify(
-                spec, sizes, backends=backends, ranges=intervals, seed=seed, steps=steps, batch=batch
+                spec,
+                sizes,
+                backends=backends,
+                ranges=intervals,
+                seed=seed,
+                steps=steps,
+                batch=batch,
+                memory_limit=memory_limit,
             )
         console.print(report)
         failed |= not report.ok

@@ -53,19 +53,21 @@ class Comparison:
     def judge(self, trials: Iterable[Trial]) -> Finding:
         """The first clear agreement or disagreement; or else the closest that rounding accounts for."""
         excused: list[Finding] = []
+        trouble = "meets a NaN or an infinity"
         with np.errstate(all="ignore"):
             for draw, trial in enumerate(trials):
                 whole = self.reference(trial)
                 if not in_domain(expected := comparable(whole)):
                     continue
                 if (finding := self._compare(trial, self.method(trial), expected)) is None:
+                    trouble = "meets a pole or an overflow, after which the results differ"
                     continue
                 finding = replace(finding, draw=draw, compared={name: name in expected for name in whole})
                 if finding.error <= TOLERANCES[self.dtype] or not finding.agrees:
                     return finding
                 excused.append(finding)
         if not excused:
-            raise Inconclusive("Every draw meets a NaN or an infinity; ranges (--range) say where to draw.")
+            raise Inconclusive(f"Every draw {trouble}; ranges (--range) say where to draw.")
         if (closest := min(excused, key=lambda finding: finding.error)).error > LOOSEST:
             raise Inconclusive(
                 f"Rounding in {self.dtype} alone changes the {closest.result} by over {LOOSEST:.0%}."
@@ -86,7 +88,7 @@ class Comparison:
                 moved = rounding(trial, self.dtype, self.view, sample).get(name, 0)
                 allowed[name] = SAFETY * (moved + underflow)
             wrong = [name for name in wrong if gaps[name] > allowed[name]]
-        if wrong and is_singular(trial):
+        if (wrong or np.inf in gaps.values()) and is_singular(trial):
             return None
         if not wrong:
             errors |= {name: 0.0 for name in allowed if self._vanishes(trial, name, largest(expected[name]))}

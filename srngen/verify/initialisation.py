@@ -29,7 +29,8 @@ def warnings_at_init(net: Network, ranges: Mapping[str, Interval], seed: int) ->
 
     def setting(steps: int) -> str:
         normal = ", ".join(name for name in (*spec.inputs, *spec.statics) if name not in ranges)
-        return f"In {net.dtype} at its own init, over {steps:,} steps{normal and ' with standard normal '}{normal}"
+        data = f" with standard normal {normal}" if normal else ""
+        return f"In {net.dtype} at its own init, over {steps:,} steps{data}"
 
     try:
         with np.errstate(all="ignore"):

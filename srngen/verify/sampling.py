@@ -40,7 +40,7 @@ class Case:
     # Factors for the inputs and for the weights.
     spread: float = 1.0
     gain: float = 1.0
-    # Whole numbers, which tie and land on thresholds.
+    # Whole numbers, which tie and land on thresholds. A quarter of the inputs are `spread` itself.
     whole: bool = False
     # Where the Vars that only count start from.
     count: float | None = None
@@ -159,7 +159,9 @@ class Sampler:
             # A silent first step leaves the bare biases, half of which are zero: that is where kinks lie.
             array[0] = 0
             array[rng.random(array.shape) < 0.25] = 0
-        return np.rint(case.spread * array) if case.whole else case.spread * array
+        if case.whole:
+            return np.where(rng.random(array.shape) < 0.25, case.spread, np.rint(case.spread * array))
+        return case.spread * array
 
     def _ragged(self, trial: Trial, rng: np.random.Generator) -> Trial:
         lengths = np.array([self.steps - 1, 0, self.steps])

@@ -55,7 +55,7 @@ class Search:
             (1, 1),
             (3, 2),
             (0, 0.7),
-            *((size, 1) for size in self._thresholds() if size > 3),
+            *((size, 1) for size in self._thresholds()),
         ]:
             if any(map(_is_tie, self.pending)):
                 yield Case(

@@ -20,11 +20,14 @@ class Marks(ComplexStep):
 
     def apply(self, function: type, *operands: np.ndarray) -> np.ndarray:
         values = [operand.real for operand in operands]
+        result = numeric(function, len(values))(*values)
         marks = [
-            np.where(np.isfinite(x.real) & (np.isfinite(slope) | (x.imag == 0)), x.imag, np.nan)
+            np.where(np.isfinite(slope) | (x.imag == 0), x.imag, np.nan)
             for x, slope in zip(operands, slopes(function, len(values))(*values), strict=True)
         ]
-        return as_complex(numeric(function, len(values))(*values), reduce(np.maximum, marks))
+        # An infinity that the spec itself wrote, as the start of a running maximum, is an ordinary value.
+        arises = np.isnan(result) | np.isinf(result) & reduce(np.logical_and, map(np.isfinite, values))
+        return as_complex(result, np.where(arises, np.nan, reduce(np.maximum, marks)))
 
     def contract(self, einsum: Einsum, operands: Sequence[np.ndarray]) -> np.ndarray:
         value = super().contract(einsum, [operand.real for operand in operands])
