@@ -1,7 +1,7 @@
 """`compile`, and the Network that it returns."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +12,7 @@ from srngen.backends.choice import NAMES, Options, checked_strategy, open_backen
 from srngen.derive.tangent import Direction
 from srngen.errors import InputError
 from srngen.ir.lowering import concrete_shape, lower
+from srngen.ir.masks import OwnNames
 from srngen.language.loading import Spec, load
 from srngen.language.sizes import is_count
 from srngen.pipeline import Variant, lower_variant, make_passes
@@ -21,7 +22,9 @@ from srngen.runtime.runner import Runner
 
 if TYPE_CHECKING:
     from srngen.online import Online
+    from srngen.runtime.reserve import Reserves
     from srngen.runtime.sensitivities import Sensitivity
+    from srngen.runtime.tangents import Tangents
 
 
 class Gradients(NamedTuple):
@@ -61,9 +64,12 @@ class Network:
         self.signature = Signature(
             self.spec, self.shapes, lower(self.spec, self.sizes).step.states, self.dtype
         )
+        self.own_names = OwnNames.beside(self.spec.declarations)
         self._options = Options(threads, strategy)
         self._backends: dict[int | None, Backend] = {}
         self._runners: dict[tuple[Any, ...], Runner] = {}
+        # Learners are often made one after another, for each string or episode.
+        self.tangents = lru_cache(maxsize=1)(self._tangents)
         if backend != "auto":
             self.backend_for()
 
@@ -96,7 +102,7 @@ class Network:
         """The outputs at each step, and the final state. No tape is kept."""
         backend, kind = self.backend_for(inputs, state, params)
         with backend.activate():
-            call = self.signature.check(backend.xp, params, inputs, state, lengths, resets, steps, batch)
+            call = self.signature.check(backend, params, inputs, state, lengths, resets, steps, batch)
             outputs, state = self.runner(backend, call).infer(call)
             return move_all(outputs, kind), move_all(state, kind)
 
@@ -113,9 +119,10 @@ class Network:
     ) -> tuple[Arrays, Arrays, Callable[..., Gradients]]:
         """A call, and its pullback. `wrt` limits the gradients to some Params, Inputs and Statics."""
         backend, kind = self.backend_for(inputs, state, params)
-        signature, xp = self.signature, backend.xp
+        signature = self.signature
         with backend.activate():
-            call = signature.check(xp, params, inputs, state, lengths, resets, steps, batch)
+            call = signature.check(backend, params, inputs, state, lengths, resets, steps, batch)
+            call.borrowed = True
             runner = self.runner(backend, call, None if wrt is None else self._check_wrt(wrt))
             outputs, final, recording = runner.forward(call)
         shapes = {name: array.shape for name, array in outputs.items()}
@@ -125,8 +132,8 @@ class Network:
         def pullback(d_outputs: Given | None = None, d_state: Given | None = None) -> Gradients:
             """The gradients, given the cotangents of any outputs and of any of the final state."""
             with backend.activate():
-                by_outputs = signature.cotangents(xp, "The outputs' cotangent", d_outputs, shapes)
-                by_state = signature.cotangents(xp, "The state's cotangent", d_state, state_shapes)
+                by_outputs = signature.cotangents(backend, "The outputs' cotangent", d_outputs, shapes)
+                by_state = signature.cotangents(backend, "The state's cotangent", d_state, state_shapes)
                 gradients = runner.backward(call, recording, by_outputs, by_state)
                 return Gradients(*map(move_all, gradients, (params_kind, kind, kind)))
 
@@ -143,18 +150,21 @@ class Network:
         """What RTRL has to carry, for each weight that the state depends on."""
         from srngen.runtime.sensitivities import find_sensitivities
 
-        return find_sensitivities(
-            *lower_variant(self.spec, self.sizes, Variant(wrt=frozenset(self.spec.params)))
-        )
+        lowered, weights = lower_variant(self.spec, self.sizes, Variant(wrt=frozenset(self.spec.params)))
+        return find_sensitivities(lowered, weights, self.own_names)
 
-    def backend_for(self, *groups: Any) -> tuple[Backend, ModuleType]:
-        """The backend for some dicts of arrays, and the kind of array that the first of them is."""
-        device, kind = locate(groups)
-        device = device if self.backend in ("auto", "cuda") else None
+    def backend_for(self, *groups: Any, device: int | None = None) -> tuple[Backend, ModuleType]:
+        """The backend for some dicts of arrays or a GPU's number, and the kind of array that the first is."""
+        found, kind = locate(groups)
+        if found is not None and self.backend in ("auto", "cuda"):
+            device = found
         if (backend := self._backends.get(device)) is None:
             name = self.backend if device is None else "cuda"
             backend = self._backends.setdefault(device, open_backend(name, self._options, device))
         return backend, kind
+
+    def device_of(self, backend: Backend) -> int | None:
+        return next(device for device, each in self._backends.items() if each is backend)
 
     def runner(
         self,
@@ -169,14 +179,24 @@ class Network:
             wanted = None if directions else sources
             passes = make_passes(self.spec, lowered, wanted, backend.habits)
             runner = self._runners[key] = Runner(
-                backend, lowered, passes, wanted, self.dtype, self.memory_limit
+                backend, lowered, passes, wanted, self.own_names, self.dtype, self.memory_limit
             )
         return runner
 
+    def _tangents(self, backend: Backend, batch: int) -> tuple["Tangents", "Reserves"]:
+        from srngen.runtime.reserve import Reserves
+        from srngen.runtime.tangents import Tangents
+
+        tangents = Tangents(backend, self.signature, self.sensitivities, self.runner, batch)
+        return tangents, Reserves(tangents, self.memory_limit)
+
     def _check_wrt(self, wrt: Iterable[str]) -> frozenset[str]:
-        names = frozenset([wrt] if isinstance(wrt, str) else wrt)
+        try:
+            names = frozenset([wrt] if isinstance(wrt, str) else wrt)
+        except TypeError as error:
+            raise InputError(f"wrt must be names of Params, Inputs and Statics: {error}.") from error
         known = [*self.signature.params, *self.signature.inputs]
-        if unknown := sorted(names.difference(known)):
+        if unknown := sorted(names.difference(known), key=str):
             raise InputError(
                 f"wrt has the unknown name {unknown[0]!r}; it takes {', '.join(map(repr, known))}."
             )

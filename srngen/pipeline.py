@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from srngen.derive.tangent import Direction, with_tangents
 from srngen.ir.lowering import Lowered, concrete_shape, lower
-from srngen.ir.masks import with_lengths, with_resets
+from srngen.ir.masks import OwnNames, with_lengths, with_resets
 from srngen.ir.nodes import Rank, Source
 from srngen.language.recurrence import Recurrence
 from srngen.schedule.passes import Habits, Passes, make_programs
@@ -32,8 +32,9 @@ def lower_variant(
     lowered = lower(spec, sizes, variant.symbols)
     if variant.directions:
         lowered = with_tangents(lowered, variant.directions)
-    step = with_resets(lowered.step, lowered.initial) if variant.resets else lowered.step
-    step = with_lengths(step) if variant.lengths else step
+    names = OwnNames.beside(spec.declarations)
+    step = with_resets(lowered.step, lowered.initial, names) if variant.resets else lowered.step
+    step = with_lengths(step, names) if variant.lengths else step
     trainable = {name: param for name, param in spec.params.items() if param.trainable}
     groups = [
         ("params", Rank.CONSTANT, trainable),

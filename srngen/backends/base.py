@@ -14,6 +14,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from srngen.backends import caps
+from srngen.backends.footprint import Footprint, Working
 from srngen.backends.names import comment, quoted
 from srngen.schedule.passes import Habits, Passes
 from srngen.schedule.plan import Plan
@@ -39,8 +41,10 @@ class Kernels:
     each dict may hold more than is needed. The tape has its own copy of the parameters.
     """
 
-    # For each pass, the elements of working memory that one step of one sequence takes, the tape aside.
-    working: dict[str, int]
+    # By pass.
+    working: Mapping[str, Working]
+    # The tape's size, where it is one array with padding. Otherwise it is as large as its entries.
+    tape: Footprint | None = None
     # (params, inputs, state, T, B) -> outputs, state
     infer: Callable[[Arrays, Arrays, Arrays, int, int], tuple[Arrays, Arrays]]
     # (params, inputs, state, T, B) -> outputs, state, tape
@@ -89,9 +93,7 @@ class Backend(ABC):
         """How the loops run, and why, for `srngen explain`."""
 
     def free_memory(self) -> int:
-        import psutil
-
-        return psutil.virtual_memory().available
+        return caps.free_memory()
 
     def activate(self) -> AbstractContextManager[Any]:
         """The context, such as a current device, in which its arrays are made and its kernels run."""

@@ -1,161 +1,150 @@
-"""How many steps run at a time, and whether the tape is kept or recomputed."""
+"""How many steps and sequences run at a time, and whether the tape is kept or recomputed."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from srngen.backends.base import Backend
 from srngen.errors import TooLargeError
-from srngen.ir.nodes import Rank, Source
 from srngen.ir.program import Program, multiply_adds
 from srngen.runtime.call import Call
+from srngen.runtime.memory import TINY, free_for, size_text
+from srngen.runtime.needs import Needs, Request, Spans
 from srngen.runtime.pieces import Piece, thinning_pieces
 
-# A call this small is assumed to fit, which spares it asking the system what is free.
-_SMALL = 64 << 20
 # A step costs about as much for fewer sequences as for this many, since it has to read the weights anyway.
 _FULL_BATCH = 8
 _STEP_OVERHEAD = 2000
-# Below this many multiply-adds a step, what each worker holds is too little to count.
-_THREADED = 100_000
 # A piece of a call is worth starting for this many rows, or this many multiply-adds if that is more.
 _PIECE_ROWS, _PIECE_WORK = 192, 20_000_000
 # Gathering or scattering an element takes as long as this many multiply-adds.
 _COPY_WORK = 48
+# The share of the free memory that a call takes, unless it cannot run in less.
+_SHARE = 2 / 3
+# The same of `memory_limit`. The rest is for the holes that freed arrays leave in the heap.
+_SHARE_OF_LIMIT = 7 / 8
 
 
-class Spans(NamedTuple):
-    length: int
-    recompute: bool = False
-
-
-class _Needs(NamedTuple):
-    """In bytes, for a whole batch: at each step, and then for the call."""
-
-    outputs: int
-    # The outputs, and the inputs' gradients.
-    returned: int
-    working: int
-    tape: int
-    state: int
-    weights: int
-    # Of the weights: packed, on the tape, and each worker's share of their gradient.
-    copies: int
-
-    @property
-    def fixed(self) -> int:
-        return self.copies * self.weights + 2 * self.state
+class Allowance(NamedTuple):
+    request: Request
+    spans: Spans
+    # Whether the call is one piece, with its tape kept.
+    whole: bool
+    # The working memory that it may take, and what it does take.
+    room: float
+    peak: int
+    # Its results, and its copies of the inputs.
+    extra: int
 
 
 class Budget:
-    def __init__(
-        self,
-        backend: Backend,
-        programs: dict[str, Program],
-        working: dict[str, int],
-        itemsize: int,
-        limit: float | None,
-    ) -> None:
-        self.backend, self.limit, self.itemsize, self.working = backend, limit, itemsize, working
-        infer = programs["infer"]
+    def __init__(self, backend: Backend, infer: Program, needs: Needs, limit: float | None) -> None:
+        self.backend, self.needs, self.limit = backend, needs, limit
         self.work = multiply_adds(infer.nodes) + _STEP_OVERHEAD
-        self.weights = sum(x.size for x in infer.nodes if x.rank == Rank.CONSTANT and isinstance(x, Source))
-        self.state = sum(delay.length * delay.size for delay in infer.feeds)
-        results = {result: node for program in programs.values() for result, node in program.results.items()}
-        self.results = {
-            group: sum(node.size for x, node in results.items() if x.group == group and x.rank == Rank.STEP)
-            for group in ("outputs", "tape", "d_inputs")
-        }
-        inputs = [x for x in infer.nodes if x.rank == Rank.STEP and isinstance(x, Source)]
-        self.copied = self.results["outputs"] + sum(x.size for x in inputs)
-        tape, returned = self.results["tape"], self.results["outputs"] + self.results["d_inputs"]
+        tape, returned = needs.tape.per_row, needs.outputs + needs.d_inputs.per_row
         self.thin_tape = tape > 8 * returned and 16 * tape > multiply_adds(infer.nodes, per_element=0)
-        self._if_small = lru_cache(maxsize=64)(self._spans_if_small)
+        self._within_limit = lru_cache(maxsize=256)(self._allow_within_limit)
 
-    def spans(self, steps: int, batch: int, training: bool) -> Spans:
-        if spans := self._if_small(steps, batch, training):
-            return spans
-        needs, free = self._needs(batch, training), self.backend.free_memory()
-        if (needed := steps * needs.returned + needs.fixed) > free:
-            raise TooLargeError(f"This call's results need {_size(needed)}, and {_size(free)} is free.")
-        return self._divide(steps, batch, training, self.limit or (free - steps * needs.returned) * 2 // 3)
+    def allow(self, call: Call, training: bool) -> Allowance:
+        allowed = self._within_limit(
+            call.steps, call.batch, training, call.state is None, call.borrowed, call.reserved
+        )
+        needed = allowed.peak + allowed.extra
+        if needed <= TINY or (free := free_for(self.backend, needed)) == math.inf:
+            return allowed
+        if allowed.extra > free:
+            raise TooLargeError(
+                f"This call's results need {size_text(allowed.extra)}, and {size_text(free)} is free."
+            )
+        room = min(free - allowed.extra, allowed.room)
+        modest = min((free - allowed.extra) * _SHARE, room)
+        if allowed.peak <= modest:
+            return allowed._replace(room=modest)
+        found = self._search(allowed.request, [modest, room], allowed.extra)
+        if found.peak > room:
+            raise _refusal(found.peak, "there is room for", room)
+        return found
 
-    def thinned(self, call: Call, spans: Spans, training: bool) -> list[Piece] | None:
+    def thinned(self, call: Call, allowed: Allowance) -> list[Piece] | None:
         """Pieces that leave out the sequences that have ended, if that saves more than the copies cost.
 
         On a GPU it would not: sequences run side by side there, and the lengths would have to be fetched.
         """
-        rows, fewest = call.steps * call.batch, max(_PIECE_ROWS, _PIECE_WORK // self.work)
-        if call.lengths is None or self.backend.xp is not np or self.limit or rows < 2 * fewest:
+        steps, batch, fewest = call.steps, call.batch, max(_PIECE_ROWS, _PIECE_WORK // self.work)
+        if call.lengths is None or self.backend.xp is not np or steps * batch < 2 * fewest:
             return None
-        longest = min(
-            spans.length, self.backend.span_bytes // (self._needs(call.batch, training).returned + 1) + 1
-        )
+        spans, needs = allowed.spans, self.needs
+        returned = needs.returned(1, batch, allowed.request.training)
+        longest = min(spans.length, self.backend.span_bytes // (returned + 1) + 1)
+
+        def fits(count: int) -> bool:
+            return needs.peak(allowed.request, spans._replace(length=longest), count) <= allowed.room
+
+        if spans.width < batch or not fits(steps // longest):
+            return None
         pieces = thinning_pieces(call.lengths, longest, fewest)
-        cost = sum(x.steps * x.batch + fewest // 4 for x in pieces) * (self.work + _COPY_WORK * self.copied)
-        return pieces if cost < 0.9 * rows * self.work else None
+        work = self.work + _COPY_WORK * (needs.outputs + needs.inputs.per_row)
+        cost = sum(x.steps * x.batch + fewest // 4 for x in pieces) * work
+        return pieces if cost < 0.9 * steps * batch * self.work and fits(len(pieces)) else None
 
-    def _spans_if_small(self, steps: int, batch: int, training: bool) -> Spans | None:
-        needs = self._needs(batch, training)
-        small = steps * (needs.returned + needs.working + needs.tape) + needs.fixed <= _SMALL
-        return self._divide(steps, batch, training, self.limit or math.inf) if small else None
+    def _allow_within_limit(self, *fields: Any) -> Allowance:
+        steps, batch, training, _, borrowed, reserved = request = Request(*fields)
+        limit, kept = self.limit or math.inf, borrowed * self.needs.kept_inputs(steps, batch)
+        extra = self.needs.returned(steps, batch, training) + kept
+        # Like any copy of an argument, that of the inputs may come on top of the limit, but only if it must.
+        rooms = [share * limit - reserved - copy for copy in (kept, 0) for share in (_SHARE_OF_LIMIT, 1)]
+        found = self._search(request, rooms, extra)
+        if found.peak > found.room:
+            raise _refusal(found.peak + reserved, "memory_limit is", limit)
+        return found
 
-    def _needs(self, batch: int, training: bool) -> _Needs:
-        row, results = batch * self.itemsize, self.results
-        return _Needs(
-            outputs=row * results["outputs"],
-            returned=row * (results["outputs"] + training * results["d_inputs"]),
-            working=row * max(self.working[x] for x in (("forward", "backward") if training else ("infer",))),
-            tape=row * training * results["tape"],
-            state=row * self.state,
-            weights=self.itemsize * self.weights,
-            copies=1 + training * (1 + (min(batch, self.backend.workers) if self.work > _THREADED else 1)),
-        )
+    def _search(self, request: Request, rooms: list[float], extra: int) -> Allowance:
+        """The fastest spans that fit in the first room that any fit in; failing that, the leanest."""
+        steps, batch, training, *_ = request
+        tried: list[Allowance] = []
+        for room in dict.fromkeys(rooms):
+            for spans in self._choices(max(steps, 1), max(batch, 1), training):
+                peak = self.needs.peak(request, spans)
+                tried.append(Allowance(request, spans, spans == (steps, batch, False), room, peak, extra))
+                if peak <= room:
+                    return tried[-1]
+        return min(tried, key=lambda each: each.peak)
 
-    def _divide(self, steps: int, batch: int, training: bool, limit: float) -> Spans:
-        backend, needs = self.backend, self._needs(batch, training)
-        room = limit - needs.fixed
+    def _choices(self, steps: int, batch: int, training: bool) -> Iterator[Spans]:
+        """From the fastest on."""
+        backend, needs = self.backend, self.needs
+        working, row = needs.per_step(batch, training), batch * needs.itemsize
+        tape = training * row * needs.tape.per_row
         # A large tape that few products stand behind costs more to fault in than to compute again.
-        wasteful = not self.limit and self.thin_tape and steps * needs.tape > backend.tape_bytes
-        room_for_tape = 0 if wasteful else room
-        affordable = backend.span_work / (self.work * max(batch / backend.workers, _FULL_BATCH))
-        longest = int(min(steps, backend.span_steps, affordable))
-        modest = steps * needs.working <= max(backend.span_bytes, steps * needs.outputs // 2)
-        if longest == steps and modest and steps * (needs.working + needs.tape) <= room_for_tape:
-            return Spans(steps)
-
+        wasteful = not self.limit and self.thin_tape and steps * tape > backend.tape_bytes
+        most = int(min(steps, backend.span_steps))
+        longest = int(min(most, backend.span_work / (self.work * max(batch / backend.workers, _FULL_BATCH))))
+        modest = steps * working <= max(backend.span_bytes, steps * row * needs.outputs // 2)
         # Each span's results are made apart and then copied into the whole.
-        per_step = needs.working + needs.returned + 1
+        per_step = working + needs.returned(1, batch, training) + 1
         length = max(1, min(longest, backend.span_bytes // per_step, -(-steps // 4)))
-        kept = steps * needs.tape + training * -(-steps // length) * (needs.weights + needs.state)
-        if (fitting := min(length, (room_for_tape - kept) / per_step)) >= (length if training else 1):
-            return Spans(int(fitting))
+        if not wasteful:
+            if longest == steps and modest:
+                yield Spans(steps, batch)
+            yield Spans(length, batch)
 
-        def recomputing(length: int) -> int:
-            return length * (per_step + needs.tape) + training * -(-steps // length) * needs.state
-
-        balanced = math.isqrt(training * steps * needs.state // (per_step + needs.tape))
-        leanest = int(max(1, min(steps, backend.span_steps, balanced)))
-        length = max(leanest, min(length, backend.span_bytes // (per_step + needs.tape)))
-        while length > leanest and recomputing(length) > room:
-            length = max(leanest, length // 2)
-        if recomputing(length) > room:
-            needed = _size(recomputing(length) + needs.fixed)
-            bound = "memory_limit is" if self.limit else "there is room for"
-            raise TooLargeError(f"This call needs {needed} of working memory; {bound} {_size(limit)}.")
-        return Spans(length, recompute=True)
+        for width in _shrinking(batch, 1 / 2):
+            # At this length the checkpoints take as much as one span does.
+            checkpoints = training * steps * row * needs.state * batch // width
+            balanced = min(most, math.isqrt(checkpoints // (per_step + tape)))
+            first = max(1, balanced, min(length, backend.span_bytes // (per_step + tape)))
+            for each in _shrinking(first, 3 / 4):
+                yield Spans(each, width, recompute=training)
 
 
-def require(backend: Backend, needed: int, limit: float | None, purpose: str) -> None:
-    if limit is not None and needed > limit:
-        raise TooLargeError(f"{purpose} needs {_size(needed)}; memory_limit is {_size(limit)}.")
-    if needed > _SMALL and needed > (free := backend.free_memory()):
-        raise TooLargeError(f"{purpose} needs {_size(needed)}, and {_size(free)} is free.")
+def _shrinking(count: int, ratio: float) -> Iterator[int]:
+    yield count
+    while count > 1:
+        yield (count := min(count - 1, math.ceil(count * ratio)))
 
 
-def _size(count: float) -> str:
-    if count >= 1e9:
-        return f"{count / 1e9:,.1f} GB"
-    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count:,.0f} bytes"
+def _refusal(needed: int, bound: str, room: float) -> TooLargeError:
+    return TooLargeError(f"This call needs {size_text(needed)} of working memory; {bound} {size_text(room)}.")

@@ -2,20 +2,21 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from types import ModuleType
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from srngen.backends.base import Array, Arrays
+from srngen.backends.base import Array, Arrays, Backend
 from srngen.errors import InputError
 from srngen.ir.nodes import Shape, State
 from srngen.language import limits
 from srngen.language.recurrence import Recurrence
 from srngen.language.sizes import is_count
 from srngen.runtime.arrays import as_array, module_of, move
+from srngen.runtime.memory import TINY, require
 
-_NO_SYMBOLS: frozenset[str] = frozenset()
+_NO_NAMES: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True)
@@ -31,6 +32,11 @@ class Call:
     batch: int
     lengths: Array | None = None
     resets: Array | None = None
+    # Whether the caller may change its arrays before the backward pass, and the inputs that are not its own.
+    borrowed: bool = False
+    converted: frozenset[str] = _NO_NAMES
+    # The bytes of `memory_limit` that the caller has taken.
+    reserved: int = 0
 
 
 class Signature:
@@ -41,6 +47,9 @@ class Signature:
     ) -> None:
         self.dtype, self.states = dtype, states
         self.params = {name: shapes[name] for name in spec.params}
+        self.trainable = [name for name, param in spec.params.items() if param.trainable]
+        self.depths = {state.name: state.depth for state in states}
+        self.state_shapes = lru_cache(maxsize=64)(self._state_shapes)
         self.outputs = {var.name: shapes[var.name] for var in spec.outputs}
         # Each Input and Static, with its number of leading axes.
         self.inputs = {
@@ -49,7 +58,7 @@ class Signature:
 
     def check(
         self,
-        xp: ModuleType,
+        backend: Backend,
         params: Any,
         inputs: Any,
         state: Any = None,
@@ -58,7 +67,7 @@ class Signature:
         steps: Any = None,
         batch: Any = None,
     ) -> Call:
-        inputs = {} if inputs is None else inputs
+        xp, inputs = backend.xp, {} if inputs is None else inputs
         if type(inputs) is not dict or inputs.keys() != self.inputs.keys():
             check_names("inputs", inputs, self.inputs)
         if not (steps is None or is_count(steps, 0)) or not (batch is None or is_count(batch, 0)):
@@ -66,11 +75,11 @@ class Signature:
                 f"steps and batch must be whole numbers; steps is {steps!r} and batch {batch!r}."
             )
         given: Arrays = {}
-        symbols, stated = _NO_SYMBOLS, (steps, batch)
+        symbols, stated = _NO_NAMES, (steps, batch)
         for name, (shape, leading) in self.inputs.items():
             array = inputs[name]
             if type(array) is not xp.ndarray or array.dtype is not self.dtype:
-                array = as_array(array, f"inputs[{name!r}]")
+                array = unmasked(array, f"inputs[{name!r}]")
                 if array.dtype.kind in "iu" and array.ndim == leading and len(shape) == 1:
                     symbols, shape = symbols | {name}, ()
             found = array.shape
@@ -86,10 +95,10 @@ class Signature:
             batch = self._batch_of(state, lengths, resets)
 
         call = Call(
-            self.arrays(xp, "params", params, self.params), given, symbols, None, int(steps), int(batch)
+            self.arrays(backend, "params", params, self.params), given, symbols, None, int(steps), int(batch)
         )
         if state is not None:
-            call.state = self.arrays(xp, "state", state, self.state_shapes(call.batch))
+            call.state = self.arrays(backend, "state", state, self.state_shapes(call.batch))
         if lengths is not None:
             call.lengths = move(_lengths(lengths, call), xp, np.int64)
         if resets is not None:
@@ -98,34 +107,44 @@ class Signature:
             if name in symbols:
                 array = _symbols(name, array, self.inputs[name][0][0], call)
             if type(array) is not xp.ndarray or array.dtype is not self.dtype or not array.flags.c_contiguous:
-                given[name] = move(array, xp, self.dtype)
+                given[name] = moved = self._converted(backend, array, f"inputs[{name!r}]")
+                if moved is not array and moved.base is None:
+                    call.converted |= {name}
         return call
 
-    def state_shapes(self, batch: int) -> dict[str, Shape]:
+    def _state_shapes(self, batch: int) -> dict[str, Shape]:
         return {state.name: state.array_shape(batch) for state in self.states}
 
-    def arrays(self, xp: ModuleType, label: str, given: Any, shapes: Mapping[str, Shape]) -> Arrays:
+    def arrays(self, backend: Backend, label: str, given: Any, shapes: Mapping[str, Shape]) -> Arrays:
         if type(given) is not dict or given.keys() != shapes.keys():
             check_names(label, given, shapes)
-        checked, kind, dtype = {}, xp.ndarray, self.dtype
+        checked, kind, dtype = {}, backend.xp.ndarray, self.dtype
         for name, shape in shapes.items():
             array = given[name]
             if type(array) is not kind or array.dtype is not dtype or not array.flags.c_contiguous:
-                array = move(as_array(array, f"{label}[{name!r}]"), xp, dtype)
+                array = unmasked(array, f"{label}[{name!r}]")
+                if array.shape == shape:
+                    array = self._converted(backend, array, f"{label}[{name!r}]")
             if array.shape != shape:
                 raise _misshapen(f"{label}[{name!r}]", array.shape, shape)
             checked[name] = array
         return checked
 
-    def cotangents(self, xp: ModuleType, label: str, given: Any, shapes: Mapping[str, Shape]) -> Arrays:
-        """Like `arrays`, but what is left out counts as zero."""
-        if given is not None and (type(given) is not dict or not given.keys() <= shapes.keys()):
+    def cotangents(self, backend: Backend, label: str, given: Any, shapes: Mapping[str, Shape]) -> Arrays:
+        """Like `arrays`, but any may be None or left out, and is then left out."""
+        if given is None:
+            return {}
+        if type(given) is not dict or not given.keys() <= shapes.keys():
             check_names(label, given, shapes, optional=True)
-        filled = dict(given or {})
-        for name, shape in shapes.items():
-            if filled.get(name) is None:
-                filled[name] = xp.zeros(shape, self.dtype)
-        return self.arrays(xp, label, filled, shapes)
+        present = {name: array for name, array in given.items() if array is not None}
+        shapes = shapes if len(present) == len(shapes) else {name: shapes[name] for name in present}
+        return self.arrays(backend, label, present, shapes)
+
+    def _converted(self, backend: Backend, array: Array, label: str) -> Array:
+        ready = type(array) is backend.xp.ndarray and array.dtype == self.dtype and array.flags.c_contiguous
+        if not ready and (needed := array.size * self.dtype.itemsize) > TINY:
+            require(backend, needed, None, f"A contiguous {self.dtype} copy of {label}")
+        return move(array, backend.xp, self.dtype)
 
     def _batch_of(self, state: Any, lengths: Any, resets: Any) -> int:
         held = state if isinstance(state, Mapping) else {}
@@ -147,6 +166,13 @@ def check_names(label: str, given: Any, expected: Collection[str], optional: boo
         raise InputError(f"{label} {' and '.join(problems)}; it takes {names}.")
 
 
+def unmasked(value: Any, label: str) -> Array:
+    """An array, of which no element is marked as missing."""
+    if isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value):
+        raise InputError(f"{label} has masked elements, which would be read as numbers. Fill them in first.")
+    return as_array(value, label)
+
+
 def _misshapen(
     label: str, found: Shape, expected: tuple[Any, ...], leading: int = 0, why: str = ""
 ) -> InputError:
@@ -165,7 +191,7 @@ def _reasons(steps: int | None, batch: int | None, earlier: Arrays) -> str:
 
 
 def _lengths(value: Any, call: Call) -> Array:
-    lengths = as_array(value, "lengths")
+    lengths = unmasked(value, "lengths")
     if lengths.shape != (call.batch,):
         raise _misshapen("lengths", lengths.shape, (call.batch,))
     if lengths.dtype.kind not in "iu" and lengths.size:
@@ -177,9 +203,13 @@ def _lengths(value: Any, call: Call) -> Array:
 
 
 def _resets(value: Any, call: Call) -> Array:
-    resets = as_array(value, "resets")
+    resets = unmasked(value, "resets")
     if resets.shape != (call.steps, call.batch):
         raise _misshapen("resets", resets.shape, (call.steps, call.batch), leading=2)
+    if resets.dtype.kind != "b":
+        wrong = _live((resets != 0) & (resets != 1), call)
+        if (index := _first(wrong)) is not None:
+            raise InputError(f"resets has {resets[index].item()} at {index}; it takes booleans, or 0 and 1.")
     return resets
 
 
@@ -187,12 +217,21 @@ def _symbols(name: str, symbols: Array, count: int, call: Call) -> Array:
     """Symbols that are safe to look up: those in the padding are replaced."""
     if count > limits.SYMBOLS:
         raise InputError(f"{name} has {count:,} symbols; the limit is {limits.SYMBOLS:,}.")
-    xp = module_of(symbols)
-    if call.lengths is not None and symbols.ndim == 2:
-        symbols = xp.where(xp.arange(call.steps)[:, None] < move(call.lengths, xp), symbols, 0)
-    if (wrong := (symbols < 0) | (symbols >= count)).any():
-        index = tuple(map(int, np.unravel_index(int(wrong.argmax()), symbols.shape)))
+    symbols = _live(symbols, call) if symbols.ndim == 2 else symbols
+    if (index := _first((symbols < 0) | (symbols >= count))) is not None:
         raise InputError(
             f"inputs[{name!r}] has the symbol {int(symbols[index])} at {index}; it takes 0 to {count - 1}."
         )
     return symbols
+
+
+def _live(array: Array, call: Call) -> Array:
+    """A (T, B) array, with zero in the padding."""
+    if call.lengths is None:
+        return array
+    xp = module_of(array)
+    return array * (xp.arange(call.steps)[:, None] < move(call.lengths, xp))
+
+
+def _first(found: Array) -> tuple[int, ...] | None:
+    return tuple(map(int, np.unravel_index(int(found.argmax()), found.shape))) if found.any() else None

@@ -1,5 +1,6 @@
 """The state that a sequence starts from, and the gradient that flows through it into Params and Statics."""
 
+import math
 from collections.abc import Collection
 from types import ModuleType
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from srngen.backends.base import Arrays
+from srngen.backends.footprint import Footprint, Working, results_footprint
 from srngen.backends.numpy import NumpyBackend
 from srngen.ir.lowering import Lowered
 from srngen.ir.nodes import Source, State, constant_value
+from srngen.ir.program import Program
 from srngen.runtime.call import Call
 from srngen.schedule.passes import Habits, Passes, make_programs
 
@@ -27,9 +30,23 @@ class Initial:
         self.kernels = None
         used = [source for source in wanted or () if source in lowered.initial.nodes]
         self.learned = bool(used)
+        # The inputs that `gradients` reads again.
+        self.reread: set[str] = set()
+        # What the values take beside the state that is made from them, and what their gradients take.
+        self._memory: list[Working] = [Footprint(0, sum(math.prod(x.shape) for x in self.deep))]
+        self._gradient_memory: list[Working] = []
         if len(self.numbers) < len(values):
             programs = make_programs(lowered.initial, used or None, Habits())
             self.kernels = NumpyBackend(xp).load(Passes("initial", "", programs), dtype)
+            self._memory.append(self.kernels.working["infer"])
+            if self.learned:
+                self.reread = inputs_read(programs["backward"])
+                groups = ("tape", "outputs", "d_params", "d_inputs")
+                self._gradient_memory += [results_footprint(x, y) for x in programs.values() for y in groups]
+                self._gradient_memory += [self.kernels.working[x] for x in ("forward", "backward")]
+
+    def elements(self, batch: int, training: bool) -> int:
+        return sum(each.at(1, batch) for each in self._memory + self._gradient_memory * training)
 
     def values(self, call: Call, record: bool = False) -> tuple[Arrays, Any]:
         """Each initial value, as (B, *shape), and if asked for the tape of their computation."""
@@ -46,18 +63,22 @@ class Initial:
         return values | {x.name: self.xp.repeat(values[x.name][None], x.depth, axis=0) for x in self.deep}
 
     def gradients(
-        self, call: Call, tape: Any, d_values: Arrays, d_state: Arrays | None
+        self, tape: Any, inputs: Arrays, batch: int, d_values: Arrays, d_state: Arrays | None
     ) -> tuple[Arrays, Arrays]:
         """Of Params and Statics, from cotangents of some initial values and perhaps of the state made."""
         assert self.kernels is not None
         cotangents = {}
         for state in self.states:
-            total = self.xp.zeros((1, call.batch, *state.shape), self.dtype) + d_values.get(state.name, 0)
+            total = self.xp.zeros((1, batch, *state.shape), self.dtype) + d_values.get(state.name, 0)
             if d_state is not None:
                 total += d_state[state.name].sum(axis=0) if state.stacked else d_state[state.name]
             cotangents[state.name] = total
-        return self.kernels.backward(tape, call.inputs, cotangents, {}, 1, call.batch)[:2]
+        return self.kernels.backward(tape, inputs, cotangents, {}, 1, batch)[:2]
 
     def _filled(self, state: State, batch: int) -> Any:
         shape, number = (batch, *state.shape), self.numbers[state.name]
         return self.xp.full(shape, number, self.dtype) if number else self.xp.zeros(shape, self.dtype)
+
+
+def inputs_read(program: Program) -> set[str]:
+    return {x.name for x in program.nodes if isinstance(x, Source) and x.group == "inputs"}

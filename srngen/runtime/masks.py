@@ -1,45 +1,79 @@
 """A call's lengths and resets, as the flags that a masked Program reads."""
 
-from collections.abc import Iterable
 from types import ModuleType
 
 import numpy as np
 
 from srngen.backends.base import Array, Arrays
-from srngen.ir.masks import LIVE, reset_flag
-from srngen.ir.nodes import Delay
+from srngen.ir.masks import OwnNames
+from srngen.ir.nodes import Delay, Source
+from srngen.ir.program import Program
 from srngen.runtime.call import Call
+from srngen.runtime.pieces import Piece
+
+# The bytes of the counts, indices and booleans that are made for each step or lag of a sequence.
+_INDEX_BYTES = 32
+
+
+class Masking:
+    """The flags that one Program reads."""
+
+    def __init__(self, step: Program, names: OwnNames, dtype: np.dtype) -> None:
+        read = {x.name for x in step.nodes if isinstance(x, Source)}
+        self.dtype, self.live = dtype, names.live
+        self.long = [delay for delay in step.feeds if delay.length > 1]
+        self.longest = max((delay.length for delay in step.feeds), default=1)
+        # The steps that each flag looks back over for a reset.
+        self.windows = {name: x.length for x in step.feeds if (name := names.reset(x.length)) in read}
+        self.flags = read & {self.live, *self.windows}
+        self.resets = bool(self.windows)
+
+    def needs(self, batch: int, length: int, width: int, training: bool) -> int:
+        """The bytes that a call's Masks take, in pieces of this length and width."""
+        if not self.flags:
+            return 0
+        row = len(self.flags) * self.dtype.itemsize + (_INDEX_BYTES if self.long else 8 // width + 3)
+        lags = [delay.length * delay.size for delay in self.long]
+        copies = 2 * max(lags, default=0) + training * sum(lags)
+        sequence = _INDEX_BYTES * self.longest + copies * self.dtype.itemsize
+        return length * width * row + batch * sequence
 
 
 class Masks:
-    """The flags, and two corrections to the final state of delays longer than one step.
+    """A call's flags, and two corrections to the final state of delays longer than one step.
 
     Past its length a sequence keeps circulating such a delay's values, which leaves them rotated. And a reset
     only hides the values from before it as they come out, so those still inside have to be replaced.
     """
 
-    def __init__(self, xp: ModuleType, call: Call, delays: Iterable[Delay], dtype: np.dtype) -> None:
-        self.xp, self.flags = xp, {}
+    def __init__(self, xp: ModuleType, call: Call, masking: Masking) -> None:
+        self.xp, self.masking, self.long, self.resets = xp, masking, masking.long, call.resets
         # How many the kernels run: of all sequences, or of each.
         self.steps: Array = call.steps
-        self.long = [delay for delay in delays if delay.length > 1]
         self.lengths = xp.full(call.batch, call.steps) if call.lengths is None else call.lengths.copy()
         self.last_reset = None
-        steps = xp.arange(call.steps)[:, None]
-        live = steps < self.lengths
-        if call.lengths is not None:
-            self.flags[LIVE] = live.astype(dtype)
-        if call.resets is not None:
-            resets = call.resets & live
-            count = xp.cumsum(resets, axis=0, dtype=np.int32) if self.long else resets
-            for length in {delay.length for delay in delays}:
-                recent = resets
+        if self.long and call.resets is not None and call.steps:
+            # A reset before these steps has left nothing inside any delay.
+            recent = xp.maximum(self.lengths - 1 - xp.arange(masking.longest)[:, None], 0)
+            found = call.resets[recent, xp.arange(call.batch)] & (self.lengths > 0)
+            self.last_reset = xp.where(found, recent, -(2**31)).max(axis=0)
+
+    def flags(self, piece: Piece) -> Arrays:
+        xp, masking, sequences, flags = self.xp, self.masking, piece.columns, {}
+        first = max(piece.start + 1 - masking.longest, 0) if masking.resets else piece.start
+        live, skipped = xp.arange(first, piece.stop)[:, None] < self.lengths[sequences], piece.start - first
+        if masking.live in masking.flags:
+            flags[masking.live] = live[skipped:].astype(masking.dtype)
+        if self.resets is not None and masking.resets:
+            live &= self.resets[first : piece.stop, sequences]
+            count = xp.cumsum(live, axis=0, dtype=np.int32) if self.long else live
+            for name, length in masking.windows.items():
+                recent = live
                 if length > 1:
                     recent = count > 0
                     recent[length:] = count[length:] > count[:-length]
-                self.flags[reset_flag(length)] = recent.astype(dtype)
-            if self.long and call.steps:
-                self.last_reset = xp.where(resets, steps, -(2**31)).max(axis=0)
+                flags[name] = recent[skipped:].astype(masking.dtype)
+        return flags
 
     def settle(self, state: Arrays, initial: Arrays) -> None:
         """Correct a final state in place. `initial` has each initial value, as (B, *shape)."""
@@ -51,7 +85,7 @@ class Masks:
 
     def unsettle(self, d_state: Arrays) -> tuple[Arrays, Arrays]:
         """The adjoint of `settle`: the cotangents of the uncorrected state and of the initial values."""
-        d_state = d_state | {delay.state.name: d_state[delay.state.name].copy() for delay in self.long}
+        d_state = d_state | {name: d_state[name].copy() for name in {x.state.name for x in self.long}}
         d_initial: Arrays = {}
         for delay in self.long:
             rows, name = self._rows(d_state, delay), delay.state.name

@@ -1,6 +1,6 @@
 """One variant of a network on one backend: whole calls, from its kernels."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,24 +8,28 @@ import numpy as np
 
 from srngen.backends.base import Arrays, Backend
 from srngen.ir.lowering import Lowered
-from srngen.ir.nodes import Rank, Source
+from srngen.ir.masks import OwnNames
+from srngen.ir.nodes import Rank, Shape, Source
 from srngen.runtime.arrays import add_into
 from srngen.runtime.budget import Budget
 from srngen.runtime.call import Call
-from srngen.runtime.initial import Initial
-from srngen.runtime.masks import Masks
-from srngen.runtime.pieces import Axes, Piece, even_pieces, steps_run
+from srngen.runtime.initial import Initial, inputs_read
+from srngen.runtime.masks import Masking, Masks
+from srngen.runtime.needs import Needs
+from srngen.runtime.pieces import Axes, EvenPieces, Piece, steps_run
 from srngen.schedule.passes import Passes
 
 
 @dataclass(slots=True)
 class Recording:
-    """What the backward pass needs, besides the call's inputs."""
+    """What the backward pass needs, besides the call."""
 
     masks: Masks | None
     initial_tape: Any
+    # What stands in for the call's inputs or adds to them: copies, and the flags of a call that ran whole.
+    inputs: Arrays = field(default_factory=dict)
     # None if the call ran whole.
-    pieces: list[Piece] | None = None
+    pieces: Sequence[Piece] | None = None
     # The parameters as they were, if the tapes are to be recomputed.
     params: Arrays | None = None
     # For each piece: its tape or, if that is to be recomputed, the state that it started from.
@@ -33,63 +37,77 @@ class Recording:
 
 
 class Runner:
+    """`Needs` counts every array that is made here, and has to change with it."""
+
     def __init__(
         self,
         backend: Backend,
         lowered: Lowered,
         passes: Passes,
         wanted: Collection[Source] | None,
+        names: OwnNames,
         dtype: np.dtype,
         memory_limit: float | None,
     ) -> None:
         self.xp, self.dtype, self.wanted = backend.xp, dtype, wanted or ()
+        step, programs = lowered.step, passes.programs
         self.kernels = backend.load(passes, dtype)
         self.initial = Initial(lowered, wanted, backend.xp, dtype)
-        self.budget = Budget(backend, passes.programs, self.kernels.working, dtype.itemsize, memory_limit)
-        self.delays = list(lowered.step.feeds)
-        self.outputs = {result.name: node.shape for result, node in lowered.step.results.items()}
-        inputs = [
-            x for x in (*lowered.step.nodes, *self.wanted) if isinstance(x, Source) and x.group == "inputs"
-        ]
+        self.masking = Masking(step, names, dtype)
+        needs = Needs(programs, self.kernels, self.initial, self.masking, dtype.itemsize)
+        self.budget = Budget(backend, programs["infer"], needs, memory_limit)
+        self.outputs = {result.name: node.shape for result, node in step.results.items()}
+        inputs = [x for x in (*step.nodes, *self.wanted) if isinstance(x, Source) and x.group == "inputs"]
         self.input_axes = {x.name: Axes(x.rank - 1, x.rank == Rank.STEP) for x in inputs}
         self.output_axes = dict.fromkeys(self.outputs, Axes(1, True))
-        self.state_axes = {state.name: Axes(int(state.stacked), False) for state in lowered.step.states}
+        self.state_axes = {state.name: Axes(int(state.stacked), False) for state in step.states}
+        # The inputs that going backward reads: from a tape, and from a checkpoint.
+        self.reread = (
+            inputs_read(programs["backward"]) if wanted is not None else set()
+        ) | self.initial.reread
+        self.rerun = self.reread | inputs_read(step)
 
     def infer(self, call: Call) -> tuple[Arrays, Arrays]:
-        steps, batch = call.steps, call.batch
-        plain = call.lengths is None and call.resets is None and steps and batch
-        if plain and self.budget.spans(steps, batch, False).length == steps:
+        if call.lengths is None and call.resets is None and self.budget.allow(call, False).whole:
             state = self.initial.state(self.initial.values(call)[0]) if call.state is None else call.state
-            return self.kernels.infer(call.params, call.inputs, state, steps, batch)
+            return self.kernels.infer(call.params, call.inputs, state, call.steps, call.batch)
         outputs, state, _ = self.forward(call, record=False)
         return outputs, state
 
     def forward(self, call: Call, record: bool = True) -> tuple[Arrays, Arrays, Recording]:
         steps, batch = call.steps, call.batch
-        spans = self.budget.spans(steps, batch, record)
-        masks, inputs, state, initial, initial_tape = None, call.inputs, call.state, dict[str, Any](), None
+        allowed = self.budget.allow(call, record)
+        masks, state, initial_tape = None, call.state, None
+        initial: Arrays = {}
         if call.lengths is not None or call.resets is not None:
-            masks = Masks(self.xp, call, self.delays, self.dtype)
-            inputs = inputs | masks.flags
+            masks = Masks(self.xp, call, self.masking)
         if state is None or (masks and masks.last_reset is not None):
             initial, initial_tape = self.initial.values(call, record)
         if state is None:
             state = self.initial.state(initial)
 
         recording = Recording(masks, initial_tape)
-        if masks and (thinned := self.budget.thinned(call, spans, record)) is not None:
+        if masks and (thinned := self.budget.thinned(call, allowed)) is not None:
             recording.pieces, masks.steps = thinned, steps_run(thinned, batch)
-        elif spans.length < steps or spans.recompute or not (steps and batch):
-            recording.pieces = even_pieces(steps, batch, spans.length)
-        if record and spans.recompute:
-            recording.params = _copied(call.params)
+        elif not allowed.whole:
+            recording.pieces = EvenPieces(steps, batch, allowed.spans.length, allowed.spans.width)
+        elif masks:
+            recording.inputs = masks.flags(Piece(0, steps, batch))
+        if allowed.spans.recompute:
+            recording.params = copied(call.params)
+        if call.borrowed:
+            self._keep(call, recording)
 
+        inputs = call.inputs | recording.inputs if recording.inputs else call.inputs
         if recording.pieces is None:
             outputs, state = self._run(
                 call.params, inputs, state, steps, batch, recording if record else None
             )
         else:
-            outputs, state = self._run_pieces(call, inputs, _copied(state), recording, record)
+            state = copied(state) if state is call.state else state
+            outputs = self._zeros(self.outputs, steps, batch)
+            for each in recording.pieces:
+                state = self._run_piece(each, call.params, inputs, state, outputs, recording, record)
         if masks:
             masks.settle(state, initial)
         return outputs, state, recording
@@ -97,24 +115,38 @@ class Runner:
     def backward(
         self, call: Call, recording: Recording, d_outputs: Arrays, d_state: Arrays
     ) -> tuple[Arrays, ...]:
-        """The gradients of the parameters, the inputs and the starting state."""
-        masks, inputs, d_initial = recording.masks, call.inputs, dict[str, Any]()
-        if masks:
-            inputs = inputs | masks.flags
-            d_state, d_initial = masks.unsettle(d_state)
-        if recording.pieces is None:
-            found = self.kernels.backward(
-                recording.saved[0], inputs, d_outputs, d_state, call.steps, call.batch
-            )
+        """The gradients of the parameters, the inputs and the starting state. A missing cotangent is zero."""
+        steps, batch, pieces = call.steps, call.batch, recording.pieces
+        inputs = call.inputs | recording.inputs
+        d_state = d_state.copy() if pieces is None else copied(d_state)
+        for state in self.initial.states:
+            if state.name not in d_state:
+                d_state[state.name] = self.xp.zeros(state.array_shape(batch), self.dtype)
+        d_state, d_initial = recording.masks.unsettle(d_state) if recording.masks else (d_state, {})
+        if pieces is None:
+            found = self._pull_back(recording.saved[0], inputs, d_outputs, d_state, steps, batch)
+            d_params, d_inputs, d_state = found
         else:
-            found = self._pull_back_pieces(call, inputs, d_outputs, _copied(d_state), recording)
-        d_params, d_inputs, d_state = found
+            totals = d_params, d_inputs = [self._zero_gradients(x, call) for x in ("params", "inputs")]
+            for piece, saved in zip(reversed(pieces), reversed(recording.saved), strict=True):
+                d_state = self._pull_back_piece(piece, saved, inputs, d_outputs, d_state, recording, *totals)
         if self.initial.learned and (call.state is None or d_initial):
             by_start = d_state if call.state is None else None
-            by_params, by_inputs = self.initial.gradients(call, recording.initial_tape, d_initial, by_start)
+            by_params, by_inputs = self.initial.gradients(
+                recording.initial_tape, inputs, batch, d_initial, by_start
+            )
             add_into(d_params, by_params)
             add_into(d_inputs, by_inputs)
         return d_params, d_inputs, d_state
+
+    def _keep(self, call: Call, recording: Recording) -> None:
+        """Copy what the caller could change before the backward pass reads it."""
+        read = self.reread if recording.params is None else self.rerun
+        for name, array in call.inputs.items():
+            if name in read and name not in call.converted:
+                recording.inputs[name] = array.copy()
+        if recording.pieces is not None and recording.masks and call.resets is not None:
+            recording.masks.resets = call.resets.copy()
 
     def _run(
         self,
@@ -133,42 +165,61 @@ class Runner:
             recording.saved.append(state)
         return self.kernels.infer(params, inputs, state, steps, batch)
 
-    def _run_pieces(
-        self, call: Call, inputs: Arrays, state: Arrays, recording: Recording, record: bool
-    ) -> tuple[Arrays, Arrays]:
-        outputs = {
-            x: self.xp.zeros((call.steps, call.batch, *shape), self.dtype)
-            for x, shape in self.outputs.items()
-        }
-        for piece in recording.pieces or ():
-            given = piece.take(inputs, self.input_axes), piece.take(state, self.state_axes)
-            made, ended = self._run(
-                call.params, *given, piece.steps, piece.batch, recording if record else None
-            )
-            piece.put(outputs, made, self.output_axes)
-            state = piece.update(state, ended, self.state_axes)
-        return outputs, state
+    def _run_piece(
+        self,
+        piece: Piece,
+        params: Arrays,
+        inputs: Arrays,
+        state: Arrays,
+        outputs: Arrays,
+        recording: Recording,
+        record: bool,
+    ) -> Arrays:
+        """Writes its part of the outputs, and returns the whole state."""
+        given = self._inputs_of(piece, inputs, recording), piece.take(state, self.state_axes)
+        made, ended = self._run(params, *given, piece.steps, piece.batch, recording if record else None)
+        piece.put(outputs, made, self.output_axes)
+        return piece.update(state, ended, self.state_axes)
 
-    def _pull_back_pieces(
-        self, call: Call, inputs: Arrays, d_outputs: Arrays, d_state: Arrays, recording: Recording
+    def _pull_back(
+        self, tape: Any, inputs: Arrays, d_outputs: Arrays, d_state: Arrays, steps: int, batch: int
     ) -> tuple[Arrays, Arrays, Arrays]:
-        d_params, d_inputs = self._zero_gradients("params", call), self._zero_gradients("inputs", call)
-        for piece, saved in reversed(list(zip(recording.pieces or (), recording.saved, strict=True))):
-            given, sizes = piece.take(inputs, self.input_axes), (piece.steps, piece.batch)
-            if recording.params is not None:
-                saved = self.kernels.forward(recording.params, given, saved, *sizes)[2]
-            cotangents = piece.take(d_outputs, self.output_axes), piece.take(d_state, self.state_axes)
-            by_params, by_inputs, by_state = self.kernels.backward(saved, given, *cotangents, *sizes)
-            add_into(d_params, by_params)
-            piece.put(d_inputs, by_inputs, self.input_axes)
-            d_state = piece.update(d_state, by_state, self.state_axes)
-        return d_params, d_inputs, d_state
+        if len(d_outputs) < len(self.outputs):
+            missing = {name: shape for name, shape in self.outputs.items() if name not in d_outputs}
+            d_outputs = d_outputs | self._zeros(missing, steps, batch)
+        return self.kernels.backward(tape, inputs, d_outputs, d_state, steps, batch)
+
+    def _pull_back_piece(
+        self,
+        piece: Piece,
+        saved: Any,
+        inputs: Arrays,
+        d_outputs: Arrays,
+        d_state: Arrays,
+        recording: Recording,
+        d_params: Arrays,
+        d_inputs: Arrays,
+    ) -> Arrays:
+        """Adds its part of the gradients, and returns the whole state's cotangent."""
+        given, sizes = self._inputs_of(piece, inputs, recording), (piece.steps, piece.batch)
+        if recording.params is not None:
+            saved = self.kernels.forward(recording.params, given, saved, *sizes)[2]
+        cotangents = piece.take(d_outputs, self.output_axes), piece.take(d_state, self.state_axes)
+        by_params, by_inputs, by_state = self._pull_back(saved, given, *cotangents, *sizes)
+        add_into(d_params, by_params)
+        piece.put(d_inputs, by_inputs, self.input_axes)
+        return piece.update(d_state, by_state, self.state_axes)
+
+    def _inputs_of(self, piece: Piece, inputs: Arrays, recording: Recording) -> Arrays:
+        return piece.take(inputs, self.input_axes) | (recording.masks.flags(piece) if recording.masks else {})
+
+    def _zeros(self, shapes: Mapping[str, Shape], *leading: int) -> Arrays:
+        return {name: self.xp.zeros(leading + shape, self.dtype) for name, shape in shapes.items()}
 
     def _zero_gradients(self, group: str, call: Call) -> Arrays:
         leading = (call.steps, call.batch)
-        sources = [source for source in self.wanted if source.group == group]
-        return {x.name: self.xp.zeros(leading[2 - x.rank :] + x.shape, self.dtype) for x in sources}
+        return self._zeros({x.name: leading[2 - x.rank :] + x.shape for x in self.wanted if x.group == group})
 
 
-def _copied(arrays: Arrays) -> Arrays:
+def copied(arrays: Arrays) -> Arrays:
     return {name: array.copy() for name, array in arrays.items()}

@@ -10,6 +10,7 @@ from srngen.backends.base import Array, Arrays
 from srngen.derive.sparsity import Pattern, pattern_of, ranks
 from srngen.derive.tangent import Direction
 from srngen.ir.lowering import Lowered
+from srngen.ir.masks import OwnNames
 from srngen.ir.nodes import Source
 from srngen.runtime.arrays import move
 
@@ -17,16 +18,24 @@ from srngen.runtime.arrays import move
 class Sensitivity:
     """Those to one weight. Each sequence is run once for each colour, with the rows of that colour seeded."""
 
-    def __init__(self, pattern: Pattern) -> None:
+    def __init__(self, pattern: Pattern, names: OwnNames) -> None:
         self.pattern, self.weight = pattern, pattern.weight
         name = self.weight.name
         columns = tuple(size for axis, size in enumerate(self.weight.shape) if axis not in pattern.rows)
-        self.direction = Direction(name, ((name, pattern.rows),), columns)
+        self.direction = Direction(names.of(name), ((name, pattern.rows),), columns)
         self.colours = int(pattern.colours.max()) + 1
         self.blocks = max(int(blocks.max()) for blocks in pattern.states.values()) + 1
         self.per_element = self.colours * math.prod(columns)
         # The elements that one sequence takes.
         self.size = self.per_element * sum(x.depth * math.prod(x.shape) for x in pattern.states)
+
+    def working(self, batch: int) -> int:
+        """The elements that `gradient` makes: the sums for a state, twice, and those sorted into blocks."""
+        states = self.pattern.states.values()
+        largest = max(x.size + self.blocks * int(np.bincount(x.ravel()).max()) // 2 for x in states)
+        depth = max(state.depth for state in self.pattern.states)
+        sums = batch * depth if self.blocks == 1 else 2 * largest + 1
+        return self.per_element * (sums + 4 * self.blocks) + self.weight.size
 
     def seeds(self, xp: ModuleType, batch: int, dtype: np.dtype) -> Arrays:
         seeded = np.equal.outer(np.tile(np.arange(self.colours), batch), self.pattern.colours)
@@ -61,9 +70,9 @@ class Sensitivity:
         return xp.moveaxis(_picked(xp, by_row, tables[""]), tuple(range(len(rows))), rows)
 
 
-def find_sensitivities(lowered: Lowered, weights: list[Source]) -> list[Sensitivity]:
+def find_sensitivities(lowered: Lowered, weights: list[Source], names: OwnNames) -> list[Sensitivity]:
     patterns = [pattern_of(lowered, weight) for weight in weights]
-    return [Sensitivity(pattern) for pattern in patterns if pattern and pattern.colours.max() >= 0]
+    return [Sensitivity(pattern, names) for pattern in patterns if pattern and pattern.colours.max() >= 0]
 
 
 def _picked(xp: ModuleType, rows: Array, places: Array) -> Array:

@@ -1,10 +1,11 @@
 """Running the tangent Programs of RTRL, in which a sequence becomes one for each colour."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 
-from srngen.backends.base import Arrays, Backend
+from srngen.backends.base import Array, Arrays, Backend
+from srngen.derive.tangent import Direction
 from srngen.runtime.call import Call, Signature
 from srngen.runtime.runner import Runner
 from srngen.runtime.sensitivities import Sensitivity
@@ -21,24 +22,34 @@ class Tangents:
     ) -> None:
         """`runner` is `Network.runner`."""
         self.backend, self.signature, self.runner = backend, signature, runner
+        self.batch, self.nbytes = batch, sum(x.size for x in sensitivities) * batch * signature.dtype.itemsize
         self.timed = {name for name, (_, leading) in signature.inputs.items() if leading == 2}
         self.tables = {each: each.tables(backend.xp) for each in sensitivities}
         self.seeds: Arrays = {}
         # Those with the same number of colours run as one Program.
-        self.groups: dict[int, list[Sensitivity]] = defaultdict(list)
+        self.groups: dict[int, tuple[Direction, ...]] = defaultdict(tuple)
         for each in sensitivities:
-            self.groups[each.colours].append(each)
+            self.groups[each.colours] += (each.direction,)
             self.seeds |= each.seeds(backend.xp, batch, signature.dtype)
         self.depths = {
             x.direction.of(state.name): state.depth for x in sensitivities for state in x.pattern.states
         }
+        # In bytes, since each colour has its own copy of the inputs and the state: what a step takes, and
+        # what is taken whatever the steps.
+        rows, itemsize = batch * max(self.groups, default=0), signature.dtype.itemsize
+        sizes = {name: math.prod(shape) for name, (shape, _) in signature.inputs.items()}
+        self.step_bytes = rows * (itemsize * sum(sizes[name] for name in self.timed) + 1)
+        untimed = sum(sizes[name] for name in sizes.keys() - self.timed)
+        untimed += 2 * sum(math.prod(state.array_shape(1)) for state in signature.states)
+        kept = [array for arrays in (self.seeds, *self.tables.values()) for array in arrays.values()]
+        self.fixed_bytes = rows * (itemsize * untimed + 8) + sum(array.nbytes for array in kept)
+        self.gradient_bytes = itemsize * max((each.working(batch) for each in sensitivities), default=0)
 
     def carry(self, call: Call, tangents: Arrays) -> Arrays:
         """The tangents after a call's steps. Where none are given, they start as those of its state."""
         carried: Arrays = {}
-        for colours, group in self.groups.items():
-            runner = self.runner(self.backend, call, None, tuple(each.direction for each in group))
-            own = [state for state in runner.initial.states if state.name in self.depths]
+        for colours, directions in self.groups.items():
+            runner = self.runner(self.backend, call, None, directions)
             state = None
             if call.state is not None:
                 state = {
@@ -46,16 +57,14 @@ class Tangents:
                 }
                 state |= tangents or {
                     x.name: self.backend.xp.zeros(x.array_shape(colours * call.batch), runner.dtype)
-                    for x in own
+                    for x in runner.initial.states
+                    if x.name in self.depths
                 }
-            # Each colour has its own copy of the inputs, so they are made a few steps at a time.
-            step_bytes = colours * sum(call.inputs[name][:1].nbytes for name in self.timed)
-            length = max(1, self.backend.span_bytes // 2 // max(step_bytes, 1))
-            for start in range(0, max(call.steps, 1), length):
-                part = self.during(call, start, min(start + length, call.steps))
-                _, state = runner.infer(self._repeated(part, state, colours))
-            assert state is not None
-            carried |= {each.name: state[each.name] for each in own}
+            repeated = self._repeated(call, state, colours)
+            if call.reserved:
+                repeated.reserved = call.reserved + sum(array.nbytes for array in carried.values())
+            _, state = runner.infer(repeated)
+            carried |= {name: array for name, array in state.items() if name in self.depths}
         return carried
 
     def gradients(self, tangents: Arrays, d_state: Arrays) -> Arrays:
@@ -63,16 +72,15 @@ class Tangents:
         xp = self.backend.xp
         return {x.weight.name: x.gradient(xp, tables, tangents, d_state) for x, tables in self.tables.items()}
 
-    def during(self, call: Call, start: int, stop: int) -> Call:
-        if (start, stop) == (0, call.steps):
-            return call
-        return replace(
-            call,
-            steps=stop - start,
-            inputs={name: x[start:stop] if name in self.timed else x for name, x in call.inputs.items()},
-            lengths=None if call.lengths is None else (call.lengths - start).clip(0, stop - start),
-            resets=None if call.resets is None else call.resets[start:stop],
+    def during(self, call: Call, lengths: Array | None, start: int, stop: int, state: Arrays | None) -> Call:
+        """Some steps of a call, as if it had these lengths."""
+        inputs = {name: x[start:stop] if name in self.timed else x for name, x in call.inputs.items()}
+        part = Call(
+            call.params, inputs, call.symbols, state, stop - start, call.batch, reserved=call.reserved
         )
+        part.lengths = None if lengths is None else (lengths - start).clip(0, stop - start)
+        part.resets = None if call.resets is None else call.resets[start:stop]
+        return part
 
     def _repeated(self, call: Call, state: Arrays | None, colours: int) -> Call:
         inputs = {name: array.repeat(colours, int(name in self.timed)) for name, array in call.inputs.items()}

@@ -91,9 +91,9 @@ class Cell:
             given = (None if each is None else device.array(each) for each in cotangents)
             shapes = {name: (call.steps, call.batch, *shape) for name, shape in signature.outputs.items()}
             d_outputs = dict(zip(self.outputs, given, strict=False))
-            d_outputs = signature.cotangents(runner.xp, "The outputs' gradient", d_outputs, shapes)
+            d_outputs = signature.cotangents(device.backend, "The outputs' gradient", d_outputs, shapes)
             d_state, shapes = dict(zip(self.states, given, strict=True)), signature.state_shapes(call.batch)
-            d_state = signature.cotangents(runner.xp, "The state's gradient", d_state, shapes)
+            d_state = signature.cotangents(device.backend, "The state's gradient", d_state, shapes)
             d_params, d_inputs, d_state = runner.backward(call, recording, d_outputs, d_state)
             found = [*map(d_params.get, self.params), *map(d_inputs.get, self.inputs)]
             found += map(d_state.get, self.states)
@@ -134,7 +134,7 @@ class Cell:
         lengths = None if lengths is None else device.array(lengths)
         resets = None if resets is None else device.array(resets)
         signature = self.networks[dtype].signature
-        return signature.check(device.backend.xp, params, inputs, state, lengths, resets, steps, batch)
+        return signature.check(device.backend, params, inputs, state, lengths, resets, steps, batch)
 
     def _runner(
         self, device: Device, call: Call, dtype: torch.dtype, wanted: Sequence[bool] | None

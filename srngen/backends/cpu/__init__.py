@@ -10,9 +10,10 @@ import sympy
 from srngen.backends.base import Backend, Kernels, render_template
 from srngen.backends.cpu.buffers import TapeLayout
 from srngen.backends.cpu.function import Function
-from srngen.backends.cpu.launch import Launcher, thread_limit
+from srngen.backends.cpu.launch import Launcher, Scratch, thread_limit
 from srngen.backends.cpu.target import TARGETS, Target
 from srngen.backends.cpu.toolchain import Toolchain, find_compiler
+from srngen.backends.footprint import Footprint
 from srngen.backends.names import identifier
 from srngen.backends.printer import CPrinter
 from srngen.scalars import LIBM
@@ -64,14 +65,15 @@ class CpuBackend(Backend):
                 source, ("SRNGEN_PYTHON", "SRNGEN_NO_INFER" if training else "SRNGEN_NO_TRAINING")
             )
 
-        passes_by_name = {
-            each.name: getattr(
-                Launcher(each, partial(library, each.name != "infer"), dtype, self.threads, self.team),
-                each.name,
-            )
+        launchers = {
+            each.name: Launcher(each, partial(library, each.name != "infer"), dtype, self.threads, self.team)
             for each in functions
         }
-        return Kernels(**passes_by_name, working=dict.fromkeys(passes_by_name, 0))
+        return Kernels(
+            working={x.name: Scratch(x, _largest_group(x, functions), launchers[x.name]) for x in functions},
+            tape=Footprint(*functions[0].tape.coefficients()),
+            **{name: getattr(launcher, name) for name, launcher in launchers.items()},
+        )
 
     def plans(self, passes: Passes, dtype: np.dtype) -> dict[str, Plan]:
         return {each.name: each.plan for each in self._functions(passes, dtype)}
@@ -109,3 +111,8 @@ class CpuBackend(Backend):
             factorial=math.factorial,
             bernoulli=sympy.bernoulli,
         )
+
+
+def _largest_group(function: Function, functions: list[Function]) -> int:
+    """The two passes that share a tape have the same groups."""
+    return max(x.largest_group for x in functions if (x.name == "infer") == (function.name == "infer"))

@@ -89,8 +89,15 @@ class Function:
         return self.size("GROUP") + sum(history.extra * history.pitch for history in self.sliding)
 
     @property
-    def longest_delay(self) -> int:
-        return max((delay.length for delay in self.program.feeds), default=0)
+    def thread_size(self) -> int:
+        """Those that a thread takes for sums and for alignment. Tallies have a total and a chunk's part."""
+        padding = self.lanes * (len(self.at("GROUP", "CHUNK")) + 1)
+        return self.size("TALLY", "SUM") + self.size("TALLY") + padding
+
+    @property
+    def extra_steps(self) -> int:
+        """What a chunk is lengthened by, so that sliding a long history is a small part of its work."""
+        return max((delay.length for delay in self.program.feeds), default=0) // 8
 
     @property
     def largest_group(self) -> int:

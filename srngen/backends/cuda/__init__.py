@@ -14,9 +14,11 @@ from srngen.backends.cuda.function import Function, Launch
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.library import LibraryCall
 from srngen.backends.cuda.loop import LoopKernel
-from srngen.backends.cuda.memory import WORK, elements, tape_of
+from srngen.backends.cuda.memory import elements, tape_of
 from srngen.backends.cuda.planner import Choice
 from srngen.backends.cuda.wide import WideKernel
+from srngen.backends.cuda.working import working_memory
+from srngen.backends.footprint import Footprint
 from srngen.backends.names import identifier
 from srngen.errors import InputError
 from srngen.scalars import LIBM
@@ -85,7 +87,7 @@ class CudaBackend(Backend):
         module = vars(execute(*python))
         module["read_source"], module["WrongDeviceError"] = lambda: source, InputError
         working = {
-            name: max(x.arenas[WORK].extent[2] for x in functions if x.name == name)
+            name: Footprint.largest(working_memory(x) for x in functions if x.name == name)
             for name in passes.programs
         }
         return Kernels(working=working, **{name: module[name] for name in passes.programs})

@@ -9,6 +9,7 @@ from srngen.backends.base import Backend, Kernels, execute, render_template
 from srngen.backends.names import identifier
 from srngen.backends.numpy.expressions import ArrayPrinter
 from srngen.backends.numpy.function import Function
+from srngen.backends.numpy.working import working_memory
 from srngen.schedule.passes import Passes
 from srngen.schedule.plan import Plan
 
@@ -29,7 +30,7 @@ class NumpyBackend(Backend):
     def load(self, passes: Passes, dtype: np.dtype) -> Kernels:
         files, functions = self._render(passes, dtype)
         module = vars(execute(*files.popitem()))
-        working = {function.name: function.working_size() for function in functions}
+        working = {function.name: working_memory(function) for function in functions}
         return Kernels(working=working, **{name: module[name] for name in passes.programs})
 
     def plans(self, passes: Passes, dtype: np.dtype) -> dict[str, Plan]:

@@ -1,0 +1,20 @@
+"""The device memory that a pass takes besides its results and its tape."""
+
+from srngen.backends.cuda.function import Function
+from srngen.backends.cuda.library import LibraryCall
+from srngen.backends.cuda.memory import WORK
+from srngen.backends.footprint import Footprint
+
+# Each group of sequences counts its blocks' arrivals at a barrier in a cache line of its own.
+_BARRIERS = Footprint(per_sequence=32)
+
+
+def working_memory(function: Function) -> Footprint:
+    copies = [_copies(kernel) for kernel in function.kernels if isinstance(kernel, LibraryCall)]
+    return Footprint.total([Footprint(*function.arenas[WORK].extent), _BARRIERS, Footprint.largest(copies)])
+
+
+def _copies(call: LibraryCall) -> Footprint:
+    """`cupy.dot` goes through a contiguous copy of each matrix that has gaps between its lines."""
+    gapped = [matrix for matrix in call.matrices if matrix.width < matrix.pitch]
+    return Footprint.total(Footprint.of(x.height * x.width, x.ref.buffer.rank) for x in gapped)
