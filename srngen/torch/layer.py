@@ -87,6 +87,13 @@ class Layer(nn.Module):
                 raise InputError(f"{twice[0]} is given twice, by position and by name.")
             inputs = {**first, **inputs}
         if set(inputs) != set(cell.inputs):
+            # An option's keyword stands for an input of that name, if the call would otherwise lack it.
+            options: dict[str, Any] = {"state": state, "lengths": lengths, "resets": resets}
+            options |= {"steps": steps, "batch": batch}
+            for name in cell.inputs:
+                if name not in inputs and options.get(name) is not None:
+                    inputs[name], options[name] = options[name], None
+            state, lengths, resets, steps, batch = options.values()
             check_names("The call", inputs, cell.inputs)
         given = [inputs[name] for name in cell.inputs]
         states = None if state is None else self._by_unit(state)

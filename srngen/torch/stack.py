@@ -3,6 +3,7 @@
 import copyreg
 import keyword
 import math
+import unicodedata
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -17,6 +18,7 @@ from torch.nn.utils.rnn import PackedSequence
 from srngen.errors import InputError
 from srngen.language.recurrence import Recurrence
 from srngen.language.sizes import Size, is_count
+from srngen.runtime.call import unmasked
 from srngen.torch.cell import Cell
 from srngen.torch.operators import run
 from srngen.torch.sequences import Packing, Reversal
@@ -123,7 +125,13 @@ class Stack:
 
 @cache
 def _named_tuple(names: tuple[str, ...]) -> Any:
-    fields = [f"{name}_" if keyword.iskeyword(name) else name for name in names]
+    fields: list[str] = []
+    for name in names:
+        # Python reads an attribute's name in this form.
+        field = unicodedata.normalize("NFKC", name)
+        while keyword.iskeyword(field) or field in fields or (field != name and field in names):
+            field += "_"
+        fields.append(field)
     kind: Any = namedtuple("Outputs", fields, rename=True)  # type: ignore[misc]
     copyreg.pickle(kind, lambda outputs: (_unpickled, (names, *outputs)))
     return kind
@@ -134,6 +142,8 @@ def _unpickled(names: tuple[str, ...], *outputs: Any) -> Any:
 
 
 def _as_tensor(label: str, value: Any) -> Tensor:
+    if isinstance(value, np.ma.MaskedArray):
+        value = unmasked(value, label)
     if isinstance(value, np.ndarray):
         value = value.copy()  # PyTorch takes no negative strides.
     try:
