@@ -71,6 +71,7 @@ def loop_launches(
 
     cupy.RawKernel = raw_kernel
     arrays = mock.MagicMock()
+    arrays.device.id = cupy.cuda.runtime.getDevice()
     module["forward"](arrays, arrays, arrays, 1, batch)
     forward = len(started)
     module["backward"](arrays, arrays, arrays, arrays, 1, batch)
