@@ -123,7 +123,7 @@ class Cell:
         if steps is None:
             raise InputError("This spec has no Input, so each call needs steps=T.")
         outputs = [(steps, batch, *shape) for shape in signature.outputs.values()]
-        return outputs + list(signature.state_shapes(batch).values())
+        return outputs + [state.array_shape(batch) for state in signature.states]
 
     def _call(self, device: Device, arguments: Arguments) -> Call:
         _, tensors, lengths, resets, steps, batch, dtype = arguments
