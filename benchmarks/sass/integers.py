@@ -235,3 +235,12 @@ def _dot_product(registers: Registers, x: Instruction) -> Results:
 def _bits_to_predicates(registers: Registers, x: Instruction) -> Results:
     bits, chosen = registers.read(x.operands[1]), int(x.operands[2], 16)
     return {f"P{n}": bits >> n & 1 for n in range(7) if chosen >> n & 1}
+
+
+@_runs("P2R")
+def _predicates_to_bits(registers: Registers, x: Instruction) -> Results:
+    if x.modifiers:
+        return _opaque(registers, x)
+    chosen = int(x.operands[3], 16)
+    bits = (registers.read(f"P{n}") << n for n in range(7) if chosen >> n & 1)
+    return {x.operands[0]: sum(bits, registers.read(x.operands[2]) & ~chosen)}

@@ -9,6 +9,8 @@ pytest.importorskip("cuda.bindings.nvrtc")
 from cuda.bindings import nvrtc
 
 from benchmarks.sass import CompileError, analyse, compile_cuda, loop_launches
+from benchmarks.sass.execution import Block
+from benchmarks.sass.instructions import Instruction
 
 require_nvrtc()
 
@@ -48,6 +50,19 @@ def test_counts_are_those_of_the_source(arch, stride, ways):
 
 def test_a_branch_on_data_is_reported_as_guessed():
     assert strided(leaves=1, model=None).guessed_branches
+
+
+def test_a_predicate_that_is_parked_in_a_register_stays_known():
+    listing = [
+        "S2R R0, SR_TID.X",
+        "ISETP.GE.AND P2, PT, R0, 0x20, PT",
+        "P2R R1, PR, RZ, 0x4",
+        "ISETP.NE.AND P0, PT, R1, RZ, PT",
+        "@P0 EXIT",
+        "EXIT",
+    ]
+    block = Block([Instruction(text, 0) for text in listing], 64, {})
+    assert [len(trace) for trace in block.traces] == [6, 5]
 
 
 def test_the_model_charges_for_latency_conflicts_and_company():
