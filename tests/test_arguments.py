@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sympy import Eq, tanh
+from sympy import Eq, Heaviside, Max, Min, Piecewise, floor, log, sign, tanh
 
 import srngen
 from srngen import Input, InputError, Param, Recurrence, Static, Var, t
@@ -123,6 +123,16 @@ def test_masked_elements_are_refused(which):
     holder[name] = np.ma.array(holder[name], mask=True)
     with pytest.raises(InputError, match=rf"^{which}.* has masked elements"):
         net(**given)
+
+
+def test_a_nan_passes_through_all_but_a_condition(backend):
+    v = Input("x")[t]
+    passing = [sign(v), Heaviside(v), floor(v), Max(v, 0), Min(v, 0), Piecewise((0, v > 0), (v, True))]
+    values = [*passing, Piecewise((log(v), v > 0), (0, True)), v ** Param("p", init=0)]
+    ys = [Var(f"y{number}") for number in range(len(values))]
+    run = Caller(backend, Recurrence(*(Eq(y[t], x) for y, x in zip(ys, values, strict=True)), outputs=ys))
+    outputs = run(run.init(), {"x": np.full((1, 1), np.nan)})["outputs"]
+    np.testing.assert_equal([outputs[y.name].item() for y in ys], [np.nan] * len(passing) + [0, 1])
 
 
 @pytest.mark.parametrize("wrt", [3, [["x"]], [3, "q"]])

@@ -1,10 +1,12 @@
 """All that a call allocates counts: against `memory_limit`, and against the caps on the process."""
 
 import ctypes
+import gc
 import json
 import os
 import sys
 import tracemalloc
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -74,6 +76,20 @@ def traced(call):
         tracemalloc.stop()
 
 
+@contextmanager
+def collecting_at_once():
+    """Each emulated launch leaves a cycle of ctypes objects, which are no memory of the GPU's."""
+    threshold = gc.get_threshold()
+    gc.freeze()
+    gc.collect()
+    gc.set_threshold(50, 1, 1)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*threshold)
+        gc.unfreeze()
+
+
 def held_and_limit(backend, case, mode):
     """What a call holds at the least limit that it accepts, to within a fifth."""
     net, limit = replace(case, limit=1).compile(backend.name), 200_000
@@ -93,8 +109,11 @@ def held_and_limit(backend, case, mode):
         except MemoryError:
             continue
         break
-    copies = (mode == "train") * sum(x.nbytes for x in arguments["inputs"].values())
-    return traced(lambda: MODES[mode](net, arguments) + copies), limit
+    uncounted = (mode == "train") * sum(x.nbytes for x in arguments["inputs"].values())
+    # The emulator's own objects are on the host.
+    uncounted += 50_000 * backend.emulated
+    with collecting_at_once() if backend.emulated else nullcontext():
+        return traced(lambda: MODES[mode](net, arguments) + uncounted), limit
 
 
 STRESSED = {
@@ -198,6 +217,18 @@ def test_any_pieces_give_the_results_of_the_whole(backend, monkeypatch, spans):
     assert_close(whole.differentiate(*arguments, **masks), expected, 1e-12)
 
 
+def test_padding_is_skipped_within_a_limit_too(monkeypatch):
+    case, rows, run = Case("lstm", 400, 64, 6e6, {"X": 2, "H": 64}), [], launch.Launcher.run
+    net = case.compile("cpu")
+    arguments = case.arguments(net) | {"lengths": [400] + [20] * 63}
+    train(net, arguments)
+    monkeypatch.setattr(
+        launch.Launcher, "run", lambda *given: rows.append(given[3] * given[4]) or run(*given)
+    )
+    assert traced(lambda: train(net, arguments)) < case.limit
+    assert sum(rows) < 400 * 64
+
+
 def test_pieces_are_not_listed():
     pieces = []
     assert traced(lambda: pieces.append(EvenPieces(10**6, 5, 1, 2)) or 0) < 10_000
@@ -219,6 +250,7 @@ def cgroups(monkeypatch, tmp_path):
     def forget():
         caps.processor_quota.cache_clear()
         caps._memory_caps.cache_clear()
+        caps._memory_files.cache_clear()
 
     yield join
     forget()

@@ -5,6 +5,7 @@ that read them, such as loky, look at the root alone.
 """
 
 import math
+import os
 import sys
 from contextlib import suppress
 from functools import cache
@@ -57,8 +58,13 @@ def processor_quota() -> float:
 
 @cache
 def _memory_caps() -> list[Path]:
-    files = [folder / name for folder in _cgroups("memory") for name in _MEMORY_FILES]
-    return [file for file in files if _number(file) < _UNCAPPED]
+    """The files that held a cap when the free memory was last asked for."""
+    return [file for file in _memory_files() if _number(file) < _UNCAPPED]
+
+
+@cache
+def _memory_files() -> list[Path]:
+    return [file for x in _cgroups("memory") for name in _MEMORY_FILES if os.path.exists(file := x / name)]
 
 
 def _room_in_cgroup(cap: Path) -> float:

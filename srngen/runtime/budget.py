@@ -26,6 +26,8 @@ _COPY_WORK = 48
 _SHARE = 2 / 3
 # The same of `memory_limit`. The rest is for the holes that freed arrays leave in the heap.
 _SHARE_OF_LIMIT = 7 / 8
+# The address space of a thread's stack, which counts against RLIMIT_AS though it is hardly touched.
+_STACK = 8 << 20
 
 
 class Allowance(NamedTuple):
@@ -59,13 +61,13 @@ class Budget:
             raise TooLargeError(
                 f"This call's results need {size_text(allowed.extra)}, and {size_text(free)} is free."
             )
-        room = min(free - allowed.extra, allowed.room)
-        modest = min((free - allowed.extra) * _SHARE, room)
-        if allowed.peak <= modest:
-            return allowed._replace(room=modest)
-        found = self._search(allowed.request, [modest, room], allowed.extra)
-        if found.peak > room:
-            raise _refusal(found.peak, "there is room for", room)
+        left, stacks = free - allowed.extra, (self.backend.workers - 1) * _STACK
+        rooms = [min(x, allowed.room) for x in (left * _SHARE - stacks, left * _SHARE, left)]
+        if allowed.peak <= rooms[0]:
+            return allowed._replace(room=rooms[0])
+        found = self._search(allowed.request, rooms, allowed.extra)
+        if found.peak > rooms[-1]:
+            raise _refusal(found.peak, "there is room for", rooms[-1])
         return found
 
     def thinned(self, call: Call, allowed: Allowance) -> list[Piece] | None:
