@@ -40,10 +40,11 @@ def lines_named(report):
 
 
 def changes_nothing(fault):
-    """No gradient can pass through these: lif's step has a stand-in, and bam's second sign reads a sign."""
-    last_sign = max(x.line for x in faults_in(fault.path))
-    inert = fault.function == "Heaviside" or (fault.path.stem == "bam" and fault.line == last_sign)
-    return inert and fault.argument is not None
+    """A surrogate drops its value's slope and its stand-in's value, and bam's second sign reads a sign."""
+    if fault.argument is None:
+        return (fault.path.stem, fault.function) == ("lif", "sigmoid")
+    last_line = max(x.line for x in faults_in(fault.path))
+    return fault.function == "Heaviside" or (fault.path.stem == "bam" and fault.line == last_line)
 
 
 BUNDLED = [fault for path in bundled().values() for fault in faults_in(path) if not changes_nothing(fault)]
@@ -79,13 +80,17 @@ FAR = {
     "a floor far below": ("Max(drive, -1e5) / 1e5", "Max", 1),
     "a narrow dead zone": (clocked("x[t][0] ** 2 < 1e-9"), "Piecewise", 0),
     "a long period": ("Mod(tanh(drive) + (W @ x[t]) ** 2 + 2, 500) / 500", "Mod", 1),
+    "a clip on a slow sum": ("Min(h[t - 1] + tanh(drive) / 100, 50)", "Min", 0),
     "a clip on a weight": ("tanh(drive) * Min(b, 6)", "Min", 0),
 }
 
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(x, marks=[] if "6" in x or "late" in x else pytest.mark.exhaustive) for x in FAR],
+    [
+        pytest.param(x, marks=[] if x in ("a clip at 6", "a clock of 16") else pytest.mark.exhaustive)
+        for x in FAR
+    ],
 )
 def test_the_draws_reach_a_far_branch(name, write, monkeypatch):
     value, function, side = FAR[name]

@@ -37,9 +37,10 @@ class Case:
     stretched: bool = False
     # One sequence of this length, in place of the usual few.
     steps: int | None = None
-    # Factors for the inputs and for the weights.
+    # Factors for the inputs and for the weights, and the size of a state that is drawn as inputs are.
     spread: float = 1.0
     gain: float = 1.0
+    displacement: float | None = None
     # Whole numbers, which tie and land on thresholds. A quarter of the inputs are `spread` itself.
     whole: bool = False
     # Where the Vars that only count start from.
@@ -126,6 +127,8 @@ class Sampler:
             state = interpret(self.draw(PLAIN, recipe, rng), Arithmetic()).state
         deep = {name: state[name] for name in self.layout.stacked}
         state |= {name: np.resize(lags[-self.steps :], lags.shape) for name, lags in deep.items()}
+        if case.displacement is not None:
+            state = {n: case.displacement * rng.uniform(*recipe.inputs, x.shape) for n, x in state.items()}
         if case.count is not None:
             state |= {name: np.full_like(state[name], case.count) for name in counters(self.layout)}
         return state

@@ -73,6 +73,8 @@ class Search:
         for factor in dict.fromkeys([*FACTORS, *extreme]):
             yield Case(f"inputs times {factor:g}", stretched=True, spread=factor)
             yield Case(f"weights times {factor:g}", stretched=True, gain=factor)
+            if self.layout.depths:
+                yield Case(f"a state times {factor:g}", carried=True, stretched=True, displacement=factor)
         yield from map(_long, (72, 300) if self.layout.depths else ())
 
     def _thresholds(self) -> list[float]:
