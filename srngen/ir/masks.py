@@ -30,10 +30,6 @@ class OwnNames:
         return self.of(f"reset {length}")
 
 
-# What the flags are called beside names that have no "<".
-LIVE, reset_flag = OwnNames("<").live, OwnNames("<").reset
-
-
 def with_resets(step: Program, initial: Program, names: OwnNames) -> Program:
     graph = step.graph
     values = {result.name: node for result, node in initial.results.items()}
