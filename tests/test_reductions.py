@@ -105,7 +105,8 @@ def cell():
 
 
 def test_they_are_verified(cell):
-    assert verify(cell, backends=["numpy"]).ok
+    report = verify(cell, backends=[])
+    assert report.ok and not report.coverage.unchecked, report
 
 
 def test_they_are_written_as_mathematics(cell):

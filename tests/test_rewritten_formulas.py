@@ -136,6 +136,10 @@ EXPONENTIALS = {
     "log1p of a complement": (lambda v: log1p(-sigmoid(v[0])), [([200], -200, [-1])]),
     "log of two gates": (lambda v: log(sigmoid(v[0]) * sigmoid(v[1])), [([-100, -100], -200, [1, 1])]),
     "log of a literal logistic": (lambda v: log(1 / (1 + exp(-v[0]))), [([-200], -200, [1])]),
+    "far-shifted logistic": (
+        lambda v: 1 / (1 + exp(1e3 * (v[0] - 8.0))),
+        [([8], 0.5, [-250]), ([0], 1, [0])],
+    ),
     "through as_tensor": (lambda v: log(1 + as_tensor(exp(v[0]))), [([200], 200, [1])]),
     "literal softmax": (
         lambda v: exp(v[:2]) / total(exp(v[:2])),
@@ -143,6 +147,15 @@ EXPONENTIALS = {
     ),
     "its logarithm": (lambda v: log(exp(v[:2]) / total(exp(v[:2]))), [([200, 400], [-200, 0], [1, -1])]),
     "choice of two": (lambda v: exp(v[0]) / (exp(v[0]) + exp(v[1])), [([200, 200], 0.5, [0.25, -0.25])]),
+    "weighted mean": (
+        lambda v: total(exp(v[:2]) * v[2:]) / total(exp(v[:2])),
+        [([200, 200, 1, 3], 2, [-0.5, 0.5, 0.5, 0.5])],
+    ),
+    "literal tanh": (lambda v: ((e := exp(v[0])) - 1 / e) / (e + 1 / e), [([-200], -1, [0]), ([0], 0, [1])]),
+    "the other one": (
+        lambda v: ((e := exp(2 * v[0])) - 1) / (e + 1),
+        [([200], 1, [0]), ([-200], -1, [0]), ([0], 0, [1])],
+    ),
     "scaling to the range": (
         lambda v: (v - amin(v)) / (amax(v) - amin(v) + 1e-8),
         [([5] * 4, [0] * 4, None)],

@@ -25,7 +25,7 @@ class Scaled(NamedTuple):
 class Exponentials:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.scaled = cache(self._scaled)
+        self.scaled, self.divided = cache(self._scaled), cache(self._divided)
 
     def log(self, x: Node) -> Node:
         graph = self.graph
@@ -35,10 +35,34 @@ class Exponentials:
 
     def quotient(self, above: Node, below: Node) -> tuple[Node, Node] | None:
         """Both divided by the scale of the second, where that can overflow."""
-        top, bottom = self.scaled(above, _DEPTH), self.scaled(below, _DEPTH)
-        if not top or not bottom or bottom.bounded or top.bounded:
+        bottom = self.scaled(below, _DEPTH)
+        if not bottom or bottom.bounded or not (top := self.divided(above, bottom.exponent, _DEPTH)):
             return None
-        return self._rescaled(top, bottom.exponent), bottom.mantissa
+        return top, bottom.mantissa
+
+    def _divided(self, node: Node, exponent: Node, depth: int) -> Node | None:
+        """`node / exp(exponent)`, if there are exponentials in it that can take the division."""
+        graph = self.graph
+        if (found := self.scaled(node, depth)) or not depth:
+            return self._rescaled(found, exponent) if found and not found.bounded else None
+        if isinstance(node, Reduce) and node.operation == "sum" and exponent.shape == node.shape:
+            sizes = dict(enumerate(node.operands[0].shape))
+            spread = graph.align(exponent, tuple(i for i in sizes if i not in node.axes), tuple(sizes), sizes)
+            summed = self.divided(node.operands[0], spread, depth - 1)
+            return summed and graph.rebuild(node, [summed])
+        if not isinstance(node, Map) or node.expr.func not in (sympy.Add, sympy.Mul):
+            return None
+        parts = [self.divided(x, exponent, depth - 1) for x in node.operands]
+        if node.expr.is_Mul:
+            i = next((i for i, part in enumerate(parts) if part and slot(i) in node.expr.args), None)
+            operands = [part if j == i and part else node.operands[j] for j, part in enumerate(parts)]
+            return None if i is None else graph.map(node.expr, *operands)
+        if not any(parts):
+            return None
+        scale = graph.map(sympy.exp(a), negative(graph, exponent))
+        constant, rest = node.expr.as_independent(*node.expr.free_symbols, as_Add=True)
+        terms = [part or graph.map(a * b, x, scale) for part, x in zip(parts, node.operands, strict=True)]
+        return graph.map(rest + constant * slot(len(terms)), *terms, scale)
 
     def _rescaled(self, x: Scaled, exponent: Node) -> Node:
         graph = self.graph

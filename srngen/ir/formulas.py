@@ -122,10 +122,12 @@ class Formulas:
             coefficient, factors = sympy.sign(coefficient), [f for f in factors if f not in powers]
         elif (merged := self._ratio_of_exponentials(powers)) is not None:
             above, factors = [merged], [f for f in factors if f not in powers]
+        # (exp(u) - 1) / (exp(u) + 1) is left as a quotient, whose sides are then scaled alike.
+        grows = any(isinstance(x.as_coeff_Mul()[1], sympy.exp) for f in factors if f.is_Add for x in f.args)
         for factor in factors:
             if not (times := _times_divided(factor)):
                 above.append(self.lower(factor))
-            elif scaled := self._one_plus_exp(factor.base):
+            elif not (grows and times == 1) and (scaled := self._one_plus_exp(factor.base)):
                 coefficient /= scaled[0] ** times
                 above += [graph.map(Sigmoid(a), negative(graph, scaled[1]))] * times
             elif size := constant_value(base := self.lower(factor.base)):

@@ -33,7 +33,9 @@ def regrouped(expr: sympy.Expr, bracket: Bracket) -> sympy.Expr | None:
 
 def whole(number: sympy.Expr) -> sympy.Expr:
     """A whole Float as an Integer, which SymPy drops from products and powers when it is 1."""
-    return sympy.Integer(number) if number.is_Float and float(number).is_integer() else number
+    # One too small for a float is no whole number, although it converts to 0.
+    is_whole = number.is_Float and float(number).is_integer() and abs(number) >= 1
+    return sympy.Integer(number) if is_whole else number
 
 
 def _erfc_tail(expr: sympy.Expr, bracket: Bracket) -> sympy.Expr | None:

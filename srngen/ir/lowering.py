@@ -180,7 +180,7 @@ class _Lowering:
                 return graph.reshape(x, shape)
             case tensors.Peak():
                 return graph.reshape(graph.reduce("max", x, [len(shape) - 1]), shape)
-        return x
+        return graph.broadcast(x, shape)
 
     def _einsum(self, terms: list[Term], output: tuple[int, ...]) -> Node:
         graph = self.graph

@@ -5,19 +5,32 @@ from string import ascii_letters
 from typing import Any
 
 import sympy
-from sympy import Eq, Piecewise, exp, log
+from sympy import Eq, Ne, Piecewise, exp, log
 
 from srngen.errors import SpecError
 from srngen.language.functions import as_tensor, named
 from srngen.language.sizes import is_count, show
 from srngen.language.source import here
-from srngen.language.tensors import Einsum, Peak, Reshape, Tensor, as_expression, axes_of, shape_of
+from srngen.language.tensors import (
+    Einsum,
+    Elementwise,
+    Peak,
+    Reshape,
+    Tensor,
+    as_expression,
+    axes_of,
+    shape_of,
+)
 from srngen.scalars import Surrogate, is_finite
 
 # None is every axis.
 Axis = int | tuple[int, ...] | None
 
 _EPS = 1e-5
+
+
+class Guard(Elementwise):
+    """A choice that only an infinity takes. It is no branch of the spec's, for `verify` to ask about."""
 
 
 class _Along:
@@ -67,13 +80,17 @@ class _Along:
         """The peak, `v` less the peak, and the logsumexp of that."""
         peak = self.peak(self.v)
         # Where every element is -oo the peak is the answer, and nothing may add a NaN to it or its slope.
-        below = as_tensor(self.v - self.spread(Piecewise((peak, is_finite(peak)), (0, True))))
+        below = as_tensor(self.v - self.spread(_guarded(peak, is_finite(peak), 0)))
         mass = self.total(exp(below))
-        return peak, below, as_tensor(log(Piecewise((1, Eq(mass, 0)), (mass, True))))
+        return peak, below, as_tensor(log(_guarded(mass, Ne(mass, 0), 1)))
 
     def result(self, value: sympy.Expr, *more: Any) -> Tensor:
         value = self.spread(value) if self.keepdims else value
         return named(value, self.function, self.argument, *more, options=self.options)
+
+
+def _guarded(value: Tensor, usable: sympy.Basic, otherwise: int) -> Tensor:
+    return Guard.make(value.shape, operands=(Piecewise((value, usable), (otherwise, True)),), notation="{}")
 
 
 def _summed_to(value: sympy.Expr, axes: list[int], notation: str) -> Tensor:

@@ -9,8 +9,9 @@ import sympy
 
 from srngen.errors import Location
 from srngen.language.declarations import Declaration, Read
+from srngen.language.reductions import Guard
 from srngen.language.sizes import show
-from srngen.language.tensors import Concat, Elementwise, Peak, Reshape, Slice, Tensor
+from srngen.language.tensors import Concat, Elementwise, Peak, Reshape, Slice, Tensor, walk
 from srngen.scalars import Surrogate
 from srngen.verify.branches import Branch, branches_of
 from srngen.verify.elementwise import STEPS, operands_of
@@ -33,8 +34,10 @@ class Targets:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self._moving, self._heard = self._find_moving(), self._find_heard()
+        guards = [part.operands[0] for part in layout.parts if isinstance(part, Guard)]
+        own = {part for part in walk(*guards, into_tensors=False) if part.args}
         # From the outputs towards the inputs.
-        self.by_expr = {part: found for part in reversed(layout.parts) if (found := self._of(part))}
+        self.by_expr = {x: found for x in reversed(layout.parts) if x not in own and (found := self._of(x))}
         self.all = [target for each in self.by_expr.values() for target in each]
 
     def _of(self, expr: sympy.Basic) -> list[Target]:

@@ -15,6 +15,7 @@ from srngen.ir.lowering import Lowered
 from srngen.ir.nodes import (
     Arrange,
     Concat,
+    Copy,
     Delay,
     Map,
     Node,
@@ -84,6 +85,9 @@ class Outline:
 
     def parts(self, node: Node) -> Sequence[Node]:
         """What a node's formula is made of. A cotangent from a later step is the formula of that step."""
+        if isinstance(node, Copy):
+            # It keeps a value that is only compared, so the stop_gradient under it says nothing.
+            return node.operands[0].operands
         return [self.backward.feeds[node]] if isinstance(node, Delay) and node.reverse else node.operands
 
     def _symbol(self, name: str, mark: Mark, rank: Rank, step: int = 0) -> Symbol:
@@ -178,7 +182,8 @@ class Outline:
         order = list(TopologicalSorter(inner).static_order())
         unnamed = [x for x in order if not self.symbol_of(x) and constant_value(x) is None]
         # These are written as their operands are.
-        silent = {x for x in unnamed if isinstance(x, Arrange | Delay)}
+        silent = {x for x in unnamed if isinstance(x, Arrange | Copy | Delay)}
+        silent |= {x.operands[0] for x in silent if isinstance(x, Copy)}
         uses = Counter(roots)
         for node in reversed(order):
             for part, mentions in self._mentions(node):
@@ -188,7 +193,7 @@ class Outline:
         unwieldy, indexed, lengths = set[Node](), set[Node](), dict[Node, int]()
         for node in unnamed:
             length = sum(lengths.get(part, 1) * mentions for part, mentions in self._mentions(node))
-            length += not isinstance(node, View | Delay)
+            length += not isinstance(node, View | Copy | Delay)
             by_index = needs_indices(node) or not indexed.isdisjoint(self.parts(node))
             too_long = length > (_LONG if uses[node] == 1 else _SHORT) and node not in silent
             if too_long or (by_index and node in rearranged):

@@ -93,8 +93,7 @@ class Writer:
             (feed,) = self.outline.parts(node)
             return self._term(feed, replace(at, shift=at.shift + node.length), leaves)
         elif isinstance(node, Copy):
-            # It keeps a value that is only compared, so the stop_gradient under it says nothing.
-            return self._term(node.operands[0].operands[0], at, leaves)
+            return self._term(self.outline.parts(node)[0], at, leaves)
         elif isinstance(node, Arrange | Slice) and at.positions is not None:
             return self._term(node.operands[0], at.to(_viewed(node, at.positions)), leaves)
         elif isinstance(node, Arrange) and not is_transpose(node):
