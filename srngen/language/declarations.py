@@ -12,9 +12,11 @@ import sympy
 from numpy.typing import ArrayLike
 
 from srngen.errors import SpecError
+from srngen.language.composite import Change
+from srngen.language.display import latex_name
 from srngen.language.sizes import as_size, show, t
 from srngen.language.source import here
-from srngen.language.tensors import Tensor, Timed, as_expression, broadcast, shape_of, walk
+from srngen.language.tensors import Tensor, Timed, as_expression, broadcast, is_provisional, shape_of, walk
 
 Init = ArrayLike | Callable[[np.random.Generator, tuple[int, ...]], ArrayLike] | None
 
@@ -40,9 +42,27 @@ class Read(Tensor):
     declaration: "Signal"
     offset: sympy.Expr
 
+    def changed(self, change: Change) -> sympy.Expr:
+        super().changed(change)
+        if not isinstance(signal := change(self.declaration), Signal):
+            mistake = f"A substitution gives {show(signal)} for {self.declaration.name}, which has steps."
+            raise SpecError(mistake, here(), f"Substitute for one reading of it, such as {self.name}.")
+        offset = self.offset if self.offset.is_number else change(self.offset)
+        read = signal[change(t) + (self.offset if is_provisional(offset) else offset)]
+        return self if read == self else read
+
+    def _latex(self, printer: Any) -> str:
+        shift = printer._print(self.offset)
+        step = "t" if self.offset == 0 else f"t - {shift[1:].strip()}" if shift[0] == "-" else f"t + {shift}"
+        return rf"{latex_name(self.declaration.name)}\left[{step}\right]"
+
 
 class Signal(Declaration, Timed):
     initial: sympy.Expr = sympy.S.Zero
+
+    @property
+    def _diff_wrt(self) -> bool:
+        raise SpecError(f"{self.name} is used without a step.", here(), f"Read it as {self.name}[t].")
 
     def __getitem__(self, step: Any) -> Read:
         if not isinstance(step, sympy.Expr) or (step - t).has(t):

@@ -2,12 +2,16 @@
 
 import linecache
 import os
-import runpy
+import sys
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from srngen.errors import InputError, Location, SpecError
+from srngen.language.instrumenting import instrumented
 from srngen.language.mistakes import explain
 from srngen.language.recurrence import Recurrence
+from srngen.language.watching import Watch
 
 Spec = Recurrence | str | os.PathLike[str]
 
@@ -28,7 +32,7 @@ def load(spec: Spec) -> Recurrence:
         raise InputError(f"{str(spec)!r} is neither a file nor a bundled spec ({', '.join(bundled())}).")
     linecache.checkcache(str(path))
     try:
-        namespace = runpy.run_path(str(path))
+        namespace = _run(path, watch := Watch())
     except (SpecError, InputError):
         raise
     except (Exception, SystemExit) as error:
@@ -38,5 +42,19 @@ def load(spec: Spec) -> Recurrence:
     if len(own) != 1:
         where = own[-1].where if own else Location(str(path), 1)
         raise SpecError(f"A spec assigns one Recurrence to a name; this file has {len(own)}.", where)
+    watch.check(own[0])
     own[0].name, own[0].doc = path.stem, namespace.get("__doc__") or ""
     return own[0]
+
+
+def _run(path: Path, watch: Watch) -> dict[str, Any]:
+    code, hooks = instrumented(path.read_bytes(), str(path), watch)
+    module = ModuleType(f"<spec {id(watch)}>")
+    vars(module).update(hooks, __file__=str(path))
+    # A dataclass looks for its module there.
+    sys.modules[module.__name__] = module
+    try:
+        exec(code, vars(module))
+    finally:
+        del sys.modules[module.__name__]
+    return vars(module)

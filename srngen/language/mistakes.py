@@ -5,6 +5,7 @@ import traceback
 
 from srngen.errors import Location, SpecError
 from srngen.language import limits
+from srngen.language.declarations import Declaration, Signal
 from srngen.language.tensors import CONDITION_AS_NUMBER, CONSTANT_ARRAY, imaginary_unit
 from srngen.scalars import KNOWN
 
@@ -13,6 +14,11 @@ _EXPRESSION = "|".join(sorted({kind.__name__ for kind in KNOWN} | {"Zero", "One"
 
 # A pattern for the exception's type and text, the mistake, and how to mend it. The first match counts.
 _RETOLD = [
+    (
+        "FormulasCompared",
+        "== and != compare formulas, not their values.",
+        "In a condition, write Eq(a, b) or Ne(a, b).",
+    ),
     (r"^TypeError.* for @", "Neither side of @ is a tensor.", f"{_PLAIN}: write matmul(a, b)."),
     (
         rf"'({_EXPRESSION})' object has no attribute 'T'",
@@ -28,6 +34,11 @@ _RETOLD = [
         rf"cannot unpack non-iterable ({_EXPRESSION}) object",
         "An expression cannot be unpacked.",
         "Use split for its parts.",
+    ),
+    (
+        rf"'({_EXPRESSION})' object is not iterable",
+        "Python cannot loop over an expression.",
+        "Use total for its sum, or amax and amin for its extremes.",
     ),
     (r"truth value of Relational", "Python cannot branch on a tensor.", "Use Piecewise, Max or Min."),
     (
@@ -47,6 +58,23 @@ _RETOLD = [
         f"The limit is {limits.NESTING} of SymPy's operations; as_tensor around a part restarts the count.",
     ),
 ]
+
+
+class FormulasCompared:
+    """What == gives for tensors in a spec's file: Python can branch on it, and SymPy takes it for nothing."""
+
+    def __init__(self, outcome: bool) -> None:
+        self.outcome = outcome
+
+    def __bool__(self) -> bool:
+        return self.outcome
+
+
+def cancelled(declaration: Declaration, where: Location) -> SpecError:
+    name, kind = declaration.name, type(declaration).__name__
+    value = f"{name}[t]" if isinstance(declaration, Signal) else name
+    mistake = f"SymPy cancels the {kind} {name} here, and the equations have it nowhere else."
+    return SpecError(mistake, where, f"Leave it out, or keep it with a term such as as_tensor(0) * {value}.")
 
 
 def explain(error: BaseException, path: str) -> SpecError:

@@ -14,9 +14,21 @@ from sympy.utilities.iterables import iterable
 from srngen.errors import InputError, Location, SpecError
 from srngen.language import limits
 from srngen.language.declarations import Declaration, Input, Param, Read, Signal, Static, Var
-from srngen.language.sizes import Size, evaluate, is_count, show
-from srngen.language.source import argument_location, here, user_frame
-from srngen.language.tensors import Slice, Tensor, broadcast, declared, shape_of, tensors_in, walk
+from srngen.language.mistakes import FormulasCompared, cancelled
+from srngen.language.sizes import Size, evaluate, is_count, show, t
+from srngen.language.source import argument_location, here, named_operands, user_frame
+from srngen.language.tensors import (
+    Slice,
+    Tensor,
+    broadcast,
+    check_part,
+    declared,
+    is_stray,
+    shape_of,
+    tensors_in,
+    walk,
+)
+from srngen.scalars import KNOWN
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,7 @@ class Recurrence:
 
         parts = self._parts()
         self.declarations = _unique_declarations(parts)
+        self._check_nothing_cancelled()
         self.params = self._declared(Param)
         self.inputs = self._declared(Input)
         self.statics = self._declared(Static)
@@ -67,6 +80,11 @@ class Recurrence:
 
     def __repr__(self) -> str:
         return f"<Recurrence {self.name}>"
+
+    def _repr_latex_(self) -> str:
+        sides = ((each.var[t + each.offset], each.value) for each in self.equations.values())
+        rows = r" \\ ".join(" &= ".join(map(sympy.latex, pair)) for pair in sides)
+        return rf"$$\begin{{aligned}} {rows} \end{{aligned}}$$"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Recurrence":
         return self
@@ -161,6 +179,9 @@ class Recurrence:
             raise SpecError(
                 f"There are {len(parts):,} operations; the limit is {limits.OPERATIONS:,}.", self.where
             )
+        # A substitution can leave one inside a tensor.
+        for part in filter(is_stray, parts):
+            check_part(part, self.where)
         taps = Counter(
             name for name, _ in {(x.declaration.name, x.offset) for x in parts if isinstance(x, Read)}
         )
@@ -168,6 +189,14 @@ class Recurrence:
             if count > limits.TAPS:
                 raise SpecError(f"{name} is read at {count:,} steps; the limit is {limits.TAPS}.", self.where)
         return parts
+
+    def _check_nothing_cancelled(self) -> None:
+        """Among what this very call names. In a spec's file, `Watch` sees the other lines too."""
+        places = {x: where for x, where in named_operands(_is_formula) if isinstance(x, sympy.Expr)}
+        for value, where in places.items():
+            for part in walk(value):
+                if isinstance(part, Declaration | Read) and part.declaration.name not in self.declarations:
+                    raise cancelled(part.declaration, where)
 
     def _declared(self, kind: type) -> dict[str, Any]:
         return {name: each for name, each in self.declarations.items() if isinstance(each, kind)}
@@ -187,17 +216,23 @@ class Recurrence:
         return dict(sorted(sizes.items()))
 
 
+def _is_formula(function: object) -> bool:
+    if isinstance(function, type):
+        return function in KNOWN
+    return str(getattr(function, "__module__", "")).startswith("srngen.language")
+
+
 def _undefined(var: Var, where: Location) -> SpecError:
     fix = f"It is declared on line {var.where.line}; add Eq({var.name}[t], ...)."
     return SpecError(f"The Var {var.name} is undefined: no equation gives its value.", where, fix)
 
 
 def _parse_equation(equation: Any, position: int) -> Equation:
-    if isinstance(equation, bool | sympy.logic.boolalg.BooleanAtom):
-        mistake = f"Equation {position + 1} collapsed to {equation} before srngen saw it."
+    if isinstance(equation, bool | FormulasCompared | sympy.logic.boolalg.BooleanAtom):
+        mistake = f"Equation {position + 1} collapsed to {bool(equation)} before srngen saw it."
         fix = (
             "Write Eq(a, b), not a == b."
-            if isinstance(equation, bool)
+            if not isinstance(equation, sympy.Basic)
             else "SymPy decides an Eq whose sides differ by a constant, or that holds its imaginary unit I."
         )
         raise SpecError(mistake, argument_location(position), fix)

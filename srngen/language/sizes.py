@@ -12,7 +12,16 @@ from srngen.language.source import here
 
 Shape = tuple[sympy.Expr, ...]
 
-t = sympy.Dummy("t", integer=True, dummy_index=0)
+
+class _Step(sympy.Dummy):
+    @property
+    def _diff_wrt(self) -> bool:
+        raise SpecError(
+            "There is no derivative by t.", here(), "Write a difference, such as h[t] - h[t - 1]."
+        )
+
+
+t = _Step("t", integer=True, dummy_index=0)
 
 
 class Size(sympy.Symbol):

@@ -3,6 +3,10 @@
 import ast
 import inspect
 import linecache
+from collections import ChainMap
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import islice
 from types import FrameType
 
 from srngen.errors import Location
@@ -23,11 +27,39 @@ def here() -> Location:
 
 def argument_location(position: int) -> Location:
     """The line of one argument of the call in progress; that of the call, if it cannot be told."""
-    call = here()
-    span = inspect.getframeinfo(user_frame()).positions
-    for node in ast.walk(ast.parse("".join(linecache.getlines(call.path)))):
-        if isinstance(node, ast.Call) and span and (node.lineno, node.col_offset) == (span[0], span[2]):
-            arguments = node.args[: position + 1]
-            if len(arguments) > position and not any(isinstance(a, ast.Starred) for a in arguments):
-                return Location(call.path, arguments[position].lineno)
-    return call
+    arguments = _written_arguments()[: position + 1]
+    if len(arguments) > position and not any(isinstance(x, ast.Starred) for x in arguments):
+        return Location(here().path, arguments[position].lineno)
+    return here()
+
+
+def named_operands(is_formula: Callable[[object], bool]) -> Iterator[tuple[object, Location]]:
+    """What the arguments of the call in progress name, in arithmetic and in the calls that are formulas."""
+    frame, stack = user_frame(), _written_arguments()[::-1]
+    scope = ChainMap(frame.f_locals, frame.f_globals)
+    while stack:
+        match stack.pop():
+            case ast.Name(name) as node:
+                yield scope.get(name), Location(frame.f_code.co_filename, node.lineno)
+            case ast.BinOp(left, _, right):
+                stack += [right, left]
+            case ast.UnaryOp(ast.USub(), operand) | ast.Subscript(operand):
+                stack.append(operand)
+            case ast.Call(ast.Name(name), arguments) if is_formula(scope.get(name)):
+                stack += arguments[::-1]
+
+
+def _written_arguments() -> list[ast.expr]:
+    frame = user_frame()
+    span = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    call = _calls("".join(linecache.getlines(frame.f_code.co_filename))).get(span)
+    return list(call.args) if call else []
+
+
+@lru_cache(maxsize=8)
+def _calls(source: str) -> dict[tuple[int | None, ...], ast.Call]:
+    try:
+        calls = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
+    except (SyntaxError, ValueError):  # Code can be run under the name of a file that is not Python.
+        return {}
+    return {(x.lineno, x.end_lineno, x.col_offset, x.end_col_offset): x for x in calls}

@@ -1,8 +1,6 @@
 """Tensors: atoms to SymPy, which therefore can neither rewrite nor mix up what is inside them."""
 
 import secrets
-from collections.abc import Iterator
-from graphlib import TopologicalSorter
 from itertools import count, zip_longest
 from numbers import Real
 from string import ascii_letters
@@ -12,9 +10,10 @@ import sympy
 from sympy.printing.precedence import PRECEDENCE
 
 from srngen.errors import Location, SpecError
+from srngen.language.composite import Change, Composite, composites_in, walk
 from srngen.language.sizes import Shape, Size, as_shape, as_size, show, t
 from srngen.language.source import here
-from srngen.scalars import KNOWN
+from srngen.scalars import KNOWN, Surrogate
 
 CONDITION_AS_NUMBER = "To use a condition as a number, write Piecewise((1, condition), (0, True))."
 CONSTANT_ARRAY = "A constant array is a Param with init=array and trainable=False."
@@ -22,15 +21,12 @@ CONSTANT_ARRAY = "A constant array is a Param with init=array and trainable=Fals
 _made = count(1)
 
 
-class Tensor(sympy.Dummy):
+class Tensor(Composite):
     """A value with a shape. `operands` are the SymPy expressions that it is computed from."""
 
-    shape: Shape
-    operands: tuple[sympy.Expr, ...] = ()
     where: Location
-    # How the spec wrote it, with a {} for each of `arguments`, or for each operand if there are none.
-    notation: str = ""
-    arguments: tuple[sympy.Expr, ...] = ()
+    # The shapes that its operands had when it was written, once a substitution has changed them.
+    operand_shapes: tuple[Shape, ...] = ()
 
     _iterable = False
     __array_ufunc__ = None
@@ -46,13 +42,37 @@ class Tensor(sympy.Dummy):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return _blank, (type(self), self.name, self.dummy_index), self.__dict__
 
-    def _sympystr(self, printer: Any) -> str:
-        if not self.operands:
-            return self.name
-        level = PRECEDENCE["Mul"] if self.notation.startswith("{}") else 0
-        return self.notation.format(
-            *(printer.parenthesize(x, level) for x in self.arguments or self.operands)
-        )
+    def __array_function__(self, *_: Any) -> Any:
+        return NotImplemented
+
+    def changed(self, change: Change) -> sympy.Expr:
+        for size in (size for size in self.shape if not size.is_number):
+            if (new := change(size)) != size and not is_provisional(new):
+                fix = "Give sizes to compile, as in sizes={'H': 64}."
+                raise SpecError(f"A substitution cannot change the shape of {show(self)}.", here(), fix)
+        operands = tuple(as_expression(change(operand)) for operand in self.operands)
+        return self if operands == self.operands else self._on(operands, tuple(map(change, self.arguments)))
+
+    def _on(self, operands: tuple[sympy.Expr, ...], arguments: tuple[sympy.Expr, ...]) -> sympy.Expr:
+        shapes = self.operand_shapes or tuple(map(shape_of, self.operands))
+        fitted = tuple(map(self._fitted, operands, shapes))
+        return self._with(self.shape, operands=fitted, arguments=arguments, operand_shapes=shapes)
+
+    def _with(self, shape: Shape, **changes: Any) -> Self:
+        fields = {name: value for name, value in vars(self).items() if name not in ("shape", "where")}
+        return self.make(shape, **fields | changes)
+
+    def _fitted(self, operand: sympy.Expr, shape: Shape) -> sympy.Expr:
+        if is_provisional(operand) or (found := shape_of(operand)) == shape:
+            return operand
+        if broadcast(found, shape) != shape:
+            mistake = f"A substitution puts shape {show(found)} where {show(self)} needs {show(shape)}."
+            raise SpecError(mistake, here())
+        return Elementwise.make(shape, operands=(operand,), notation="{}")
+
+    def derivative(self, variable: sympy.Expr) -> sympy.Expr:
+        mistake = f"diff works element by element, and cannot pass through {show(self)} to {show(variable)}."
+        raise SpecError(mistake, here(), "The gradient of a scalar e by a tensor v is grad(e, v).")
 
     def __matmul__(self, other: Any) -> "Tensor":
         return matmul(self, other)
@@ -71,13 +91,14 @@ class Tensor(sympy.Dummy):
         # SymPy's own answer would be the tensor, unchanged.
         return self.T if self.shape else self
 
+    _eval_adjoint = _eval_transpose
+
     def __getitem__(self, index: Any) -> "Tensor":
         return _indexed(self, index if isinstance(index, tuple) else (index,))
 
     def __iter__(self) -> NoReturn:
-        raise SpecError(
-            f"{show(self)} cannot be unpacked.", here(), "Use split for its parts, or total for its sum."
-        )
+        fix = "Use split for its parts, total for its sum, or amax and amin for its extremes."
+        raise SpecError(f"{show(self)} cannot be unpacked.", here(), fix)
 
     if not TYPE_CHECKING:
 
@@ -93,7 +114,29 @@ def _blank(cls: type[Tensor], name: str, identity: int) -> Tensor:
 
 
 class Elementwise(Tensor):
-    """Its one operand, as a tensor."""
+    """Its one operand as a tensor, broadcast to its shape."""
+
+    def _on(self, operands: tuple[sympy.Expr, ...], arguments: tuple[sympy.Expr, ...]) -> sympy.Expr:
+        (value,) = operands
+        if value.is_number:
+            return value
+        shape = self.shape if is_provisional(value) else shape_of(value)
+        return self._with(shape, operands=operands, arguments=arguments)
+
+    def derivative(self, variable: sympy.Expr) -> sympy.Expr:
+        (value,) = self.operands
+        value = value.args[1] if isinstance(value, Surrogate) else value
+        try:
+            slope = value.diff(variable)
+        except SpecError:
+            # Name the function that the spec called, or an argument of it, rather than its workings.
+            for argument in self._shown:
+                argument.diff(variable)
+            return super().derivative(variable)
+        if isinstance(value, sympy.Max) and len(value.args) == 2 and value.args[0] == 0:
+            # SymPy's slope of a relu is 1/2 at 0.
+            slope = sympy.Piecewise((value.args[1].diff(variable), value.args[1] > 0), (0, True))
+        return Elementwise.make(shape_of(slope), operands=(slope,), notation="{}") if slope.args else slope
 
 
 class Einsum(Tensor):
@@ -129,24 +172,18 @@ def as_expression(value: Any) -> sympy.Expr:
     raise SpecError(f"A number or an expression is needed here, not {type(value).__name__}.", here(), fix)
 
 
-def walk(*roots: sympy.Basic, into_tensors: bool = True) -> Iterator[sympy.Basic]:
-    """Each distinct sub-expression once. SymPy's own traversals visit a shared one at every use."""
-    seen, stack = set(), list(reversed(roots))
-    while stack:
-        if (expr := stack.pop()) not in seen:
-            seen.add(expr)
-            yield expr
-            stack += reversed(expr.operands if into_tensors and isinstance(expr, Tensor) else expr.args)
-
-
 def tensors_in(*exprs: sympy.Expr) -> list[Tensor]:
     """The tensors that expressions are made of, each after its operands."""
-    needs = {
-        tensor: [part for part in walk(*tensor.operands, into_tensors=False) if isinstance(part, Tensor)]
-        for tensor in walk(*exprs)
-        if isinstance(tensor, Tensor)
-    }
-    return list(TopologicalSorter(needs).static_order())
+    return composites_in(Tensor, *exprs)
+
+
+def is_stray(part: sympy.Basic) -> bool:
+    return bool(part.is_Symbol) and not isinstance(part, Tensor | Size)
+
+
+def is_provisional(expr: sympy.Expr) -> bool:
+    """Whether it holds one of the symbols that SymPy puts in for a moment, and then takes out again."""
+    return any(map(is_stray, walk(expr, into_tensors=False)))
 
 
 def shape_of(expr: sympy.Expr, where: Location | None = None) -> Shape:
@@ -155,7 +192,7 @@ def shape_of(expr: sympy.Expr, where: Location | None = None) -> Shape:
     shape: Shape = ()
     earlier: list[Tensor] = []
     for part in walk(expr, into_tensors=False):
-        _check_part(part, where)
+        check_part(part, where)
         if isinstance(part, Tensor):
             if (joint := broadcast(shape, part.shape)) is None:
                 other = next(tensor for tensor in earlier if broadcast(tensor.shape, part.shape) is None)
@@ -177,7 +214,7 @@ class Timed(Tensor):
     """A declaration that has a value at each step, and so none until it is indexed."""
 
 
-def _check_part(part: sympy.Basic, where: Location) -> None:
+def check_part(part: sympy.Basic, where: Location) -> None:
     if isinstance(part, Timed):
         raise SpecError(f"{part.name} is used without a step.", where, f"Read it as {part.name}[t].")
     if isinstance(part, Tensor | Size):
@@ -195,6 +232,9 @@ def _check_part(part: sympy.Basic, where: Location) -> None:
         raise SpecError(f"SymPy reduced part of this to {part}, as it does a division by zero.", where)
     if part.is_Number or part.is_NumberSymbol or part is sympy.true or part is sympy.false:
         return
+    if isinstance(part, sympy.Derivative | sympy.Sum | sympy.Product | sympy.Integral | sympy.Subs):
+        fix = "Call .doit() on it if SymPy can evaluate it. A sum over an axis is total."
+        raise SpecError(f"SymPy left a {part.func.__name__} unevaluated.", where, fix)
     if part.func not in KNOWN:
         fix = "Write it with the functions in the language reference; a Python function can name the result."
         raise SpecError(f"{part.func.__name__} is an unknown function.", where, fix)
@@ -240,7 +280,7 @@ def matmul(a: Any, b: Any) -> Tensor:
         inputs=(first, second),
         output=first[:-1] + second[1:],
         notation="{} @ {}",
-        precedence=PRECEDENCE["Mul"],
+        precedence=PRECEDENCE["Mul"] - 1,
     )
     if left[-1] != right[0]:
         fix = (

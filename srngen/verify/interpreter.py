@@ -111,7 +111,7 @@ class Sequence:
             case Declaration():
                 return self.fixed[tensor.name]
             case Elementwise():
-                return operands[0]
+                return np.broadcast_to(operands[0], self.layout.shape(tensor))
             case Einsum():
                 return self.numbers.contract(tensor, operands)
             case Slice():
