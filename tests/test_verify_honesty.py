@@ -6,7 +6,20 @@ import numpy as np
 import pytest
 from sympy import Eq, Max, exp, oo, sin, sqrt, tanh
 
-from srngen import Input, InputError, Network, Param, Recurrence, Static, Var, dims, softmax, t, total
+from srngen import (
+    Input,
+    InputError,
+    Network,
+    Param,
+    Recurrence,
+    Static,
+    Var,
+    dims,
+    softmax,
+    stop_gradient,
+    t,
+    total,
+)
 from srngen.online import Online
 from srngen.runtime.runner import Runner
 from srngen.verify import Status, assert_verified, verify
@@ -116,7 +129,8 @@ def test_a_miss_on_the_first_draw_alone_fails(monkeypatch):
 
 def test_a_state_gradient_that_is_never_finite_is_named():
     mass = Var("mass", H)
-    spec = Recurrence(Eq(mass[t], mass[t - 1] * 2), Eq(h[t], tanh(drive + sqrt(mass[t]))), outputs=[h])
+    zero = mass[t] - stop_gradient(mass[t])
+    spec = Recurrence(Eq(mass[t], mass[t - 1] * 2), Eq(h[t], tanh(drive + sqrt(zero))), outputs=[h])
     report = verify(spec, backends=[])
     assert not report.complete and "state gradient of mass was never finite" in str(report)
 

@@ -47,8 +47,8 @@ class Checks:
         return [case for case in self.covering if case.stretched]
 
     @property
-    def sensitivities(self) -> int:
-        return sum(each.size for each in self.net.sensitivities)
+    def affords_rtrl(self) -> bool:
+        return sum(each.size for each in self.net.sensitivities) <= MOST_SENSITIVITIES
 
     def expansion(self, cases: Iterable[Case]) -> Findings:
         return self._judge(Comparison(self.baseline, expand), cases)
@@ -79,8 +79,9 @@ class Checks:
         return training | {f"{case} in inference": finding for case, finding in inference.items()}
 
     def rtrl(self, net: Network, stretched: Iterable[Case]) -> Findings:
-        if self.sensitivities > MOST_SENSITIVITIES:
-            raise Inconclusive(f"Over {MOST_SENSITIVITIES:,} sensitivities: only sizes from dims can shrink.")
+        if not self.affords_rtrl:
+            reason = f"Over {MOST_SENSITIVITIES:,} sensitivities: only sizes from dims can shrink."
+            return {PLAIN.name: Inconclusive(reason)}
 
         def unrolled(trial: Trial) -> Arrays:
             return online_part(trial, self.baseline(trial))

@@ -90,9 +90,11 @@ def summary(targets: Targets, missed: Iterable[Target]) -> Coverage:
     missed, lines = set(missed), targets.lines()
     ordered = [target for target in targets.all if target in missed]
     named = [target for target in ordered if target.branch or isinstance(target.expr, Read)]
+    told = {lines[target.expr] for target in named if not (target.branch and target.branch.tie)}
     for target in ordered:
-        if lines[target.expr] not in {lines[x.expr] for x in named if not (x.branch and x.branch.tie)}:
-            named += [target] * (target not in named)
+        if not target.branch and lines[target.expr] not in told:
+            named.append(target)
+            told.add(lines[target.expr])
     unchecked = dict.fromkeys(Unchecked(lines[target.expr], targets.describe(target)) for target in named)
     in_order = sorted(unchecked, key=lambda each: (each.where.path, each.where.line))
     return Coverage(len(targets.all) - len(missed), len(targets.all), tuple(in_order))

@@ -26,8 +26,11 @@ from srngen.verify.targets import Target, Targets
 BUDGET, WEIGHTS = 60_000, 5_000
 FACTORS = (4, 16, 64, 1 / 16)
 MOST_THRESHOLDS = 6
+# The sizes of whole inputs and weights. In the last, the inputs and most of the weights are zero.
+WHOLE = ((1, 1), (3, 2), (0, 0.7))
 # Those of the recipes that leave weights at their init or below: a long run of the others is often chaotic.
 CALM = tuple(number for number, recipe in enumerate(RECIPES) if not recipe.shift)
+TAME = {recipe.positive: number for number, recipe in enumerate(RECIPES) if recipe.gain < 1}
 
 
 class Search:
@@ -51,16 +54,10 @@ class Search:
         for case in self._stretches():
             if any(not _is_tie(x) and not isinstance(x.expr, Read) for x in self.pending):
                 yield case
-        for spread, gain in [
-            (1, 1),
-            (3, 2),
-            (0, 0.7),
-            *((size, 1) for size in self._thresholds()),
-        ]:
+        for spread, gain in [*WHOLE, *((size, 1) for size in self._thresholds())]:
             if any(map(_is_tie, self.pending)):
-                yield Case(
-                    f"whole numbers times {spread:g}", stretched=True, whole=True, spread=spread, gain=gain
-                )
+                name = f"whole numbers times {spread:g}"
+                yield Case(name, stretched=True, whole=True, spread=spread, gain=gain)
 
     def _stretches(self) -> Iterator[Case]:
         counting, thresholds = counters(self.layout), self._thresholds()
@@ -82,12 +79,9 @@ class Search:
         sizes = {size: self.layout.sizes[name] for name, size in self.layout.spec.dims.items()}
         exprs = [x.expr for x in self.targets.all if x.branch and x in self.pending]
         exprs += [self.layout.spec.equations[name].value for name in counters(self.layout)]
-        numbers = [
-            float(sizes.get(x, x)) for x in walk(*exprs, into_tensors=False) if x.is_Number or x in sizes
-        ]
-        return list(dict.fromkeys(x for x in numbers if math.isfinite(x) and abs(x) not in (0, 1)))[
-            :MOST_THRESHOLDS
-        ]
+        parts = walk(*exprs, into_tensors=False)
+        numbers = dict.fromkeys(float(sizes.get(x, x)) for x in parts if x.is_Number or x in sizes)
+        return [x for x in numbers if abs(x) not in (0, 1, math.inf)][:MOST_THRESHOLDS]
 
     def _try(self, case: Case) -> None:
         if case.name in (each.name for each in self.cases):
@@ -101,11 +95,7 @@ class Search:
             if found := reached(trial, self.targets) & self.pending:
                 self.pending -= found
                 # A check that cannot decide on this draw has another like it, and a tame one.
-                tame = next(
-                    n
-                    for n, x in enumerate(RECIPES)
-                    if x.gain < 1 and n >= attempt and x.positive >= RECIPES[attempt].positive
-                )
+                tame = TAME[RECIPES[attempt].positive]
                 attempts = tuple(dict.fromkeys([attempt, attempt + len(RECIPES), tame]))
                 self.cases.append(replace(case, attempts=attempts) if case.stretched else case)
             return
@@ -113,8 +103,10 @@ class Search:
     def _afford(self, case: Case) -> bool:
         weights = sum(array.size for array in self.sampler.weights.values())
         cost = math.prod(self.sampler.sequences(case)) * (len(self.layout.parts) + weights // WEIGHTS)
-        self.budget -= cost * (affordable := cost <= self.budget)
-        return affordable
+        if cost > self.budget:
+            return False
+        self.budget -= cost
+        return True
 
 
 def _long(steps: int) -> Case:

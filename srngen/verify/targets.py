@@ -43,7 +43,11 @@ class Targets:
     def _of(self, expr: sympy.Basic) -> list[Target]:
         heard, operands = expr in self._heard, operands_of(expr)
         if isinstance(expr, Read):
-            return [Target(expr, (0,))] if heard and self.layout.lag(expr) and self._is_fed(expr) else []
+            return (
+                [Target(expr, (0,))]
+                if heard and self.layout.lag(expr) and self._is_fed(expr, self._moving)
+                else []
+            )
         moving = tuple(n for n, operand in enumerate(operands) if heard and operand in self._moving)
         if (branches := branches_of(expr)) and expr.has(Tensor):
             # Where a constant is chosen, the fault to fear is that another operand's slope leaks through.
@@ -54,12 +58,11 @@ class Targets:
 
     def _find_moving(self) -> set[sympy.Basic]:
         """What has a slope by something that has a gradient."""
-        self._moving = moving = set[sympy.Basic]()
-        known = -1
+        moving, known = set[sympy.Basic](), -1
         while known < (known := len(moving)):
             for part in self.layout.parts:
                 if isinstance(part, Read):
-                    moves = bool(self.layout.lag(part)) or self._is_fed(part)
+                    moves = bool(self.layout.lag(part)) or self._is_fed(part, moving)
                 elif isinstance(part, Declaration):
                     moves = getattr(part, "trainable", True)
                 else:
@@ -68,9 +71,10 @@ class Targets:
                     moving.add(part)
         return moving
 
-    def _is_fed(self, read: Read) -> bool:
+    def _is_fed(self, read: Read, moving: set[sympy.Basic]) -> bool:
+        """Whether what it reads, once computed, has a slope."""
         equation = self.layout.spec.equations.get(read.declaration.name)
-        return equation is None or equation.value in self._moving
+        return equation is None or equation.value in moving
 
     def _find_heard(self) -> set[sympy.Basic]:
         """What the outputs or the final state have a slope by."""

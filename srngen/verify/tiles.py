@@ -4,9 +4,8 @@ Each row repeats one sequence, with a reset before each repeat. Each copy has a 
 cotangents, and the shares add up to 1, so the weights' gradients stay as they were.
 """
 
-from collections.abc import Callable
+import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -16,56 +15,57 @@ from srngen.verify.trial import GRADIENT, OUTPUT, STATE, STATE_GRADIENT, Arrays,
 
 def tiled(method: Method, steps: int, batch: int, trial: Trial) -> Arrays:
     """What a method gives for a trial of whole sequences, from a call that is at least this large."""
-    layout, spec, rng = trial.layout, trial.layout.spec, np.random.default_rng(0)
-    repeats, batch = -(-steps // trial.steps), max(batch, trial.batch)
-    rows = rng.permutation(np.arange(batch) % trial.batch)
-    shares = rng.uniform(1, 2, (repeats, batch))
-    shares /= np.bincount(rows, shares.sum(axis=0))[rows]
-    by_step = shares.repeat(trial.steps, axis=0)
+    tiles = Tiles(trial, -(-steps // trial.steps), max(batch, trial.batch))
+    return tiles.folded(method(tiles.call()))
 
-    def spread(array: np.ndarray) -> np.ndarray:
-        return array[np.arange(len(by_step))[:, None] % trial.steps, rows]
 
-    def scaled(array: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        return array * factors.reshape(factors.shape + (1,) * (array.ndim - factors.ndim))
+class Tiles:
+    def __init__(self, trial: Trial, repeats: int, batch: int) -> None:
+        self.trial, self.repeats, self.batch = trial, repeats, batch
+        rng = np.random.default_rng(0)
+        # The sequence that each row repeats, and the share of each repeat in each row.
+        self.rows = rng.permutation(np.arange(batch) % trial.batch)
+        self.shares = rng.uniform(1, 2, (repeats, 1, batch))
+        self.shares /= np.bincount(self.rows, self.shares.sum(axis=(0, 1)))[self.rows]
 
-    def gathered(array: np.ndarray) -> np.ndarray:
-        """From (copies, batch, ...): of each element's copies, the one furthest from their median."""
-        copies = [array[:, rows == row].reshape(-1, *array.shape[2:]) for row in range(trial.batch)]
-        furthest = [np.abs(x - np.median(x, axis=0)).argmax(axis=0, keepdims=True) for x in copies]
-        return np.concatenate(
-            [np.take_along_axis(x, at, axis=0) for x, at in zip(copies, furthest, strict=True)]
+    def call(self) -> Trial:
+        trial, timed = self.trial, self.trial.layout.spec.inputs
+
+        def repeated(array: np.ndarray, factors: np.ndarray) -> np.ndarray:
+            return np.concatenate(np.einsum("tb...,rb->rtb...", array[:, self.rows], factors[:, 0]))
+
+        ones = np.ones_like(self.shares)
+        resets = np.zeros((self.repeats * trial.steps, self.batch), bool)
+        resets[trial.steps :: trial.steps] = True
+        return replace(
+            trial,
+            steps=len(resets),
+            batch=self.batch,
+            inputs={n: repeated(x, ones) if n in timed else x[self.rows] for n, x in trial.inputs.items()},
+            cotangents={name: repeated(x, self.shares) for name, x in trial.cotangents.items()},
+            resets=resets if self.repeats > 1 else None,
         )
 
-    def over_steps(array: np.ndarray) -> np.ndarray:
-        return np.stack([gathered(array[step :: trial.steps]) for step in range(trial.steps)])
+    def folded(self, result: Arrays) -> Arrays:
+        """The large call's result, in the trial's shapes."""
+        layout, shares, ones = self.trial.layout, self.shares, np.ones_like(self.shares)
+        # For each array but a weight's gradient: what it is of, and the shares that scale its copies.
+        forms = {OUTPUT.format(var.name): (var.name, ones) for var in layout.spec.outputs}
+        forms |= {GRADIENT.format(name): (name, shares) for name in layout.spec.inputs}
+        forms |= {GRADIENT.format(name): (name, shares.sum(axis=0)[None]) for name in layout.spec.statics}
+        forms |= {STATE.format(name): (name, ones[:1]) for name in layout.depths}
+        forms |= {STATE_GRADIENT.format(name): (name, shares[:1]) for name in layout.depths}
+        return result | {x: self._furthest(result[x], *forms[x]) for x in result.keys() & forms}
 
-    def over_lags(name: str, array: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        lags = array if name in layout.stacked else array[None]
-        return np.stack([gathered(scaled(x, factors)[None]) for x in lags]).reshape(
-            layout.state_shape(name, trial.batch)
-        )
-
-    starts = np.arange(len(by_step)) % trial.steps == 0
-    starts[0] = False
-    large = replace(
-        trial,
-        steps=len(by_step),
-        batch=batch,
-        inputs={name: spread(x) if name in spec.inputs else x[rows] for name, x in trial.inputs.items()},
-        cotangents={name: scaled(spread(x), by_step) for name, x in trial.cotangents.items()},
-        resets=np.outer(starts, np.ones(batch, bool)) if repeats > 1 else None,
-    )
-    result = method(large)
-    folds: dict[str, Callable[..., np.ndarray]] = {
-        OUTPUT.format(var.name): over_steps for var in spec.outputs
-    }
-    folds |= {GRADIENT.format(name): lambda x: over_steps(scaled(x, 1 / by_step)) for name in spec.inputs}
-    folds |= {
-        GRADIENT.format(name): lambda x: gathered(scaled(x, 1 / shares.sum(axis=0))[None])
-        for name in spec.statics
-    }
-    for name in layout.depths:
-        folds[STATE.format(name)] = partial(over_lags, name, factors=np.ones(batch))
-        folds[STATE_GRADIENT.format(name)] = partial(over_lags, name, factors=1 / shares[0])
-    return {name: folds[name](array) if name in folds else array for name, array in result.items()}
+    def _furthest(self, array: np.ndarray, name: str, shares: np.ndarray) -> np.ndarray:
+        """Of each element's copies, the one furthest from their median."""
+        shape = self.trial.layout.shapes[name]
+        copies = array.reshape(len(shares), -1, self.batch, math.prod(shape)) / shares[..., None]
+        furthest = []
+        for row in range(self.trial.batch):
+            own = np.concatenate(copies[:, :, self.rows == row].swapaxes(1, 2))
+            at = np.abs(own - np.median(own, axis=0)).argmax(axis=0, keepdims=True)
+            furthest.append(np.take_along_axis(own, at, axis=0)[0])
+        # Steps or lags, where it has an axis for them.
+        leading = copies.shape[1:2] if array.ndim > len(shape) + 1 else ()
+        return np.stack(furthest, axis=1).reshape(*leading, self.trial.batch, *shape)

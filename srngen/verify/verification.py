@@ -1,7 +1,7 @@
 """`verify`: which checks run, and the report that they make."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,13 @@ from srngen.language import load
 from srngen.language.loading import Spec
 from srngen.language.sizes import is_count
 from srngen.network import Network
-from srngen.verify.checks import CASES, MOST_SENSITIVITIES, Checks, Findings
+from srngen.verify.checks import CASES, Checks, Findings
 from srngen.verify.comparison import TOLERANCES, Finding
 from srngen.verify.coverage import summary
 from srngen.verify.initialisation import warnings_at_init
 from srngen.verify.layout import Layout, tiny_sizes
 from srngen.verify.report import Report, Row, Status
 from srngen.verify.sampling import Interval, Sampler
-from srngen.verify.trial import Inconclusive
 
 BACKENDS = ("numpy", "cpu", "cuda")
 # More sequences than a thread or a block takes at a time, with a remainder.
@@ -49,33 +48,32 @@ def verify(
 
     net = Network(spec, sizes, "numpy", "float64")
     small = Network(spec, tiny_sizes(spec, net.sizes), "numpy", "float64")
-    single = Network(spec, sizes, "numpy", "float32", memory_limit)
     weights = net.init(seed)
     real, tiny = (Checks(x, Sampler(Layout(spec, x.sizes), weights, ranges, seed)) for x in (net, small))
 
+    @cache
+    def network(backend: str, dtype: str, like: Checks = real) -> Network:
+        return Network(spec, like.net.sizes, backend, dtype, memory_limit)
+
+    warnings = warnings_at_init(network("numpy", "float32"), ranges, seed)
     expansion = real.expansion(real.covering)
     missed = real.missed(expansion)
     expansion |= {f"{case} at tiny sizes": each for case, each in tiny.expansion(CASES).items()}
-    derivation = (_row("scalar expansion", lambda: expansion), _row("finite differences", real.differences))
+    derivation = (_row("scalar expansion", expansion), _row("finite differences", real.differences()))
 
-    def rows_of(backend: str, double: Network) -> Iterator[Row]:
+    def rows_of(backend: str) -> Iterator[Row]:
         for dtype in ["float32"] if backend == "numpy" else ["float64", "float32"]:
-            each = double if dtype == "float64" else single if backend == "numpy" else on(backend, net, dtype)
-            findings = real.backend(each, steps or 1, batch or LARGE_BATCH)
+            findings = real.backend(network(backend, dtype), steps or 1, batch or LARGE_BATCH)
             missed.update(real.missed(findings) if dtype == "float64" else ())
-            yield _row(f"{backend} {dtype}", findings.copy, dtype)
-        if real.sensitivities <= MOST_SENSITIVITIES:
-            yield _row(f"{backend} RTRL", partial(real.rtrl, double, real.stretched))
-        else:
-            yield _row(f"{backend} RTRL, tiny sizes", partial(tiny.rtrl, on(backend, small), real.stretched))
-
-    def on(backend: str, like: Network, dtype: str = "float64") -> Network:
-        return Network(spec, like.sizes, backend, dtype, memory_limit)
+            yield _row(f"{backend} {dtype}", findings, dtype)
+        online, check = (real, "RTRL") if real.affords_rtrl else (tiny, "RTRL, tiny sizes")
+        learner = network(backend, "float64") if online is real else network(backend, "float64", tiny)
+        yield _row(f"{backend} {check}", online.rtrl(learner, real.stretched))
 
     rows, absent = list[Row](), []
     for backend in dict.fromkeys(names):
         try:
-            double = on(backend, net)
+            network(backend, "float64")
         except (InputError, ImportError) as error:
             # Every other argument has been checked, so it is the backend that this machine lacks.
             if backends is None:
@@ -83,11 +81,11 @@ def verify(
             else:
                 rows.append(Row(backend, Status.FAILED, reason=str(error)))
             continue
-        rows += (own := list(rows_of(backend, double)))
+        rows += (own := list(rows_of(backend)))
         if backends is not None and _any_ran(derivation) and not _any_ran(own):
             rows.append(Row(backend, Status.FAILED, reason="It was asked for, and none of its checks ran."))
-    coverage, warnings = summary(real.targets, missed), tuple(warnings_at_init(single, ranges, seed))
-    return Report(spec.name, net.sizes, derivation, tuple(rows), coverage, warnings, tuple(absent))
+    coverage = summary(real.targets, missed)
+    return Report(spec.name, net.sizes, derivation, tuple(rows), coverage, tuple(warnings), tuple(absent))
 
 
 def assert_verified(spec: Spec, sizes: Mapping[str, int] | None = None, **options: Any) -> Report:
@@ -119,11 +117,7 @@ def _check_ranges(ranges: Mapping[str, Interval], names: Sequence[str]) -> None:
             raise InputError(f"ranges[{name!r}] is {interval!r}; it must be a finite pair (low, high).")
 
 
-def _row(check: str, run: Callable[[], Findings], dtype: str = "float64") -> Row:
-    try:
-        findings = run()
-    except Inconclusive as reason:
-        return Row(check, Status.NOT_RUN, reason=str(reason))
+def _row(check: str, findings: Findings, dtype: str = "float64") -> Row:
     found = {case: each for case, each in findings.items() if isinstance(each, Finding)}
     if not found:
         return Row(check, Status.NOT_RUN, reason=str(next(iter(findings.values()))))
