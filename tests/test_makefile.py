@@ -6,6 +6,7 @@ import subprocess
 import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.command import ROOT
 
@@ -59,3 +60,27 @@ def test_the_gpu_can_be_left_out_and_another_cuda_starts_afresh(tmp_path):
     (tmp_path / ".venv-demo" / "installed-cuda13").touch()
     commands = planned(tmp_path, script, "demo", "CUDA=")
     assert "--clear" in commands and '".[examples]"' in commands
+
+
+def required(extra):
+    """The versions that an extra allows, by package, with those of the extras that it names."""
+    found = {}
+    for each in map(Requirement, EXTRAS[extra]):
+        for other in each.extras if each.name == "srngen" else ():
+            found |= required(other)
+        found[each.name] = each.specifier
+    return found
+
+
+@pytest.mark.parametrize("cuda", ["cuda12", "cuda13"])
+def test_a_gpus_extras_bring_a_cupy_that_launches_cooperatively_and_a_jax_for_it(cuda):
+    versions = required(f"benchmarks-{cuda}")[f"cupy-{cuda}x"]
+    assert "14.2.0" in versions and "14.1.1" not in versions
+    assert f"jax[{cuda}]" in EXTRAS[f"benchmarks-{cuda}"]
+
+
+def test_the_test_extra_leaves_room_for_cuda_12():
+    allowed = required("test")
+    # That release of PyTorch pins those bindings.
+    assert "2.10.0" in allowed["torch"] and "12.9.4" in allowed["cuda-bindings"]
+    assert not [name for name in allowed if re.search("cupy|nvrtc|toolkit", name)]

@@ -55,9 +55,9 @@ class Block:
                 counters[active] = end if x.opcode == "EXIT" else x.target
             elif x.has_result:
                 self._registers.execute(x, active)
-            jumped = (active.reshape(-1, 32).any(1) & (x.opcode == "BRA")).tolist()
+            jumped = set(np.flatnonzero(active) // 32) if x.opcode == "BRA" else set()
             for warp in np.flatnonzero(here.reshape(-1, 32).any(1)):
-                self.traces[warp].append(Issue(x, accesses[warp], jumped[warp]))
+                self.traces[warp].append(Issue(x, accesses[warp], warp in jumped))
         raise RuntimeError("The kernel did not end: a loop depends on an instruction that integers.py lacks.")
 
     def _active(self, at: int, here: Mask) -> Mask:
