@@ -99,7 +99,7 @@ def test_a_second_gpu_gets_its_own_plan(driver):
     built = [
         driver.functions[handle] for handle in driver.shared_bytes if driver.functions[handle].device == 1
     ]
-    assert built and all("sm_75" in function.build[0] for function in built)
+    assert built and all("sm_75" in function.source for function in built)
     assert {launch.device for launch in driver.launches} == {1}
 
 
