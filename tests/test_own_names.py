@@ -66,3 +66,16 @@ def test_the_flags_of_lengths_and_resets(backend, names):
 )
 def test_the_seeds_and_tangents_of_rtrl(backend, names):
     assert_close(results(backend, names, True), results(backend, PLAIN, True), 1e-12)
+
+
+def test_the_entries_of_the_tape(backend):
+    def gradients(names):
+        x, h = Input("x", 2), Var("h", 2)
+        value = h[t - 1] + x[t]
+        for number, name in enumerate(names):
+            value = Param(name, 2, 2, init=[[0.5, number], [-1, 0.25]]) @ value
+        run = Caller(backend, Recurrence(Eq(h[t], tanh(value)), outputs=[h]))
+        found = run.differentiate(run.init(), run.draw(T, B))["d_params"]
+        return np.stack([found[name] for name in names])
+
+    assert_close(gradients(["h history", "h history 2"]), gradients(["V", "W"]), 1e-12)

@@ -23,7 +23,9 @@ def cut_tape(forward: Program, backward: Program) -> tuple[Program, Program]:
         owner = histories.get(node, node)
         label = f"{owner.state.name} history" if isinstance(owner, Delay) else _label(forward, owner)
         if owner not in entries:
-            entries[owner] = f"{label} {len(entries)}" if label in entries.values() else label
+            while label in entries.values():
+                label += f" {len(entries)}"
+            entries[owner] = label
         extra = owner.length if isinstance(owner, Delay) else 0
         shift = extra if owner is not node else 0
         return graph.make(Source, node.shape, node.rank, (), "tape", entries[owner], extra, shift)
