@@ -8,6 +8,7 @@ import srngen
 from srngen import Input, InputError, Param, Recurrence, Static, Var, t
 from srngen.runtime import budget
 from srngen.runtime.needs import Spans
+from srngen.verify import verify
 from tests.calls import Caller, assert_close, assert_same, cotangents
 
 T, B = 6, 3
@@ -98,6 +99,17 @@ def test_rtrl_is_right_after_all_that_it_saw_is_refilled(backend, steps):
     assert_same(*found)
 
 
+@pytest.mark.parametrize("name", ["x", "plan"])
+def test_integers_that_lack_an_axis_of_size_one_are_refused(backend, name):
+    x, plan, y = Input("x", 1), Static("plan", 1), Var("y", 1)
+    run = Caller(backend, Recurrence(Eq(y[t], x[t] + plan), outputs=[y]))
+    inputs = {"x": np.zeros((T, B, 1), int), "plan": np.zeros((B, 1), int)}
+    assert not run({}, inputs)["outputs"]["y"].any()
+    inputs[name] = inputs[name][..., 0]
+    with pytest.raises(InputError, match=rf"inputs\['{name}'\] has shape .*; it needs \((T, )?B, 1\)"):
+        run({}, inputs)
+
+
 @pytest.mark.parametrize("value", [0.5, np.nan, 2, -1])
 def test_resets_that_are_not_flags_are_refused(backend, value):
     run, resets = Caller(backend, "elman"), np.zeros((T, B), type(value))
@@ -140,3 +152,7 @@ def test_wrt_must_be_names(wrt):
     net = srngen.compile("elman", backend="numpy")
     with pytest.raises(InputError, match=r"^wrt "):
         net.vjp(net.init(), {"x": np.ones((T, B, *net.shapes["x"]))}, wrt=wrt)
+
+
+def test_verify_gives_no_symbols_to_a_vector_of_one_element():
+    assert verify("elman", sizes={"X": 1, "H": 2, "Y": 1}, backends=["numpy"]).ok

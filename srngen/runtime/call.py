@@ -80,7 +80,8 @@ class Signature:
             array = inputs[name]
             if type(array) is not xp.ndarray or array.dtype is not self.dtype:
                 array = unmasked(array, f"inputs[{name!r}]")
-                if array.dtype.kind in "iu" and array.ndim == leading and len(shape) == 1:
+                # Integers for a vector of one element are values that lack an axis, not symbols.
+                if array.dtype.kind in "iu" and array.ndim == leading and len(shape) == 1 and shape != (1,):
                     symbols, shape = symbols | {name}, ()
             found = array.shape
             if len(found) >= leading:

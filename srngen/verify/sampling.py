@@ -84,7 +84,8 @@ class Sampler:
         self.weights = {name: np.resize(array, layout.shapes[name]) for name, array in weights.items()}
         # What may be given as one-hot symbols.
         given = layout.spec.inputs | layout.spec.statics
-        self.vectors = [name for name in given if len(layout.shapes[name]) == 1 and name not in ranges]
+        shapes = {name: layout.shapes[name] for name in given if name not in ranges}
+        self.vectors = [name for name, shape in shapes.items() if len(shape) == 1 and shape != (1,)]
         self.steps = max((lag for lag in layout.lags if lag <= LONGEST_LAG), default=0) + STEPS_PAST_THE_LAGS
         self.batch = 3
 
