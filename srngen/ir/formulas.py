@@ -9,7 +9,7 @@ import sympy
 from sympy.codegen.cfunctions import log1p
 
 from srngen.ir.exponentials import Exponentials, applies, extreme_of, is_complement_of_sigmoid, negative
-from srngen.ir.graph import Graph, a, b
+from srngen.ir.graph import Graph, a
 from srngen.ir.grouping import regrouped, whole
 from srngen.ir.nodes import Concat, Contract, Map, Node, Rank, base_of, constant_value, slot
 from srngen.scalars import COMPARISONS, DEFINITIONS, Sigmoid, Softplus, Surrogate, Where
@@ -150,9 +150,9 @@ class Formulas:
         above, below = (sorted(nodes, key=self._pace) if below[1:] else nodes for nodes in (above, below))
         varying = [i for i, node in enumerate(above) if constant_value(node) is None]
         for i in varying[: min(len(varying), len(below)) - 1] if below else ():
-            above[i] = self.graph.map(a / b, above[i], below.pop(0))
+            above[i] = self._apply(sympy.Mul, [(above[i], a), _divisor(below.pop(0))])
         numerator = self.combine(sympy.Mul, [(x, a) for x in [self.graph.constant(coefficient), *above]])
-        return self._apply(sympy.Mul, [(numerator, a), *((node, 1 / a) for node in below)])
+        return self._apply(sympy.Mul, [(numerator, a), *map(_divisor, below)])
 
     def _ratio_of_exponentials(self, powers: Sequence[sympy.Expr]) -> Node | None:
         """`exp(u - v)` for `exp(u) / exp(v)`, which SymPy writes as `exp(u) * exp(-v)`: 0 * oo, at -100."""
@@ -209,6 +209,13 @@ class Formulas:
 
         expr = Where(rewritten(condition), slot(0), slot(1))
         return self.graph.map(expr, *operands)
+
+
+def _divisor(node: Node) -> tuple[Node, sympy.Expr]:
+    """A whole power is raised where it divides, since its own cotangent would overflow or vanish."""
+    if isinstance(node, Map) and node.expr.is_Pow and node.expr.base == a and _times_divided(1 / node.expr):
+        return node.operands[0], 1 / node.expr
+    return node, 1 / a
 
 
 def _ties(node: Node, other: Node) -> bool:

@@ -106,7 +106,7 @@ FUNCTIONS = {
     "sqrt": fixed_power(1, 2),
     "cbrt": fixed_power(1, 3),
     "real_root": (lambda x: mp.sign(x) * mp.cbrt(abs(x)), lambda x: 1 / mp.cbrt(x * x) / 3 if x else mp.nan),
-    **{f"**{n}": fixed_power(n) for n in (2, 3, 7, 16, 17, -1)},
+    **{f"**{n}": fixed_power(n) for n in (2, 3, 7, 16, 17, -1, -2, -3, -20)},
     **{f"**{n}/{d}": fixed_power(n, d) for n, d in ((-1, 2), (3, 2), (-3, 2), (1, 10))},
     "/": (pole, lambda x, y: pole(1, y), lambda x, y: pole(-x, y * y)),
     "**": (
