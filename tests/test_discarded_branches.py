@@ -121,7 +121,7 @@ def test_lengths_and_resets_keep_the_guards(backend, name):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("name", [name for name in CASES if "earlier step" not in name])
+@pytest.mark.parametrize("name", CASES)
 def test_rtrl_follows_only_the_branches_taken(backend, name):
     run, bad, harmless = problems(backend, name)
 

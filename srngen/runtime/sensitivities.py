@@ -54,17 +54,24 @@ class Sensitivity:
             tables[state.name] = move(members, xp)
         return tables
 
-    def gradient(self, xp: ModuleType, tables: Arrays, tangents: Arrays, d_state: Arrays) -> Array:
+    def gradient(
+        self, xp: ModuleType, tables: Arrays, tangents: Arrays, d_state: Arrays, guard: bool = False
+    ) -> Array:
         """The weight's gradient, given the cotangent of the state whose tangents these are."""
         sums: Any = 0
         for state, blocks in self.pattern.states.items():
             cotangent = d_state[state.name].reshape(-1, blocks.size, 1)
             tangent = tangents[self.direction.of(state.name)].reshape(-1, self.per_element, blocks.size)
+            if guard:
+                tangent = xp.where(cotangent.transpose(0, 2, 1) == 0, 0, tangent)
             if self.blocks == 1:
                 sums = sums + (tangent @ cotangent).sum(axis=0)
             else:
                 weighted = xp.einsum("bqe,be->eq", tangent, cotangent[..., 0])
                 sums = sums + _picked(xp, weighted, tables[state.name]).sum(axis=1).T
+        if not (guard or xp.isfinite(sums).all()):
+            # An element of the state that the next step discards may have any sensitivity.
+            return self.gradient(xp, tables, tangents, d_state, guard=True)
         columns, rows = self.direction.columns, self.pattern.rows
         by_row = sums.reshape(self.colours, -1, self.blocks).transpose(0, 2, 1).reshape(-1, *columns)
         return xp.moveaxis(_picked(xp, by_row, tables[""]), tuple(range(len(rows))), rows)
