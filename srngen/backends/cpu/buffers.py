@@ -10,7 +10,7 @@ from enum import Enum, auto
 
 from srngen.backends.names import Names
 from srngen.backends.statements import plus, times
-from srngen.ir.nodes import Delay, Node, Rank, Reduce, Source
+from srngen.ir.nodes import Delay, Node, Rank, Reduce, Scatter, Source
 from srngen.ir.program import Program
 from srngen.schedule.access import access, placements
 from srngen.schedule.plan import Plan
@@ -22,6 +22,7 @@ class Place(Enum):
     SHARED = auto()  # Constants that all threads read.
     SUM = auto()  # A thread's share of a sum over all sequences.
     TALLY = auto()  # Such a sum that grows row by row. It is kept apart for each chunk, to round less.
+    SPILL = auto()  # Where the busy rows of a table of sums set their sums aside. It is never cleared.
     GROUP = auto()  # A row for each sequence of the group.
     CHUNK = auto()  # A row for each step of the chunk, too.
 
@@ -53,6 +54,11 @@ class Buffer:
 
 def whole_vectors(size: int, lanes: int) -> int:
     return -(-size // lanes) * lanes
+
+
+def busy_rows(table: Scatter) -> int:
+    """How many rows may set their sums aside. Room for all would double a large table's memory."""
+    return min(table.shape[0], 256)
 
 
 def pitch_of(size: int, lanes: int) -> int:
@@ -125,6 +131,17 @@ class Buffers:
         self.of |= {
             node: self._own(node) for node in stored if node not in self.of and node not in self.homes
         }
+        # A running sum loses digits, so a long one is set aside every so often, and started again from 0.
+        self.totals: dict[Node, Buffer] = {}
+        self.counts: dict[Node, Buffer] = {}
+        for node, buffer in self.of.items():
+            if isinstance(node, Scatter):
+                room = whole_vectors(busy_rows(node) * node.operands[0].size, self.lanes)
+                self.totals[node] = Buffer(names(node, "totals"), Place.SPILL, node.rank, room)
+                room = whole_vectors(node.shape[0] + 1, self.lanes)
+                self.counts[node] = Buffer(names(node, "counts"), Place.SUM, node.rank, room)
+            elif node.accumulates and node.rank == Rank.SEQUENCE:
+                self.totals[node] = replace(buffer, name=names(node, "total"))
 
     def _given(self, node: Node, group: str, name: str, rank: Rank) -> Buffer:
         identifier = self.names.get(
@@ -146,7 +163,8 @@ class Buffers:
         )
 
     def at(self, *places: Place) -> list[Buffer]:
-        return list({buffer.name: buffer for buffer in self.of.values() if buffer.place in places}.values())
+        buffers = [*self.of.values(), *self.totals.values(), *self.counts.values()]
+        return list({buffer.name: buffer for buffer in buffers if buffer.place in places}.values())
 
     def base(self, node: Node) -> Buffer:
         return self.of[access(node, self.homes).base]

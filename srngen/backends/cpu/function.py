@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from srngen.backends.cpu.buffers import Buffer, Buffers, Place, TapeLayout
+from srngen.backends.cpu.buffers import Buffer, Buffers, Place, TapeLayout, busy_rows
 from srngen.backends.cpu.loops import Loop, counting, nest
 from srngen.backends.cpu.products import ProductWriter
 from srngen.backends.cpu.steps import Step, Steps
@@ -15,7 +15,7 @@ from srngen.backends.cpu.target import Target
 from srngen.backends.names import Names, describe_nodes
 from srngen.backends.printer import CPrinter
 from srngen.backends.statements import plus, times
-from srngen.ir.nodes import Copy, Delay, Lookup, Node, Rank, Source
+from srngen.ir.nodes import Copy, Delay, Lookup, Node, Rank, Scatter, Source
 from srngen.ir.program import Program
 from srngen.schedule.plan import Section
 from srngen.schedule.products import Product
@@ -80,8 +80,23 @@ class Function:
         return [buffer for buffer in self.at("CHUNK") if buffer.extra]
 
     @property
-    def sequence_sums(self) -> list[Buffer]:
-        return [x for node, x in self.buffers.of.items() if node.accumulates and node.rank == Rank.SEQUENCE]
+    def sequence_sums(self) -> list[tuple[Buffer, Buffer]]:
+        """Each sum over one sequence's steps, and where it is set aside."""
+        return [
+            (self.buffers.of[node], x) for node, x in self.buffers.totals.items() if x.rank == Rank.SEQUENCE
+        ]
+
+    @property
+    def tables(self) -> dict[Node, str]:
+        """Each Scatter, as a `Table` in C."""
+        tables: dict[Node, str] = {}
+        for node, counts in self.buffers.counts.items():
+            assert isinstance(node, Scatter)
+            arrays = (
+                f"{self.buffers.of[node].name}, {self.buffers.totals[node].name}, (counter *){counts.name}"
+            )
+            tables[node] = f"(Table){{{arrays}, {node.shape[0]}, {node.operands[0].size}, {busy_rows(node)}}}"
+        return tables
 
     @property
     def group_size(self) -> int:
@@ -92,7 +107,7 @@ class Function:
     def thread_size(self) -> int:
         """Those that a thread takes for sums and for alignment. Tallies have a total and a chunk's part."""
         padding = self.lanes * (len(self.at("GROUP", "CHUNK")) + 1)
-        return self.size("TALLY", "SUM") + self.size("TALLY") + padding
+        return self.size("TALLY", "SUM", "SPILL") + self.size("TALLY") + padding
 
     @property
     def extra_steps(self) -> int:
@@ -150,6 +165,10 @@ class Function:
             return self.products[step.node].lines(rows, count, t)
         writer = partial(SweepWriter, step, self.buffers, self.names, self.printer, self.program.graph)
         lines = writer().lines(rows, "t - 1" if section.loop and self.program.reverse else "t + 1")
+        if tables := [node for node in step.nodes if node in self.buffers.counts]:
+            lines += nest(
+                rows, [f"count_row({self.tables[x]}, {self.buffers.symbol(x.operands[1])});" for x in tables]
+            )
         if (symbol := self._sole_symbol(step)) and writer().sizes[:-1][:1] == [step.shape[0]]:
             count = "T * B" if symbol.rank == Rank.STEP else "B"
             few = Loop(f"if ({count} * {_ROW_ALONE} <= {step.shape[0]})")
