@@ -1,7 +1,7 @@
 """Einsums as the cheapest chain of binary products, with those of one operand merged."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from functools import cache
 from itertools import combinations
@@ -102,21 +102,19 @@ def merge_contractions(program: Program) -> Program:
     """Products of one value with several weights become slices of one product with their concatenation."""
     graph = program.graph
     families: dict[Hashable, list[Contract]] = defaultdict(list)
-    for node in program.nodes:
-        if isinstance(node, Contract) and (label := _stacking_label(node)) is not None:
-            side = _weight_side(node)
-            others = tuple(size for i, size in sorted(node.sizes.items()) if i != label)
-            # A read-out must not be drawn into the loop by a recurrent product of the same value.
-            families[node.operands[1 - side], side, node.inputs, others, program.cycles.get(node)].append(
-                node
-            )
+    labels = _stacking_labels(program)
+    for node, label in labels.items():
+        side, others = _weight_side(node), tuple(size for i, size in sorted(node.sizes.items()) if i != label)
+        # A read-out must not be drawn into the loop by a recurrent product of the same value.
+        families[node.operands[1 - side], side, node.inputs, label, others, program.cycles.get(node)].append(
+            node
+        )
     family_of = {node: family for family in families.values() if len(family) > 1 for node in family}
 
     def visit(node: Node, operands: list[Node]) -> Node | None:
         if not isinstance(node, Contract) or node not in family_of:
             return None
-        side, label, family = _weight_side(node), _stacking_label(node), family_of[node]
-        assert label is not None
+        side, label, family = _weight_side(node), labels[node], family_of[node]
         weights, axis = [member.operands[side] for member in family], node.inputs[side].index(label)
         name = "_".join(graph.names.get(weight, "W") for weight in weights[:4])
         operands[side] = graph.name(graph.concat(weights, axis), name)
@@ -133,9 +131,21 @@ def _weight_side(node: Contract) -> int:
     return int(node.operands[1].rank == Rank.CONSTANT)
 
 
-def _stacking_label(node: Contract) -> int | None:
-    """The first axis of the result that comes from the weight alone."""
-    side = _weight_side(node)
-    if node.rank == Rank.CONSTANT or node.operands[side].rank != Rank.CONSTANT:
-        return None
-    return next((label for label in node.output if label not in node.inputs[1 - side]), None)
+def _stacking_labels(program: Program) -> dict[Contract, int]:
+    """For each product with a weight, an axis of the result that comes from the weight alone.
+
+    It is the first that suits all results of that shape, since their stacks can then share one cotangent.
+    """
+    own: dict[Contract, list[int]] = {}
+    for node in program.nodes:
+        if (
+            isinstance(node, Contract)
+            and node.operands[side := _weight_side(node)].rank == Rank.CONSTANT < node.rank
+        ):
+            own[node] = [label for label in node.output if label not in node.inputs[1 - side]]
+    votes = Counter((node.shape, label) for node, labels in own.items() for label in labels)
+    return {
+        node: max(labels, key=lambda label: votes[node.shape, label])
+        for node, labels in own.items()
+        if labels
+    }

@@ -35,7 +35,9 @@ def place_parts(program: Program) -> Program:
 
     def fits(part: Node, concat: Node) -> bool:
         alone = concat.operands.count(part) == 1 and part not in program.roots
-        elementwise = all(user is concat or isinstance(user, Map | Reduce) for user in program.users[part])
+        # The first Concat that has it is its home, and any others copy it from there.
+        others = (user for user in program.users[part] if not isinstance(user, Map | Reduce))
+        elementwise = next(others) is concat and all(isinstance(user, Concat) for user in others)
         return (
             isinstance(part, Map)
             and bool(part.operands)
