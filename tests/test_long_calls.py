@@ -28,7 +28,9 @@ def test_recomputing_gives_the_same_gradients(backend, spec):
     T, B, found = 60 if backend.emulated else 600, 3, []
     lengths, resets = np.array([T, 0, T - 17]), noise(T, B) > 2
     sizes = {"H": 5}
-    for memory_limit in None, 400 * T + 25_000:
+    # A real GPU keeps partial sums of the weights' gradients for each of its many processors.
+    partial_sums = 800_000 if backend.name == "cuda" and not backend.emulated else 0
+    for memory_limit in None, 400 * T + 25_000 + partial_sums:
         net = backend.compile(spec, sizes=sizes, dtype="float64", memory_limit=memory_limit)
         params = backend.put(net.init())
         inputs = backend.put({name: noise(T, B, *net.shapes[name]) for name in net.spec.inputs})

@@ -45,6 +45,8 @@ class Kernels:
     working: Mapping[str, Working]
     # The tape's size, where it is one array with padding. Otherwise it is as large as its entries.
     tape: Footprint | None = None
+    # Whether the passes take an array that `state` or `d_state` lacks as zeros, which saves filling one.
+    takes_absent_state: bool = False
     # (params, inputs, state, T, B) -> outputs, state
     infer: Callable[[Arrays, Arrays, Arrays, int, int], tuple[Arrays, Arrays]]
     # (params, inputs, state, T, B) -> outputs, state, tape

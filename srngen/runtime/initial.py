@@ -48,10 +48,13 @@ class Initial:
     def elements(self, batch: int, training: bool) -> int:
         return sum(each.at(1, batch) for each in self._memory + self._gradient_memory * training)
 
-    def values(self, call: Call, record: bool = False) -> tuple[Arrays, Any]:
+    def values(self, call: Call, record: bool = False, skip_zeros: bool = False) -> tuple[Arrays, Any]:
         """Each initial value, as (B, *shape), and if asked for the tape of their computation."""
         if self.kernels is None:
-            return {state.name: self._filled(state, call.batch) for state in self.states}, None
+            states = (
+                [state for state in self.states if self.numbers[state.name]] if skip_zeros else self.states
+            )
+            return {state.name: self._filled(state, call.batch) for state in states}, None
         run = self.kernels.forward if record and self.learned else self.kernels.infer
         values, _, *tape = run(call.params, call.inputs, {}, 1, call.batch)
         return {name: self.xp.ascontiguousarray(value[0]) for name, value in values.items()}, tape and tape[0]
@@ -60,7 +63,8 @@ class Initial:
         """Every lag filled with its initial value."""
         if not self.deep:
             return values
-        return values | {x.name: self.xp.repeat(values[x.name][None], x.depth, axis=0) for x in self.deep}
+        deep = (state for state in self.deep if state.name in values)
+        return values | {x.name: self.xp.repeat(values[x.name][None], x.depth, axis=0) for x in deep}
 
     def gradients(
         self, tape: Any, inputs: Arrays, batch: int, d_values: Arrays, d_state: Arrays | None

@@ -69,7 +69,10 @@ class Runner:
 
     def infer(self, call: Call) -> tuple[Arrays, Arrays]:
         if call.lengths is None and call.resets is None and self.budget.allow(call, False).whole:
-            state = self.initial.state(self.initial.values(call)[0]) if call.state is None else call.state
+            if (state := call.state) is None:
+                state = self.initial.state(
+                    self.initial.values(call, False, self.kernels.takes_absent_state)[0]
+                )
             return self.kernels.infer(call.params, call.inputs, state, call.steps, call.batch)
         outputs, state, _ = self.forward(call, record=False)
         return outputs, state
@@ -82,7 +85,7 @@ class Runner:
         if call.lengths is not None or call.resets is not None:
             masks = Masks(self.xp, call, self.masking)
         if state is None or (masks and masks.last_reset is not None):
-            initial, initial_tape = self.initial.values(call, record)
+            initial, initial_tape = self.initial.values(call, record, self._skips_zeros(allowed.whole, masks))
         if state is None:
             state = self.initial.state(initial)
 
@@ -119,7 +122,7 @@ class Runner:
         steps, batch, pieces = call.steps, call.batch, recording.pieces
         inputs = call.inputs | recording.inputs
         d_state = d_state.copy() if pieces is None else copied(d_state)
-        for state in self.initial.states:
+        for state in () if self._skips_zeros(pieces is None, recording.masks) else self.initial.states:
             if state.name not in d_state:
                 d_state[state.name] = self.xp.zeros(state.array_shape(batch), self.dtype)
         d_state, d_initial = recording.masks.unsettle(d_state) if recording.masks else (d_state, {})
@@ -138,6 +141,10 @@ class Runner:
             add_into(d_params, by_params)
             add_into(d_inputs, by_inputs)
         return d_params, d_inputs, d_state
+
+    def _skips_zeros(self, whole: bool, masks: Masks | None) -> bool:
+        """Whether a state of zeros can be left out, since only kernels that need none would read it."""
+        return self.kernels.takes_absent_state and whole and not (masks and self.initial.deep)
 
     def _keep(self, call: Call, recording: Recording) -> None:
         """Copy what the caller could change before the backward pass reads it."""

@@ -46,13 +46,20 @@ template <class Real> Real __shfl_xor_sync(unsigned lanes, Real value, int lane_
 }
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
 
 // The kernels write these in PTX.
-template <int COUNT, class Real> void start_copy(Real* to, const Real* from) {
-    emulation::start_copy(to, from, COUNT * sizeof(Real));
+template <int COUNT, class Real> void start_copy(bool condition, Real* to, const Real* from) {
+    if (condition) emulation::start_copy(to, from, COUNT * sizeof(Real));
 }
 inline void await_copies() { emulation::await_copies(); }
 inline unsigned thread_anew() { return threadIdx.x; }
+template <class Real> Real* settled(Real* pointer) { return pointer; }
+template <class Real> void store_shared(bool condition, Real* to, double value) {
+    if (condition) *to = value;
+}
+#define store_global store_shared
 void arrive(unsigned* counter);
 unsigned count_arrivals(const unsigned* counter);
 inline float quick_exp2(float x) { return exp2f(x); }

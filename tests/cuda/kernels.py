@@ -108,6 +108,7 @@ class Entry:
         kind = np.dtype(SCALARS[parameter.rstrip("*")])
         if parameter.endswith("*"):
             fits = isinstance(argument, np.ndarray) and argument.dtype == kind and argument.flags.c_contiguous
+            fits |= type(argument) is int and argument == 0
         else:
             fits = np.isscalar(argument) and np.asarray(argument).dtype == kind
         if not fits:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import srngen
-from srngen.backends.cuda import CudaBackend, layout, library, planner
+from srngen.backends.cuda import CudaBackend, layout, library, planner, registers
 from srngen.pipeline import Variant, lower_variant, make_passes
 from tests.calls import Caller, assert_close
 from tests.conftest import Backend
@@ -75,9 +75,12 @@ def plan_at_random(monkeypatch, seed):
     """Small sizes then meet what only large ones would: any layout that fits, few registers, and cuBLAS."""
     rng = random.Random(seed)
     monkeypatch.setattr(planner, "on_chip_cycles", lambda *_: rng.random())
-    monkeypatch.setattr(planner, "_BATCHES", [1])
+    monkeypatch.setattr(planner, "rough_cycles", lambda *_: lambda batch: -rng.random())
+    monkeypatch.setattr(planner, "_MOST_SHAPES", 1)
+    monkeypatch.setattr(planner, "_BATCHES", {1: 1})
+    monkeypatch.setattr(planner, "_LEAST_DEPTH", rng.choice([1, 8]))
     monkeypatch.setattr(layout, "_MOST_AHEAD", rng.choice([1, 2, 4]))
-    monkeypatch.setattr(layout, "_LONG_SUM", rng.choice([0, 60]))
+    monkeypatch.setattr(registers, "_MOST_UNROLLED", rng.choice([20, 1500, 1500]))
     monkeypatch.setattr(library, "_LARGEST_FUSED", rng.choice([0, 1 << 16]))
-    spare = layout.THREAD_REGISTERS - rng.choice([4, 12, 200])
+    spare = layout.THREAD_REGISTERS - rng.choice([8, 24, 200])
     monkeypatch.setattr(layout.Layout, "_spare_registers", spare)

@@ -30,6 +30,18 @@ def test_a_gradient_takes_eight_launches_and_never_waits(name):
         assert device.copies_to_host == 0
 
 
+@pytest.mark.parametrize("strategy", ["resident", "stepwise"])
+@pytest.mark.parametrize("name", ["lstm", "narx"])
+def test_no_launch_fills_a_state_that_is_left_out(name, strategy):
+    with emulated() as backend:
+        run, reference = caller(backend, name, strategy=strategy), caller(NUMPY, name)
+        params, inputs = run.init(), run.draw(T=4, B=3)
+        (found, pullback), (expected, reference_pullback) = (x.vjp(params, inputs) for x in (run, reference))
+        assert_close(found, expected, run.tolerance)
+        assert_close(pullback(expected["outputs"]), reference_pullback(expected["outputs"]), run.tolerance)
+        assert not {"zeros", "full", "repeat"} & {*backend.xp.device.launches}
+
+
 def test_a_new_length_compiles_nothing_and_a_new_batch_one_of_five_variants():
     with emulated() as backend:
         run, device = caller(backend, "indrnn"), backend.xp.device

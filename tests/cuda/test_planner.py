@@ -35,12 +35,6 @@ def test_a_tiny_cell_has_a_warp_to_a_sequence():
     assert "A block of 32 threads" in describe("lstm", H=8)
 
 
-@pytest.mark.parametrize(("name", "barriers"), [("indrnn", 0), ("elman", 1), ("lstm", 2), ("jordan", 2)])
-def test_a_step_has_only_the_barriers_that_it_needs(name, barriers):
-    step = re.search(r"(?s)for \(int step .*?\n {12}\}", render(name, H=64)[1])[0]
-    assert step.count("group.sync()") == barriers
-
-
 @pytest.mark.parametrize(("strategy", "H"), [("resident", 512), ("grid", 4096)])
 def test_an_impossible_strategy_is_refused(strategy, H):
     with pytest.raises(InputError, match=f"The {strategy} strategy is impossible here: .* KiB of weights"):

@@ -7,12 +7,14 @@ import random
 import numpy as np
 import pytest
 
-from srngen.backends.cuda import STRATEGIES, barriers, division, planner
+from srngen.backends.cuda import STRATEGIES, barriers, division, layout, planner
 from srngen.language import bundled
 from tests.conftest import Backend
 from tests.cuda.kernels import KernelError
 from tests.cuda.support import assert_agrees, emulated, plan_at_random, sampled
 from tests.recurrences import TINY, WIDE, assert_gradients, assert_inference, assert_rtrl, draw_example
+
+SANITIZERS = ["thread", "address"]
 
 
 @pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -43,6 +45,16 @@ def test_groups_of_many_sequences_over_several_chunks_of_steps(cuda, strategy, B
     assert_agrees(cuda, "gru", {"X": 4, "H": 12}, T=19, B=B, dtype="float32", strategy=strategy)
 
 
+@pytest.mark.parametrize(("seed",), sampled([(seed,) for seed in range(56)], (13,), (15,), (44,)))
+def test_any_layout_takes_several_sequences(monkeypatch, seed):
+    """With room for one block at a time, B picks the variant. The last group is never full."""
+    plan_at_random(monkeypatch, seed)
+    monkeypatch.setattr(layout, "_MOST_BLOCKS", 1)
+    name, strategy = list(bundled())[seed // 2], STRATEGIES[seed % 2]
+    with emulated(sanitizer=[*SANITIZERS, None][seed % 3], processors=2, shared_bytes=227 << 10) as backend:
+        assert_agrees(backend, name, B=[3, 7, 13, 19, 37][seed % 5], strategy=strategy)
+
+
 @pytest.mark.parametrize(
     ("name", "sizes", "kernel"),
     [
@@ -63,9 +75,6 @@ def test_grid_gives_way_to_stepwise_at_a_large_batch(monkeypatch):
         for B, kernel in [(2, "forward_2_loop"), (3, "stepwise_forward_2_stage")]:
             assert_agrees(backend, "elman", {"X": 3, "H": 200}, T=2, B=B)
             assert kernel in backend.xp.device.launches
-
-
-SANITIZERS = ["thread", "address"]
 
 
 @pytest.mark.parametrize(
@@ -107,12 +116,12 @@ def test_blocks_add_up_their_shares_of_a_sum(monkeypatch):
 
 @pytest.mark.parametrize(("strategy", "kind"), [("resident", "barrier"), ("grid", "meeting")])
 def test_a_missing_barrier_is_caught(monkeypatch, strategy, kind):
-    place_barriers = barriers._place_barriers
+    def all_but_the_first(*arguments):
+        step = barriers.make_step(*arguments)
+        for turn in [turn for turn in step.turns if getattr(turn, kind)][:1]:
+            setattr(turn, kind, False)
+        return step
 
-    def all_but_the_first(layout, turns):
-        place_barriers(layout, turns)
-        setattr(next(turn for turn in turns if getattr(turn, kind)), kind, False)
-
-    monkeypatch.setattr(barriers, "_place_barriers", all_but_the_first)
+    monkeypatch.setattr(layout, "make_step", all_but_the_first)
     with emulated(sanitizer="thread") as backend, pytest.raises(KernelError, match="data race"):
         assert_agrees(backend, "elman", strategy=strategy)

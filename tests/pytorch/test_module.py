@@ -219,9 +219,11 @@ def test_a_hook_that_moves_saved_tensors_drops_the_tape(tapes):
 
 
 def test_a_memory_limit_changes_nothing_else(device):
+    # A GPU also keeps partial sums of the weights' gradients for each of its processors.
+    limit = 100_000 if device == "cpu" else 400_000
     free, limited, x = (
         lstm(device=device),
-        lstm(memory_limit=100_000, device=device),
+        lstm(memory_limit=limit, device=device),
         noise(400, 4, X, device=device),
     )
     limited.load_state_dict(free.state_dict())

@@ -90,7 +90,8 @@ class CudaBackend(Backend):
             name: Footprint.largest(working_memory(x) for x in functions if x.name == name)
             for name in passes.programs
         }
-        return Kernels(working=working, **{name: module[name] for name in passes.programs})
+        kernels = {name: module[name] for name in passes.programs}
+        return Kernels(working=working, takes_absent_state=True, **kernels)
 
     def plans(self, passes: Passes, dtype: np.dtype) -> dict[str, Plan]:
         return {each.title: _as_launched(each) for each in self._functions(passes, dtype)}
@@ -104,7 +105,7 @@ class CudaBackend(Backend):
         functions = []
         for name, program in programs.items():
             make = partial(Function, name, program, tape, self.device, dtype, self.strategy)
-            functions += [first := make(), *([make(large_batch=True)] if first.largest_batch else [])]
+            functions += [first := make(), *([make(first)] if first.largest_batch else [])]
         return functions
 
     def _render(self, passes: Passes, functions: list[Function], dtype: np.dtype) -> dict[str, str]:
@@ -158,7 +159,7 @@ def _layout_summary(choice: Choice) -> str:
     if (layout := choice.layout) is None:
         return ""
     blocks = f"{layout.parts} blocks of {layout.threads} threads take"
-    held = sum(layout.held[job] * tiling.run for job, tiling in layout.tilings.items())
+    held = sum(runs * layout.tilings[task].run for task, runs in layout.held(1).items())
     return (
         f" {blocks if layout.parts > 1 else f'A block of {layout.threads} threads takes'} up to "
         f"{layout.variants[-1]} sequences, with {held} weights in each thread's registers and "

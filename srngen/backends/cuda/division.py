@@ -5,7 +5,7 @@ units that a matrix mixes divide too, but the blocks then have to gather one ano
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -32,6 +32,7 @@ class Origin(Enum):
     GATHERED = auto()  # The blocks compute it between them.
     STREAMED = auto()  # It is fetched some steps ahead.
     FIXED = auto()  # It is the same at all steps.
+    PREPARED = auto()  # A thread works it out ahead, from what is streamed or fixed.
 
 
 class Chip(NamedTuple):
@@ -61,10 +62,20 @@ def cut_of(job: Job, ref: Ref) -> Cut | None:
         return Cut(ref.part_stride, ref.buffer.size // ref.part_stride)
     if job.unit is None or ref.symbol or not any(ref.strides) or not (stride := ref.strides[job.unit]):
         return None
-    period = stride * job.sizes[job.unit]
-    others = [pair for axis, pair in enumerate(zip(job.sizes, ref.strides, strict=True)) if axis != job.unit]
-    reach = ref.offset % period + sum((size - 1) * step for size, step in others if step % period)
-    return Cut(stride, job.sizes[job.unit]) if ref.buffer.size % period == 0 and reach < stride else None
+    units, axes = job.sizes[job.unit], list(zip(job.sizes, ref.strides, strict=True))
+    whole = ref.buffer.size % (stride * units) == 0
+    return Cut(stride, units) if whole and is_digit((units, stride), axes, ref.offset) else None
+
+
+def is_digit(axis: tuple[int, int], axes: Sequence[tuple[int, int]], offset: int) -> bool:
+    """Whether `place // stride % size` is the index along one of some axes, each a size and a stride."""
+    size, stride = axis
+    if not stride:
+        return False
+    reach = offset % (size * stride) + sum(
+        (count - 1) * step for count, step in axes if step % (size * stride)
+    )
+    return reach < size * stride
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +90,15 @@ class Division:
         return {ref.buffer: cut_of(job, ref) for job in self.jobs for ref in job.writes.values()}
 
     @cached_property
+    def shifts(self) -> dict[Buffer, int | str]:
+        """The row that a step writes in each of them."""
+        return {ref.buffer: ref.shift for job in self.jobs for ref in job.writes.values()}
+
+    @cached_property
     def carried(self) -> list[Buffer]:
         """The histories that take a value from one step to a later one."""
-        written = {ref.buffer: ref.shift for job in self.jobs for ref in job.writes.values()}
         refs = (ref for job in self.jobs for ref in job.refs)
-        return list({ref.buffer: None for ref in refs if ref.shift != written.get(ref.buffer, ref.shift)})
+        return list({ref.buffer: None for ref in refs if ref.shift != self.shifts.get(ref.buffer, ref.shift)})
 
     @cached_property
     def chips(self) -> list[Chip]:

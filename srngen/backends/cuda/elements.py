@@ -1,6 +1,6 @@
 """The statements for one element of a Job. Every strategy writes its stages with these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -24,6 +24,15 @@ class CudaPrinter(CPrinter):
     def widened(self, text: Text, expr: sympy.Basic) -> Text:
         return text
 
+    def integer_power(self, base: Text, exponent: int) -> Text:
+        return Text(f"op_powi<{exponent}>({base.code})")
+
+    def format(self, expr: sympy.Basic, operands: Sequence[Text]) -> Text:
+        # One instruction, where a root and a quotient would each branch to a slow path.
+        if expr.is_Pow and expr.exp == -sympy.S.Half:
+            return self.call("rsqrt", [self.format(expr.base, operands)], [expr.base])
+        return super().format(expr, operands)
+
 
 @dataclass(frozen=True)
 class Spelling:
@@ -38,16 +47,24 @@ class Spelling:
 
 
 class Element(SweepBody):
-    """`read` gives the expression for an element, and `write` the statements that store a value in one."""
+    """`read` gives the expression for an element, and `write` the statements that store a value in one.
+
+    Its terms of a total count only if the test `counted` holds.
+    """
 
     value_type = "real"
 
     def __init__(
-        self, job: Job, spelling: Spelling, read: Callable[[Ref], str], write: Callable[[Ref, str], list[str]]
+        self,
+        job: Job,
+        spelling: Spelling,
+        read: Callable[[Ref], str],
+        write: Callable[[Ref, str], list[str]],
+        counted: str = "",
     ) -> None:
         sweep = Sweep(job.sizes, job.nodes, list(job.writes))
         super().__init__(sweep, spelling.names, spelling.printer, spelling.graph)
-        self.job, self.read, self.write = job, read, write
+        self.job, self.read, self.write, self.counted = job, read, write, counted
 
     def load(self, node: Node) -> str:
         if (number := constant_value(node)) is not None:
@@ -63,11 +80,11 @@ class Element(SweepBody):
     def accumulate(self, node: Reduce | Scatter, value: str) -> str:
         if isinstance(node, Scatter):
             return f"return {value};"
-        return f"totals.take({self.job.totals.index(node)}, {value});"
+        return f"totals.take({self.job.totals.index(node)}, {value}{self.counted and ', '}{self.counted});"
 
-    @property
-    def totals_type(self) -> str:
-        return f"Totals<{self.job.totals[0].operation.title()}, {len(self.job.totals)}>"
+    def totals_type(self, chains: int = 1) -> str:
+        shape = [len(self.job.totals), *[chains] * (chains > 1)]
+        return f"Totals<{self.job.totals[0].operation.title()}, {', '.join(map(str, shape))}>"
 
     def stored_totals(self) -> list[str]:
         return [line for n, node in enumerate(self.job.totals) for line in self.store(node, f"totals[{n}]")]
@@ -82,5 +99,5 @@ def call_with(opening: str, *functions: tuple[str, list[str]]) -> list[str]:
     return [*lines, "});"]
 
 
-def counters(variables: str) -> str:
+def counters(variables: Iterable[str]) -> str:
     return ", ".join(f"unsigned {variable}" for variable in variables)

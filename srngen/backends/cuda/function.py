@@ -26,6 +26,7 @@ from srngen.schedule.storage import claim_homes, place_parts
 
 # A kernel that is launched once, or some that are launched in every step.
 Launch = Kernel | list[Kernel]
+_OUTGROWN = Choice("stepwise", "it is estimated to be faster than grid")
 
 
 class Function:
@@ -37,10 +38,10 @@ class Function:
         device: Device,
         dtype: np.dtype,
         strategy: str | None,
-        large_batch: bool = False,
+        small: "Function | None" = None,
     ) -> None:
-        """With `large_batch`, it is the form of the pass for batches past `largest_batch`."""
-        self.name, self.title = name, f"stepwise_{name}" if large_batch else name
+        """Given the pass's form for `small` batches, it is that for batches past its `largest_batch`."""
+        self.name, self.title = name, f"stepwise_{name}" if small else name
         self.device, self._numbers = device, count(1)
         plan = plan_with_whole_concats(place_parts(claim_homes(lower_products(program))))
         self.program = program = plan.program
@@ -58,14 +59,14 @@ class Function:
         self._sections_using = Counter(x for jobs in sections for x in _buffers(jobs))
 
         # A section that carries nothing from step to step needs no loop.
-        choices = [
-            choose(jobs, device, self.spelling, strategy) if section.loop and Division(jobs).carried else None
-            for section, jobs in zip(plan.sections, sections, strict=True)
+        loops = [n for n, jobs in enumerate(sections) if plan.sections[n].loop and Division(jobs).carried]
+        self.loops = [
+            _OUTGROWN
+            if small and small.loops[number].largest_batch
+            else choose(sections[n], device, self.spelling, strategy)
+            for number, n in enumerate(loops)
         ]
-        if large_batch:
-            instead = Choice("stepwise", "it is estimated to be faster than grid")
-            choices = [instead if choice and choice.largest_batch else choice for choice in choices]
-        self.loops = [choice for choice in choices if choice]
+        choices = list(map(dict(zip(loops, self.loops, strict=True)).get, range(len(sections))))
         self.largest_batch = min(filter(None, (choice.largest_batch for choice in self.loops)), default=None)
         self.launches = list(self._launches(sections, choices))
 

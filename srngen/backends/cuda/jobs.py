@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,6 +18,8 @@ from srngen.schedule.stages import Sweep, make_stages
 ROWS = {Rank.CONSTANT: "1", Rank.SEQUENCE: "B", Rank.STEP: "T * B"}
 # Two varying matrices are multiplied in tiles only if the result is this large both ways.
 _SMALLEST_TILED = 16
+# The number of some evenly spaced elements, and their stride.
+Run = tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +59,7 @@ class Job:
     @property
     def accesses(self) -> list[tuple[Buffer, bool]]:
         """Each buffer that it uses, with whether it writes to it."""
-        return [(ref.buffer, position >= len(self.inputs)) for position, ref in enumerate(self.refs)]
+        return [(ref.buffer, number >= len(self.inputs)) for number, ref in enumerate(self.refs)]
 
     @property
     def mixes_rows(self) -> bool:
@@ -79,28 +82,35 @@ class Job:
     def count(self, roles: str) -> int:
         return math.prod(size for size, role in zip(self.sizes, self.roles, strict=True) if role in roles)
 
-    def runs(self, role: str, strides: Shape) -> list[tuple[int, int]]:
-        """The size and stride of a role's axes, innermost first, with evenly spaced ones joined."""
-        runs: list[tuple[int, int]] = []
-        for size, each, stride in reversed(list(zip(self.sizes, self.roles, strides, strict=False))):
-            if each != role or size == 1:
-                continue
-            if runs and stride == math.prod(runs[-1]):
-                runs[-1] = (size * runs[-1][0], runs[-1][1])
-            else:
-                runs.append((size, stride))
-        return runs
+    def runs(self, role: str, strides: Shape) -> list[Run]:
+        axes = zip(self.sizes, self.roles, strides, strict=False)
+        return joined((size, stride) for size, each, stride in axes if each == role)
 
     def index(self, strides: Shape) -> str:
         """`sum(index * strides)`, in the variables of the roles."""
-        terms = []
-        for role in reversed(dict.fromkeys(self.roles)):
-            inner, runs = 1, self.runs(role, strides)
-            for number, (size, stride) in enumerate(runs, start=1):
-                digit = role + f" / {inner}" * (inner > 1) + f" % {size}" * (number < len(runs))
-                terms.append(times(digit, stride))
-                inner *= size
-        return plus(*reversed(terms))
+        return plus(*(position(role, self.runs(role, strides)) for role in dict.fromkeys(self.roles)))
+
+
+def joined(axes: Iterable[Run]) -> list[Run]:
+    """Some axes, innermost first, with evenly spaced ones joined."""
+    runs: list[Run] = []
+    for size, stride in reversed([axis for axis in axes if axis[0] > 1]):
+        if runs and stride == math.prod(runs[-1]):
+            runs[-1] = (size * runs[-1][0], runs[-1][1])
+        else:
+            runs.append((size, stride))
+    return runs
+
+
+def position(counter: str, runs: list[Run]) -> str:
+    """Where a variable that counts through some runs has got to. The innermost run is the first."""
+    terms, inner = [], 1
+    for number, (size, stride) in enumerate(runs, start=1):
+        terms.append(
+            times(counter + f" / {inner}" * (inner > 1) + f" % {size}" * (number < len(runs)), stride)
+        )
+        inner *= size
+    return plus(*reversed(terms))
 
 
 def section_jobs(plan: Plan, section: Section, memory: Memory, hints: dict[Node, str]) -> list[Job]:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from srngen.backends.cuda.memory import TAPE, WORK, Buffer
+from srngen.backends.names import quoted
 
 
 class Kernel(ABC):
@@ -34,4 +35,6 @@ class Kernel(ABC):
 
 def array_of(buffer: Buffer) -> str:
     """The array that holds a buffer, in the generated Python."""
-    return f"{buffer.group}[{buffer.key!a}]" if buffer.is_callers else buffer.group
+    if buffer.is_optional:
+        return f"{buffer.group}.get({quoted(buffer.key)}, 0)"
+    return f"{buffer.group}[{quoted(buffer.key)}]" if buffer.is_callers else buffer.group

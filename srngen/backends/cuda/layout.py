@@ -1,138 +1,189 @@
 """One way to run a loop in a single kernel: the registers and shared memory that it takes."""
 
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
-from srngen.backends.cuda.device import (
-    REGISTERS,
-    THREAD_REGISTERS,
-    WARP,
-    Device,
-    ceil_div,
-    next_power_of_two,
-    powers_of_two,
-)
+from srngen.backends.cuda.assignment import Block
+from srngen.backends.cuda.barriers import Step, make_step
+from srngen.backends.cuda.costs import ARITHMETIC, BARRIER, Cost, task_cost
+from srngen.backends.cuda.device import REGISTERS, THREAD_REGISTERS, WARP, Device, ceil_div, powers_of_two
 from srngen.backends.cuda.division import Chip, Division, Origin
-from srngen.backends.cuda.jobs import Job
-from srngen.backends.cuda.tiling import SUMS, Tiling, best_tiling
+from srngen.backends.cuda.registers import Registers
+from srngen.backends.cuda.tasks import Task
+from srngen.backends.cuda.tiling import SUMS, tiling_of
 from srngen.ir.nodes import Rank
 
-# Warps share a sum, at the price of a barrier, only if one alone would take more instructions than this.
-_LONG_SUM = 60
-_MOST_SEQUENCES, _MOST_AHEAD, _STREAM_BYTES = 16, 16, 64 << 10
+# Of a group: its sequences, and those of them that one thread takes in turn to make more use of its weights.
+_MOST_SEQUENCES, MOST_REPEATS = 16, 4
+# Streams are fetched up to so many steps ahead, into so many bytes for each warp.
+_MOST_AHEAD, _STREAM_BYTES = 16, 16 << 10
+# Steps are unrolled up to about so many instructions.
+_UNROLLED, _MOST_UNROLLED_STEPS = 256, 4
 # On a processor of any architecture.
 _MOST_BLOCKS = 16
 # Found by trial: with these, ptxas spills in none of the bundled specs.
-_SPARE_REGISTERS, _SUM_REGISTERS = 40, 28
+_SPARE_REGISTERS, _SUM_REGISTERS, _GATHER_REGISTERS = 40, 28, 12
+# For a store's addresses in shared and device memory, and its condition.
+_ADDRESS_REGISTERS = 4
+# The most registers for a thread's values: those that it makes, and those that it has ahead.
+VALUE_REGISTERS = 64
 
 
 class Layout:
-    """`parts` blocks of `threads` threads take a group of sequences through all its steps."""
+    """`parts` blocks take a group of sequences through all its steps, by these tasks."""
 
-    def __init__(self, division: Division, parts: int, threads: int, device: Device, itemsize: int) -> None:
-        self.division, self.parts, self.threads = division, parts, threads
+    def __init__(
+        self, division: Division, parts: int, block: Block, tasks: list[Task], device: Device, itemsize: int
+    ) -> None:
+        self.division, self.parts, self.block, self.tasks = division, parts, block, tasks
         self.device, self.itemsize = device, itemsize
-        self.cooperative = bool(division.gatherings)
-        # Each job, with the sizes of one block's share.
-        self.shares = {job: self._share(job) for job in division.jobs}
-        tilings = {job: self._tiling(job) for job in division.jobs if job.is_product}
-        self.tilings = {job: tiling for job, tiling in tilings.items() if tiling}
-        self.held, self.registers = self._allot_registers()
-        self._possible = len(self.tilings) == len(tilings) and self.registers <= THREAD_REGISTERS
+        self.threads, self.cooperative = block.threads, bool(division.gatherings)
+        self.carried = [division.made(history) for history in division.carried]
+        self.registers = Registers(tasks, self.lags, self.elements_in(VALUE_REGISTERS))
+        # The tasks that run once for a group, and those that run a step early.
+        self.loading: list[Task] = []
+        self.preparing: list[Task] = []
+        products = [task for task in tasks if task.is_product]
+        room = self.elements_in(THREAD_REGISTERS - self._spare_registers) - self.registers.elements
+        self.tilings = {
+            task: tiling_of(task, *block, 16 // itemsize, room // len(products)) for task in products
+        }
+
+    @cached_property
+    def step(self) -> Step:
+        return make_step(self.tasks, self.division.gatherings, self.registers.holds, self.carried)
+
+    @cached_property
+    def shared(self) -> list[Chip]:
+        """The chips in shared memory. The state passes through there even if registers hold it meanwhile."""
+        tasks = [*self.loading, *self.preparing, *self.tasks]
+        refs = (ref for task in tasks for ref in task.chip_reads if not self.registers.holds(task, ref))
+        return list(dict.fromkeys([*self.carried, *(ref.chip for ref in refs if ref.chip)]))
+
+    @cached_property
+    def cost(self) -> Cost:
+        """Of a step for one sequence, without the products' multiplications."""
+        total, made = Cost(), dict[Chip | None, float]()
+        for task in [*self.preparing, *self.tasks]:
+            cost = task_cost(task, partial(self.registers.holds, task))
+            # Tasks that do not wait for one another stall at the same time.
+            done = cost.stalls + max((made.get(ref.chip, 0) for ref in task.chip_reads), default=0)
+            made |= {ref.chip: done for ref in task.writes.values()}
+            total = total.plus(cost)._replace(stalls=max(total.stalls, done))
+        barriers = sum(turn.barrier for turn in self.step.turns)
+        waits = barriers * (BARRIER if self.threads > WARP else ARITHMETIC)
+        # Outside a product, one warp issues an instruction only every other cycle or so.
+        return total.plus(Cost(waits + total.instructions))
+
+    @property
+    def unrolling(self) -> int:
+        """The steps in one turn of the compiled loop. A short one spends much of its time on the jump."""
+        instructions = self.cost.instructions + sum(x.runs * x.run for x in self.tilings.values())
+        return powers_of_two(1, max(1, min(_UNROLLED // int(instructions), _MOST_UNROLLED_STEPS)))[-1]
 
     def each(self, units: int) -> int:
         return ceil_div(units, self.parts)
 
-    def pitch(self, chip: Chip) -> int:
-        size, cut = chip.buffer.size, chip.cut
-        return 4 * ceil_div(size // cut.units * self.each(cut.units) if cut else size, 4)
+    def lags(self, chip: Chip) -> int:
+        """The earlier steps that are kept of a value."""
+        return chip.buffer.extra if chip in self.carried or chip.origin == Origin.PREPARED else 0
 
     def slots(self, chip: Chip) -> int:
-        """For all but a stream, the steps that it holds."""
-        carried = chip.origin == Origin.MADE and chip.buffer in self.division.carried
-        return chip.buffer.extra + 1 if carried else 1
+        """For all but a stream, the steps that shared memory holds."""
+        return self.lags(chip) + 1 + (chip in self.step.doubled)
 
-    def lanes(self, job: Job) -> int:
-        """The threads that share one total."""
-        share = self.shares[job]
-        depth, free = share.count("j"), powers_of_two(1, max(self.threads // share.count("i"), 1))[-1]
-        # Teams that each walk along a row of their own would collide in the banks of shared memory.
-        lanes = max(free, min(WARP, next_power_of_two(ceil_div(depth, 4))) if job.sums_neighbours else 1)
-        worth_a_barrier = depth // WARP * job.instructions > _LONG_SUM
-        return min(lanes, next_power_of_two(depth), self.threads if worth_a_barrier else WARP)
+    def pitch(self, chip: Chip, sequences: int = 1) -> int:
+        """The rows of several sequences start in different banks, as `Chip` in the templates has them."""
+        size, cut, lanes = chip.buffer.size, chip.cut, self.block.sequence_lanes
+        own = size // cut.units * self.each(cut.units) if cut else size
+        if min(sequences, lanes) == 1 or chip.buffer.rank == Rank.CONSTANT:
+            return 4 * ceil_div(own, 4)
+        return (skew := max(4, WARP // lanes)) * (ceil_div(own, skew) | 1)
 
-    @cached_property
-    def scratch(self) -> int:
-        """The elements through which warps add up their totals."""
-        counts = [len(job.totals) for job in self.shares if job.totals and self.lanes(job) > WARP]
-        return 4 * ceil_div(max(counts, default=0) * self.threads // WARP, 4)
+    def repeats(self, sequences: int) -> int:
+        """How many of a group's sequences one thread takes."""
+        return ceil_div(sequences, self.block.sequence_lanes)
 
-    @cached_property
-    def _elements(self) -> tuple[int, int, int]:
-        """Of shared memory: for the block, for each sequence, and for each row that is fetched ahead."""
-        overflow = sum((tiling.runs - self.held[job]) * tiling.run for job, tiling in self.tilings.items())
-        counts = [self.scratch + overflow * self.threads, 0, 0]
-        for chip in self.division.chips:
-            if chip.origin == Origin.STREAMED:
-                counts[2] += 2 * self.pitch(chip)
-            else:
-                counts[chip.buffer.rank != Rank.CONSTANT] += self.slots(chip) * self.pitch(chip)
-        return counts[0], counts[1], counts[2]
+    def held(self, sequences: int) -> dict[Task, int]:
+        """The runs of each weight that a thread keeps in registers."""
+        room, held = self.elements_in(THREAD_REGISTERS - self._unweighted_registers(sequences)), {}
+        for task, tiling in self.tilings.items():
+            held[task] = max(0, min(tiling.runs, room // tiling.run))
+            room -= held[task] * tiling.run
+        return held
 
-    @cached_property
-    def ahead(self) -> int:
-        """The rows, steps times sequences, that are fetched at once. Room for sequences comes first."""
-        fixed, per_sequence, per_row = self._elements
-        room = self.device.shared_bytes // self.itemsize - fixed
-        sequences = powers_of_two(1, max(1, min(room // (per_sequence + per_row or 1), _MOST_SEQUENCES)))[-1]
-        room = min(room - sequences * per_sequence, _STREAM_BYTES // self.itemsize)
-        return powers_of_two(1, max(1, min(room // (per_row or 1), _MOST_AHEAD)))[-1]
+    def register_count(self, sequences: int) -> int:
+        """About how many a thread uses."""
+        weights = sum(runs * self.tilings[task].run for task, runs in self.held(sequences).items())
+        return self._unweighted_registers(sequences) + weights * self.itemsize // 4
+
+    def ahead(self, sequences: int) -> int:
+        """The steps that are fetched at once."""
+        settled, per_step = self._shared_elements(sequences)
+        room = min(self.device.shared_bytes - self.itemsize * settled, _STREAM_BYTES * self.threads // WARP)
+        return powers_of_two(1, max(1, min(room // (self.itemsize * per_step or 1), _MOST_AHEAD)))[-1]
 
     def shared_bytes(self, sequences: int) -> int:
-        fixed, per_sequence, per_row = self._elements
-        return self.itemsize * (fixed + sequences * per_sequence + max(sequences, self.ahead) * per_row)
+        settled, per_step = self._shared_elements(sequences)
+        return self.itemsize * (settled + self.ahead(sequences) * per_step)
 
     @cached_property
     def variants(self) -> list[int]:
         """The numbers of sequences in a group that fit; none if the layout is impossible."""
-        if not self._possible or (self.cooperative and self.parts > self.device.processors):
+        if self.cooperative and self.parts > self.device.processors:
             return []
-        counts = powers_of_two(1, _MOST_SEQUENCES)
-        return [count for count in counts if self.shared_bytes(count) <= self.device.shared_bytes]
+        most = min(
+            _MOST_SEQUENCES,
+            self.block.sequence_lanes * (MOST_REPEATS if self.tilings or self.cooperative else 1),
+        )
+        fitting = (
+            count
+            for count in powers_of_two(1, most)
+            if self.register_count(count) <= THREAD_REGISTERS
+            and self.shared_bytes(count) <= self.device.shared_bytes
+        )
+        return [count for number, count in enumerate(fitting) if count == 1 << number]
 
     @cached_property
     def blocks_per_processor(self) -> int:
         """Of a cooperative kernel only one is sure to fit, whatever the compiler makes of it."""
         by_memory = self.device.shared_bytes // (self.shared_bytes(1) + 1024)
-        by_registers = REGISTERS // (self.threads * self.registers)
+        by_registers = REGISTERS // (self.threads * self.register_count(1))
         return 1 if self.cooperative else max(1, min(by_memory, by_registers, _MOST_BLOCKS))
 
-    def _share(self, job: Job) -> Job:
-        sizes = tuple(self.each(size) if axis == job.unit else size for axis, size in enumerate(job.sizes))
-        return replace(job, sizes=sizes)
+    def elements_in(self, registers: int) -> int:
+        return registers * 4 // self.itemsize
 
-    def _tiling(self, job: Job) -> Tiling | None:
-        share, vector = self.shares[job], 16 // self.itemsize
-        ((ref, _),) = self.division.inputs(job)
-        starts = [step for role in "gm" for _, step in job.runs(role, ref.strides)]
-        dense = [step for _, step in job.runs("k", ref.strides)] == [1]
-        run = vector if dense and not any(start % vector for start in (ref.offset, *starts)) else 1
-        products = sum(each.is_product for each in self.shares)
-        room = (THREAD_REGISTERS - self._spare_registers) * 4 // self.itemsize // products
-        return best_tiling(tuple(map(share.count, "gmnk")), run, self.threads, room)
+    def _shared_elements(self, sequences: int) -> tuple[int, int]:
+        """All but the streams, and those for each step that is fetched ahead."""
+        held = self.held(sequences)
+        settled = self.threads * sum(
+            (tiling.runs - held[task]) * tiling.run for task, tiling in self.tilings.items()
+        )
+        per_step = 0
+        for chip in self.shared:
+            rows = self.pitch(chip, sequences) * (1 if chip.buffer.rank == Rank.CONSTANT else sequences)
+            if chip.origin == Origin.STREAMED:
+                per_step += 2 * rows
+            else:
+                settled += self.slots(chip) * rows
+        return settled, per_step
 
     @cached_property
     def _spare_registers(self) -> int:
-        """What a thread needs besides its weights: its sums, and the addresses and values of the stages."""
-        refs = sum(len(job.refs) for job in self.shares)
-        return _SPARE_REGISTERS + (_SUM_REGISTERS + min(refs // 2, 44)) * self.itemsize // 4
+        """What a thread needs for its sums, and for the addresses and passing values of the tasks."""
+        refs = sum(len(job.refs) for job in self.division.jobs)
+        uneven = sum(task.passes(task.uneven(ref)) - 1 for task in self.tasks for ref in task.writes.values())
+        more_products = max(sum(task.is_product for task in self.tasks) - 1, 0)
+        spare = (
+            _SPARE_REGISTERS
+            + _GATHER_REGISTERS * self.cooperative
+            + _ADDRESS_REGISTERS * (uneven + 2 * more_products)
+        )
+        return spare + (_SUM_REGISTERS + min(refs // 2, 44)) * self.itemsize // 4
 
-    def _allot_registers(self) -> tuple[dict[Job, int], int]:
-        """The runs of each weight that a thread keeps in registers, and about how many registers it uses."""
-        words, held = self.itemsize // 4, {}
+    def _unweighted_registers(self, sequences: int) -> int:
         tallest = max((tiling.height for tiling in self.tilings.values()), default=0)
-        used = self._spare_registers + 2 * words * max(tallest - SUMS, 0)
-        for job, tiling in self.tilings.items():
-            held[job] = max(0, min(tiling.runs, (THREAD_REGISTERS - used) // (words * tiling.run)))
-            used += held[job] * tiling.run * words
-        return held, used
+        results = max((task.passes("vn") for task in self.tilings), default=0)
+        repeats = self.repeats(sequences)
+        elements = 2 * max(tallest - SUMS, 0) + repeats * self.registers.elements + (repeats - 1) * results
+        return self._spare_registers + elements * self.itemsize // 4

@@ -1,18 +1,16 @@
 """A whole loop as one kernel, whose weights and state stay on the chip: the resident and grid strategies."""
 
-import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 
-from srngen.backends.cuda.barriers import Turn, chip_index, make_turns
-from srngen.backends.cuda.division import Chip, Origin, sums_units
-from srngen.backends.cuda.elements import Element, Spelling, call_with, counters
-from srngen.backends.cuda.jobs import Job
+from srngen.backends.cuda.division import Chip, Origin
+from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.kernel import Kernel
 from srngen.backends.cuda.layout import Layout
 from srngen.backends.cuda.memory import Buffer, Ref
-from srngen.backends.statements import indented, plus, times
+from srngen.backends.cuda.pipelining import pipelined
+from srngen.backends.cuda.thread_code import Storage, ThreadCode, rows_in
+from srngen.backends.statements import plus, times
 from srngen.ir.nodes import Rank
 
 
@@ -34,9 +32,9 @@ class LoopKernel(Kernel):
         self, name: str, layout: Layout, carries: list[Carry], public: Collection[Buffer], spelling: Spelling
     ) -> None:
         super().__init__(name)
-        self.layout, self.division, self.carries, self.spelling = layout, layout.division, carries, spelling
+        self.layout, self.division, self.carries = pipelined(layout, spelling), layout.division, carries
         self.saved = {*public, *(chip.buffer for chip in self.chips("GATHERED"))}
-        self.turns = make_turns(layout)
+        self.storage = Storage(self.layout, self.saved, spelling)
 
     def accesses(self) -> Iterator[tuple[Buffer, bool]]:
         for carry in self.carries:
@@ -50,13 +48,7 @@ class LoopKernel(Kernel):
         return not self.saved.isdisjoint(self.division.cuts)
 
     def chips(self, origin: str, rank: int | None = None) -> list[Chip]:
-        return [
-            x for x in self.division.chips if x.origin == Origin[origin] and rank in (None, x.buffer.rank)
-        ]
-
-    def chip_name(self, chip: Chip) -> str:
-        stem = re.sub(r"_(kept|buffer_|history_)?$", "", chip.buffer.name)
-        return self.spelling.names.get(chip, f"{stem} {'all' if chip.origin == Origin.GATHERED else 'near'}")
+        return [x for x in self.layout.shared if x.origin == Origin[origin] and rank in (None, x.buffer.rank)]
 
     def chip_type(self, chip: Chip) -> str:
         slots = "2 * CHUNK" if chip.origin == Origin.STREAMED else self.layout.slots(chip)
@@ -66,115 +58,66 @@ class LoopKernel(Kernel):
         holder = "Constant" if chip.buffer.rank == Rank.CONSTANT else "Sequences"
         return f"Chip<{holder}, {slots}, {', '.join(map(str, shape))}>"
 
-    def rows(self, buffer: Buffer, *steps: int | str) -> str:
+    def by_variant(self, value: Callable[[int], int]) -> str:
+        """A constant that depends on how many sequences a group has."""
+        values = [value(count) for count in self.layout.variants]
+        return f"Sequences::choose({', '.join(map(str, values))})" if len(set(values)) > 1 else str(values[0])
+
+    def rows(self, buffer: Buffer, step: int | str) -> str:
         """A pointer to the first row of a step."""
-        return plus(buffer.name, times(_rows_in(plus(*steps)), buffer.size))
+        return plus(buffer.name, self.start(buffer, step))
+
+    def start(self, buffer: Buffer, step: int | str) -> str:
+        return times(rows_in(step), buffer.size)
 
     def fetch(self, chip: Chip) -> str:
         """A caller's array need not be aligned to more than an element."""
-        return f"{self.chip_name(chip)}.fetch<{'UNALIGNED' if chip.buffer.is_callers else 'ALIGNED'}>"
+        alignment = "UNALIGNED" if chip.buffer.is_callers else "ALIGNED"
+        return f"{self.storage.shared(chip)}.fetch<{alignment}{', CHUNK' * (chip.origin == Origin.STREAMED)}>"
 
     def weights(self) -> list[str]:
         lines = []
-        for job, tiling in self.layout.tilings.items():
-            share, (_, weight) = self.layout.shares[job], job.reads.values()
-            shape = (*map(share.count, "gnk"), tiling.height, tiling.lanes, tiling.run, self.layout.held[job])
-            value = self._guarded_value(job, "gn", self._far(job, weight), "0")
-            opening = f"Weights<Sequences, {', '.join(map(str, shape))}> {self._weights_name(job)}(room"
-            lines += call_with(opening, (counters("gnk"), [f"return {value};"]))
+        for task in self.layout.tilings:
+            held = self.by_variant(lambda count, task=task: self.layout.held(count)[task])  # type: ignore[misc]
+            lines += ThreadCode(task, self.storage).weights(held)
         return lines
+
+    def loading(self) -> list[str]:
+        return [line for task in self.layout.loading for line in ThreadCode(task, self.storage).lines()]
+
+    def preparing(self) -> list[str]:
+        return [line for task in self.layout.preparing for line in ThreadCode(task, self.storage).lines()]
+
+    def transfers(self, inward: bool) -> list[str]:
+        """Copy the state that registers hold from or to shared memory."""
+        layout = self.layout
+        held = [chip for chip in layout.carried if chip in layout.registers.chips]
+        held = [chip for chip in held if inward or not self.storage.is_written(chip)]
+        writers = [(task, ref) for task in layout.tasks for ref in task.writes.values() if ref.chip in held]
+        return [
+            line for task, ref in writers for line in ThreadCode(task, self.storage).transfer(ref, inward)
+        ]
+
+    def advance(self, origin: str) -> list[str]:
+        """Let the values in registers grow a step older."""
+        chips = (x for x in self.layout.registers.chips if x.origin == Origin[origin] and self.layout.lags(x))
+        return [f"{self.storage.private(chip)}.advance();" for chip in chips]
 
     def step(self) -> list[str]:
-        lines = []
-        for turn in self.turns:
+        step, lines = self.layout.step, []
+        for number, turn in enumerate(step.turns):
             lines += ["meeting.wait();"] * turn.meeting + ["group.sync();"] * turn.barrier
+            # The next step's preparation can fill any stall from the last barrier to the end of this one.
+            if number == step.last_barrier and self.layout.preparing:
+                lines.append("prepare(first + least(step + 1, steps.count - 1));")
             for chip in turn.gathers:
-                lines.append(f"{self.fetch(chip)}(group, {self.rows(chip.buffer, 't', chip.shift)});")
-            lines += self._turn(turn) if turn.jobs else ["await_copies();"]
-        return lines
-
-    def _turn(self, turn: Turn) -> list[str]:
-        job, *followers = turn.jobs
-        share, element = self.layout.shares[job], self._element(job)
-        after = []
-        for follower in followers:
-            statements = self._element(follower).statements()
-            after += self._guarded(follower, statements) if self._guard(follower) else _braced(statements)
-        if job.is_product:
-            (vectors, _), (result,) = job.reads.values(), job.writes.values()
-            # A unit that does not exist reads any numbers, since its sums are dropped.
-            anywhere = f"{self.chip_name(self.division.chip(job, vectors))}(0)"
-            address = self._guarded_value(job, "gm", f"&{self._read(job, vectors)}", anywhere)
-            shape = f"{share.count('m')}, {self.layout.tilings[job].widest}"
-            return self.spelling.note(job.nodes[0]) + call_with(
-                f"{self._weights_name(job)}.multiply<{shape}>(group",
-                (counters("sgmk"), [f"return {address};"]),
-                (f"{counters('si')}, real sum", self._guarded(job, self._write(job, result, "sum")) + after),
-            )
-        statements = self._guarded(job, element.statements())
-        if job.totals:
-            shape = f"{element.totals_type}, {share.count('i')}, {share.count('j')}, {self.layout.lanes(job)}"
-            # A block with none of the units still has to say that its share of a sum over them is nothing.
-            totals = element.stored_totals()
-            totals = totals if sums_units(job) else self._guarded(job, totals)
-            return call_with(
-                f"reduce<{shape}>(group",
-                (f"{counters('sij')}, auto& totals", statements),
-                (f"{counters('si')}, auto& totals", totals + after),
-            )
-        return call_with(f"sweep<{share.count('i')}>(group", (counters("si"), statements))
-
-    def _element(self, job: Job) -> Element:
-        return Element(job, self.spelling, partial(self._read, job), partial(self._write, job))
-
-    def _weights_name(self, job: Job) -> str:
-        return self.spelling.names.get(job, f"{self.spelling.names.hint(list(job.reads)[1])} held")
-
-    def _read(self, job: Job, ref: Ref) -> str:
-        return self._far(job, ref) if ref.symbol else self._near(job, ref, self.division.chip(job, ref))
-
-    def _write(self, job: Job, ref: Ref, value: str) -> list[str]:
-        chip = self.division.made(ref.buffer)
-        repeated = "if (part == 0) " * (self.layout.parts > 1 and job.unit is None)
-        lines = [f"{self._near(job, ref, chip)} = {value};"] if chip in self.division.chips else []
-        return lines + [f"{repeated}{self._far(job, ref)} = {value};"] * (ref.buffer in self.saved)
-
-    def _near(self, job: Job, ref: Ref, chip: Chip) -> str:
-        step = (
-            "t, "
-            if chip.origin == Origin.STREAMED
-            else f"{plus('t', ref.shift)}, " * (self.layout.slots(chip) > 1)
+                rows = self.rows(chip.buffer, chip.shift)
+                lines.append(f"{self.fetch(chip)}(group, {rows}, {{row - group.first, 0, 1}});")
+            lines += ThreadCode(turn.task, self.storage).lines() if turn.task else ["await_copies();"]
+        turning = (
+            chip
+            for chip in self.chips("MADE")
+            if self.layout.slots(chip) > 1 and self.storage.is_written(chip)
         )
-        return f"{self.chip_name(chip)}({step}s)[{chip_index(self.layout, job, ref, chip)}]"
-
-    def _far(self, job: Job, ref: Ref) -> str:
-        row = plus("row", "s", _rows_in(ref.shift)) if ref.buffer.rank == Rank.STEP else 0
-        symbol = times(f"int({self._read(job, ref.symbol)})", ref.symbol_stride) if ref.symbol else 0
-        index = chip_index(self.layout, job, ref, None)
-        return f"{ref.buffer.name}[{plus(times(row, ref.buffer.size), symbol, index)}]"
-
-    def _guard(self, job: Job, roles: str | None = None) -> str:
-        """The test that an element's unit exists, where the blocks' shares add up to more than there are."""
-        if job.unit is None or job.sizes[job.unit] % self.layout.parts == 0:
-            return ""
-        share = self.layout.shares[job]
-        if roles is None:
-            share = replace(share, roles="".join(role if role in "jk" else "i" for role in job.roles))
-        elif job.roles[job.unit] not in roles:
-            return ""
-        unit = share.index(tuple(int(axis == job.unit) for axis in range(len(job.sizes))))
-        return f"{plus(times('part', share.sizes[job.unit]), unit)} < {job.sizes[job.unit]}"
-
-    def _guarded(self, job: Job, statements: list[str]) -> list[str]:
-        return _braced(statements, f"if ({guard}) ") if (guard := self._guard(job)) else statements
-
-    def _guarded_value(self, job: Job, roles: str, value: str, otherwise: str) -> str:
-        return f"{guard} ? {value} : {otherwise}" if (guard := self._guard(job, roles)) else value
-
-
-def _rows_in(steps: int | str) -> str:
-    return "B" if str(steps) == "1" else times(steps, "B")
-
-
-def _braced(statements: list[str], opening: str = "") -> list[str]:
-    return [f"{opening}{{", *indented(statements), "}"]
+        lines += [f"{self.storage.shared(chip)}.advance();" for chip in turning]
+        return lines + self.advance("MADE") + self.advance("PREPARED")

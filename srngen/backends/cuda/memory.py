@@ -35,6 +35,11 @@ class Buffer:
         return self.group not in (TAPE, WORK)
 
     @property
+    def is_optional(self) -> bool:
+        """Whether the caller may leave it out, for zeros. The kernel then gets a null pointer."""
+        return self.group in ("state", "d_state")
+
+    @property
     def extent(self) -> Extent:
         if self.chunks or self.rank == Rank.CONSTANT:
             return self.size * (self.chunks or 1), 0, 0

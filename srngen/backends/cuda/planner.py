@@ -1,24 +1,37 @@
 """The choice of a strategy for each loop, from the device's limits and an estimate of each layout's time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
 
-from srngen.backends.cuda.device import WARP, Device, ceil_div, powers_of_two
-from srngen.backends.cuda.division import divisions, sums_units
+from srngen.backends.cuda.assignment import Block, assignments
+from srngen.backends.cuda.device import REGISTERS, WARP, Device, ceil_div, next_power_of_two, powers_of_two
+from srngen.backends.cuda.division import Division, divisions, sums_units
 from srngen.backends.cuda.elements import Spelling
-from srngen.backends.cuda.estimates import on_chip_cycles, stepwise_cycles
+from srngen.backends.cuda.estimates import on_chip_cycles, rough_cycles, stepwise_cycles
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.layout import Layout
+from srngen.backends.cuda.tasks import block_share
 from srngen.errors import InputError
 
 # With no more threads than this, each may have all the registers that a thread can address.
 _MOST_THREADS = 256
-# One layout serves every batch size, so it is judged at these.
-_BATCHES = (1, 16, 256)
-_MOST_PARTS = 4096
+# One layout serves every batch size, so it is judged at these, each with a weight.
+_BATCHES = {1: 0.5, 16: 1, 128: 0.25, 2048: 0.05}
+_MOST_PARTS, _MOST_SHAPES = 4096, 24
+# A thread takes at least so many terms of a product, and no more rows than this while others have none.
+_LEAST_DEPTH, _MOST_ROWS = 8, 16
 # Grid gives way to stepwise at one of these batch sizes, if it is slower there by this factor.
 _SWITCHES, _MARGIN = powers_of_two(1, 4096), 1.2
+
+
+class _Shape(NamedTuple):
+    division: Division
+    parts: int
+    block: Block
 
 
 @dataclass(frozen=True)
@@ -34,14 +47,42 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
     if forced == "stepwise":
         return Choice(forced, "it was asked for")
     itemsize = spelling.printer.dtype.itemsize
-    layouts = [layout for layout in _layouts(jobs, device, spelling) if layout.variants]
-    resident = [layout for layout in layouts if not layout.cooperative]
-    grid = [layout for layout in layouts if layout.cooperative]
     weights = itemsize * sum(job.count("gnk") for job in jobs if job.is_product)
     needs = f"the loop's values and its {ceil_div(weights, 1024):,} KiB of weights"
+    stepwise = {
+        batch: math.inf if forced else stepwise_cycles(jobs, batch, device, itemsize) for batch in _SWITCHES
+    }
+
+    def score(cycles: Callable[[int], float], cooperative: bool) -> float:
+        """A grid gives way to stepwise where that is faster."""
+        return math.prod(
+            min(cycles(B), stepwise[B] if cooperative else math.inf) ** x for B, x in _BATCHES.items()
+        )
+
+    def search(cooperative: bool, to_beat: float) -> tuple[float, Layout | None]:
+        """Shapes are laid out in the order of a guess at their time, until the rest look hopeless."""
+        guesses = {
+            shape: score(rough_cycles(*shape, device, itemsize), cooperative)
+            for shape in shapes
+            if bool(shape.division.gatherings) == cooperative
+        }
+        fitting = (
+            _layouts(x, device, spelling)
+            for x in sorted(guesses, key=guesses.__getitem__)
+            if guesses[x] < to_beat
+        )
+        best = None
+        for layouts in islice(filter(None, fitting), _MOST_SHAPES):
+            for layout in layouts:
+                if (time := score(partial(on_chip_cycles, layout), cooperative)) < to_beat:
+                    to_beat, best = time, layout
+        return to_beat, best
+
+    shapes = list(_shapes(jobs, device, spelling))
+    time, resident = search(False, math.inf)
+    grid = None if forced == "resident" else search(True, math.inf if forced else time)[1]
     # A loop that has nothing to exchange runs alike under both names.
-    allowed = {None: layouts, "resident": resident, "grid": grid or resident}[forced]
-    if not allowed:
+    if not (best := grid or resident):
         room = "one processor" if forced == "resident" else f"the {device.processors} processors"
         reason = f"{needs} do not fit in the registers and shared memory of {room} of this {device.arch}"
         if forced:
@@ -50,14 +91,6 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
             )
         return Choice("stepwise", reason)
 
-    stepwise = {
-        batch: math.inf if forced else stepwise_cycles(jobs, batch, device, itemsize) for batch in _SWITCHES
-    }
-
-    def cycles(layout: Layout, batch: int) -> float:
-        return min(on_chip_cycles(layout, batch), stepwise[batch] if layout.cooperative else math.inf)
-
-    best = min(allowed, key=lambda layout: math.prod(cycles(layout, batch) for batch in _BATCHES))
     if not best.cooperative:
         reason = f"{needs} fit on the chip, and blocks have nothing to exchange"
         return Choice("resident", "it was asked for" if forced == "resident" else reason, best)
@@ -68,8 +101,10 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
     return Choice("grid", "it was asked for" if forced else reason, best, slower and slower // 2)
 
 
-def _layouts(jobs: list[Job], device: Device, spelling: Spelling) -> Iterator[Layout]:
-    for division, units in divisions(jobs):
+def _shapes(jobs: list[Job], device: Device, spelling: Spelling) -> Iterator[_Shape]:
+    room = (4 * REGISTERS + device.shared_bytes) // spelling.printer.dtype.itemsize
+    distinct = {(units, tuple((x.unit, x.sizes) for x in each.jobs)): each for each, units in divisions(jobs)}
+    for (units, _), division in distinct.items():
         # So many units to a block make whole warps, or else leave room for a round number of groups.
         shares = {1 << power for power in range(units.bit_length())}
         shares |= {ceil_div(units, max(device.processors // groups, 1)) for groups in powers_of_two(1, 32)}
@@ -78,5 +113,29 @@ def _layouts(jobs: list[Job], device: Device, spelling: Spelling) -> Iterator[La
         for parts in sorted({ceil_div(units, share) for share in shares}):
             if divided == (parts > 1) and parts <= (device.processors if exchanges else _MOST_PARTS):
                 among = division.among(parts, spelling)
-                for threads in powers_of_two(WARP, _MOST_THREADS):
-                    yield Layout(among, parts, threads, device, spelling.printer.dtype.itemsize)
+                sizes = {
+                    job: ceil_div(job.count(job.roles), 1 if job.unit is None else parts)
+                    for job in among.jobs
+                }
+                if sum(size // job.count("m") for job, size in sizes.items() if job.is_product) <= room:
+                    yield from (_Shape(among, parts, block) for block in _blocks(sizes))
+
+
+def _layouts(shape: _Shape, device: Device, spelling: Spelling) -> list[Layout]:
+    """Those that fit."""
+    tasks = [block_share(job, shape.division, shape.parts) for job in shape.division.jobs]
+    itemsize = spelling.printer.dtype.itemsize
+    layouts = (Layout(*shape, dealt, device, itemsize) for dealt in assignments(tasks, shape.block, spelling))
+    return [layout for layout in layouts if layout.variants]
+
+
+def _blocks(sizes: dict[Job, int]) -> Iterator[Block]:
+    """Given each job's terms in a block: those that leave neither most threads idle nor a few overloaded."""
+    elements = next_power_of_two(max(ceil_div(size, job.count("k")) for job, size in sizes.items()))
+    work = max(elements, max(sizes.values()) // _LEAST_DEPTH)
+    for threads in powers_of_two(WARP, min(max(work, WARP), _MOST_THREADS)):
+        idle = min(max(threads // elements, 1), WARP)
+        # Lanes that share a product's depth are not idle, and with more of them the rows divide more evenly.
+        for lanes in powers_of_two(idle, WARP if any(job.is_product for job in sizes) else idle):
+            if lanes == idle or elements * lanes <= _MOST_ROWS * threads:
+                yield Block(threads, lanes)

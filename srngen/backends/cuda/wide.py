@@ -136,7 +136,7 @@ class _WideJob:
             )
         if job.totals:
             unroll = max(1, min(_LOADS_AT_ONCE // len(job.refs), 4))
-            shape = f"{element.totals_type}, {size}, {job.count('j')}, {_lanes(job)}, {unroll}"
+            shape = f"{element.totals_type()}, {size}, {job.count('j')}, {_lanes(job)}, {unroll}"
             return call_with(
                 f"reduce<{shape}>({span}, {self.summands}",
                 (f"{_ROW}, {counters('ij')}, auto& totals", element.statements()),
@@ -180,7 +180,9 @@ class _WideJob:
             row = "row % B"
         symbol = times(f"int({self._at(ref.symbol)})", ref.symbol_stride) if ref.symbol else 0
         index = plus(times(row, buffer.size), symbol, ref.offset, self.job.index(ref.strides))
-        return f"{buffer.name}[{index}]"
+        return (
+            f"{buffer.name} ? {buffer.name}[{index}] : 0" if buffer.is_optional else f"{buffer.name}[{index}]"
+        )
 
 
 def _lanes(job: Job) -> int:

@@ -1,13 +1,17 @@
-// Copies to shared memory that go on in the background until the thread awaits them.
 #ifdef __CUDACC__
-template <int COUNT> __device__ inline void start_copy(real* to, const real* from) {
+// An instruction under a `condition`, which unlike an `if` never becomes a branch.
+#define ONLY_IF(INSTRUCTION) "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p " INSTRUCTION "; }" ::"r"(int(condition))
+
+// Copies to shared memory go on in the background until the thread awaits them.
+template <int COUNT> __device__ inline void start_copy(bool condition, real* to, const real* from) {
     constexpr int BYTES = COUNT * sizeof(real);
 #if __CUDA_ARCH__ >= 800
     const unsigned near = __cvta_generic_to_shared(to);
     const auto far = __cvta_generic_to_global(from);
-    if constexpr (BYTES == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(near), "l"(far) : "memory");
-    else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(near), "l"(far), "n"(BYTES) : "memory");
+    if constexpr (BYTES == 16) asm volatile(ONLY_IF("cp.async.cg.shared.global [%1], [%2], 16"), "r"(near), "l"(far) : "memory");
+    else asm volatile(ONLY_IF("cp.async.ca.shared.global [%1], [%2], %3"), "r"(near), "l"(far), "n"(BYTES) : "memory");
 #else
+    if (!condition) return;
     if constexpr (BYTES == 16) *(int4*)to = *(const int4*)from;
     else *to = *from;
 #endif
@@ -25,19 +29,71 @@ __device__ inline unsigned thread_anew() {
     asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
     return thread;
 }
+
+// The same pointer, hidden likewise, so that others are found from it rather than each from the start.
+template <class Real> __device__ inline Real* settled(Real* pointer) {
+    asm("" : "+l"(pointer));
+    return pointer;
+}
+
+__device__ inline void store_shared(bool condition, real* to, real value) {
+    const unsigned address = __cvta_generic_to_shared(to);
+    if constexpr (sizeof(real) == 4) asm volatile(ONLY_IF("st.shared.f32 [%1], %2"), "r"(address), "f"(float(value)) : "memory");
+    else asm volatile(ONLY_IF("st.shared.f64 [%1], %2"), "r"(address), "d"(double(value)) : "memory");
+}
+
+__device__ inline void store_global(bool condition, real* to, real value) {
+    const auto address = __cvta_generic_to_global(to);
+    if constexpr (sizeof(real) == 4) asm volatile(ONLY_IF("st.global.f32 [%1], %2"), "l"(address), "f"(float(value)));
+    else asm volatile(ONLY_IF("st.global.f64 [%1], %2"), "l"(address), "d"(double(value)));
+}
 #endif
 
-// Up to MOST sequences, from `first` on, which PARTS blocks take through all the steps together.
-template <int THREADS_, int PARTS, int MOST_> struct Group {
-    static constexpr int THREADS = THREADS_, MOST = MOST_;
-    using Single = Group<THREADS, PARTS, 1>;
+// SIZE indices, dealt to THREADS threads whose numbers are STRIDE apart. A thread takes one in each pass, and
+// repeats the last if it has none left. This is both the range of a loop over them and its variable.
+template <int SIZE, int THREADS = 1, int STRIDE_ = 1> struct Deal {
+    static constexpr int PASSES = ceil_div(SIZE, THREADS), STRIDE = THREADS > 1 ? STRIDE_ : 32;
+    int pass = 0;
+    unsigned thread = THREADS > 1 ? thread_number() : 0;
+
+    __device__ unsigned first() const { return thread / STRIDE % THREADS; }
+    __device__ unsigned wanted() const { return pass * THREADS + first(); }
+    __device__ bool exists() const { return (pass + 1) * THREADS <= SIZE || wanted() < SIZE; }
+    __device__ operator unsigned() const { return exists() ? wanted() : SIZE - 1; }
+
+    __device__ Deal begin() const { return *this; }
+    __device__ Deal end() const { return *this; }
+    __device__ Deal operator*() const { return *this; }
+    __device__ bool operator!=(Deal) const { return pass < PASSES; }
+    __device__ void operator++() { ++pass; }
+};
+
+// Up to MOST sequences, from `first` on, which PARTS blocks take through all the steps together. Of every SPARE
+// threads, LANES take different sequences, and the others repeat their work.
+template <int THREADS_, int SPARE_, int PARTS, int MOST_> struct Group {
+    static constexpr int THREADS = THREADS_, SPARE = SPARE_, MOST = MOST_, LANES = least(MOST, SPARE);
+    using Members = Deal<MOST, LANES>;
+    using Single = Group<THREADS, SPARE, PARTS, 1>;
     long long first = 0, batch = 1;
 
     __device__ Group() {}
     __device__ Group(long long B) : first(blockIdx.x / PARTS * (long long)MOST), batch(B) {}
-    __device__ void advance() { first += gridDim.x / PARTS * (long long)MOST; }
+    // Goes on to this block's next group, if there is one. Every block is launched with a first.
+    __device__ bool advance() { return (first += gridDim.x / PARTS * (long long)MOST) < batch; }
     __device__ unsigned live() const { return MOST == 1 ? 1 : least<long long>(MOST, batch - first); }
+    __device__ bool has(unsigned s) const { return s < live(); }
     static __device__ unsigned part() { return blockIdx.x % PARTS; }
+
+    // Whether this is the first of the threads that have one value of a sequence, whose numbers differ in some bits.
+    __device__ bool leads(unsigned s, unsigned bits = 0) const { return has(s) && !(thread_number() & (bits | (SPARE - LANES))); }
+
+    // One of some constants, which are for groups of 1, 2, 4, ... sequences.
+    template <class... Values> static __host__ __device__ constexpr int choose(Values... each) {
+        const int values[] = {each...};
+        int number = 0;
+        while (1 << number < MOST) ++number;
+        return values[number];
+    }
 
     static __device__ __forceinline__ void sync() {
         if (THREADS == 32) __syncwarp();
@@ -45,77 +101,102 @@ template <int THREADS_, int PARTS, int MOST_> struct Group {
     }
 };
 
-struct Steps {
-    int first, count;
-};
+// SIZE elements in a thread's registers, for each of its sequences: of this step, and of LAGS earlier ones.
+template <class Group, int SIZE, int LAGS = 0> struct Registers {
+    using Member = typename Group::Members;
+    real values[LAGS + 1][Member::PASSES][SIZE] = {};
 
-// The steps of the chunk whose turn it is: none before the first turn, or after the last.
-template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int turn, int T) {
-    const int chunks = ceil_div(T, CHUNK), first = (REVERSE ? chunks - 1 - turn : turn) * CHUNK;
-    return turn < 0 || turn >= chunks ? Steps{0, 0} : Steps{first, least(CHUNK, T - first)};
-}
+    __device__ real* operator()(int lag, Member s) { return values[lag][s.pass]; }
+    __device__ real* operator()(Member s) { return values[LAGS][s.pass]; }
+    __device__ real* given(Member s) { return values[0][s.pass]; }
+
+    __device__ __forceinline__ void advance() {
+        UNROLLED for (int lag = 0; lag < LAGS; ++lag)
+        UNROLLED for (int pass = 0; pass < Member::PASSES; ++pass)
+        UNROLLED for (int n = 0; n < SIZE; ++n) values[lag][pass][n] = values[lag + 1][pass][n];
+    }
+};
 
 enum Alignment { UNALIGNED, ALIGNED };
 
-// Rows of SIZE elements in shared memory, for each sequence of a group and SLOTS steps, which take turns.
+__host__ __device__ constexpr int next_power_of_two(int count) { return count <= 1 ? 1 : 2 * next_power_of_two(ceil_div(count, 2)); }
+
+// Some steps in device memory: where the first one's rows are, and how many rows further on each next one's.
+struct Steps {
+    long long row, stride;
+    int count;
+};
+
+// Of the T steps, in the order in which they run, the CHUNK whose turn it is. There may be none.
+template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int turn, int T, long long B) {
+    const int done = turn * CHUNK;
+    return {(REVERSE ? T - 1 - done : done) * B, REVERSE ? -B : B, turn < 0 ? 0 : least(CHUNK, T - done)};
+}
+
+// Rows of SIZE elements in shared memory, for each sequence of a group and SLOTS steps.
 // Of every PERIOD elements, the block has only its own RUN neighbours.
 template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> struct Chip {
-    static constexpr int OWN = SIZE / PERIOD * RUN, PITCH = 4 * ceil_div(OWN, 4);
-    real* data;
+    // The rows of sequences that a warp reads together start in different banks.
+    static constexpr int OWN = SIZE / PERIOD * RUN, SKEW = Group::LANES == 1 ? 4 : 32 / least(Group::SPARE, 8);
+    static constexpr int PITCH = SKEW * (ceil_div(OWN, SKEW) | (Group::LANES > 1)), SLOT = Group::MOST * PITCH;
+    real* const data;
+    // The slots take turns. A step is given the oldest value, and makes the newest.
+    unsigned oldest = 0, newest = (SLOTS - 1) * SLOT;
 
-    __device__ Chip(real*& room) : data(room) { room += SLOTS * Group::MOST * PITCH; }
-    __device__ real* operator()(unsigned s) const { return data + (Group::MOST == 1 ? 0 : s) * PITCH; }
-    __device__ real* operator()(unsigned t, unsigned s) const { return (*this)(s) + t % SLOTS * (Group::MOST * PITCH); }
+    __device__ Chip(real*& room) : data(room) { room += SLOTS * SLOT; }
+    __device__ real* operator()(unsigned slot, unsigned s) const { return data + slot * SLOT + (Group::MOST == 1 ? 0 : s) * PITCH; }
+    __device__ real* operator()(unsigned s) const { return (*this)(0, s) + newest; }
+    __device__ real* given(unsigned s) const { return (*this)(0, s) + oldest; }
+    __device__ unsigned slot_of(unsigned lag) const { return (oldest / SLOT + lag) % SLOTS; }
 
-    // move(near, far) for every WIDTH elements of some steps. `far` counts from the first row of the first step.
-    template <int WIDTH, class Move> __device__ __forceinline__ void each(Group group, unsigned t, unsigned steps, Move move) const {
-        constexpr int PIECES = OWN / WIDTH;
-#pragma unroll 1
-        for (unsigned item = thread_anew(); item < steps * Group::MOST * PIECES; item += Group::THREADS) {
-            const unsigned step = item / PIECES / Group::MOST, s = item / PIECES % Group::MOST, i = item % PIECES * WIDTH;
-            const unsigned place = (RUN == PERIOD ? 0 : group.part() * RUN) + i % RUN;
-            if (s < group.live() && place < PERIOD)
-                move((*this)(t + step, s) + i, (step * group.batch + group.first + s) * SIZE + i / RUN * PERIOD + place);
+    __device__ void advance() {
+        const unsigned next = SLOTS == 2 ? newest : oldest == (SLOTS - 1) * SLOT ? 0 : oldest + SLOT;
+        newest = oldest, oldest = next;
+    }
+
+    // move(exists, near, far) for every WIDTH elements of up to STEPS steps, from a slot on.
+    // A thread keeps to the same places in a row, so it works out their addresses only once.
+    template <int WIDTH, int STEPS, class Real, class Move>
+    __device__ __forceinline__ void each(Group group, Real* rows, Steps steps, unsigned slot, Move move) const {
+        constexpr int PIECES = OWN / WIDTH, ALONG = least(Group::THREADS, next_power_of_two(PIECES));
+        constexpr int SEQUENCES = least(Group::THREADS / ALONG, Group::MOST), AT_ONCE = Group::THREADS / ALONG / SEQUENCES;
+        constexpr int ROWS = Group::MOST / SEQUENCES * ceil_div(STEPS, AT_ONCE), PASSES = ceil_div(PIECES, ALONG);
+        const unsigned thread = thread_anew() % Group::THREADS, first_s = thread / ALONG % SEQUENCES, first_step = thread / ALONG / SEQUENCES;
+        rows += (steps.row + first_step * steps.stride + group.first + first_s) * SIZE;
+        const int left = least(STEPS, steps.count) - int(first_step);
+#pragma unroll(PASSES * ROWS <= 16 ? PASSES : 1)
+        for (int pass = 0; pass < PASSES; ++pass) {
+            const unsigned i = (pass * ALONG + thread % ALONG) * WIDTH, place = (RUN == PERIOD ? 0 : group.part() * RUN) + i % RUN;
+            const bool exists = i < OWN && place < PERIOD;
+            real* const near = (*this)(slot + first_step, first_s) + i;
+            Real* far = rows + (RUN == PERIOD ? i : i / RUN * PERIOD + place);
+#pragma unroll(WIDTH > 1 ? 8 : 2)
+            for (int step = 0; step < STEPS; step += AT_ONCE, far = settled(far + AT_ONCE * SIZE * steps.stride))
+            UNROLLED for (int s = 0; s < Group::MOST; s += SEQUENCES)
+                move(exists & step < left & group.has(first_s + s), near + step * SLOT + s * PITCH, far + s * (long long)SIZE);
         }
     }
 
-    template <Alignment ALIGNMENT> __device__ __forceinline__ void fetch(Group group, const real* rows, unsigned t = 0, unsigned steps = 1) const {
+    template <Alignment ALIGNMENT, int STEPS = 1>
+    __device__ __forceinline__ void fetch(Group group, const real* rows, Steps steps = {0, 0, 1}, unsigned slot = 0) const {
         constexpr int QUAD = 16 / sizeof(real), WIDTH = ALIGNMENT == ALIGNED && RUN % QUAD == 0 && PERIOD % QUAD == 0 ? QUAD : 1;
-        each<WIDTH>(group, t, steps, [&](real* near, long long far) { start_copy<WIDTH>(near, rows + far); });
+        each<WIDTH, STEPS>(group, rows, steps, slot, [](bool exists, real* near, const real* far) { start_copy<WIDTH>(exists, near, far); });
     }
 
-    __device__ __forceinline__ void save(Group group, real* rows, unsigned t, unsigned steps) const {
-        if (RUN < PERIOD || group.part() == 0) each<1>(group, t, steps, [&](real* near, long long far) { rows[far] = *near; });
+    // The lags of a history come from the rows of a state or go to them. In REVERSE, the last of those is used first.
+    // A null state is all zeros.
+    template <bool REVERSE> static __device__ Steps rows_of(int lag, Group group) { return {(REVERSE ? SLOTS - 2 - lag : lag) * group.batch, 0, 1}; }
+
+    template <bool REVERSE> __device__ __forceinline__ void restore(Group group, const real* state, long long start = 0) const {
+        if (state)
+            ROLLED for (int lag = 0; lag < SLOTS - 1; ++lag) fetch<UNALIGNED>(group, state + start, rows_of<REVERSE>(lag, group), slot_of(lag));
+        else
+            ROLLED for (unsigned i = thread_anew(); i < SLOTS * SLOT; i += Group::THREADS) data[i] = 0;
+    }
+
+    template <bool REVERSE> __device__ __forceinline__ void save(Group group, real* rows) const {
+        if (RUN < PERIOD || group.part() == 0)
+            ROLLED for (int lag = 0; lag < SLOTS - 1; ++lag)
+                each<1, 1>(group, rows, rows_of<REVERSE>(lag, group), slot_of(lag), [](bool exists, real* near, real* far) { if (exists) *far = *near; });
     }
 };
-
-// body(s, i) for each element of each sequence. Sweeps of one size give an element to the same thread.
-template <int SIZE, int THREADS, int PARTS, int MOST, class Body>
-__device__ __forceinline__ void sweep(Group<THREADS, PARTS, MOST> group, Body body) {
-    constexpr int PASSES = ceil_div(MOST * SIZE, THREADS);
-#pragma unroll(PASSES <= 2 ? PASSES : 1)
-    for (int pass = 0; pass < PASSES; ++pass) {
-        const unsigned item = pass * THREADS + threadIdx.x % THREADS;
-        if (item < group.live() * SIZE) body(MOST == 1 ? 0 : item / SIZE, MOST == 1 ? item : item % SIZE);
-    }
-}
-
-// A team of LANES threads calls add(s, i, j, totals) for each j, and then its first calls store(s, i, totals).
-template <class Totals, int SIZE, int DEPTH, int LANES, int THREADS, int PARTS, int MOST, class Add, class Store>
-__device__ __forceinline__ void reduce(Group<THREADS, PARTS, MOST> group, Add add, Store store) {
-    constexpr int TURNS = ceil_div(DEPTH, LANES);
-    const unsigned thread = threadIdx.x % THREADS, lane = thread % LANES, items = group.live() * SIZE;
-#pragma unroll 1
-    for (unsigned base = 0; base < items; base += THREADS / LANES) {
-        if (LANES <= 32 && base + thread / 32 * 32 / LANES >= items) break;
-        if (LANES > 32 && base > 0) __syncthreads();
-        const unsigned item = base + thread / LANES, s = MOST == 1 ? 0 : item / SIZE, i = item % SIZE;
-        Totals totals;
-        if (item < items)
-#pragma unroll(TURNS <= 8 ? TURNS : 4)
-            for (int turn = 0; turn < TURNS; ++turn)
-                if (turn * LANES + lane < DEPTH) add(s, i, turn * LANES + lane, totals);
-        totals.template gather<LANES>();
-        if (item < items && lane == 0) store(s, i, totals);
-    }
-}

@@ -1,12 +1,23 @@
 extern __shared__ __align__(16) char shared_memory[];
 
+#define UNROLLED _Pragma("unroll")
+#define PARTLY_UNROLLED _Pragma("unroll 4")
+#define ROLLED _Pragma("unroll 1")
+
 template <class Count> __host__ __device__ constexpr Count ceil_div(Count count, Count size) { return (count + size - 1) / size; }
 template <class Count> __host__ __device__ constexpr Count least(Count x, Count y) { return x < y ? x : y; }
 
+// A thread's number in its block. The lanes of a warp are numbered 0, 16, 1, 17, ..., so that neighbours belong to
+// different teams and read the same operands. A 16-byte load from shared memory is then twice as fast.
+__device__ inline unsigned renumbered(unsigned thread) { return thread / 32 * 32 + thread % 2 * 16 + thread % 32 / 2; }
+__device__ inline unsigned thread_number() { return renumbered(threadIdx.x); }
+
+// The value of the lane whose number differs from this one's by one bit.
+__device__ inline real exchange(real value, int bit) { return __shfl_xor_sync(0xffffffffu, value, bit == 16 ? 1 : 2 * bit); }
+
 // A row is one step of one sequence. A Span is some rows, and this block's place among those that share them.
 struct Span {
-    long long first, rows;
-    unsigned block, blocks;
+    long long first, rows, block, blocks;
 };
 
 __device__ inline Span all_rows(long long first, long long rows) { return {first, rows, blockIdx.x, gridDim.x}; }
@@ -40,7 +51,7 @@ template <int SIZE, class Body> __device__ __forceinline__ void sweep(Span span,
 }
 
 struct Sum {
-    static __device__ real none() { return 0; }
+    static __device__ real none() { return -real(0); }  // Unlike a plain zero, it costs no addition.
     static __device__ real join(real x, real y) { return x + y; }
 };
 
@@ -49,53 +60,63 @@ struct Max {
     static __device__ real join(real x, real y) { return op_max(x, y); }
 };
 
-// Running sums or maxima, which a team of neighbouring threads builds together.
-template <class Operation, int COUNT> struct Totals {
-    real values[COUNT];
+// COUNT running sums or maxima, which some threads build together. Each takes its terms in CHAINS parts by turns.
+template <class Operation, int COUNT, int CHAINS = 1> struct Totals {
+    real values[COUNT][CHAINS];
 
     __device__ Totals() {
-#pragma unroll
-        for (int n = 0; n < COUNT; ++n) values[n] = Operation::none();
+        UNROLLED for (int n = 0; n < COUNT * CHAINS; ++n) values[n / CHAINS][n % CHAINS] = Operation::none();
     }
 
-    __device__ real operator[](int n) const { return values[n]; }
-    __device__ void take(int n, real term) { values[n] = Operation::join(values[n], term); }
+    __device__ real operator[](int n) const { return values[n][0]; }
 
-    // Leaves the team's totals with its first thread. A team of several warps meets at the start of shared
-    // memory, which may be used again only after a barrier.
-    template <int LANES> __device__ __forceinline__ void gather() {
-#pragma unroll
-        for (int distance = least(LANES, 32) / 2; distance > 0; distance /= 2)
-#pragma unroll
-            for (int n = 0; n < COUNT; ++n) take(n, __shfl_xor_sync(0xffffffffu, values[n], distance));
-        if constexpr (LANES > 32) {
-            real* const own = (real*)shared_memory + threadIdx.x / 32 * COUNT;
-            if (threadIdx.x % 32 == 0)
-#pragma unroll
-                for (int n = 0; n < COUNT; ++n) own[n] = values[n];
-            __syncthreads();
-            if (threadIdx.x % LANES == 0)
-#pragma unroll
-                for (int n = COUNT; n < LANES / 32 * COUNT; ++n) take(n % COUNT, own[n]);
+    __device__ __forceinline__ void take(int n, real term, bool counted = true) {
+        const real joined = Operation::join(values[n][0], counted ? term : Operation::none());
+        UNROLLED for (int chain = 1; chain < CHAINS; ++chain) values[n][chain - 1] = values[n][chain];
+        values[n][CHAINS - 1] = joined;
+    }
+
+    // Gives each of the lanes whose numbers differ only in these BITS the totals of them all.
+    template <int BITS> __device__ __forceinline__ void join_lanes() {
+        UNROLLED for (int n = 0; n < COUNT; ++n) {
+            UNROLLED for (int gap = 1; gap < CHAINS; gap *= 2)
+            UNROLLED for (int chain = 0; chain + gap < CHAINS; chain += 2 * gap)
+                values[n][chain] = Operation::join(values[n][chain], values[n][chain + gap]);
         }
+        UNROLLED for (int bit = 16; bit > 0; bit /= 2)
+        UNROLLED for (int n = 0; n < COUNT; ++n)
+            if (BITS & bit) values[n][0] = Operation::join(values[n][0], exchange(values[n][0], bit));
+    }
+
+    // Leaves the totals of a block's warps with its first thread. They meet at the start of shared memory, which
+    // may be used again only after a barrier.
+    template <int WARPS> __device__ __forceinline__ void join_warps() {
+        real* const own = (real*)shared_memory + threadIdx.x / 32 * COUNT;
+        if (threadIdx.x % 32 == 0)
+            UNROLLED for (int n = 0; n < COUNT; ++n) own[n] = values[n][0];
+        __syncthreads();
+        if (threadIdx.x == 0)
+            UNROLLED for (int n = COUNT; n < WARPS * COUNT; ++n) take(n % COUNT, own[n]);
     }
 };
 
 // A team of LANES threads calls add(row, i, j, totals) for all that goes into element i, then store(row, i, totals).
 template <class Totals, int SIZE, int DEPTH, int LANES, int UNROLL, class Add, class Store>
 __device__ __forceinline__ void reduce(Span span, Summands summands, Add add, Store store) {
+    const unsigned thread = thread_number();
     const long long teams = blockDim.x / LANES, items = span.rows * SIZE;
 #pragma unroll 1
     for (long long base = span.block * teams; base < items; base += span.blocks * teams) {
-        if (LANES <= 32 && base + threadIdx.x / 32 * 32 / LANES >= items) break;
-        const long long item = base + threadIdx.x / LANES, row = span.first + item / SIZE;
+        if (LANES <= 32 && base + thread / 32 * 32 / LANES >= items) break;
+        const long long item = base + thread / LANES, row = span.first + item / SIZE;
         const long long terms = item < items ? summands.number(row) * DEPTH : 0;
         Totals totals;
 #pragma unroll(UNROLL)
-        for (long long term = threadIdx.x % LANES; term < terms; term += LANES)
+        for (long long term = thread % LANES; term < terms; term += LANES)
             add(summands.row(row, term / DEPTH), item % SIZE, term % DEPTH, totals);
-        totals.template gather<LANES>();
-        if (item < items && threadIdx.x % LANES == 0) store(row, item % SIZE, totals);
+        totals.template join_lanes<LANES - 1>();
+        if constexpr (LANES > 32) totals.template join_warps<LANES / 32>();
+        if (item < items && thread % LANES == 0) store(row, item % SIZE, totals);
         if (LANES > 32) __syncthreads();
     }
 }

@@ -1,0 +1,190 @@
+"""Which thread of a block takes each element of a loop's tasks.
+
+A value stays in a register only if the thread that makes it is the one that uses it. So one task, the seed,
+deals its elements to the threads, and every task that shares a value with it deals the same elements in the
+same way, as do their neighbours in turn. All the gates of one unit thus meet in one thread. A task that this
+does not reach, or would overload, becomes the seed of the next round.
+
+Threads that no Deal tells apart repeat the same work, which is cheaper than waiting for one of them: every
+thread computes a scalar for itself. A product shares its depth among such threads instead. The lowest
+`sequence_lanes` of a thread's number are never dealt, and tell a group's sequences apart.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from srngen.backends.cuda.costs import task_cost
+from srngen.backends.cuda.device import WARP, next_power_of_two, powers_of_two
+from srngen.backends.cuda.division import Chip, Origin
+from srngen.backends.cuda.elements import Spelling
+from srngen.backends.cuda.memory import Buffer
+from srngen.backends.cuda.tasks import Deal, Digit, LocalRef, Ownership, Task
+from srngen.ir.nodes import Node, Rank, Reduce
+
+# So many tasks are tried as the first seed, each in its cheapest few ways.
+_SEEDS, _WAYS = 3, 2
+# A task follows a neighbour if a thread then has at most this many elements, or twice its fair share.
+_FEW = 4
+# Reading this many partial sums from shared memory is quicker than the shuffles that would add them up.
+_PARTIAL_SUMS = 16
+
+
+class Block(NamedTuple):
+    threads: int
+    sequence_lanes: int
+
+    @property
+    def places(self) -> int:
+        """The threads that one sequence's elements can be dealt to."""
+        return self.threads // self.sequence_lanes
+
+
+def assignments(tasks: list[Task], block: Block, spelling: Spelling) -> Iterator[list[Task]]:
+    """The tasks, dealt to the threads, once for each first seed."""
+    ways = {task: _ways(task, block) for task in tasks}
+    if not all(ways.values()):
+        return
+    # A product's rows often stack several gates, so it is better that it follows a map than leads it.
+    order = sorted(tasks, key=lambda task: (task.is_product, -task.count("gmnij")))
+    kinds = list({(task.sizes, task.roles): None for task in order})
+    leaders = [next(task for task in order if (task.sizes, task.roles) == kind) for kind in kinds]
+    seeds = [*leaders[:_SEEDS], *[task for task in leaders[_SEEDS:] if task.is_product][:1]]
+    seen = []
+    for first in ((seed, way) for seed in seeds for way in ways[seed][:_WAYS]):
+        dealt: dict[Task, Task] = {}
+        for task, own in [first, *((task, ways[task][0]) for task in order)]:
+            if task not in dealt:
+                _spread(task, own, tasks, dealt, block)
+        if (key := [(dealt[task].digits, dealt[task].deals) for task in tasks]) not in seen:
+            seen.append(key)
+            yield [half for task in tasks for half in _with_partial_sums(dealt[task], spelling)]
+
+
+def _ways(task: Task, block: Block) -> list[Task]:
+    """The ways in which a task may deal its elements by itself, the cheapest first."""
+
+    def most(role: str, taken: int = 1) -> int:
+        return min(next_power_of_two(task.count(role)), block.places // taken)
+
+    if task.is_product:
+        # A thread holds rows of one matrix only.
+        matrices = next_power_of_two(task.count("g"))
+        if matrices > block.places:
+            return []
+        rows = most("n", matrices)
+        role, teams = ("g", matrices) if matrices > 1 else ("m", most("m", rows))
+        stride = block.threads // teams
+        return [_dealing(task, u=(role, Deal(teams, stride)), v=("n", Deal(rows, stride // rows)))]
+    if not task.totals:
+        return [_dealing(task, v=("i", Deal(most("i"), block.threads // most("i"))))]
+    inner, outer = ("j", "i") if task.sums_neighbours else ("i", "j")
+    low = block.sequence_lanes
+    ways = [
+        _dealing(task, u=(outer, Deal(across, low * along)), v=(inner, Deal(along, low)))
+        for along in (powers_of_two(1, most("j")) if inner == "j" else [most("i")])
+        for across in (powers_of_two(1, most("j", along)) if inner == "i" else [most("i", along)])
+    ]
+    return sorted(ways, key=lambda way: task_cost(way).cycles(block.threads // WARP))
+
+
+def _dealing(task: Task, **deals: tuple[str, Deal]) -> Task:
+    """Deal all the axes of some roles, under new names."""
+    names = {role: name for name, (role, deal) in deals.items() if deal.threads > 1}
+    return task.with_digits(
+        (digit._replace(role=names.get(digit.role, digit.role)) for digit in task.digits),
+        deals={name: deals[name][1] for name in names.values()},
+        summed="j" + names.get("j", ""),
+    )
+
+
+def _spread(seed: Task, way: Task, tasks: list[Task], dealt: dict[Task, Task], block: Block) -> None:
+    """Deal a task in this way, and likewise all that it reaches through the values that the block makes."""
+    users: dict[Chip | None, list[tuple[Task, LocalRef]]] = defaultdict(list)
+    for task in tasks:
+        for ref in _made(task) if task not in dealt else []:
+            users[ref.chip].append((task, ref))
+    dealt[seed], waiting = way, [way]
+    for leader in waiting:
+        owned = [(ref.chip, ownership) for ref in _made(leader) if (ownership := leader.ownership(ref))]
+        # A value that both Deals move through says the most about a neighbour.
+        for chip, ownership in sorted(owned, key=lambda pair: -len(pair[1])):
+            for task, ref in users[chip]:
+                follower = None if task in dealt else _following(task, ref, ownership)
+                fair = task.count("gmnij") / block.places
+                if follower and follower.passes(follower.loops) <= max(_FEW, 2 * fair):
+                    dealt[task] = follower
+                    waiting.append(follower)
+
+
+def _made(task: Task) -> list[LocalRef]:
+    """Its Refs that could be to registers. A product's input is read by all threads, so it never is."""
+    refs = [*([] if task.is_product else task.chip_reads), *task.writes.values()]
+    return [ref for ref in refs if ref.chip and ref.chip.origin == Origin.MADE]
+
+
+def _following(task: Task, ref: LocalRef, ownership: Ownership) -> Task | None:
+    """The task dealt so that one of its Refs has this Ownership, if it can be."""
+    digits, deals, summed = list(task.digits), dict[str, Deal](), "j"
+    for deal, runs in ownership:
+        roles = set()
+        for size, stride in runs:
+            while size > 1:
+                if not (found := _split_off(digits, ref, size, stride)):
+                    return None
+                roles.add(found.role)
+                size, stride = size // found.size, stride * found.size
+        role = roles.pop()
+        name = "u" if role in "gm" or "v" in deals else "v"
+        if roles or name in deals or role == "k" or (task.is_product and name == "u" and role == "n"):
+            return None
+        digits = [digit._replace(role=name) if digit.role == "*" else digit for digit in digits]
+        deals[name], summed = deal, summed + name * (role == "j")
+    follower = task.with_digits(digits, deals=deals, summed=summed)
+    one_matrix = task.count("g") == 1 or (follower.count("g"), follower.passes("u")) == (1, 1)
+    return follower if one_matrix and follower.ownership(ref) == ownership else None
+
+
+def _split_off(digits: list[Digit], ref: LocalRef, size: int, stride: int) -> Digit | None:
+    """Give the role "*" to a digit that covers the start of a run. It is returned with its former role."""
+    for position, digit in enumerate(digits):
+        step = ref.strides[digit.axis] * digit.inner
+        if digit.role in "*uv" or not step or stride % step or digit.size % (low := stride // step):
+            continue
+        taken = min(size, digit.size // low)
+        if taken > 1 and size % taken == 0 and digit.size % (low * taken) == 0:
+            middle = digit._replace(inner=digit.inner * low, size=taken)
+            outer = digit._replace(inner=middle.inner * taken, size=digit.size // (low * taken))
+            digits[position : position + 1] = [outer, middle._replace(role="*"), digit._replace(size=low)]
+            return middle
+    return None
+
+
+def _with_partial_sums(task: Task, spelling: Spelling) -> list[Task]:
+    """A sum across warps is two tasks: teams "w" write their own totals, and all threads add those up."""
+    if task.shuffled_bits < WARP:
+        return [task]
+    kept = [digit for digit in task.digits if digit.role not in task.summed]
+    each = len(task.totals) * task.passes({digit.role for digit in kept})
+    bits = task.shuffled_bits
+    high = 1 << bits.bit_length()
+    stride = max(bits & -bits, min(WARP, high // next_power_of_two(max(_PARTIAL_SUMS // each, 1))))
+    teams = Digit(len(task.shape), 1, high // stride, "w")
+
+    axes = {digit.axis for digit in kept}
+    strides, size = task.dense_strides(axes)
+    firsts, reads, writes = dict(task.writes), dict[Node, LocalRef](), dict[Node, LocalRef]()
+    for node in task.totals:
+        buffer = Buffer(spelling.names(node, "partial"), teams.size * size, Rank.STEP)
+        firsts[node] = reads[node] = LocalRef(buffer, (*strides, size), chip=Chip(buffer, Origin.MADE))
+        total = spelling.graph.make(Reduce, node.shape, node.rank, (node,), node.operation, ())
+        writes[total] = task.writes[node]
+    second = replace(task, nodes=list(writes), reads=reads, writes=writes).with_digits(
+        [*kept, teams._replace(role="j")],
+        deals={role: deal for role, deal in task.deals.items() if role not in task.summed},
+        summed="j",
+        bound=task.bound if task.bound and task.job.roles[task.bound.axis] != "j" else None,
+    )
+    deals = {**task.deals, "w": Deal(teams.size, stride)}
+    return [task.with_digits([*task.digits, teams], deals=deals, writes=firsts), second]
