@@ -23,36 +23,53 @@ __device__ inline float quick_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, 
 // Four instructions, of which the two approximate ones are within two units in the last place.
 __device__ inline real op_sigmoid(real x) { return quick_reciprocal(1 + quick_exp2(-1.442695f * x)); }
 
+// Near zero, where the second form would cancel, a minimax polynomial. It has fewer instructions than tanhf.
+__device__ inline real op_tanh(real x) {
+    const real s = x * x, small = x * (1 + s * (-0.33332598f + s * (0.13313116f + s * (-0.0522118f + s * 0.01561262f))));
+    const real large = 1 - 2 * quick_reciprocal(1 + quick_exp2(2.88539f * x));
+    return s < 0.36f ? small : large;
+}
+
 // Unlike fmax and fmin, op_max and op_min pass a NaN on.
 __device__ inline real op_max(real x, real y) { return x > y || x != x ? x : y; }
 __device__ inline real op_min(real x, real y) { return x < y || x != x ? x : y; }
 __device__ inline real op_abs(real x) { return fabsf(x); }
 __device__ inline real op_sqrt(real x) { return sqrtf(x); }
+__device__ inline real op_rsqrt(real x) { return rsqrtf(x); }
 __device__ inline real op_sign(real x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 __device__ inline real op_where(bool condition, real x, real y) { return condition ? x : y; }
 __device__ inline real op_softplus(real x) { return op_max(x, 0) + log1pf(expf(-fabsf(x))); }
-__device__ inline real op_tanh(real x) { return tanhf(x); }
 
 __device__ inline real op_mod(real x, real y) {
     const real rest = fmodf(x, y);
     return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
 }
 
-__device__ inline real op_powi(real x, int exponent) {
-    real power = x;
-    for (int factors = 1; factors < exponent; ++factors) power *= x;
-    return power;
+template <int EXPONENT> __device__ inline real op_powi(real x) {
+    if constexpr (EXPONENT == 1) return x;
+    else return op_powi<EXPONENT - 1>(x) * x;
 }
 
 extern __shared__ __align__(16) char shared_memory[];
 
+#define UNROLLED _Pragma("unroll")
+#define PARTLY_UNROLLED _Pragma("unroll 4")
+#define ROLLED _Pragma("unroll 1")
+
 template <class Count> __host__ __device__ constexpr Count ceil_div(Count count, Count size) { return (count + size - 1) / size; }
 template <class Count> __host__ __device__ constexpr Count least(Count x, Count y) { return x < y ? x : y; }
 
+// A thread's number in its block. The lanes of a warp are numbered 0, 16, 1, 17, ..., so that neighbours belong to
+// different teams and read the same operands. A 16-byte load from shared memory is then twice as fast.
+__device__ inline unsigned renumbered(unsigned thread) { return thread / 32 * 32 + thread % 2 * 16 + thread % 32 / 2; }
+__device__ inline unsigned thread_number() { return renumbered(threadIdx.x); }
+
+// The value of the lane whose number differs from this one's by one bit.
+__device__ inline real exchange(real value, int bit) { return __shfl_xor_sync(0xffffffffu, value, bit == 16 ? 1 : 2 * bit); }
+
 // A row is one step of one sequence. A Span is some rows, and this block's place among those that share them.
 struct Span {
-    long long first, rows;
-    unsigned block, blocks;
+    long long first, rows, block, blocks;
 };
 
 __device__ inline Span all_rows(long long first, long long rows) { return {first, rows, blockIdx.x, gridDim.x}; }
@@ -86,7 +103,7 @@ template <int SIZE, class Body> __device__ __forceinline__ void sweep(Span span,
 }
 
 struct Sum {
-    static __device__ real none() { return 0; }
+    static __device__ real none() { return -real(0); }  // Unlike a plain zero, it costs no addition.
     static __device__ real join(real x, real y) { return x + y; }
 };
 
@@ -95,53 +112,63 @@ struct Max {
     static __device__ real join(real x, real y) { return op_max(x, y); }
 };
 
-// Running sums or maxima, which a team of neighbouring threads builds together.
-template <class Operation, int COUNT> struct Totals {
-    real values[COUNT];
+// COUNT running sums or maxima, which some threads build together. Each takes its terms in CHAINS parts by turns.
+template <class Operation, int COUNT, int CHAINS = 1> struct Totals {
+    real values[COUNT][CHAINS];
 
     __device__ Totals() {
-#pragma unroll
-        for (int n = 0; n < COUNT; ++n) values[n] = Operation::none();
+        UNROLLED for (int n = 0; n < COUNT * CHAINS; ++n) values[n / CHAINS][n % CHAINS] = Operation::none();
     }
 
-    __device__ real operator[](int n) const { return values[n]; }
-    __device__ void take(int n, real term) { values[n] = Operation::join(values[n], term); }
+    __device__ real operator[](int n) const { return values[n][0]; }
 
-    // Leaves the team's totals with its first thread. A team of several warps meets at the start of shared
-    // memory, which may be used again only after a barrier.
-    template <int LANES> __device__ __forceinline__ void gather() {
-#pragma unroll
-        for (int distance = least(LANES, 32) / 2; distance > 0; distance /= 2)
-#pragma unroll
-            for (int n = 0; n < COUNT; ++n) take(n, __shfl_xor_sync(0xffffffffu, values[n], distance));
-        if constexpr (LANES > 32) {
-            real* const own = (real*)shared_memory + threadIdx.x / 32 * COUNT;
-            if (threadIdx.x % 32 == 0)
-#pragma unroll
-                for (int n = 0; n < COUNT; ++n) own[n] = values[n];
-            __syncthreads();
-            if (threadIdx.x % LANES == 0)
-#pragma unroll
-                for (int n = COUNT; n < LANES / 32 * COUNT; ++n) take(n % COUNT, own[n]);
+    __device__ __forceinline__ void take(int n, real term, bool counted = true) {
+        const real joined = Operation::join(values[n][0], counted ? term : Operation::none());
+        UNROLLED for (int chain = 1; chain < CHAINS; ++chain) values[n][chain - 1] = values[n][chain];
+        values[n][CHAINS - 1] = joined;
+    }
+
+    // Gives each of the lanes whose numbers differ only in these BITS the totals of them all.
+    template <int BITS> __device__ __forceinline__ void join_lanes() {
+        UNROLLED for (int n = 0; n < COUNT; ++n) {
+            UNROLLED for (int gap = 1; gap < CHAINS; gap *= 2)
+            UNROLLED for (int chain = 0; chain + gap < CHAINS; chain += 2 * gap)
+                values[n][chain] = Operation::join(values[n][chain], values[n][chain + gap]);
         }
+        UNROLLED for (int bit = 16; bit > 0; bit /= 2)
+        UNROLLED for (int n = 0; n < COUNT; ++n)
+            if (BITS & bit) values[n][0] = Operation::join(values[n][0], exchange(values[n][0], bit));
+    }
+
+    // Leaves the totals of a block's warps with its first thread. They meet at the start of shared memory, which
+    // may be used again only after a barrier.
+    template <int WARPS> __device__ __forceinline__ void join_warps() {
+        real* const own = (real*)shared_memory + threadIdx.x / 32 * COUNT;
+        if (threadIdx.x % 32 == 0)
+            UNROLLED for (int n = 0; n < COUNT; ++n) own[n] = values[n][0];
+        __syncthreads();
+        if (threadIdx.x == 0)
+            UNROLLED for (int n = COUNT; n < WARPS * COUNT; ++n) take(n % COUNT, own[n]);
     }
 };
 
 // A team of LANES threads calls add(row, i, j, totals) for all that goes into element i, then store(row, i, totals).
 template <class Totals, int SIZE, int DEPTH, int LANES, int UNROLL, class Add, class Store>
 __device__ __forceinline__ void reduce(Span span, Summands summands, Add add, Store store) {
+    const unsigned thread = thread_number();
     const long long teams = blockDim.x / LANES, items = span.rows * SIZE;
 #pragma unroll 1
     for (long long base = span.block * teams; base < items; base += span.blocks * teams) {
-        if (LANES <= 32 && base + threadIdx.x / 32 * 32 / LANES >= items) break;
-        const long long item = base + threadIdx.x / LANES, row = span.first + item / SIZE;
+        if (LANES <= 32 && base + thread / 32 * 32 / LANES >= items) break;
+        const long long item = base + thread / LANES, row = span.first + item / SIZE;
         const long long terms = item < items ? summands.number(row) * DEPTH : 0;
         Totals totals;
 #pragma unroll(UNROLL)
-        for (long long term = threadIdx.x % LANES; term < terms; term += LANES)
+        for (long long term = thread % LANES; term < terms; term += LANES)
             add(summands.row(row, term / DEPTH), item % SIZE, term % DEPTH, totals);
-        totals.template gather<LANES>();
-        if (item < items && threadIdx.x % LANES == 0) store(row, item % SIZE, totals);
+        totals.template join_lanes<LANES - 1>();
+        if constexpr (LANES > 32) totals.template join_warps<LANES / 32>();
+        if (item < items && thread % LANES == 0) store(row, item % SIZE, totals);
         if (LANES > 32) __syncthreads();
     }
 }
@@ -240,16 +267,20 @@ __device__ __forceinline__ void multiply_summed(Span span, Summands summands, Le
     });
 }
 
-// Copies to shared memory that go on in the background until the thread awaits them.
 #ifdef __CUDACC__
-template <int COUNT> __device__ inline void start_copy(real* to, const real* from) {
+// An instruction under a `condition`, which unlike an `if` never becomes a branch.
+#define ONLY_IF(INSTRUCTION) "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p " INSTRUCTION "; }" ::"r"(int(condition))
+
+// Copies to shared memory go on in the background until the thread awaits them.
+template <int COUNT> __device__ inline void start_copy(bool condition, real* to, const real* from) {
     constexpr int BYTES = COUNT * sizeof(real);
 #if __CUDA_ARCH__ >= 800
     const unsigned near = __cvta_generic_to_shared(to);
     const auto far = __cvta_generic_to_global(from);
-    if constexpr (BYTES == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(near), "l"(far) : "memory");
-    else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(near), "l"(far), "n"(BYTES) : "memory");
+    if constexpr (BYTES == 16) asm volatile(ONLY_IF("cp.async.cg.shared.global [%1], [%2], 16"), "r"(near), "l"(far) : "memory");
+    else asm volatile(ONLY_IF("cp.async.ca.shared.global [%1], [%2], %3"), "r"(near), "l"(far), "n"(BYTES) : "memory");
 #else
+    if (!condition) return;
     if constexpr (BYTES == 16) *(int4*)to = *(const int4*)from;
     else *to = *from;
 #endif
@@ -267,19 +298,71 @@ __device__ inline unsigned thread_anew() {
     asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
     return thread;
 }
+
+// The same pointer, hidden likewise, so that others are found from it rather than each from the start.
+template <class Real> __device__ inline Real* settled(Real* pointer) {
+    asm("" : "+l"(pointer));
+    return pointer;
+}
+
+__device__ inline void store_shared(bool condition, real* to, real value) {
+    const unsigned address = __cvta_generic_to_shared(to);
+    if constexpr (sizeof(real) == 4) asm volatile(ONLY_IF("st.shared.f32 [%1], %2"), "r"(address), "f"(float(value)) : "memory");
+    else asm volatile(ONLY_IF("st.shared.f64 [%1], %2"), "r"(address), "d"(double(value)) : "memory");
+}
+
+__device__ inline void store_global(bool condition, real* to, real value) {
+    const auto address = __cvta_generic_to_global(to);
+    if constexpr (sizeof(real) == 4) asm volatile(ONLY_IF("st.global.f32 [%1], %2"), "l"(address), "f"(float(value)));
+    else asm volatile(ONLY_IF("st.global.f64 [%1], %2"), "l"(address), "d"(double(value)));
+}
 #endif
 
-// Up to MOST sequences, from `first` on, which PARTS blocks take through all the steps together.
-template <int THREADS_, int PARTS, int MOST_> struct Group {
-    static constexpr int THREADS = THREADS_, MOST = MOST_;
-    using Single = Group<THREADS, PARTS, 1>;
+// SIZE indices, dealt to THREADS threads whose numbers are STRIDE apart. A thread takes one in each pass, and
+// repeats the last if it has none left. This is both the range of a loop over them and its variable.
+template <int SIZE, int THREADS = 1, int STRIDE_ = 1> struct Deal {
+    static constexpr int PASSES = ceil_div(SIZE, THREADS), STRIDE = THREADS > 1 ? STRIDE_ : 32;
+    int pass = 0;
+    unsigned thread = THREADS > 1 ? thread_number() : 0;
+
+    __device__ unsigned first() const { return thread / STRIDE % THREADS; }
+    __device__ unsigned wanted() const { return pass * THREADS + first(); }
+    __device__ bool exists() const { return (pass + 1) * THREADS <= SIZE || wanted() < SIZE; }
+    __device__ operator unsigned() const { return exists() ? wanted() : SIZE - 1; }
+
+    __device__ Deal begin() const { return *this; }
+    __device__ Deal end() const { return *this; }
+    __device__ Deal operator*() const { return *this; }
+    __device__ bool operator!=(Deal) const { return pass < PASSES; }
+    __device__ void operator++() { ++pass; }
+};
+
+// Up to MOST sequences, from `first` on, which PARTS blocks take through all the steps together. Of every SPARE
+// threads, LANES take different sequences, and the others repeat their work.
+template <int THREADS_, int SPARE_, int PARTS, int MOST_> struct Group {
+    static constexpr int THREADS = THREADS_, SPARE = SPARE_, MOST = MOST_, LANES = least(MOST, SPARE);
+    using Members = Deal<MOST, LANES>;
+    using Single = Group<THREADS, SPARE, PARTS, 1>;
     long long first = 0, batch = 1;
 
     __device__ Group() {}
     __device__ Group(long long B) : first(blockIdx.x / PARTS * (long long)MOST), batch(B) {}
-    __device__ void advance() { first += gridDim.x / PARTS * (long long)MOST; }
+    // Goes on to this block's next group, if there is one. Every block is launched with a first.
+    __device__ bool advance() { return (first += gridDim.x / PARTS * (long long)MOST) < batch; }
     __device__ unsigned live() const { return MOST == 1 ? 1 : least<long long>(MOST, batch - first); }
+    __device__ bool has(unsigned s) const { return s < live(); }
     static __device__ unsigned part() { return blockIdx.x % PARTS; }
+
+    // Whether this is the first of the threads that have one value of a sequence, whose numbers differ in some bits.
+    __device__ bool leads(unsigned s, unsigned bits = 0) const { return has(s) && !(thread_number() & (bits | (SPARE - LANES))); }
+
+    // One of some constants, which are for groups of 1, 2, 4, ... sequences.
+    template <class... Values> static __host__ __device__ constexpr int choose(Values... each) {
+        const int values[] = {each...};
+        int number = 0;
+        while (1 << number < MOST) ++number;
+        return values[number];
+    }
 
     static __device__ __forceinline__ void sync() {
         if (THREADS == 32) __syncwarp();
@@ -287,182 +370,206 @@ template <int THREADS_, int PARTS, int MOST_> struct Group {
     }
 };
 
-struct Steps {
-    int first, count;
-};
+// SIZE elements in a thread's registers, for each of its sequences: of this step, and of LAGS earlier ones.
+template <class Group, int SIZE, int LAGS = 0> struct Registers {
+    using Member = typename Group::Members;
+    real values[LAGS + 1][Member::PASSES][SIZE] = {};
 
-// The steps of the chunk whose turn it is: none before the first turn, or after the last.
-template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int turn, int T) {
-    const int chunks = ceil_div(T, CHUNK), first = (REVERSE ? chunks - 1 - turn : turn) * CHUNK;
-    return turn < 0 || turn >= chunks ? Steps{0, 0} : Steps{first, least(CHUNK, T - first)};
-}
+    __device__ real* operator()(int lag, Member s) { return values[lag][s.pass]; }
+    __device__ real* operator()(Member s) { return values[LAGS][s.pass]; }
+    __device__ real* given(Member s) { return values[0][s.pass]; }
+
+    __device__ __forceinline__ void advance() {
+        UNROLLED for (int lag = 0; lag < LAGS; ++lag)
+        UNROLLED for (int pass = 0; pass < Member::PASSES; ++pass)
+        UNROLLED for (int n = 0; n < SIZE; ++n) values[lag][pass][n] = values[lag + 1][pass][n];
+    }
+};
 
 enum Alignment { UNALIGNED, ALIGNED };
 
-// Rows of SIZE elements in shared memory, for each sequence of a group and SLOTS steps, which take turns.
-// Of every PERIOD elements, the block has only its own RUN neighbours.
-template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> struct Chip {
-    static constexpr int OWN = SIZE / PERIOD * RUN, PITCH = 4 * ceil_div(OWN, 4);
-    real* data;
+__host__ __device__ constexpr int next_power_of_two(int count) { return count <= 1 ? 1 : 2 * next_power_of_two(ceil_div(count, 2)); }
 
-    __device__ Chip(real*& room) : data(room) { room += SLOTS * Group::MOST * PITCH; }
-    __device__ real* operator()(unsigned s) const { return data + (Group::MOST == 1 ? 0 : s) * PITCH; }
-    __device__ real* operator()(unsigned t, unsigned s) const { return (*this)(s) + t % SLOTS * (Group::MOST * PITCH); }
-
-    // move(near, far) for every WIDTH elements of some steps. `far` counts from the first row of the first step.
-    template <int WIDTH, class Move> __device__ __forceinline__ void each(Group group, unsigned t, unsigned steps, Move move) const {
-        constexpr int PIECES = OWN / WIDTH;
-#pragma unroll 1
-        for (unsigned item = thread_anew(); item < steps * Group::MOST * PIECES; item += Group::THREADS) {
-            const unsigned step = item / PIECES / Group::MOST, s = item / PIECES % Group::MOST, i = item % PIECES * WIDTH;
-            const unsigned place = (RUN == PERIOD ? 0 : group.part() * RUN) + i % RUN;
-            if (s < group.live() && place < PERIOD)
-                move((*this)(t + step, s) + i, (step * group.batch + group.first + s) * SIZE + i / RUN * PERIOD + place);
-        }
-    }
-
-    template <Alignment ALIGNMENT> __device__ __forceinline__ void fetch(Group group, const real* rows, unsigned t = 0, unsigned steps = 1) const {
-        constexpr int QUAD = 16 / sizeof(real), WIDTH = ALIGNMENT == ALIGNED && RUN % QUAD == 0 && PERIOD % QUAD == 0 ? QUAD : 1;
-        each<WIDTH>(group, t, steps, [&](real* near, long long far) { start_copy<WIDTH>(near, rows + far); });
-    }
-
-    __device__ __forceinline__ void save(Group group, real* rows, unsigned t, unsigned steps) const {
-        if (RUN < PERIOD || group.part() == 0) each<1>(group, t, steps, [&](real* near, long long far) { rows[far] = *near; });
-    }
+// Some steps in device memory: where the first one's rows are, and how many rows further on each next one's.
+struct Steps {
+    long long row, stride;
+    int count;
 };
 
-// body(s, i) for each element of each sequence. Sweeps of one size give an element to the same thread.
-template <int SIZE, int THREADS, int PARTS, int MOST, class Body>
-__device__ __forceinline__ void sweep(Group<THREADS, PARTS, MOST> group, Body body) {
-    constexpr int PASSES = ceil_div(MOST * SIZE, THREADS);
-#pragma unroll(PASSES <= 2 ? PASSES : 1)
-    for (int pass = 0; pass < PASSES; ++pass) {
-        const unsigned item = pass * THREADS + threadIdx.x % THREADS;
-        if (item < group.live() * SIZE) body(MOST == 1 ? 0 : item / SIZE, MOST == 1 ? item : item % SIZE);
-    }
+// Of the T steps, in the order in which they run, the CHUNK whose turn it is. There may be none.
+template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int turn, int T, long long B) {
+    const int done = turn * CHUNK;
+    return {(REVERSE ? T - 1 - done : done) * B, REVERSE ? -B : B, turn < 0 ? 0 : least(CHUNK, T - done)};
 }
 
-// A team of LANES threads calls add(s, i, j, totals) for each j, and then its first calls store(s, i, totals).
-template <class Totals, int SIZE, int DEPTH, int LANES, int THREADS, int PARTS, int MOST, class Add, class Store>
-__device__ __forceinline__ void reduce(Group<THREADS, PARTS, MOST> group, Add add, Store store) {
-    constexpr int TURNS = ceil_div(DEPTH, LANES);
-    const unsigned thread = threadIdx.x % THREADS, lane = thread % LANES, items = group.live() * SIZE;
-#pragma unroll 1
-    for (unsigned base = 0; base < items; base += THREADS / LANES) {
-        if (LANES <= 32 && base + thread / 32 * 32 / LANES >= items) break;
-        if (LANES > 32 && base > 0) __syncthreads();
-        const unsigned item = base + thread / LANES, s = MOST == 1 ? 0 : item / SIZE, i = item % SIZE;
-        Totals totals;
-        if (item < items)
-#pragma unroll(TURNS <= 8 ? TURNS : 4)
-            for (int turn = 0; turn < TURNS; ++turn)
-                if (turn * LANES + lane < DEPTH) add(s, i, turn * LANES + lane, totals);
-        totals.template gather<LANES>();
-        if (item < items && lane == 0) store(s, i, totals);
-    }
-}
+// Rows of SIZE elements in shared memory, for each sequence of a group and SLOTS steps.
+// Of every PERIOD elements, the block has only its own RUN neighbours.
+template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> struct Chip {
+    // The rows of sequences that a warp reads together start in different banks.
+    static constexpr int OWN = SIZE / PERIOD * RUN, SKEW = Group::LANES == 1 ? 4 : 32 / least(Group::SPARE, 8);
+    static constexpr int PITCH = SKEW * (ceil_div(OWN, SKEW) | (Group::LANES > 1)), SLOT = Group::MOST * PITCH;
+    real* const data;
+    // The slots take turns. A step is given the oldest value, and makes the newest.
+    unsigned oldest = 0, newest = (SLOTS - 1) * SLOT;
 
-// Adds up sums across a team. At each exchange a lane gives away half of its sums and keeps the other half, so it
-// ends with `count` finished ones, from number `first` on.
-template <int COUNT, int LANES, int ROOM> __device__ __forceinline__ void fold(real (&sums)[ROOM], int& first, int& count) {
-    if constexpr (LANES > 1) {
-        constexpr int HALF = (COUNT + 1) / 2;
-        const bool upper = threadIdx.x & LANES / 2;
-        if constexpr (COUNT == 1) {
-            sums[0] += __shfl_xor_sync(0xffffffffu, sums[0], LANES / 2);
-        } else {
-#pragma unroll
-            for (int n = 0; n < HALF; ++n) {
-                const real low = sums[n], high = HALF + n < COUNT ? sums[HALF + n] : 0;
-                sums[n] = (upper ? high : low) + __shfl_xor_sync(0xffffffffu, upper ? low : high, LANES / 2);
-            }
+    __device__ Chip(real*& room) : data(room) { room += SLOTS * SLOT; }
+    __device__ real* operator()(unsigned slot, unsigned s) const { return data + slot * SLOT + (Group::MOST == 1 ? 0 : s) * PITCH; }
+    __device__ real* operator()(unsigned s) const { return (*this)(0, s) + newest; }
+    __device__ real* given(unsigned s) const { return (*this)(0, s) + oldest; }
+    __device__ unsigned slot_of(unsigned lag) const { return (oldest / SLOT + lag) % SLOTS; }
+
+    __device__ void advance() {
+        const unsigned next = SLOTS == 2 ? newest : oldest == (SLOTS - 1) * SLOT ? 0 : oldest + SLOT;
+        newest = oldest, oldest = next;
+    }
+
+    // move(exists, near, far) for every WIDTH elements of up to STEPS steps, from a slot on.
+    // A thread keeps to the same places in a row, so it works out their addresses only once.
+    template <int WIDTH, int STEPS, class Real, class Move>
+    __device__ __forceinline__ void each(Group group, Real* rows, Steps steps, unsigned slot, Move move) const {
+        constexpr int PIECES = OWN / WIDTH, ALONG = least(Group::THREADS, next_power_of_two(PIECES));
+        constexpr int SEQUENCES = least(Group::THREADS / ALONG, Group::MOST), AT_ONCE = Group::THREADS / ALONG / SEQUENCES;
+        constexpr int ROWS = Group::MOST / SEQUENCES * ceil_div(STEPS, AT_ONCE), PASSES = ceil_div(PIECES, ALONG);
+        const unsigned thread = thread_anew() % Group::THREADS, first_s = thread / ALONG % SEQUENCES, first_step = thread / ALONG / SEQUENCES;
+        rows += (steps.row + first_step * steps.stride + group.first + first_s) * SIZE;
+        const int left = least(STEPS, steps.count) - int(first_step);
+#pragma unroll(PASSES * ROWS <= 16 ? PASSES : 1)
+        for (int pass = 0; pass < PASSES; ++pass) {
+            const unsigned i = (pass * ALONG + thread % ALONG) * WIDTH, place = (RUN == PERIOD ? 0 : group.part() * RUN) + i % RUN;
+            const bool exists = i < OWN && place < PERIOD;
+            real* const near = (*this)(slot + first_step, first_s) + i;
+            Real* far = rows + (RUN == PERIOD ? i : i / RUN * PERIOD + place);
+#pragma unroll(WIDTH > 1 ? 8 : 2)
+            for (int step = 0; step < STEPS; step += AT_ONCE, far = settled(far + AT_ONCE * SIZE * steps.stride))
+            UNROLLED for (int s = 0; s < Group::MOST; s += SEQUENCES)
+                move(exists & step < left & group.has(first_s + s), near + step * SLOT + s * PITCH, far + s * (long long)SIZE);
         }
-        first += upper ? HALF : 0;
-        count = upper ? count - HALF : least(count, HALF);
-        fold<HALF, LANES / 2>(sums, first, count);
     }
-}
+
+    template <Alignment ALIGNMENT, int STEPS = 1>
+    __device__ __forceinline__ void fetch(Group group, const real* rows, Steps steps = {0, 0, 1}, unsigned slot = 0) const {
+        constexpr int QUAD = 16 / sizeof(real), WIDTH = ALIGNMENT == ALIGNED && RUN % QUAD == 0 && PERIOD % QUAD == 0 ? QUAD : 1;
+        each<WIDTH, STEPS>(group, rows, steps, slot, [](bool exists, real* near, const real* far) { start_copy<WIDTH>(exists, near, far); });
+    }
+
+    // The lags of a history come from the rows of a state or go to them. In REVERSE, the last of those is used first.
+    // A null state is all zeros.
+    template <bool REVERSE> static __device__ Steps rows_of(int lag, Group group) { return {(REVERSE ? SLOTS - 2 - lag : lag) * group.batch, 0, 1}; }
+
+    template <bool REVERSE> __device__ __forceinline__ void restore(Group group, const real* state, long long start = 0) const {
+        if (state)
+            ROLLED for (int lag = 0; lag < SLOTS - 1; ++lag) fetch<UNALIGNED>(group, state + start, rows_of<REVERSE>(lag, group), slot_of(lag));
+        else
+            ROLLED for (unsigned i = thread_anew(); i < SLOTS * SLOT; i += Group::THREADS) data[i] = 0;
+    }
+
+    template <bool REVERSE> __device__ __forceinline__ void save(Group group, real* rows) const {
+        if (RUN < PERIOD || group.part() == 0)
+            ROLLED for (int lag = 0; lag < SLOTS - 1; ++lag)
+                each<1, 1>(group, rows, rows_of<REVERSE>(lag, group), slot_of(lag), [](bool exists, real* near, real* far) { if (exists) *far = *near; });
+    }
+};
 
 // Neighbours that are loaded by one instruction.
 template <int COUNT> struct alignas(COUNT * sizeof(real)) Run {
     real values[COUNT];
 };
 
-// G matrices of N x K, which stay on the chip while the kernel runs. A team of LANES threads has HEIGHT rows,
-// in runs of RUN neighbours. HELD of a thread's runs are in registers. The others are in shared memory, and
-// are spread evenly among them, so that reading the one kind overlaps multiplying by the other.
-template <class Group, int G, int N, int K, int HEIGHT, int LANES, int RUN, int HELD> struct Weights {
-    static constexpr int THREADS = Group::THREADS, BANDS = ceil_div(N, HEIGHT), TURNS = ceil_div(K, LANES * RUN), RUNS = TURNS * HEIGHT;
+// A matrix with K columns that stays on the chip while the kernel runs. A thread owns N rows for each index that
+// Rows deals to it. A team of LANES threads pools its rows, and each lane takes runs of RUN neighbours from all of
+// them. HELD of a thread's runs are in registers. The others are in shared memory, and are spread evenly among
+// them, so that reading the one kind overlaps multiplying by the other.
+template <class Group, class Rows, int N, int K, int LANES, int RUN, int HELD> struct Weights {
+    // The team's lanes fall into OWNERS sets, each with OWN rows.
+    static constexpr int THREADS = Group::THREADS, OWNERS = ceil_div(LANES, Rows::STRIDE), OWN = Rows::PASSES * N;
+    static constexpr int HEIGHT = OWNERS * OWN, TURNS = ceil_div(K, LANES * RUN), RUNS = TURNS * HEIGHT;
     Run<RUN> held[HELD ? HELD : 1];
     Run<RUN>* overflow;
 
-    static __device__ unsigned thread() { return threadIdx.x % THREADS; }
-    static __device__ bool busy(unsigned thread) { return thread / LANES < G * BANDS; }
-    static __device__ unsigned matrix() { return thread() / LANES / BANDS % G; }
-    static __device__ unsigned top() { return thread() / LANES % BANDS * HEIGHT; }
-    static __device__ unsigned column(unsigned turn) { return (turn * LANES + thread() % LANES) * RUN; }
+    // A team that is a whole warp reads in the order of its lanes, which the banks of shared memory expect.
+    static __device__ unsigned column(unsigned turn) { return (turn * LANES + (LANES == 32 ? threadIdx.x : thread_number()) % LANES) * RUN; }
     static __device__ int held_before(int run) { return run * HELD / RUNS; }
     static __device__ bool is_held(int run) { return held_before(run + 1) > held_before(run); }
-    __device__ Run<RUN>& overflowed(int run) const { return overflow[(run - held_before(run)) * THREADS + thread()]; }
+    __device__ Run<RUN>& overflowed(int run) const { return overflow[(run - held_before(run)) * THREADS + threadIdx.x]; }
 
+    // A lane has its own rows first, and then those of the lanes whose numbers differ by 1, 2, 3, ... strides.
+    // weight(v, n, k, ahead) is the element in column k + ahead, where `ahead` is a constant.
     template <class Weight> __device__ __forceinline__ Weights(real*& room, Weight weight) : overflow((Run<RUN>*)room) {
         room += (RUNS - HELD) * THREADS * RUN;
         const auto load = [&](Run<RUN>& to, unsigned run) {
-            const unsigned row = top() + run % HEIGHT, k = column(run / HEIGHT);
-#pragma unroll
-            for (int n = 0; n < RUN; ++n) to.values[n] = row < N && k + n < K ? weight(matrix(), row, k + n) : 0;
+            const unsigned row = run % HEIGHT, k = column(0), ahead = run / HEIGHT * LANES * RUN;
+            const Rows v{int(row % OWN / N), thread_number() ^ row / OWN * Rows::STRIDE};
+            UNROLLED for (int n = 0; n < RUN; ++n) to.values[n] = k + ahead + n < K ? weight(v, row % N, k, ahead + n) : 0;
         };
         if constexpr (HELD < RUNS)
-#pragma unroll 4
-            for (int n = 0; n < RUNS - HELD; ++n) load(overflow[n * THREADS + thread()], n * RUNS / (RUNS - HELD));
-#pragma unroll
-        for (int run = 0; run < RUNS; ++run)
+            PARTLY_UNROLLED for (int n = 0; n < RUNS - HELD; ++n) load(overflow[n * THREADS + threadIdx.x], n * RUNS / (RUNS - HELD));
+        UNROLLED for (int run = 0; run < RUNS; ++run)
             if (is_held(run)) load(held[held_before(run)], run);
     }
 
     // This thread's run of a vector in some turn, with zeros past the vector's end.
     template <class Address> static __device__ __forceinline__ Run<RUN> read(int turn, Address address) {
         const unsigned k = column(turn);
-        if (turn < TURNS - 1 || (K % RUN == 0 && k < K)) return *(const Run<RUN>*)address(k);
-        Run<RUN> run = {};
-#pragma unroll
-        for (int n = 0; n < RUN; ++n)
-            if (K % RUN != 0 && k + n < K) run.values[n] = *address(k + n);
+        if (turn < TURNS - 1 || K % (LANES * RUN) == 0) return *(const Run<RUN>*)address(k);
+        Run<RUN> run = *(const Run<RUN>*)address(k < K ? k : 0);
+        UNROLLED for (int n = 0; n < RUN; ++n)
+            if (k + n >= K) run.values[n] = 0;
         return run;
     }
 
-    // store(s, (g * M + m) * N + n, sum over k of weight(g, n, k) * *input(s, g, m, k)), for up to WIDEST vectors at once.
-    template <int M, int WIDEST, class Input, class Store> __device__ __forceinline__ void multiply(Group group, Input input, Store store) const {
-        constexpr int VECTORS = Group::MOST * M, WIDTH = least(WIDEST, VECTORS);
-        if (!busy(thread() / 32 * 32)) return;
-#pragma unroll 1
-        for (unsigned start = 0; start < (WIDTH == VECTORS ? 1 : group.live() * M); start += WIDTH) {
-            real sums[WIDTH * HEIGHT] = {};
-#pragma unroll
-            for (int turn = 0; turn < TURNS; ++turn) {
-                Run<RUN> weights[HEIGHT];
-#pragma unroll
-                for (int row = 0, run = turn * HEIGHT; row < HEIGHT; ++row, ++run)
-                    if (is_held(run)) weights[row] = held[held_before(run)];
-                    else weights[row] = overflowed(run);
-#pragma unroll
-                for (int w = 0; w < WIDTH; ++w) {
-                    const unsigned vector = VECTORS % WIDTH ? least<unsigned>(start + w, VECTORS - 1) : start + w;
-                    const Run<RUN> x = read(turn, [&](unsigned k) { return input(vector / M, matrix(), vector % M, k); });
-#pragma unroll
-                    for (int n = 0; n < RUN; ++n)
-#pragma unroll
-                        for (int row = 0; row < HEIGHT; ++row) sums[w * HEIGHT + row] += weights[row].values[n] * x.values[n];
-                }
-            }
-            int first = 0, count = busy(thread()) ? WIDTH * HEIGHT : 0;
-            fold<WIDTH * HEIGHT, LANES>(sums, first, count);
-#pragma unroll
-            for (int n = 0; n < ceil_div(WIDTH * HEIGHT, LANES); ++n) {
-                const unsigned sum = first + n, vector = start + (WIDTH == 1 ? 0 : sum / HEIGHT), row = top() + sum % HEIGHT;
-                if (n < count && vector < group.live() * M && row < N) store(vector / M, (matrix() * M + vector % M) * N + row, sums[n]);
+    // This lane's terms of the team's sums, for WIDTH vectors. input(w, k) is the address of an element.
+    template <int WIDTH, class Input> __device__ __forceinline__ void add_terms(real (&sums)[WIDTH][HEIGHT], Input input) const {
+        // A few long chains of additions would stall, and the assembler would put off all but the most urgent.
+        constexpr int CHAINS = least(least(ceil_div(8, WIDTH * HEIGHT), 4), ceil_div(TURNS * RUN, 4));
+        Totals<Sum, WIDTH * HEIGHT, CHAINS> totals;
+        UNROLLED for (int turn = 0; turn < TURNS; ++turn) {
+            Run<RUN> weights[HEIGHT];
+            UNROLLED for (int row = 0, run = turn * HEIGHT; row < HEIGHT; ++row, ++run)
+                if (is_held(run)) weights[row] = held[held_before(run)];
+                else weights[row] = overflowed(run);
+            UNROLLED for (int w = 0; w < WIDTH; ++w) {
+                const Run<RUN> x = read(turn, [&](unsigned k) { return input(w, k); });
+                UNROLLED for (int n = 0; n < RUN; ++n)
+                UNROLLED for (int row = 0; row < HEIGHT; ++row)
+                    if (turn * LANES * RUN + n < K) totals.take(w * HEIGHT + row, weights[row].values[n] * x.values[n]);
             }
         }
+        totals.template join_lanes<0>();
+        UNROLLED for (int n = 0; n < WIDTH * HEIGHT; ++n) sums[n / HEIGHT][n % HEIGHT] = totals[n];
+    }
+
+    // Adds up the sums across the team. A lane is left with its own rows, of every SHARED-th vector from its own on,
+    // in the places of vectors 0, SHARED, 2 * SHARED, ...
+    template <int SHARED, int WIDTH> static __device__ __forceinline__ void fold(real (&sums)[WIDTH][HEIGHT]) {
+        UNROLLED for (int half = OWNERS / 2; half > 0; half /= 2)
+        UNROLLED for (int w = 0; w < WIDTH; ++w)
+        UNROLLED for (int row = 0; row < HEIGHT / 2; ++row)
+            if (row < half * OWN) sums[w][row] += exchange(sums[w][half * OWN + row], half * Rows::STRIDE);
+        UNROLLED for (int bit = 1; bit < LANES / OWNERS; bit *= 2)
+        UNROLLED for (int w = 0; w < WIDTH; ++w)
+        UNROLLED for (int row = 0; row < OWN; ++row) {
+            if (w % least(2 * bit, SHARED)) continue;
+            const real low = sums[w][row], high = sums[bit < SHARED ? w + bit : w][row];
+            const bool upper = thread_number() & bit;
+            sums[w][row] = (upper ? high : low) + exchange(upper ? low : high, bit);
+        }
+    }
+
+    // The thread's own rows, for its own sequences, up to WIDEST at once. input(s, k) is the address of an element.
+    template <int WIDEST, class Input> __device__ __forceinline__ Registers<Group, OWN> multiply(Group group, Input input) const {
+        // The team's vectors are the sequences of its first SHARING lanes.
+        constexpr int SHARING = least(LANES, Group::LANES), VECTORS = SHARING * Group::Members::PASSES, WIDTH = least(WIDEST, VECTORS);
+        const unsigned first = thread_number() % Group::LANES / SHARING * SHARING;
+        Registers<Group, OWN> results;
+        ROLLED for (unsigned start = 0; start < (WIDTH == VECTORS ? 1 : least<unsigned>(VECTORS, group.live())); start += WIDTH) {
+            real sums[WIDTH][HEIGHT];
+            add_terms(sums, [&](int w, unsigned k) { return input((start + w) / SHARING * Group::LANES + first + (start + w) % SHARING, k); });
+            fold<least(WIDTH, SHARING)>(sums);
+            UNROLLED for (const auto s : typename Group::Members())
+            UNROLLED for (int row = 0; row < OWN; ++row)
+                if (WIDTH == VECTORS || (s.pass * SHARING + s % SHARING) / WIDTH * WIDTH == start) results(s)[row] = sums[s.pass * SHARING % WIDTH][row];
+        }
+        return results;
     }
 };
 
@@ -484,58 +591,73 @@ extern "C" __global__ void __launch_bounds__(32, 1) infer_2_loop(
     const real* state_h_, real* new_state_h_, const real* U_h_, const real* b_h_, real* work, long long T, long long B) {
     real* const h_prev_history_ = work + T * B * 32;
     const real* const W_h_x_buffer_ = work;
-    using Sequences = Group<32, 1, least(MOST_SEQUENCES, 16)>;
-    constexpr int CHUNK = ceil_div(16, Sequences::MOST);
+    using Sequences = Group<32, 1, 1, least(MOST_SEQUENCES, 4)>;
+    constexpr int CHUNK = 16;
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    const Chip<Sequences, 2, 32> h_prev_near_(room);
-    const Chip<Sequences, 2 * CHUNK, 32> W_h_x_near_(room);
-    const Chip<Constant, 1, 32> b_h_near_(room);
-    const Chip<Sequences, 1, 32> U_h_h_prev_near_(room);
-    b_h_near_.fetch<UNALIGNED>(Constant(), b_h_);
-    Weights<Sequences, 1, 32, 32, 2, 2, 4, 8> U_h_held_(room, [&](unsigned g, unsigned n, unsigned k) {
-        return U_h_[n * 32 + k];
+    Chip<Sequences, 2, 32> h_prev_shared_(room);
+    Chip<Constant, 1, 32> b_h_shared_(room);
+    Chip<Sequences, 2 * CHUNK, 32> W_h_x_shared_(room);
+    b_h_shared_.fetch<UNALIGNED>(Constant(), b_h_);
+    Weights<Sequences, Deal<32, 32, 1>, 1, 32, 1, 4, 8> U_h_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
+        return settled(&U_h_[v * 32 + k])[ahead];
     });
 
-    for (Sequences group(B); group.first < B; group.advance()) {
-        h_prev_near_.fetch<UNALIGNED>(group, state_h_, 0, 1);
+    Sequences group(B);
+    do {
+        h_prev_shared_.restore<false>(group, state_h_);
         await_copies();
         group.sync();
-        h_prev_near_.save(group, h_prev_history_, 0, 1);
+        h_prev_shared_.save<false>(group, h_prev_history_);
+        Registers<Sequences, 1> U_h_h_prev_own_;
+        Registers<Sequences, 1> b_h_fixed_2_;
+        UNROLLED for (const auto s : Sequences::Members())
+        UNROLLED for (const auto v : Deal<32, 32, 1>()) {
+            const real b_h_2_ = b_h_shared_(s)[v];
+            // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
+            b_h_fixed_2_(s)[0] = b_h_2_;
+        }
         // The first turn only fetches. Each later one fetches the next chunk of steps while it computes its own.
         for (int turn = -1; turn * CHUNK < T; ++turn) {
-            const Steps steps = chunk_of<CHUNK, false>(turn, T);
+            const Steps steps = chunk_of<CHUNK, false>(turn, T, B);
             await_copies();
             group.sync();
-            const Steps next = chunk_of<CHUNK, false>(turn + 1, T);
-            W_h_x_near_.fetch<ALIGNED>(group, W_h_x_buffer_ + next.first * B * 32, next.first, next.count);
-#pragma unroll 1
+            const Steps next = chunk_of<CHUNK, false>(turn + 1, T, B);
+            const unsigned first = turn % 2u * CHUNK;
+            W_h_x_shared_.fetch<ALIGNED, CHUNK>(group, W_h_x_buffer_, next, CHUNK - first);
+            if (turn < 0) continue;
+#pragma unroll 4
             for (int step = 0; step < steps.count; ++step) {
-                const unsigned t = steps.first + step;
-                const long long row = t * B + group.first;
+                const long long row = steps.row + step * steps.stride + group.first;
                 group.sync();
                 // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-                U_h_held_.multiply<1, 8>(group, [&](unsigned s, unsigned g, unsigned m, unsigned k) {
-                    return &h_prev_near_(t, s)[k];
-                }, [&](unsigned s, unsigned i, real sum) {
-                    U_h_h_prev_near_(s)[i] = sum;
-                    {
-                        const real W_h_x_ = W_h_x_near_(t, s)[i];
-                        const real b_h_2_ = b_h_near_(s)[i];
-                        const real U_h_h_prev_ = U_h_h_prev_near_(s)[i];
-                        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-                        const real h_pre_ = U_h_h_prev_ + (W_h_x_ + b_h_2_);
-                        const real h_ = op_tanh(h_pre_);
-                        h_prev_near_(t + 1, s)[i] = h_;
-                        h_prev_history_[(row + s + B) * 32 + i] = h_;
+                {
+                    auto sums = U_h_held_.multiply<8>(group, [&](unsigned s, unsigned k) {
+                        return &h_prev_shared_.given(s)[k];
+                    });
+                    UNROLLED for (const auto s : Sequences::Members())
+                    UNROLLED for (const auto v : Deal<32, 32, 1>()) {
+                        U_h_h_prev_own_(s)[0] = sums(s)[v.pass];
                     }
-                });
+                }
+                UNROLLED for (const auto s : Sequences::Members())
+                UNROLLED for (const auto v : Deal<32, 32, 1>()) {
+                    const real W_h_x_ = W_h_x_shared_(first + step, s)[v];
+                    const real b_h_2_ = b_h_fixed_2_(s)[0];
+                    const real U_h_h_prev_ = U_h_h_prev_own_(s)[0];
+                    // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
+                    const real h_pre_ = U_h_h_prev_ + (W_h_x_ + b_h_2_);
+                    const real h_ = op_tanh(h_pre_);
+                    store_shared(group.leads(s), &h_prev_shared_(s)[v], h_);
+                    store_global(group.leads(s), &h_prev_history_[(row + s + B) * 32 + v], h_);
+                }
+                h_prev_shared_.advance();
             }
         }
         group.sync();
-        h_prev_near_.save(group, new_state_h_, T, 1);
+        h_prev_shared_.save<false>(group, new_state_h_);
         group.sync();
-    }
+    } while (group.advance());
 }
 
 extern "C" __global__ void __launch_bounds__(256, 2) infer_3_rows(
@@ -607,58 +729,73 @@ extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
     const real* state_h_, real* new_state_h_, const real* U_h_, const real* b_h_, real* tape, real* work, long long T, long long B) {
     real* const h_kept = tape + 1152;
     const real* const W_h_x_buffer_ = work;
-    using Sequences = Group<32, 1, least(MOST_SEQUENCES, 16)>;
-    constexpr int CHUNK = ceil_div(16, Sequences::MOST);
+    using Sequences = Group<32, 1, 1, least(MOST_SEQUENCES, 4)>;
+    constexpr int CHUNK = 16;
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    const Chip<Sequences, 2, 32> h_near_(room);
-    const Chip<Sequences, 2 * CHUNK, 32> W_h_x_near_(room);
-    const Chip<Constant, 1, 32> b_h_near_(room);
-    const Chip<Sequences, 1, 32> U_h_h_prev_near_(room);
-    b_h_near_.fetch<UNALIGNED>(Constant(), b_h_);
-    Weights<Sequences, 1, 32, 32, 2, 2, 4, 8> U_h_held_(room, [&](unsigned g, unsigned n, unsigned k) {
-        return U_h_[n * 32 + k];
+    Chip<Sequences, 2, 32> h_shared_(room);
+    Chip<Constant, 1, 32> b_h_shared_(room);
+    Chip<Sequences, 2 * CHUNK, 32> W_h_x_shared_(room);
+    b_h_shared_.fetch<UNALIGNED>(Constant(), b_h_);
+    Weights<Sequences, Deal<32, 32, 1>, 1, 32, 1, 4, 8> U_h_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
+        return settled(&U_h_[v * 32 + k])[ahead];
     });
 
-    for (Sequences group(B); group.first < B; group.advance()) {
-        h_near_.fetch<UNALIGNED>(group, state_h_, 0, 1);
+    Sequences group(B);
+    do {
+        h_shared_.restore<false>(group, state_h_);
         await_copies();
         group.sync();
-        h_near_.save(group, h_kept, 0, 1);
+        h_shared_.save<false>(group, h_kept);
+        Registers<Sequences, 1> U_h_h_prev_own_;
+        Registers<Sequences, 1> b_h_fixed_2_;
+        UNROLLED for (const auto s : Sequences::Members())
+        UNROLLED for (const auto v : Deal<32, 32, 1>()) {
+            const real b_h_2_ = b_h_shared_(s)[v];
+            // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
+            b_h_fixed_2_(s)[0] = b_h_2_;
+        }
         // The first turn only fetches. Each later one fetches the next chunk of steps while it computes its own.
         for (int turn = -1; turn * CHUNK < T; ++turn) {
-            const Steps steps = chunk_of<CHUNK, false>(turn, T);
+            const Steps steps = chunk_of<CHUNK, false>(turn, T, B);
             await_copies();
             group.sync();
-            const Steps next = chunk_of<CHUNK, false>(turn + 1, T);
-            W_h_x_near_.fetch<ALIGNED>(group, W_h_x_buffer_ + next.first * B * 32, next.first, next.count);
-#pragma unroll 1
+            const Steps next = chunk_of<CHUNK, false>(turn + 1, T, B);
+            const unsigned first = turn % 2u * CHUNK;
+            W_h_x_shared_.fetch<ALIGNED, CHUNK>(group, W_h_x_buffer_, next, CHUNK - first);
+            if (turn < 0) continue;
+#pragma unroll 4
             for (int step = 0; step < steps.count; ++step) {
-                const unsigned t = steps.first + step;
-                const long long row = t * B + group.first;
+                const long long row = steps.row + step * steps.stride + group.first;
                 group.sync();
                 // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-                U_h_held_.multiply<1, 8>(group, [&](unsigned s, unsigned g, unsigned m, unsigned k) {
-                    return &h_near_(t, s)[k];
-                }, [&](unsigned s, unsigned i, real sum) {
-                    U_h_h_prev_near_(s)[i] = sum;
-                    {
-                        const real W_h_x_ = W_h_x_near_(t, s)[i];
-                        const real b_h_2_ = b_h_near_(s)[i];
-                        const real U_h_h_prev_ = U_h_h_prev_near_(s)[i];
-                        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-                        const real h_pre_ = U_h_h_prev_ + (W_h_x_ + b_h_2_);
-                        const real h_ = op_tanh(h_pre_);
-                        h_near_(t + 1, s)[i] = h_;
-                        h_kept[(row + s + B) * 32 + i] = h_;
+                {
+                    auto sums = U_h_held_.multiply<8>(group, [&](unsigned s, unsigned k) {
+                        return &h_shared_.given(s)[k];
+                    });
+                    UNROLLED for (const auto s : Sequences::Members())
+                    UNROLLED for (const auto v : Deal<32, 32, 1>()) {
+                        U_h_h_prev_own_(s)[0] = sums(s)[v.pass];
                     }
-                });
+                }
+                UNROLLED for (const auto s : Sequences::Members())
+                UNROLLED for (const auto v : Deal<32, 32, 1>()) {
+                    const real W_h_x_ = W_h_x_shared_(first + step, s)[v];
+                    const real b_h_2_ = b_h_fixed_2_(s)[0];
+                    const real U_h_h_prev_ = U_h_h_prev_own_(s)[0];
+                    // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
+                    const real h_pre_ = U_h_h_prev_ + (W_h_x_ + b_h_2_);
+                    const real h_ = op_tanh(h_pre_);
+                    store_shared(group.leads(s), &h_shared_(s)[v], h_);
+                    store_global(group.leads(s), &h_kept[(row + s + B) * 32 + v], h_);
+                }
+                h_shared_.advance();
             }
         }
         group.sync();
-        h_near_.save(group, new_state_h_, T, 1);
+        h_shared_.save<false>(group, new_state_h_);
         group.sync();
-    }
+    } while (group.advance());
 }
 
 extern "C" __global__ void __launch_bounds__(256, 2) forward_3_rows(
@@ -736,58 +873,96 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
     const real* const h_kept = tape + 1152;
     real* const d_h_pre_buffer_ = work + T * B * 32;
     const real* const U_h_kept = tape + 128;
-    using Sequences = Group<32, 1, least(MOST_SEQUENCES, 16)>;
-    constexpr int CHUNK = ceil_div(16, Sequences::MOST);
+    using Sequences = Group<32, 1, 1, least(MOST_SEQUENCES, 4)>;
+    constexpr int CHUNK = Sequences::choose(16, 16, 8);
     real* room = (real*)shared_memory;
-    const Chip<Sequences, 2, 32> d_h_next_near_(room);
-    const Chip<Sequences, 2 * CHUNK, 32> d_y_pre_W_y_near_(room);
-    const Chip<Sequences, 2 * CHUNK, 32> h_near_(room);
-    const Chip<Sequences, 1, 32> d_h_pre_near_(room);
-    Weights<Sequences, 1, 32, 32, 2, 2, 4, 8> U_h_held_(room, [&](unsigned g, unsigned n, unsigned k) {
-        return U_h_kept[n + k * 32];
+    Chip<Sequences, 2, 32> d_h_next_shared_(room);
+    Chip<Sequences, 2 * CHUNK, 32> h_shared_(room);
+    Chip<Sequences, 2 * CHUNK, 32> d_y_pre_W_y_shared_(room);
+    Chip<Sequences, 2, 32> d_h_pre_shared_(room);
+    Weights<Sequences, Deal<32, 32, 1>, 1, 32, 1, 4, 8> U_h_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
+        return settled(&U_h_kept[v + k * 32])[ahead * 32];
     });
 
-    for (Sequences group(B); group.first < B; group.advance()) {
-        d_h_next_near_.fetch<UNALIGNED>(group, d_state_h_, T, 1);
+    Sequences group(B);
+    do {
+        d_h_next_shared_.restore<true>(group, d_state_h_);
         await_copies();
         group.sync();
+        Registers<Sequences, 1, 1> d_h_next_own_;
+        Registers<Sequences, 1, 1> d_y_pre_W_y_ready_2_;
+        Registers<Sequences, 1, 1> h_slope_ready_2_;
+        UNROLLED for (const auto s : Sequences::Members())
+        UNROLLED for (const auto v : Deal<32, 32, 1>()) {
+            UNROLLED for (int lag = 0; lag < 1; ++lag) d_h_next_own_(lag, s)[0] = d_h_next_shared_(d_h_next_shared_.slot_of(lag), s)[v];
+        }
+        // All that a step can work out from its streams alone.
+        const auto prepare = [&](unsigned slot) __attribute__((always_inline)) {
+            UNROLLED for (const auto s : Sequences::Members())
+            UNROLLED for (const auto v : Deal<32, 32, 1>()) {
+                const real h_ = h_shared_(slot, s)[v];
+                const real d_y_pre_W_y_ = d_y_pre_W_y_shared_(slot, s)[v];
+                // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
+                const real h_slope_ = 1.0f - op_powi<2>(h_);
+                // y[t] = sigmoid(W_y @ h[t] + b_y)
+                d_y_pre_W_y_ready_2_(s)[0] = d_y_pre_W_y_;
+                // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
+                h_slope_ready_2_(s)[0] = h_slope_;
+            }
+        };
         // The first turn only fetches. Each later one fetches the next chunk of steps while it computes its own.
         for (int turn = -1; turn * CHUNK < T; ++turn) {
-            const Steps steps = chunk_of<CHUNK, true>(turn, T);
+            const Steps steps = chunk_of<CHUNK, true>(turn, T, B);
             await_copies();
             group.sync();
-            const Steps next = chunk_of<CHUNK, true>(turn + 1, T);
-            d_y_pre_W_y_near_.fetch<ALIGNED>(group, d_y_pre_W_y_buffer_ + next.first * B * 32, next.first, next.count);
-            h_near_.fetch<ALIGNED>(group, h_kept + ((next.first + 1) * B) * 32, next.first, next.count);
-#pragma unroll 1
+            const Steps next = chunk_of<CHUNK, true>(turn + 1, T, B);
+            const unsigned first = turn % 2u * CHUNK;
+            h_shared_.fetch<ALIGNED, CHUNK>(group, h_kept + B * 32, next, CHUNK - first);
+            d_y_pre_W_y_shared_.fetch<ALIGNED, CHUNK>(group, d_y_pre_W_y_buffer_, next, CHUNK - first);
+            if (turn < 0) continue;
+            prepare(first);
+            d_y_pre_W_y_ready_2_.advance();
+            h_slope_ready_2_.advance();
+#pragma unroll 4
             for (int step = 0; step < steps.count; ++step) {
-                const unsigned t = steps.first + steps.count - 1 - step;
-                const long long row = t * B + group.first;
-                group.sync();
-                sweep<32>(group, [&](unsigned s, unsigned i) {
-                    const real d_h_next_ = d_h_next_near_(t + 1, s)[i];
-                    const real d_y_pre_W_y_ = d_y_pre_W_y_near_(t, s)[i];
-                    const real h_ = h_near_(t, s)[i];
+                const long long row = steps.row + step * steps.stride + group.first;
+                UNROLLED for (const auto s : Sequences::Members())
+                UNROLLED for (const auto v : Deal<32, 32, 1>()) {
+                    const real d_h_next_ = d_h_next_own_.given(s)[0];
+                    const real d_y_pre_W_y_ = d_y_pre_W_y_ready_2_.given(s)[0];
+                    const real h_slope_ = h_slope_ready_2_.given(s)[0];
                     // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                     const real d_h_ = d_h_next_ + d_y_pre_W_y_;
-                    const real h_slope_ = 1.0f - op_powi(h_, 2);
                     const real d_h_pre_ = d_h_ * h_slope_;
-                    d_h_pre_near_(s)[i] = d_h_pre_;
-                    d_h_pre_buffer_[(row + s) * 32 + i] = d_h_pre_;
-                });
+                    store_shared(group.leads(s), &d_h_pre_shared_(s)[v], d_h_pre_);
+                    store_global(group.leads(s), &d_h_pre_buffer_[(row + s) * 32 + v], d_h_pre_);
+                }
                 group.sync();
+                prepare(first + least(step + 1, steps.count - 1));
                 // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-                U_h_held_.multiply<1, 8>(group, [&](unsigned s, unsigned g, unsigned m, unsigned k) {
-                    return &d_h_pre_near_(s)[k];
-                }, [&](unsigned s, unsigned i, real sum) {
-                    d_h_next_near_(t, s)[i] = sum;
-                });
+                {
+                    auto sums = U_h_held_.multiply<8>(group, [&](unsigned s, unsigned k) {
+                        return &d_h_pre_shared_(s)[k];
+                    });
+                    UNROLLED for (const auto s : Sequences::Members())
+                    UNROLLED for (const auto v : Deal<32, 32, 1>()) {
+                        d_h_next_own_(s)[0] = sums(s)[v.pass];
+                    }
+                }
+                d_h_pre_shared_.advance();
+                d_h_next_own_.advance();
+                d_y_pre_W_y_ready_2_.advance();
+                h_slope_ready_2_.advance();
             }
         }
+        UNROLLED for (const auto s : Sequences::Members())
+        UNROLLED for (const auto v : Deal<32, 32, 1>()) {
+            UNROLLED for (int lag = 0; lag < 1; ++lag) store_shared(group.leads(s), &d_h_next_shared_(d_h_next_shared_.slot_of(lag), s)[v], d_h_next_own_(lag, s)[0]);
+        }
         group.sync();
-        d_h_next_near_.save(group, new_d_state_h_, 0, 1);
+        d_h_next_shared_.save<true>(group, new_d_state_h_);
         group.sync();
-    }
+    } while (group.advance());
 }
 
 extern "C" __global__ void __launch_bounds__(256, 2) backward_3_rows(

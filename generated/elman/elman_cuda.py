@@ -3,7 +3,8 @@
 # Elman network: the hidden layer sees its own previous value.
 #
 # Each pass takes contiguous CuPy arrays of the type `real`, with T and B at least 1, and runs on the current
-# device and stream without waiting for them.
+# device and stream without waiting for them. A display's watchdog kills a launch of more than a few seconds:
+# under one, give a very long sequence in parts.
 
 from functools import cache, lru_cache
 from pathlib import Path
@@ -25,10 +26,24 @@ class Loop(NamedTuple):
 
 
 LOOPS = {
-    "infer_2_loop": Loop(32, 1, False, 16, {1: 4608, 2: 4992, 4: 5760, 8: 7296, 16: 10368}),
-    "forward_2_loop": Loop(32, 1, False, 16, {1: 4608, 2: 4992, 4: 5760, 8: 7296, 16: 10368}),
-    "backward_2_loop": Loop(32, 1, False, 16, {1: 8576, 2: 8960, 4: 9728, 8: 11264, 16: 14336}),
+    "infer_2_loop": Loop(32, 1, False, 16, {1: 4480, 2: 8832, 4: 17536}),
+    "forward_2_loop": Loop(32, 1, False, 16, {1: 4480, 2: 8832, 4: 17536}),
+    "backward_2_loop": Loop(32, 1, False, 16, {1: 8704, 2: 17408, 4: 18432}),
 }
+
+
+class WrongDeviceError(ValueError):
+    pass
+
+
+def current_device(**groups):
+    """A kernel takes any array's bare pointer, and one into another GPU would spoil the whole context."""
+    device = cupy.cuda.runtime.getDevice()
+    for group, arrays in groups.items():
+        for name, array in arrays.items():
+            if (own := array.device.id) != device:
+                raise WrongDeviceError(f"{group}[{name!r}] is on GPU {own}, and this call runs on GPU {device}.")
+    return device
 
 
 def ceil_div(count, size):
@@ -42,6 +57,8 @@ def read_source():
 @cache
 def build(device, name, sequences, shared_bytes, cooperative):
     """CuPy compiles the source once for each set of options, and keeps the result on disk."""
+    # A new thread has no context, and CuPy gives it none before it looks into a module that it has loaded.
+    cupy.cuda.Device(device).use()
     unused = "NO_TRAINING" if "infer" in name else "NO_INFERENCE"
     options = ("-std=c++17", f"-D{unused}", f"-DMOST_SEQUENCES={sequences}")
     # CuPy saves the source in the locale's encoding. Only comments are more than ASCII.
@@ -91,6 +108,7 @@ class Launcher:
 
 def infer(params, inputs, state, T, B):
     T, B = int(T), int(B)
+    device = current_device(params=params, inputs=inputs, state=state)
     outputs = {
         "y": cupy.empty((T, B, 4), real),
     }
@@ -98,15 +116,16 @@ def infer(params, inputs, state, T, B):
         "h": cupy.empty((B, 32), real),
     }
     work = cupy.empty(B * 32 + T * B * 68, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "infer", B)
-    launch.rows("infer_1_rows", (launch.blocks_for(256, T * B * 4), 1), 8704, (inputs['x'], params['W_h'], work, T, B))
-    launch.loop("infer_2_loop", (state['h'], new_state['h'], params['U_h'], params['b_h'], work, T, B))
-    launch.rows("infer_3_rows", (ceil_div(T * B, 64), 1), 8704, (params['W_y'], params['b_y'], outputs['y'], work, T, B))
+    launch = Launcher(device, "infer", B)
+    launch.rows("infer_1_rows", (launch.blocks_for(256, T * B * 4), 1), 8704, (inputs["x"], params["W_h"], work, T, B))
+    launch.loop("infer_2_loop", (state.get("h", 0), new_state["h"], params["U_h"], params["b_h"], work, T, B))
+    launch.rows("infer_3_rows", (ceil_div(T * B, 64), 1), 8704, (params["W_y"], params["b_y"], outputs["y"], work, T, B))
     return outputs, new_state
 
 
 def forward(params, inputs, state, T, B):
     T, B = int(T), int(B)
+    device = current_device(params=params, inputs=inputs, state=state)
     outputs = {
         "y": cupy.empty((T, B, 4), real),
     }
@@ -115,15 +134,16 @@ def forward(params, inputs, state, T, B):
     }
     tape = cupy.empty(1408 + B * 32 + T * B * 36, real)
     work = cupy.empty(T * B * 36, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "forward", B)
-    launch.rows("forward_1_rows", (launch.blocks_for(1024, T * B * 4), 4), 8704, (params['W_y'], params['U_h'], params['W_h'], inputs['x'], tape, work, T, B))
-    launch.loop("forward_2_loop", (state['h'], new_state['h'], params['U_h'], params['b_h'], tape, work, T, B))
-    launch.rows("forward_3_rows", (ceil_div(T * B, 64), 1), 8704, (params['W_y'], params['b_y'], outputs['y'], tape, work, T, B))
+    launch = Launcher(device, "forward", B)
+    launch.rows("forward_1_rows", (launch.blocks_for(1024, T * B * 4), 4), 8704, (params["W_y"], params["U_h"], params["W_h"], inputs["x"], tape, work, T, B))
+    launch.loop("forward_2_loop", (state.get("h", 0), new_state["h"], params["U_h"], params["b_h"], tape, work, T, B))
+    launch.rows("forward_3_rows", (ceil_div(T * B, 64), 1), 8704, (params["W_y"], params["b_y"], outputs["y"], tape, work, T, B))
     return outputs, new_state, tape
 
 
 def backward(tape, inputs, d_outputs, d_state, T, B):
     T, B = int(T), int(B)
+    device = current_device(tape={"tape": tape}, inputs=inputs, d_outputs=d_outputs, d_state=d_state)
     d_params = {
         "W_h": cupy.empty((32, 8), real),
         "U_h": cupy.empty((32, 32), real),
@@ -138,10 +158,10 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
         "h": cupy.empty((B, 32), real),
     }
     work = cupy.empty(381472 + T * B * 68, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "backward", B)
-    launch.rows("backward_1_rows", (max(ceil_div(T * B, 64), launch.blocks_for(min(T * B // 64 + 1, 264) * 16)), 2), 8704, (d_outputs['y'], tape, work, T, B))
-    launch.loop("backward_2_loop", (d_state['h'], new_d_state['h'], tape, work, T, B))
-    launch.rows("backward_3_rows", (launch.blocks_for(256, min(T * B // 64 + 1, 264) * 256, T * B * 4), 6), 8704, (d_params['b_y'], inputs['x'], d_inputs['x'], tape, work, T, B))
-    launch.rows("backward_4_rows", (launch.blocks_for(4096), 4), 32, (d_params['W_y'], d_params['U_h'], d_params['b_h'], work, T, B))
-    launch.rows("backward_5_rows", (launch.blocks_for(256), 1), 0, (d_params['W_h'], work, T, B))
+    launch = Launcher(device, "backward", B)
+    launch.rows("backward_1_rows", (max(ceil_div(T * B, 64), launch.blocks_for(min(T * B // 64 + 1, 264) * 16)), 2), 8704, (d_outputs["y"], tape, work, T, B))
+    launch.loop("backward_2_loop", (d_state.get("h", 0), new_d_state["h"], tape, work, T, B))
+    launch.rows("backward_3_rows", (launch.blocks_for(256, min(T * B // 64 + 1, 264) * 256, T * B * 4), 6), 8704, (d_params["b_y"], inputs["x"], d_inputs["x"], tape, work, T, B))
+    launch.rows("backward_4_rows", (launch.blocks_for(4096), 4), 32, (d_params["W_y"], d_params["U_h"], d_params["b_h"], work, T, B))
+    launch.rows("backward_5_rows", (launch.blocks_for(256), 1), 0, (d_params["W_h"], work, T, B))
     return d_params, d_inputs, new_d_state

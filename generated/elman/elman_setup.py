@@ -23,15 +23,72 @@ OUTPUTS = {
 }
 # The parameters that have no gradient.
 FROZEN = []
+# The Inputs and Statics that are given as symbols, and how many symbols each has.
+SYMBOLS = {}
+
+
+def state_shapes(B):
+    return {
+        "h": (B, 32),
+    }
 
 
 def initial_state(params, inputs, B):
     """The state that B sequences start from."""
+    shapes = state_shapes(B)
     return {
-        "h": np.zeros((B, 32), real),
+        "h": np.zeros(shapes["h"], real),
     }
 
 
 def initial_gradients(params, inputs, d_state, B):
     """What the gradient of the initial state adds to others: nothing, since it is not learned."""
     return {}
+
+
+class Checked:
+    """A module's three passes, which raise a ValueError at an array that they would misread."""
+
+    def __init__(self, kernels):
+        self.kernels = kernels
+
+    def infer(self, params, inputs, state, T, B):
+        _check_call(params, inputs, state, T, B)
+        return self.kernels.infer(params, inputs, state, T, B)
+
+    def forward(self, params, inputs, state, T, B):
+        _check_call(params, inputs, state, T, B)
+        outputs, state, tape = self.kernels.forward(params, inputs, state, T, B)
+        return outputs, state, (tape, T, B)
+
+    def backward(self, tape, inputs, d_outputs, d_state, T, B):
+        if tape[1:] != (T, B):
+            raise ValueError(f"The tape is for T and B of {tape[1:]}, not {(T, B)}.")
+        _check_inputs(inputs, T, B)
+        _check("d_outputs", d_outputs, OUTPUTS, T, B)
+        _check("d_state", d_state, state_shapes(B))
+        return self.kernels.backward(tape[0], inputs, d_outputs, d_state, T, B)
+
+
+def _check_call(params, inputs, state, T, B):
+    if min(T, B) < 1:
+        raise ValueError(f"T and B must be at least 1, not {T} and {B}.")
+    _check("params", params, PARAMS)
+    _check_inputs(inputs, T, B)
+    _check("state", state, state_shapes(B))
+
+
+def _check_inputs(inputs, T, B):
+    _check("inputs", inputs, INPUTS, T, B)
+    _check("inputs", inputs, STATICS, B)
+    for name, count in SYMBOLS.items():
+        symbols = inputs[name]
+        if not ((symbols >= 0) & (symbols < count) & (symbols == symbols.round())).all():
+            raise ValueError(f"inputs[{name!r}] must hold whole numbers from 0 to {count - 1}.")
+
+
+def _check(label, arrays, shapes, *leading):
+    for name, shape in shapes.items():
+        array, shape = arrays.get(name), leading + shape
+        if getattr(array, "shape", None) != shape or array.dtype != real or not array.flags.c_contiguous:
+            raise ValueError(f"{label}[{name!r}] must be a contiguous {real.__name__} array of shape {shape}.")

@@ -41,11 +41,17 @@ INLINE vec first_lanes(vec v, int n, real rest) {
 
 // Loads and stores of the first n lanes, which touch nothing beyond them.
 // Where they fill a narrower register, that is used: a masked store is slow to reach a load that follows it.
+// gcc needs assembly for that. clang does not, and can give such an operand a mask register.
 INLINE vec load(const real *from, int n) {
     if (__builtin_constant_p(n) && n == 4) {
+#ifdef __clang__
+        typedef real part __attribute__((vector_size(4 * sizeof(real)), aligned(1), may_alias));
+        return SHUFFLE(*(const part *)from, (part){0}, 0, 1, 2, 3, 4, 4, 4, 4);
+#else
         vec v;
         __asm__("vmovups %1, %x0" : "=v"(v) : "m"(*(const real(*)[4])from));
         return v;
+#endif
     }
     if (n == LANES) return *(const loose_vec *)from;
     return __builtin_ia32_maskloadps256((const vec *)from, lane_numbers < n);
@@ -54,7 +60,11 @@ INLINE vec load(const real *from, int n) {
 INLINE void store(real *to, vec v, int n) {
     if (n == LANES) *(loose_vec *)to = v;
     else if (__builtin_constant_p(n) && n == 1) *to = v[0];
+#ifdef __clang__
+    else if (__builtin_constant_p(n) && n == 4) __builtin_memcpy(to, &v, 4 * sizeof(real));
+#else
     else if (__builtin_constant_p(n) && n == 4) __asm__("vmovups %x1, %0" : "=m"(*(real(*)[4])to) : "v"(v));
+#endif
     else __builtin_ia32_maskstoreps256((vec *)to, lane_numbers < n, v);
 }
 
@@ -419,6 +429,39 @@ SHARED void add_all(real *to, const real *from, long count) {
     for (long i = 0; i < count; i += LANES) add_to(to + i, load(from + i, LANES), LANES);
 }
 
+// A running sum loses digits, so it is set aside after this many terms, and starts again from 0.
+enum { LONGEST_SUM = 256 };
+
+SHARED void move_sums(real *to, real *from, long count) {
+    for (long i = 0; i < count; i += LANES) add_to(to + i, load(from + i, least(count - i, LANES)), least(count - i, LANES));
+    clear(from, count);
+}
+
+// Sums by row. The first `busy` rows to grow long each get a total, whose number, from 1, is their count over
+// LONGEST_SUM. The count after the last row's is that of the totals in use.
+typedef unsigned counter __attribute__((may_alias));
+typedef struct { real *sums, *totals; counter *counts; long rows, size, busy; } Table;
+
+SHARED void set_aside(real *sums, real *totals, counter *count, counter *used, long size, long busy) {
+    *count -= LONGEST_SUM;
+    if (!*count && *used < busy) {
+        clear(totals + *used * size, size);
+        *count = ++*used * LONGEST_SUM;
+    }
+    if (*count) move_sums(totals + (*count / LONGEST_SUM - 1) * size, sums, size);
+}
+
+INLINE void count_row(Table x, long row) {
+    if (++x.counts[row] % LONGEST_SUM == 0)
+        set_aside(x.sums + row * x.size, x.totals, x.counts + row, x.counts + x.rows, x.size, x.busy);
+}
+
+SHARED void restore_rows(Table x) {
+    for (long row = 0; x.counts[x.rows] && row < x.rows; row++)
+        if (x.counts[row] >= LONGEST_SUM)
+            move_sums(x.sums + row * x.size, x.totals + (x.counts[row] / LONGEST_SUM - 1) * x.size, x.size);
+}
+
 SHARED void copy_rows(real *to, long to_step, long to_row, const real *from, long from_step, long from_row,
                       long steps, long rows, long size) {
     for (long t = 0; t < steps; t++)
@@ -606,6 +649,7 @@ int srngen_infer(real *const *arrays, long T, long B, int threads) {
     const int members = crew_size(B, threads, 1);
     threads = members > 1 ? 1 : least(threads, B);
     const long group = even_group(B, threads, 64);
+    threads = least(threads, (B + group - 1) / group);
     const long chunk = least(T, (256 + group - 1) / group + 0), in_place = T * B <= 8;
     const long packed_size = 0 + 192;
     const long shared_size = 192;
@@ -714,6 +758,7 @@ int srngen_forward(real *const *arrays, long T, long B, int threads) {
     const int members = crew_size(B, threads, 1);
     threads = members > 1 ? 1 : least(threads, B);
     const long group = even_group(B, threads, 64);
+    threads = least(threads, (B + group - 1) / group);
     const long chunk = least(T, (256 + group - 1) / group + 0), in_place = T * B <= 8;
     const long packed_size = 0 + 192;
     const long shared_size = 192;
@@ -885,6 +930,7 @@ int srngen_backward(real *const *arrays, long T, long B, int threads) {
     const int members = crew_size(B, threads, 1);
     threads = members > 1 ? 1 : least(threads, B);
     const long group = arrays[6][0];
+    threads = least(threads, (B + group - 1) / group);
     const long chunk = least(T, (256 + group - 1) / group + 0), in_place = T * B <= 8;
     const long packed_size = 0 + 192;
     const long shared_size = 200;

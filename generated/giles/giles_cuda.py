@@ -5,7 +5,8 @@
 # The input is one-hot, and by default has two symbols and an end symbol.
 #
 # Each pass takes contiguous CuPy arrays of the type `real`, with T and B at least 1, and runs on the current
-# device and stream without waiting for them.
+# device and stream without waiting for them. A display's watchdog kills a launch of more than a few seconds:
+# under one, give a very long sequence in parts.
 
 from functools import cache, lru_cache
 from pathlib import Path
@@ -27,10 +28,24 @@ class Loop(NamedTuple):
 
 
 LOOPS = {
-    "infer_2_loop": Loop(32, 1, False, 16, {1: 704, 2: 896, 4: 1280, 8: 2048, 16: 3584}),
-    "forward_2_loop": Loop(32, 1, False, 16, {1: 704, 2: 896, 4: 1280, 8: 2048, 16: 3584}),
-    "backward_2_loop": Loop(32, 1, False, 16, {1: 3776, 2: 3968, 4: 4352, 8: 5120, 16: 6656}),
+    "infer_2_loop": Loop(32, 1, False, 16, {1: 672, 2: 1344, 4: 2688}),
+    "forward_2_loop": Loop(32, 1, False, 16, {1: 672, 2: 1344, 4: 2688}),
+    "backward_2_loop": Loop(32, 1, False, 16, {1: 3776, 2: 7552, 4: 15104}),
 }
+
+
+class WrongDeviceError(ValueError):
+    pass
+
+
+def current_device(**groups):
+    """A kernel takes any array's bare pointer, and one into another GPU would spoil the whole context."""
+    device = cupy.cuda.runtime.getDevice()
+    for group, arrays in groups.items():
+        for name, array in arrays.items():
+            if (own := array.device.id) != device:
+                raise WrongDeviceError(f"{group}[{name!r}] is on GPU {own}, and this call runs on GPU {device}.")
+    return device
 
 
 def ceil_div(count, size):
@@ -44,6 +59,8 @@ def read_source():
 @cache
 def build(device, name, sequences, shared_bytes, cooperative):
     """CuPy compiles the source once for each set of options, and keeps the result on disk."""
+    # A new thread has no context, and CuPy gives it none before it looks into a module that it has loaded.
+    cupy.cuda.Device(device).use()
     unused = "NO_TRAINING" if "infer" in name else "NO_INFERENCE"
     options = ("-std=c++17", f"-D{unused}", f"-DMOST_SEQUENCES={sequences}")
     # CuPy saves the source in the locale's encoding. Only comments are more than ASCII.
@@ -93,6 +110,7 @@ class Launcher:
 
 def infer(params, inputs, state, T, B):
     T, B = int(T), int(B)
+    device = current_device(params=params, inputs=inputs, state=state)
     outputs = {
         "y": cupy.empty((T, B, 1), real),
     }
@@ -100,14 +118,15 @@ def infer(params, inputs, state, T, B):
         "S": cupy.empty((B, 8), real),
     }
     work = cupy.empty(192, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "infer", B)
-    launch.rows("infer_1_rows", (launch.blocks_for(192), 1), 0, (params['W'], work, T, B))
-    launch.loop("infer_2_loop", (state['S'], new_state['S'], inputs['I'], outputs['y'], work, T, B))
+    launch = Launcher(device, "infer", B)
+    launch.rows("infer_1_rows", (launch.blocks_for(192), 1), 0, (params["W"], work, T, B))
+    launch.loop("infer_2_loop", (state.get("S", 0), new_state["S"], inputs["I"], outputs["y"], work, T, B))
     return outputs, new_state
 
 
 def forward(params, inputs, state, T, B):
     T, B = int(T), int(B)
+    device = current_device(params=params, inputs=inputs, state=state)
     outputs = {
         "y": cupy.empty((T, B, 1), real),
     }
@@ -116,14 +135,15 @@ def forward(params, inputs, state, T, B):
     }
     tape = cupy.empty(192 + B * 8 + T * B * 8, real)
     work = cupy.empty(192, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "forward", B)
-    launch.rows("forward_1_rows", (launch.blocks_for(192), 2), 0, (params['W'], tape, work, T, B))
-    launch.loop("forward_2_loop", (state['S'], new_state['S'], inputs['I'], outputs['y'], tape, work, T, B))
+    launch = Launcher(device, "forward", B)
+    launch.rows("forward_1_rows", (launch.blocks_for(192), 2), 0, (params["W"], tape, work, T, B))
+    launch.loop("forward_2_loop", (state.get("S", 0), new_state["S"], inputs["I"], outputs["y"], tape, work, T, B))
     return outputs, new_state, tape
 
 
 def backward(tape, inputs, d_outputs, d_state, T, B):
     T, B = int(T), int(B)
+    device = current_device(tape={"tape": tape}, inputs=inputs, d_outputs=d_outputs, d_state=d_state)
     d_params = {
         "W": cupy.empty((8, 8, 3), real),
     }
@@ -134,11 +154,11 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
         "S": cupy.empty((B, 8), real),
     }
     work = cupy.empty(51072 + T * B * 40, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "backward", B)
-    launch.rows("backward_1_rows", (launch.blocks_for(192, T * B * 7), 3), 0, (d_outputs['y'], tape, work, T, B))
-    launch.loop("backward_2_loop", (d_state['S'], new_d_state['S'], inputs['I'], d_inputs['I'], tape, work, T, B))
-    launch.rows("backward_3_rows", (launch.blocks_for(T * B * 24), 1), 0, (inputs['I'], tape, work, T, B))
+    launch = Launcher(device, "backward", B)
+    launch.rows("backward_1_rows", (launch.blocks_for(192, T * B * 7), 3), 0, (d_outputs["y"], tape, work, T, B))
+    launch.loop("backward_2_loop", (d_state.get("S", 0), new_d_state["S"], inputs["I"], d_inputs["I"], tape, work, T, B))
+    launch.rows("backward_3_rows", (launch.blocks_for(T * B * 24), 1), 0, (inputs["I"], tape, work, T, B))
     launch.rows("backward_4_rows", (launch.blocks_for(min(T * B // 64 + 1, 264) * 256), 1), 8704, (work, T, B))
     launch.rows("backward_5_rows", (launch.blocks_for(768), 1), 32, (work, T, B))
-    launch.rows("backward_6_rows", (launch.blocks_for(192), 1), 0, (d_params['W'], work, T, B))
+    launch.rows("backward_6_rows", (launch.blocks_for(192), 1), 0, (d_params["W"], work, T, B))
     return d_params, d_inputs, new_d_state

@@ -3,7 +3,8 @@
 # Jordan network: the hidden layer sees the previous output.
 #
 # Each pass takes contiguous CuPy arrays of the type `real`, with T and B at least 1, and runs on the current
-# device and stream without waiting for them.
+# device and stream without waiting for them. A display's watchdog kills a launch of more than a few seconds:
+# under one, give a very long sequence in parts.
 
 from functools import cache, lru_cache
 from pathlib import Path
@@ -25,10 +26,24 @@ class Loop(NamedTuple):
 
 
 LOOPS = {
-    "infer_2_loop": Loop(32, 1, False, 16, {1: 4544, 2: 4848, 4: 5456, 8: 6672, 16: 9104}),
-    "forward_2_loop": Loop(32, 1, False, 16, {1: 4544, 2: 4848, 4: 5456, 8: 6672, 16: 9104}),
-    "backward_1_loop": Loop(32, 1, False, 16, {1: 5424, 2: 5728, 4: 6336, 8: 7552, 16: 9984}),
+    "infer_2_loop": Loop(32, 1, False, 16, {1: 4400, 2: 8656, 4: 17168}),
+    "forward_2_loop": Loop(32, 1, False, 16, {1: 4400, 2: 8656, 4: 17168}),
+    "backward_1_loop": Loop(32, 1, False, 16, {1: 5296, 2: 10592, 4: 10944}),
 }
+
+
+class WrongDeviceError(ValueError):
+    pass
+
+
+def current_device(**groups):
+    """A kernel takes any array's bare pointer, and one into another GPU would spoil the whole context."""
+    device = cupy.cuda.runtime.getDevice()
+    for group, arrays in groups.items():
+        for name, array in arrays.items():
+            if (own := array.device.id) != device:
+                raise WrongDeviceError(f"{group}[{name!r}] is on GPU {own}, and this call runs on GPU {device}.")
+    return device
 
 
 def ceil_div(count, size):
@@ -42,6 +57,8 @@ def read_source():
 @cache
 def build(device, name, sequences, shared_bytes, cooperative):
     """CuPy compiles the source once for each set of options, and keeps the result on disk."""
+    # A new thread has no context, and CuPy gives it none before it looks into a module that it has loaded.
+    cupy.cuda.Device(device).use()
     unused = "NO_TRAINING" if "infer" in name else "NO_INFERENCE"
     options = ("-std=c++17", f"-D{unused}", f"-DMOST_SEQUENCES={sequences}")
     # CuPy saves the source in the locale's encoding. Only comments are more than ASCII.
@@ -91,6 +108,7 @@ class Launcher:
 
 def infer(params, inputs, state, T, B):
     T, B = int(T), int(B)
+    device = current_device(params=params, inputs=inputs, state=state)
     outputs = {
         "y": cupy.empty((T, B, 4), real),
     }
@@ -98,14 +116,15 @@ def infer(params, inputs, state, T, B):
         "y": cupy.empty((B, 4), real),
     }
     work = cupy.empty(T * B * 32, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "infer", B)
-    launch.rows("infer_1_rows", (launch.blocks_for(256, T * B * 4), 1), 8704, (inputs['x'], params['W_h'], work, T, B))
-    launch.loop("infer_2_loop", (state['y'], new_state['y'], params['U_h'], params['b_h'], params['W_y'], params['b_y'], outputs['y'], work, T, B))
+    launch = Launcher(device, "infer", B)
+    launch.rows("infer_1_rows", (launch.blocks_for(256, T * B * 4), 1), 8704, (inputs["x"], params["W_h"], work, T, B))
+    launch.loop("infer_2_loop", (state.get("y", 0), new_state["y"], params["U_h"], params["b_h"], params["W_y"], params["b_y"], outputs["y"], work, T, B))
     return outputs, new_state
 
 
 def forward(params, inputs, state, T, B):
     T, B = int(T), int(B)
+    device = current_device(params=params, inputs=inputs, state=state)
     outputs = {
         "y": cupy.empty((T, B, 4), real),
     }
@@ -114,14 +133,15 @@ def forward(params, inputs, state, T, B):
     }
     tape = cupy.empty(512 + B * 4 + T * B * 36, real)
     work = cupy.empty(T * B * 32, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "forward", B)
-    launch.rows("forward_1_rows", (launch.blocks_for(256, T * B * 4), 4), 8704, (params['W_y'], params['U_h'], params['W_h'], inputs['x'], tape, work, T, B))
-    launch.loop("forward_2_loop", (state['y'], new_state['y'], params['U_h'], params['b_h'], params['W_y'], params['b_y'], outputs['y'], tape, work, T, B))
+    launch = Launcher(device, "forward", B)
+    launch.rows("forward_1_rows", (launch.blocks_for(256, T * B * 4), 4), 8704, (params["W_y"], params["U_h"], params["W_h"], inputs["x"], tape, work, T, B))
+    launch.loop("forward_2_loop", (state.get("y", 0), new_state["y"], params["U_h"], params["b_h"], params["W_y"], params["b_y"], outputs["y"], tape, work, T, B))
     return outputs, new_state, tape
 
 
 def backward(tape, inputs, d_outputs, d_state, T, B):
     T, B = int(T), int(B)
+    device = current_device(tape={"tape": tape}, inputs=inputs, d_outputs=d_outputs, d_state=d_state)
     d_params = {
         "W_h": cupy.empty((32, 8), real),
         "U_h": cupy.empty((32, 4), real),
@@ -136,9 +156,9 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
         "y": cupy.empty((B, 4), real),
     }
     work = cupy.empty(145056 + T * B * 36, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "backward", B)
-    launch.loop("backward_1_loop", (d_state['y'], new_d_state['y'], d_outputs['y'], tape, work, T, B))
-    launch.rows("backward_2_rows", (launch.blocks_for(min(T * B // 64 + 1, 264) * 256, 256, T * B * 4), 6), 8704, (inputs['x'], d_inputs['x'], tape, work, T, B))
-    launch.rows("backward_3_rows", (launch.blocks_for(1024), 5), 32, (d_params['W_y'], d_params['b_h'], d_params['b_y'], work, T, B))
-    launch.rows("backward_4_rows", (launch.blocks_for(256), 2), 0, (d_params['W_h'], d_params['U_h'], work, T, B))
+    launch = Launcher(device, "backward", B)
+    launch.loop("backward_1_loop", (d_state.get("y", 0), new_d_state["y"], d_outputs["y"], tape, work, T, B))
+    launch.rows("backward_2_rows", (launch.blocks_for(min(T * B // 64 + 1, 264) * 256, 256, T * B * 4), 6), 8704, (inputs["x"], d_inputs["x"], tape, work, T, B))
+    launch.rows("backward_3_rows", (launch.blocks_for(1024), 5), 32, (d_params["W_y"], d_params["b_h"], d_params["b_y"], work, T, B))
+    launch.rows("backward_4_rows", (launch.blocks_for(256), 2), 0, (d_params["W_h"], d_params["U_h"], work, T, B))
     return d_params, d_inputs, new_d_state

@@ -3,7 +3,8 @@
 # Long short-term memory, with the weights and gate order of torch.nn.LSTM.
 #
 # Each pass takes contiguous CuPy arrays of the type `real`, with T and B at least 1, and runs on the current
-# device and stream without waiting for them.
+# device and stream without waiting for them. A display's watchdog kills a launch of more than a few seconds:
+# under one, give a very long sequence in parts.
 
 from functools import cache, lru_cache
 from pathlib import Path
@@ -25,10 +26,24 @@ class Loop(NamedTuple):
 
 
 LOOPS = {
-    "infer_2_loop": Loop(32, 1, False, 9, {1: 17920, 2: 18944, 4: 20992, 8: 25088, 16: 33280}),
-    "forward_2_loop": Loop(32, 1, False, 9, {1: 17920, 2: 18944, 4: 20992, 8: 25088, 16: 33280}),
-    "backward_1_loop": Loop(128, 1, False, 4, {1: 29696, 2: 30720, 4: 32768, 8: 36864, 16: 45056}),
+    "infer_2_loop": Loop(32, 1, False, 9, {1: 17408, 2: 17920, 4: 18944}),
+    "forward_2_loop": Loop(32, 1, False, 9, {1: 17408, 2: 17920, 4: 18944}),
+    "backward_1_loop": Loop(64, 1, False, 6, {1: 30208, 2: 25344, 4: 29184, 8: 36864}),
 }
+
+
+class WrongDeviceError(ValueError):
+    pass
+
+
+def current_device(**groups):
+    """A kernel takes any array's bare pointer, and one into another GPU would spoil the whole context."""
+    device = cupy.cuda.runtime.getDevice()
+    for group, arrays in groups.items():
+        for name, array in arrays.items():
+            if (own := array.device.id) != device:
+                raise WrongDeviceError(f"{group}[{name!r}] is on GPU {own}, and this call runs on GPU {device}.")
+    return device
 
 
 def ceil_div(count, size):
@@ -42,6 +57,8 @@ def read_source():
 @cache
 def build(device, name, sequences, shared_bytes, cooperative):
     """CuPy compiles the source once for each set of options, and keeps the result on disk."""
+    # A new thread has no context, and CuPy gives it none before it looks into a module that it has loaded.
+    cupy.cuda.Device(device).use()
     unused = "NO_TRAINING" if "infer" in name else "NO_INFERENCE"
     options = ("-std=c++17", f"-D{unused}", f"-DMOST_SEQUENCES={sequences}")
     # CuPy saves the source in the locale's encoding. Only comments are more than ASCII.
@@ -91,6 +108,7 @@ class Launcher:
 
 def infer(params, inputs, state, T, B):
     T, B = int(T), int(B)
+    device = current_device(params=params, inputs=inputs, state=state)
     outputs = {
         "h": cupy.empty((T, B, 32), real),
     }
@@ -99,14 +117,15 @@ def infer(params, inputs, state, T, B):
         "h": cupy.empty((B, 32), real),
     }
     work = cupy.empty(128 + T * B * 128, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "infer", B)
-    launch.rows("infer_1_rows", (launch.blocks_for(512, T * B * 8), 2), 8704, (params['b_hh'], params['b_ih'], inputs['x'], params['W_ih'], work, T, B))
-    launch.loop("infer_2_loop", (state['h'], new_state['h'], state['c'], new_state['c'], params['W_hh'], outputs['h'], work, T, B))
+    launch = Launcher(device, "infer", B)
+    launch.rows("infer_1_rows", (launch.blocks_for(512, T * B * 8), 2), 8704, (params["b_hh"], params["b_ih"], inputs["x"], params["W_ih"], work, T, B))
+    launch.loop("infer_2_loop", (state.get("h", 0), new_state["h"], state.get("c", 0), new_state["c"], params["W_hh"], outputs["h"], work, T, B))
     return outputs, new_state
 
 
 def forward(params, inputs, state, T, B):
     T, B = int(T), int(B)
+    device = current_device(params=params, inputs=inputs, state=state)
     outputs = {
         "h": cupy.empty((T, B, 32), real),
     }
@@ -116,14 +135,15 @@ def forward(params, inputs, state, T, B):
     }
     tape = cupy.empty(5120 + B * 64 + T * B * 192, real)
     work = cupy.empty(128 + T * B * 128, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "forward", B)
-    launch.rows("forward_1_rows", (launch.blocks_for(4096, T * B * 8), 4), 8704, (params['b_hh'], params['b_ih'], params['W_hh'], params['W_ih'], inputs['x'], tape, work, T, B))
-    launch.loop("forward_2_loop", (state['h'], new_state['h'], state['c'], new_state['c'], params['W_hh'], outputs['h'], tape, work, T, B))
+    launch = Launcher(device, "forward", B)
+    launch.rows("forward_1_rows", (launch.blocks_for(4096, T * B * 8), 4), 8704, (params["b_hh"], params["b_ih"], params["W_hh"], params["W_ih"], inputs["x"], tape, work, T, B))
+    launch.loop("forward_2_loop", (state.get("h", 0), new_state["h"], state.get("c", 0), new_state["c"], params["W_hh"], outputs["h"], tape, work, T, B))
     return outputs, new_state, tape
 
 
 def backward(tape, inputs, d_outputs, d_state, T, B):
     T, B = int(T), int(B)
+    device = current_device(tape={"tape": tape}, inputs=inputs, d_outputs=d_outputs, d_state=d_state)
     d_params = {
         "W_ih": cupy.empty((128, 8), real),
         "W_hh": cupy.empty((128, 32), real),
@@ -138,9 +158,9 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
         "h": cupy.empty((B, 32), real),
     }
     work = cupy.empty(1390720 + T * B * 128, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "backward", B)
-    launch.loop("backward_1_loop", (d_state['h'], new_d_state['h'], d_state['c'], new_d_state['c'], d_outputs['h'], tape, work, T, B))
-    launch.rows("backward_2_rows", (launch.blocks_for(min(T * B // 64 + 1, 264) * 512, 256, T * B * 4), 4), 8704, (inputs['x'], d_inputs['x'], tape, work, T, B))
+    launch = Launcher(device, "backward", B)
+    launch.loop("backward_1_loop", (d_state.get("h", 0), new_d_state["h"], d_state.get("c", 0), new_d_state["c"], d_outputs["h"], tape, work, T, B))
+    launch.rows("backward_2_rows", (launch.blocks_for(min(T * B // 64 + 1, 264) * 512, 256, T * B * 4), 4), 8704, (inputs["x"], d_inputs["x"], tape, work, T, B))
     launch.rows("backward_3_rows", (launch.blocks_for(16384), 6), 32, (work, T, B))
-    launch.rows("backward_4_rows", (max(ceil_div(1, 1), launch.blocks_for(4096)), 3), 0, (d_params['W_ih'], d_params['W_hh'], d_params['b_ih'], d_params['b_hh'], work, T, B))
+    launch.rows("backward_4_rows", (max(ceil_div(1, 1), launch.blocks_for(4096)), 3), 0, (d_params["W_ih"], d_params["W_hh"], d_params["b_ih"], d_params["b_hh"], work, T, B))
     return d_params, d_inputs, new_d_state

@@ -3,7 +3,8 @@
 # Pollack's sequential cascaded network: the state sets the weights that read the input.
 #
 # Each pass takes contiguous CuPy arrays of the type `real`, with T and B at least 1, and runs on the current
-# device and stream without waiting for them.
+# device and stream without waiting for them. A display's watchdog kills a launch of more than a few seconds:
+# under one, give a very long sequence in parts.
 
 from functools import cache, lru_cache
 from pathlib import Path
@@ -25,10 +26,24 @@ class Loop(NamedTuple):
 
 
 LOOPS = {
-    "infer_1_loop": Loop(32, 1, False, 16, {1: 816, 2: 1024, 4: 1440, 8: 2272, 16: 3936}),
-    "forward_1_loop": Loop(32, 1, False, 16, {1: 816, 2: 1024, 4: 1440, 8: 2272, 16: 3936}),
-    "backward_2_loop": Loop(32, 1, False, 16, {1: 4848, 2: 5088, 4: 5568, 8: 6528, 16: 8448}),
+    "infer_1_loop": Loop(32, 1, False, 16, {1: 768, 2: 1440, 4: 2784}),
+    "forward_1_loop": Loop(32, 1, False, 16, {1: 768, 2: 1440, 4: 2784}),
+    "backward_2_loop": Loop(32, 1, False, 16, {1: 4800, 2: 9600, 4: 9984}),
 }
+
+
+class WrongDeviceError(ValueError):
+    pass
+
+
+def current_device(**groups):
+    """A kernel takes any array's bare pointer, and one into another GPU would spoil the whole context."""
+    device = cupy.cuda.runtime.getDevice()
+    for group, arrays in groups.items():
+        for name, array in arrays.items():
+            if (own := array.device.id) != device:
+                raise WrongDeviceError(f"{group}[{name!r}] is on GPU {own}, and this call runs on GPU {device}.")
+    return device
 
 
 def ceil_div(count, size):
@@ -42,6 +57,8 @@ def read_source():
 @cache
 def build(device, name, sequences, shared_bytes, cooperative):
     """CuPy compiles the source once for each set of options, and keeps the result on disk."""
+    # A new thread has no context, and CuPy gives it none before it looks into a module that it has loaded.
+    cupy.cuda.Device(device).use()
     unused = "NO_TRAINING" if "infer" in name else "NO_INFERENCE"
     options = ("-std=c++17", f"-D{unused}", f"-DMOST_SEQUENCES={sequences}")
     # CuPy saves the source in the locale's encoding. Only comments are more than ASCII.
@@ -91,6 +108,7 @@ class Launcher:
 
 def infer(params, inputs, state, T, B):
     T, B = int(T), int(B)
+    device = current_device(params=params, inputs=inputs, state=state)
     outputs = {
         "O": cupy.empty((T, B, 1), real),
     }
@@ -98,14 +116,15 @@ def infer(params, inputs, state, T, B):
         "S": cupy.empty((B, 8), real),
     }
     work = cupy.empty(T * B * 4, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "infer", B)
-    launch.loop("infer_1_loop", (state['S'], new_state['S'], inputs['I'], params['W'], params['V'], work, T, B))
-    launch.rows("infer_2_rows", (ceil_div(T * B, 170), 1), 32, (outputs['O'], work, T, B))
+    launch = Launcher(device, "infer", B)
+    launch.loop("infer_1_loop", (state.get("S", 0), new_state["S"], inputs["I"], params["W"], params["V"], work, T, B))
+    launch.rows("infer_2_rows", (ceil_div(T * B, 170), 1), 32, (outputs["O"], work, T, B))
     return outputs, new_state
 
 
 def forward(params, inputs, state, T, B):
     T, B = int(T), int(B)
+    device = current_device(params=params, inputs=inputs, state=state)
     outputs = {
         "O": cupy.empty((T, B, 1), real),
     }
@@ -114,14 +133,15 @@ def forward(params, inputs, state, T, B):
     }
     tape = cupy.empty(216 + B * 8 + T * B * 12, real)
     work = cupy.empty(T * B * 4, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "forward", B)
-    launch.loop("forward_1_loop", (state['S'], new_state['S'], inputs['I'], params['W'], params['V'], tape, work, T, B))
-    launch.rows("forward_2_rows", (max(ceil_div(T * B, 170), launch.blocks_for(192)), 3), 32, (params['W'], params['V'], outputs['O'], tape, work, T, B))
+    launch = Launcher(device, "forward", B)
+    launch.loop("forward_1_loop", (state.get("S", 0), new_state["S"], inputs["I"], params["W"], params["V"], tape, work, T, B))
+    launch.rows("forward_2_rows", (max(ceil_div(T * B, 170), launch.blocks_for(192)), 3), 32, (params["W"], params["V"], outputs["O"], tape, work, T, B))
     return outputs, new_state, tape
 
 
 def backward(tape, inputs, d_outputs, d_state, T, B):
     T, B = int(T), int(B)
+    device = current_device(tape={"tape": tape}, inputs=inputs, d_outputs=d_outputs, d_state=d_state)
     d_params = {
         "W": cupy.empty((1, 3, 8), real),
         "V": cupy.empty((8, 3, 8), real),
@@ -133,10 +153,10 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
         "S": cupy.empty((B, 8), real),
     }
     work = cupy.empty(57048 + T * B * 44, real)
-    launch = Launcher(cupy.cuda.runtime.getDevice(), "backward", B)
-    launch.rows("backward_1_rows", (ceil_div(T * B, 64), 1), 8704, (d_outputs['O'], inputs['I'], tape, work, T, B))
-    launch.loop("backward_2_loop", (d_state['S'], new_d_state['S'], inputs['I'], d_inputs['I'], tape, work, T, B))
-    launch.rows("backward_3_rows", (launch.blocks_for(min(T * B // 64 + 1, 264) * 256, T * B * 24), 2), 8704, (inputs['I'], tape, work, T, B))
+    launch = Launcher(device, "backward", B)
+    launch.rows("backward_1_rows", (ceil_div(T * B, 64), 1), 8704, (d_outputs["O"], inputs["I"], tape, work, T, B))
+    launch.loop("backward_2_loop", (d_state.get("S", 0), new_d_state["S"], inputs["I"], d_inputs["I"], tape, work, T, B))
+    launch.rows("backward_3_rows", (launch.blocks_for(min(T * B // 64 + 1, 264) * 256, T * B * 24), 2), 8704, (inputs["I"], tape, work, T, B))
     launch.rows("backward_4_rows", (launch.blocks_for(96, min(T * B // 64 + 1, 264) * 256), 2), 8704, (work, T, B))
-    launch.rows("backward_5_rows", (launch.blocks_for(768), 2), 32, (d_params['V'], d_params['W'], work, T, B))
+    launch.rows("backward_5_rows", (launch.blocks_for(768), 2), 32, (d_params["V"], d_params["W"], work, T, B))
     return d_params, d_inputs, new_d_state
