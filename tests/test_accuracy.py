@@ -134,7 +134,7 @@ def test_values_and_slopes_are_within_the_bound(backend, dtype, exhaustive):
 @pytest.mark.exhaustive
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are for x86-64")
 @pytest.mark.parametrize("backend", ["cpu"], indirect=True)
-@pytest.mark.parametrize("flags", ["-march=haswell", "-march=x86-64"])
+@pytest.mark.parametrize("flags", ["-march=haswell", "-march=k8"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_narrower_vectors_are_within_the_bound(backend, monkeypatch, flags, dtype):
     monkeypatch.setenv("SRNGEN_CFLAGS", flags)
