@@ -204,31 +204,31 @@ def test_generate_that_fails_half_way_leaves_the_whole_folder():
     assert "cell.c: File too large" in message and everything() == before
 
 
-def test_induce_replaces_only_its_own_files_unless_forced():
+def test_induce_replaces_no_file_unless_forced():
     Path("strings").write_text("\tTRUE\na\tFALSE\n")
     induce = partial(srngen, "induce", "strings", "--backend=numpy", "--size=H=4")
     outputs = ["--json=a.json", "--dot=a.dot", "--plot=a.png"]
-    MACHINE.save_json("a.json"), MACHINE.save_dot("a.dot"), save_picture(MACHINE, "a.png")
+    Path("a.json").touch()
     induce(*outputs)
-    assert json.loads(Path("a.json").read_text())["alphabet"] == ["a"]
+    written = everything()
 
-    Path("a.json").write_text(Path("a.json").read_text().replace('"start"', '"note": [], "start"'))
-    Path("a.dot").write_text(Path("a.dot").read_text().replace("=circle", "=circle color=red"))
-    Path("a.png").write_bytes(b"\x89PNG of something else")
-    before = everything()
+    # Each keeps the form that srngen writes.
+    Path("a.json").write_text(Path("a.json").read_text().replace("[[1]", "[[0]"))
+    Path("a.dot").write_text(Path("a.dot").read_text().replace("0 -> 1", "0 -> 0"))
+    save_picture(MACHINE, "a.png")
+    edited = everything()
+    assert sum(edited[path] != written[path] for path in written) == len(outputs)
     for output in [*outputs, "--json=cell.py"]:
         assert "pass --force" in induce(output, status=2)
     assert "named twice" in induce("--json=strings", "--force", status=2)
     assert "named twice" in induce("--json=b", "--dot=B", status=2)
-    assert everything() == before
+    assert everything() == edited
     induce(*outputs, "--force")
-    assert "red" not in Path("a.dot").read_text()
+    assert everything() == written
 
 
-@pytest.mark.parametrize("suffix", ["svg", "pdf"])
-def test_induce_knows_its_pictures_in_each_format(suffix):
+@pytest.mark.parametrize(("suffix", "mark"), [("svg", b"<svg"), ("pdf", b"%PDF"), ("jpg", b"JFIF")])
+def test_induce_draws_in_each_format(suffix, mark):
     Path("strings").write_text("\tTRUE\n")
-    save_picture(MACHINE, picture := Path(f"a.{suffix}"))
-    before = picture.stat().st_size
-    srngen("induce", "strings", "--backend=numpy", "--size=H=2", "--plot", picture)
-    assert picture.stat().st_size < before
+    srngen("induce", "strings", "--backend=numpy", "--size=H=2", "--plot", picture := Path(f"a.{suffix}"))
+    assert mark in picture.read_bytes()

@@ -25,7 +25,9 @@ def generate(
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; exit with 1 if any file is out of date.")
     ] = False,
-    force: options.Force = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace files that are not as srngen wrote them.")
+    ] = False,
 ) -> None:
     """Write standalone NumPy, C and CUDA, and the derivation."""
     from srngen.export import Build, Folder, named_backends, render_folder

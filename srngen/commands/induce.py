@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from srngen.commands.options import BackendName, Force, Sizes, parse_sizes
+from srngen.commands.options import BackendName, Sizes, parse_sizes
 from srngen.errors import InputError
 from srngen.writing import folded, is_stream
 
@@ -32,7 +32,7 @@ def induce(
     attempts: Annotated[int, typer.Option(min=1, help="The most networks to train.")] = 6,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the weights and the order of training.")] = 0,
     backend: Annotated[BackendName | None, typer.Option(help="Where to train.", show_default="auto")] = None,
-    force: Force = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace outputs that exist.")] = False,
 ) -> None:
     """Learn a minimal DFA from labelled strings.
 
@@ -98,36 +98,31 @@ def _writers(
     source: Path, json: Path | None, dot: Path | None, plot: Path | None, force: bool
 ) -> list[tuple[Path, _Writer]]:
     """How to write each file that was asked for. A mistake is found now, and not after the training."""
-    from srngen.learn.automata import DFA, DOT_FORM, JSON_FORM
+    from srngen.learn import DFA
 
-    asked: list[tuple[Path, _Writer, Callable[[bytes], object]]] = []
+    asked: list[tuple[Path, _Writer]] = []
     if json:
-        asked.append((json, DFA.save_json, JSON_FORM.fullmatch))
+        asked.append((json, DFA.save_json))
     if dot:
-        asked.append((dot, DFA.save_dot, DOT_FORM.fullmatch))
+        asked.append((dot, DFA.save_dot))
     if plot:
         from srngen.learn import drawing
 
-        if plot.suffix[1:].lower() not in drawing.SIGNED_FORMATS:
+        if plot.suffix[1:].lower() not in drawing.PICTURE_FORMATS:
             raise InputError(f"Cannot draw into {plot}: end its name with .png, .svg or .pdf.")
-        asked.append((plot, drawing.save_picture, lambda old: drawing.SIGNATURE.encode() in old))
+        asked.append((plot, drawing.save_picture))
     taken = {folded(os.path.realpath(source))}
-    for path, _, is_ours in asked:
+    for path, _ in asked:
         if path.is_dir():
             raise InputError(f"{path} is a folder; name a file.")
         if (place := folded(os.path.realpath(path))) in taken:
             raise InputError(f"{path} is named twice; the strings and each output need a file of their own.")
         taken.add(place)
-        if (
-            not force
-            and path.exists()
-            and not is_stream(path)
-            and (old := path.read_bytes())
-            and not is_ours(old)
-        ):
-            raise InputError(f"{path} is not as srngen wrote it; name another file, or pass --force.")
+        # Nothing in a machine's file shows whether srngen or a person chose its transitions.
+        if not force and path.exists() and not is_stream(path) and path.stat().st_size:
+            raise InputError(f"{path} exists; name another file, or pass --force to replace it.")
         path.parent.mkdir(parents=True, exist_ok=True)
-    return [(path, write) for path, write, _ in asked]
+    return asked
 
 
 def _table(dfa: "DFA") -> str:

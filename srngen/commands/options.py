@@ -39,7 +39,6 @@ Strategy = Annotated[str | None, typer.Option(metavar="NAME", help="Force a kind
 Cpu = Annotated[
     str, typer.Option(metavar="NAME", help="The processor that the C is for: avx512, avx2, neon or generic.")
 ]
-Force = Annotated[bool, typer.Option("--force", help="Replace files that are not as srngen wrote them.")]
 Symbols = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="Take this Input or Static as one-hot symbols. Repeatable."),

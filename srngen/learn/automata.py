@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,18 +15,6 @@ from srngen.errors import InputError
 from srngen.learn.prefixes import Word
 from srngen.learn.strings import Sample
 from srngen.writing import write_files
-
-# The text that `save_json` and `save_dot` write, which nobody has added to.
-_QUOTED = rb'"([^"\\]|\\.)*"'
-JSON_FORM = re.compile(
-    rb'\{"alphabet": \[(%b(, )?)*\], "start": \d+, '
-    rb'"accepting": \[[\d, ]*\], "transitions": [][\d, ]*\}\s*' % _QUOTED
-)
-DOT_FORM = re.compile(
-    rb"digraph automaton \{\s+graph \[rankdir=LR\]\s+start \[shape=point\]\s+"
-    rb"(\d+ \[shape=(double)?circle\]\s+)+start -> \d+\s+"
-    rb"(\d+ -> \d+ \[label=(%b|[-\w.]+)\]\s+)*\}\s*" % _QUOTED
-)
 
 
 @dataclass(frozen=True, eq=False)

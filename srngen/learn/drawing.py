@@ -24,22 +24,20 @@ RADIUS = 0.16
 LOOP_REACH = 0.65
 INCHES_PER_UNIT = 1.5
 MOST_INCHES = 30
-# Pictures in these formats carry the signature, by which the command line knows that it may replace them.
-SIGNED_FORMATS, SIGNATURE = ("png", "svg", "pdf"), "An automaton drawn by srngen"
+PICTURE_FORMATS = FigureCanvasBase.get_supported_filetypes()
 
 
 def save_picture(dfa: DFA, path: str | os.PathLike[str]) -> None:
     """Draw the machine into a file, in the format that its suffix names."""
     target = pathlib.Path(path)
-    if (kind := target.suffix[1:].lower()) not in FigureCanvasBase.get_supported_filetypes():
+    if (kind := target.suffix[1:].lower()) not in PICTURE_FORMATS:
         raise InputError(f"Cannot draw into {path}: end its name with a picture's suffix, such as .png.")
     figure = Figure()
     axes = figure.add_axes((0, 0, 1, 1))
     draw(dfa, axes)
     extent = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1)
     figure.set_size_inches(*extent * min(INCHES_PER_UNIT, MOST_INCHES / extent.max()))
-    picture, signed = io.BytesIO(), {"Title": SIGNATURE} if kind in SIGNED_FORMATS else None
-    figure.savefig(picture, format=kind, dpi=120, metadata=signed)
+    figure.savefig(picture := io.BytesIO(), format=kind, dpi=120)
     write_files({target: picture.getvalue()})
 
 
