@@ -140,12 +140,21 @@ def test_any_name_is_saved():
     np.testing.assert_equal(load_weights("w", net), params)
 
 
-@pytest.mark.parametrize("name", ["elman.py", "./elman.py"])
+@pytest.mark.parametrize("name", ["elman.py", "./elman.py", "script", "script/"])
 def test_a_file_cannot_have_compile_run_a_program_of_its_choice(name):
     saved(own_elman())
+    Path("script").write_text(Path("elman.py").read_text())
     rewrite(spec=name)
     with pytest.raises(InputError, match="a file that compile would run"):
         describe_weights("w")
+
+
+@pytest.mark.parametrize("name", ["elman", "w"])
+def test_a_file_that_compile_would_not_run_may_have_the_specs_name(name):
+    saved(own_elman())
+    Path("elman").write_text("raise SystemExit")
+    rewrite(spec=name)
+    assert describe_weights("w").spec == name
 
 
 def test_no_weight_changes_its_value_on_the_way():
