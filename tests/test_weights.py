@@ -32,9 +32,9 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def own_elman(h="tanh(drive)", y="read_out", initial=0, more="", outputs="y"):
+def own_elman(h="tanh(drive)", y="read_out", initial=0, more="", outputs="y", sizes=None):
     Path("elman.py").write_text(ELMAN.format(h=h, y=y, initial=initial, more=more, outputs=outputs))
-    return srngen.compile("elman.py", backend="numpy")
+    return srngen.compile("elman.py", sizes, backend="numpy")
 
 
 def saved(net):
@@ -104,6 +104,21 @@ def test_chaos_does_not_turn_rounding_into_a_difference():
         load_weights("w", own_elman("sin(101 * drive)"))
 
 
+@pytest.mark.parametrize(
+    ("h", "divisor"),
+    [("tanh(drive) * sqrt(X / H)", "2"), ("tanh(drive) + h[t - 1][1000]", "1")],
+)
+def test_a_large_network_is_judged_at_smaller_sizes_if_it_has_any(h, divisor):
+    sizes = {"X": 200, "H": 1024}
+    params = saved(own_elman(h, sizes=sizes))
+    with safetensors.safe_open("w", "numpy") as file:
+        assert file.metadata()["fingerprint_divisor"] == divisor
+    np.testing.assert_equal(load_weights("w", own_elman(h, sizes=sizes)), params)
+    for other in "tanh(drive)", "tanh(drive) + h[t - 1][1001]":
+        with pytest.raises(InputError, match="another elman"):
+            load_weights("w", own_elman(other, sizes=sizes))
+
+
 def test_a_file_with_no_fingerprint_is_judged_by_its_sizes():
     params = saved(own_elman("tanh(drive) + h[t - dims(K=2)[0]]"))
     rewrite(fingerprint=None)
@@ -123,10 +138,14 @@ def test_a_bundled_spec_gives_the_fingerprint_that_users_files_hold(name):
     assert all(np.isfinite(np.array(each, float)).mean() > 0.5 for each in entry["fingerprint"].values())
 
 
-@pytest.mark.parametrize("text", ["[1]", '{"y": 1}', '{"y": [[1, 2]]}', '{"y": "a"}', "{"])
-def test_a_damaged_fingerprint_is_named(text):
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [("fingerprint", text) for text in ["[1]", '{"y": 1}', '{"y": [[1, 2]]}', '{"y": "a"}', "{"]]
+    + [("fingerprint_divisor", text) for text in ["0", "a"]],
+)
+def test_a_damaged_fingerprint_is_named(key, text):
     saved(own_elman())
-    rewrite(fingerprint=text)
+    rewrite(**{key: text})
     with pytest.raises(InputError, match="damaged"):
         restored()
 

@@ -4,18 +4,18 @@ The spec runs from its initial state on weights and inputs that their names alon
 the results, so no draw here may ever change.
 """
 
+import json
 import math
 import zlib
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from srngen.errors import SpecError
 from srngen.language import Recurrence
 from srngen.network import Network
-
-# For each output, by window of steps, by sign of the draws, and by sequence. None stands for any number.
-Fingerprint = dict[str, list[list[list[float | None]]]]
 
 # The size of each sequence's inputs, so that one or another reaches each branch. Two hold whole numbers.
 _SCALES, _WHOLE = np.array([0.01, 0.1, 1, 2, 4, 10, 100, 1000]), [3, 4]
@@ -23,56 +23,97 @@ _SCALES, _WHOLE = np.array([0.01, 0.1, 1, 2, 4, 10, 100, 1000]), [3, 4]
 _MOST_WINDOWS, _FEWEST_STEPS = 17, 32
 # Where float32 is this close to float64, rounding is far below the tolerance.
 _STABLE, _TOLERANCE = 1e-4, 1e-9
+# A network with more weights than this runs with its sizes divided, though not to below the smallest.
+_MOST_WEIGHTS, _SMALLEST = 2**20, 64
+
+
+class Fingerprint(NamedTuple):
+    # For each output, by window of steps, by sign of the draws, and by sequence. NaN stands for any number.
+    responses: dict[str, np.ndarray]
+    divisor: int
+
+    @staticmethod
+    def of(net: Network) -> "Fingerprint":
+        if net not in _known:
+            weights = max(sum(math.prod(net.shapes[name]) for name in net.spec.params), _MOST_WEIGHTS)
+            try:
+                _known[net] = _measured(net, 2 ** math.ceil(math.log(weights / _MOST_WEIGHTS, 4)))
+            except SpecError:
+                # A slice or a reshape needs the sizes as they are.
+                _known[net] = _measured(net, 1)
+        return _known[net]
+
+    @staticmethod
+    def read(metadata: Mapping[str, str]) -> "Fingerprint":
+        """One that is malformed raises a TypeError or a ValueError."""
+        saved = dict(json.loads(metadata.get("fingerprint", "{}")))
+        arrays = np.array(list(saved.values()), float)
+        if saved and (arrays.shape[2:] != (2, len(_SCALES)) or arrays.shape[1] > _MOST_WINDOWS):
+            raise ValueError(f"A fingerprint cannot have shape {arrays.shape}.")
+        if (divisor := int(metadata.get("fingerprint_divisor", "1"))) < 1:
+            raise ValueError(f"Sizes cannot be divided by {divisor}.")
+        return Fingerprint(dict(zip(saved, arrays, strict=True)), divisor)
+
+    def metadata(self) -> dict[str, str]:
+        lists = {
+            name: np.where(np.isnan(x), np.array(None), x).tolist() for name, x in self.responses.items()
+        }
+        return {
+            "fingerprint": json.dumps(lists, separators=(",", ":")),
+            "fingerprint_divisor": str(self.divisor),
+        }
+
+    def differing(self, net: Network) -> list[str]:
+        """The saved outputs that this network's equations lack, or give other values."""
+        saved = self.responses
+        if (lacking := [name for name in saved if name not in net.spec.vars]) or not saved:
+            return lacking
+        try:
+            probe = _probe(net, saved, self.divisor, "float64")
+        except SpecError:
+            return list(saved)
+        found = _responses(probe, max(map(len, saved.values())))
+        return [
+            name
+            for (name, expected), values in zip(saved.items(), found, strict=True)
+            if not (np.isnan(expected) | np.isclose(values, expected, 0, _TOLERANCE)).all()
+        ]
+
 
 _known: WeakKeyDictionary[Network, Fingerprint] = WeakKeyDictionary()
 
 
-def fingerprint(net: Network) -> Fingerprint:
-    if net not in _known:
-        steps = _FEWEST_STEPS + sum(state.depth - 1 for state in net.signature.states)
-        windows = min(math.ceil(math.log2(steps)), _MOST_WINDOWS)
-        names = [var.name for var in net.spec.outputs]
-        fine, coarse = (_responses(net, names, windows, dtype) for dtype in ("float64", "float32"))
-        kept = np.where(
-            np.isfinite(fine) & np.isclose(fine, coarse, 0, _STABLE), fine.round(12), np.array(None)
-        )
-        _known[net] = dict(zip(names, kept.tolist(), strict=True))
-    return _known[net]
+def _measured(net: Network, divisor: int) -> Fingerprint:
+    names = [var.name for var in net.spec.outputs]
+    probes = [_probe(net, names, divisor, dtype) for dtype in ("float64", "float32")]
+    steps = _FEWEST_STEPS + sum(state.depth - 1 for state in probes[0].signature.states)
+    fine, coarse = (_responses(x, min(math.ceil(math.log2(steps)), _MOST_WINDOWS)) for x in probes)
+    kept = np.where(np.isfinite(fine) & np.isclose(fine, coarse, 0, _STABLE), fine.round(12), np.nan)
+    return Fingerprint(dict(zip(names, kept, strict=True)), divisor)
 
 
-def parsed(saved: Mapping[str, object]) -> dict[str, np.ndarray]:
-    """From JSON. One that is malformed raises a TypeError or a ValueError."""
-    arrays = np.array(list(dict(saved).values()), float)
-    if saved and (arrays.shape[2:] != (2, len(_SCALES)) or arrays.shape[1] > _MOST_WINDOWS):
-        raise ValueError(f"A fingerprint cannot have shape {arrays.shape}.")
-    return dict(zip(saved, arrays, strict=True))
-
-
-def differing(saved: Mapping[str, np.ndarray], net: Network) -> list[str]:
-    """The saved outputs that this network's equations lack, or give other values."""
-    if (lacking := [name for name in saved if name not in net.spec.vars]) or not saved:
-        return lacking
-    found = _responses(net, saved, max(map(len, saved.values())), "float64")
-    return [
-        name
-        for (name, expected), values in zip(saved.items(), found, strict=True)
-        if not (np.isnan(expected) | np.isclose(values, expected, 0, _TOLERANCE)).all()
-    ]
+def _probe(net: Network, outputs: Iterable[str], divisor: int, dtype: str) -> Network:
+    """The same equations with these outputs, which need not be the spec's own."""
+    spec = object.__new__(Recurrence)
+    vars(spec).update(vars(net.spec), outputs=tuple(net.spec.vars[name] for name in outputs))
+    sizes = {name: min(size, max(size // divisor, _SMALLEST)) for name, size in net.sizes.items()}
+    return Network(spec, sizes, "numpy", dtype)
 
 
 @np.errstate(all="ignore")
-def _responses(net: Network, names: Iterable[str], windows: int, dtype: str) -> np.ndarray:
-    spec = object.__new__(Recurrence)
-    vars(spec).update(vars(net.spec), outputs=tuple(net.spec.vars[name] for name in names))
-    probe = Network(spec, net.sizes, "numpy", dtype)
+def _responses(probe: Network, windows: int) -> np.ndarray:
+    spec, shapes = probe.spec, probe.shapes
     responses = np.empty((len(spec.outputs), windows, 2, len(_SCALES)))
     # Positive draws keep within the domain of a logarithm or a root.
     for positive in 0, 1:
-        params, state = {name: _weight(name, net.shapes[name], positive, dtype) for name in spec.params}, None
-        statics = {name: _sequences(name, 1, net.shapes[name], positive)[0] for name in spec.statics}
+        params, state = (
+            {name: _weight(name, shapes[name], positive, probe.dtype) for name in spec.params},
+            None,
+        )
+        statics = {name: _sequences(name, 1, shapes[name], positive)[0] for name in spec.statics}
         for window in range(windows):
             steps = 2 ** max(window, 1)
-            inputs = {x: _sequences(f"{x} {window}", steps, net.shapes[x], positive) for x in spec.inputs}
+            inputs = {x: _sequences(f"{x} {window}", steps, shapes[x], positive) for x in spec.inputs}
             outputs, state = probe(params, inputs | statics, state, steps=steps, batch=len(_SCALES))
             responses[:, window, positive] = [_summary(outputs[var.name]) for var in spec.outputs]
     return responses
@@ -84,7 +125,7 @@ def _uniform(name: str, shape: tuple[int, ...], positive: int = 0) -> np.ndarray
     return generator.uniform(0 if positive else -1, 1, shape)
 
 
-def _weight(name: str, shape: tuple[int, ...], positive: int, dtype: str) -> np.ndarray:
+def _weight(name: str, shape: tuple[int, ...], positive: int, dtype: np.dtype) -> np.ndarray:
     weight = _uniform(name, shape, positive)
     weight /= math.prod(shape[1:]) ** (1 if positive else 0.5)
     return weight.astype(dtype, copy=False)

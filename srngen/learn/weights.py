@@ -14,7 +14,7 @@ import safetensors.numpy
 from srngen.backends.base import Array
 from srngen.errors import InputError
 from srngen.language.loading import bundled
-from srngen.learn.fingerprint import differing, fingerprint, parsed
+from srngen.learn.fingerprint import Fingerprint
 from srngen.network import Network
 from srngen.runtime.arrays import as_array, move
 from srngen.writing import write_files
@@ -38,7 +38,7 @@ def save_weights(path: str | os.PathLike[str], net: Network, params: Mapping[str
     metadata = {"srngen_format": FORMAT_VERSION, "spec": _utf8(net.spec.name), "sizes": json.dumps(net.sizes)}
     # The weights matter more than their label.
     with suppress(MemoryError):
-        metadata["fingerprint"] = json.dumps(fingerprint(net), separators=(",", ":"))
+        metadata |= Fingerprint.of(net).metadata()
     tensors = {key: arrays[name] for key, name in _names_by_key(net).items()}
     write_files({Path(path): safetensors.numpy.save(tensors, metadata)})
 
@@ -65,7 +65,7 @@ def load_weights(
     """
     names = _names_by_key(net)
     with _opened(path) as file:
-        saved, responses = _labels(path, file)
+        saved, fingerprint = _labels(path, file)
         arrays = {names.get(key, key): file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     differences = [f"it was saved from {saved.spec}"] if saved.spec != _utf8(net.spec.name) else []
     differences += [
@@ -76,7 +76,7 @@ def load_weights(
     differences += _shape_differences(arrays, net)
     if differences:
         raise InputError(f"{path} does not fit {net.spec.name}: {'; '.join(differences)}.")
-    if check_equations and (edit := _edit(saved, responses, net)):
+    if check_equations and (edit := _edit(saved, fingerprint, net)):
         raise InputError(
             f"{path} was saved from another {net.spec.name}, whose equations {edit}. Compile that spec by "
             "its path or, if you mean to change the equations, pass check_equations=False."
@@ -84,7 +84,7 @@ def load_weights(
     return {name: _converted(arrays[name], net.dtype, f"{name} in {path}") for name in net.spec.params}
 
 
-def _labels(path: str | os.PathLike[str], file: Any) -> tuple[Description, dict[str, np.ndarray]]:
+def _labels(path: str | os.PathLike[str], file: Any) -> tuple[Description, Fingerprint]:
     metadata = file.metadata() or {}
     if "srngen_format" not in metadata:
         raise InputError(f"{path} is a safetensors file, but srngen did not write it.")
@@ -92,18 +92,18 @@ def _labels(path: str | os.PathLike[str], file: Any) -> tuple[Description, dict[
         raise InputError(f"{path} has format version {version}; this srngen reads version {FORMAT_VERSION}.")
     try:
         description = Description(metadata["spec"], dict(json.loads(metadata["sizes"])))
-        return description, parsed(json.loads(metadata.get("fingerprint", "{}")))
+        return description, Fingerprint.read(metadata)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is damaged: its spec's name, sizes or fingerprint cannot be read."
         ) from error
 
 
-def _edit(saved: Description, responses: Mapping[str, np.ndarray], net: Network) -> str:
+def _edit(saved: Description, fingerprint: Fingerprint, net: Network) -> str:
     """How the saved spec's equations differ, as far as the file shows."""
-    if not responses and (unknown := sorted(saved.sizes.keys() - net.sizes.keys())):
+    if not fingerprint.responses and (unknown := sorted(saved.sizes.keys() - net.sizes.keys())):
         return f"have a size {unknown[0]}"
-    outputs = differing(responses, net)
+    outputs = fingerprint.differing(net)
     return f"give other values for {', '.join(outputs)}" if outputs else ""
 
 
