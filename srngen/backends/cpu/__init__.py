@@ -12,7 +12,7 @@ from srngen.backends.cpu.buffers import TapeLayout
 from srngen.backends.cpu.function import Function
 from srngen.backends.cpu.launch import Launcher, Scratch, thread_limit
 from srngen.backends.cpu.target import TARGETS, Target
-from srngen.backends.cpu.toolchain import Toolchain, find_compiler
+from srngen.backends.cpu.toolchain import Toolchain
 from srngen.backends.footprint import Footprint
 from srngen.backends.names import identifier
 from srngen.backends.printer import CPrinter
@@ -20,7 +20,7 @@ from srngen.scalars import LIBM
 from srngen.schedule.passes import Passes
 from srngen.schedule.plan import Plan
 
-__all__ = ["TARGETS", "CpuBackend", "find_compiler"]
+__all__ = ["TARGETS", "CpuBackend"]
 
 # With more products than this, a copy of the one-row tile in each takes too long to compile.
 _FEW_PRODUCTS = 20
