@@ -103,4 +103,5 @@ def _search(trainer: Trainer, sample: Sample, patience: int) -> Iterator[tuple[i
 
 def _input_size(spec: Recurrence, sample: Sample) -> dict[str, int]:
     size = str(spec.inputs[symbol_input(spec)].shape[0])
-    return {size: len(sample.alphabet) + 1} if size in spec.dims else {}
+    # An input of one element takes no symbols, not even the marker of an empty alphabet.
+    return {size: max(len(sample.alphabet) + 1, 2)} if size in spec.dims else {}
