@@ -79,6 +79,12 @@ def test_it_is_refused_at_its_line(write, name):
         "unused = U @ noise[t]\nvalue = Piecewise((b, False), (v + 0 * x[t - 1], True))",
         "value = (b * sigmoid(b)).subs(b, v) + diff(b * v, b)",
         "value = as_tensor(0) * x[t] + h[t - 1]",
+        "z = Symbol('z')\nvalue = (sin(atan(v * z)) / sqrt(1 + (v * z) ** 2 + 1e-12)).subs(z, v)",
+        "value = v * (z := Symbol('z'))\nfor _ in range(7): value += tanh(value)\nvalue = value.subs(z, v)",
+        "M = ImmutableMatrix([v, 2 * v])\nvalue = (M.transpose() * M)[0]",
+        "value, found = (tanh(v) + sigmoid(tanh(v))).replace(tanh, sin, map=True)\n"
+        "assert found == {tanh(v): sin(v)}",
+        "match 1 + 2j:\n    case 1 + 2j: value = v",
         "from dataclasses import dataclass\n@dataclass\nclass Gain:\n    k: 'int' = 1 + 1\n"
         "    def __post_init__(self): super().__init__(); self.k *= 2\nvalue = eval('v') * Gain().k",
     ],
@@ -86,6 +92,14 @@ def test_it_is_refused_at_its_line(write, name):
 def test_what_only_looks_like_a_mistake_loads(write, body):
     assert srngen.load(write(body)).declarations.keys() == {"x", "h"}
     assert not [name for name in sys.modules if name.startswith("<")]
+
+
+def test_a_long_sum_loads_and_is_watched_to_its_end(write):
+    terms = " + 3 * 2 - 5" * 1000
+    spec = srngen.load(write(f"value = v * (0{terms})"))
+    assert spec.equations["h"].value.coeff(spec.inputs["x"][t]) == 1000
+    with pytest.raises(SpecError, match=r"cell.py:8: .*Input noise"):
+        srngen.load(write(f"value = 0{terms} + v + noise[t] - noise[t]"))
 
 
 def test_a_cancelled_name_is_refused_in_a_script_too():

@@ -110,8 +110,8 @@ class Composite(Displayed):
         result = self._innermost_first(("xreplace", id(rule)), of)
         return result, result is not self
 
-    def replace(self, query: Any, value: Any, **options: Any) -> sympy.Expr:
-        return everywhere(self, lambda expr: sympy.Expr.replace(expr, query, value, **options))
+    def replace(self, *arguments: Any, **options: Any) -> Any:
+        return replace_everywhere(self, *arguments, **options)
 
     def _innermost_first(self, task: object, of: Callable[["Composite"], Any]) -> Any:
         """`of(self)`, which asks SymPy for the same of its operands. Those go first, to bound recursion."""
@@ -149,20 +149,27 @@ def composites_in(kind: type[C], *exprs: sympy.Expr) -> list[C]:
     return list(TopologicalSorter(needs).static_order())
 
 
-def everywhere(expr: sympy.Expr, change: Change) -> sympy.Expr:
-    """Apply what stops at a tensor, as SymPy's `replace` does, to the formulas inside each tensor too."""
+def replace_everywhere(expr: sympy.Expr, query: Any, value: Any, map: bool = False, **options: Any) -> Any:
+    """SymPy's `replace`, which stops at a tensor, applied to the formula inside each tensor too."""
     new: dict[sympy.Basic, sympy.Expr] = {}
+    replaced: dict[sympy.Basic, sympy.Basic] = {}
+
+    def change(formula: sympy.Basic) -> sympy.Expr:
+        result, found = sympy.Expr.replace(rebuilt(formula), query, value, map=True, **options)
+        replaced.update(found)
+        return result
 
     def rebuilt(part: sympy.Basic) -> sympy.Basic:
         if part not in new:
-            arguments = tuple(map(rebuilt, part.args))
+            arguments = tuple(rebuilt(argument) for argument in part.args)
             new[part] = part if arguments == part.args else part.func(*arguments)
         return new[part]
 
     with _doing("replace", {}):
         for tensor in composites_in(Composite, expr):
-            new[tensor] = tensor.changed(lambda operand: change(rebuilt(operand)))
-        return change(rebuilt(expr))
+            new[tensor] = tensor.changed(change)
+        result = change(expr)
+    return (result, replaced) if map else result
 
 
 @contextmanager

@@ -11,6 +11,8 @@ from typing import Any
 
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"}
 _COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
+# Python compiles a tree to a third of the depth that it compiles from text, so a longer chain is flattened.
+_CHAIN = 100
 
 
 def instrumented(source: bytes, path: str, watch: Callable[[Any], Any]) -> tuple[CodeType, dict[str, Any]]:
@@ -18,9 +20,11 @@ def instrumented(source: bytes, path: str, watch: Callable[[Any], Any]) -> tuple
     tree = ast.parse(source, path)
     # Innermost first and with no recursion, since a long sum is a deep tree.
     for node in reversed(list(ast.walk(tree))):
-        for field, value in ast.iter_fields(node):
+        # The 1 + 2j of a `case` is a literal.
+        for field, value in () if isinstance(node, ast.pattern) else ast.iter_fields(node):
             setattr(node, field, list(map(_watched, value)) if isinstance(value, list) else _watched(value))
-    return compile(tree, path, "exec", dont_inherit=True), {"__watch__": watch, "__operator__": operator}
+    hooks = {"__watch__": watch, "__operator__": operator, "__chain__": _chain}
+    return compile(tree, path, "exec", dont_inherit=True), hooks
 
 
 def _watched(node: Any) -> Any:
@@ -29,7 +33,7 @@ def _watched(node: Any) -> Any:
         case ast.Call(args=arguments) if not any(isinstance(x, ast.Starred) for x in arguments):
             node.func = _call(_name("__watch__", node), node.func)
         case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-            return _operation(node, _ARITHMETIC[type(op)], left, right)
+            return _link(node, _ARITHMETIC[type(op)], left, right)
         case ast.Compare(left, [comparison], [right]) if type(comparison) in _COMPARISONS:
             return _operation(node, _COMPARISONS[type(comparison)], left, right)
         case ast.AugAssign(ast.Name(name), op, right) if type(op) in _ARITHMETIC:
@@ -38,9 +42,31 @@ def _watched(node: Any) -> Any:
     return node
 
 
+def _link(node: ast.AST, name: str, left: Any, right: ast.expr) -> ast.expr:
+    """One more operation in a chain such as `a + b - c`."""
+    length = getattr(left, "chain_length", 0) + 1
+    if length < _CHAIN:
+        call = _operation(node, name, left, right)
+    else:
+        earlier = left.args if length > _CHAIN else [left]
+        call = _call(_name("__chain__", node), *earlier, _operator(node, name), right)
+    vars(call)["chain_length"] = length
+    return call
+
+
+def _chain(value: Any, *links: Any) -> Any:
+    for function, operand in zip(links[::2], links[1::2], strict=True):
+        value = function(value, operand)
+    return value
+
+
 def _operation(node: ast.AST, name: str, *operands: ast.expr) -> ast.expr:
+    return _call(_operator(node, name), *operands)
+
+
+def _operator(node: ast.AST, name: str) -> ast.expr:
     function = ast.copy_location(ast.Attribute(_name("__operator__", node), name, ast.Load()), node)
-    return _call(_call(_name("__watch__", node), function), *operands)
+    return _call(_name("__watch__", node), function)
 
 
 def _name(name: str, at: ast.AST) -> ast.expr:

@@ -182,7 +182,7 @@ def is_stray(part: sympy.Basic) -> bool:
 
 
 def is_provisional(expr: sympy.Expr) -> bool:
-    """Whether it holds one of the symbols that SymPy puts in for a moment, and then takes out again."""
+    """Whether it holds a plain symbol, such as SymPy or a spec puts in for a moment and then replaces."""
     return any(map(is_stray, walk(expr, into_tensors=False)))
 
 

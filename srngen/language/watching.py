@@ -15,13 +15,13 @@ import sympy
 from sympy.logic.boolalg import BooleanAtom
 
 from srngen.errors import Location, SpecError
-from srngen.language.composite import everywhere, walk
+from srngen.language.composite import replace_everywhere, walk
 from srngen.language.declarations import Declaration
 from srngen.language.functions import as_tensor
 from srngen.language.mistakes import FormulasCompared, cancelled
 from srngen.language.recurrence import Recurrence
 from srngen.language.source import here
-from srngen.language.tensors import Tensor, as_expression, shape_of
+from srngen.language.tensors import Tensor, as_expression, is_provisional, shape_of
 from srngen.scalars import KNOWN
 
 # A formula with fewer parts than this is left for SymPy to see whole, however often they repeat.
@@ -75,25 +75,26 @@ class Watch:
 
     def _call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         given = frozenset[Declaration]().union(*map(self._declared_in, arguments))
-        if not given:
+        # SymPy's own matrices are no tensors, whatever their elements are.
+        if not given or any(isinstance(x, sympy.MatrixBase) for x in arguments):
             return function(*arguments, **options)
         name = getattr(function, "__name__", "")
         _refuse_misuse(function, name, arguments)
         if name in ("transpose", "adjoint"):
             return as_tensor(*arguments).transpose()
         if name == "replace":
-            return everywhere(arguments[0], lambda expr: function(expr, *arguments[1:], **options))
+            return replace_everywhere(*arguments, **options)
         result = function(*arguments, **options)
         if function in (operator.eq, operator.ne):
             return FormulasCompared(result)
-        if _is_damaged(function, arguments, result):
+        if _is_damaged(function, arguments, result) and _can_be_tensors(*arguments):
             first = arguments[0] if isinstance(arguments[0], Tensor) else as_tensor(arguments[0])
             return function(first, *map(as_tensor, arguments[1:]), **options)
         if isinstance(result, sympy.Expr) and function is not sympy.Piecewise:
             variables = map(self._declared_in, arguments[1:] if name == "diff" else ())
             for each in sorted(given.difference(self._declared_in(result), *variables), key=str):
                 self.lost.setdefault(each.name, (each, here()))
-        return as_tensor(result) if self._is_repetitive(result) else result
+        return as_tensor(result) if self._is_repetitive(result) and _can_be_tensors(result) else result
 
     def _is_repetitive(self, value: Any) -> bool:
         """SymPy visits a shared part at every use, so its work can double with each level of a formula."""
@@ -116,6 +117,11 @@ class Watch:
                 self.visits[expr] = 1 + sum(self.visits[part] for part in expr.args)
                 known[stack.pop()] = frozenset(own).union(*(known[part] for part in parts))
         return known[value]
+
+
+def _can_be_tensors(*values: Any) -> bool:
+    """Not while they hold a plain symbol, which the spec has yet to replace."""
+    return not any(is_provisional(as_expression(value)) for value in values)
 
 
 def _refuse_misuse(function: Any, name: str, arguments: Sequence[Any]) -> None:
