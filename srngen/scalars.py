@@ -43,9 +43,12 @@ class Where(sympy.Function):
         return otherwise if condition is sympy.false else None
 
 
+# SymPy would decide a comparison of a real symbol with oo. This number is infinite as a float.
+INFINITY = sympy.Float("1e400")
+
+
 def is_finite(x: sympy.Expr) -> sympy.Basic:
-    # SymPy would decide that a real symbol is below oo. This number is infinite as a float.
-    return abs(x) < sympy.Float("1e400")
+    return abs(x) < INFINITY
 
 
 # Functions that C's math library has under the same name.

@@ -12,10 +12,7 @@ from srngen.ir.exponentials import Exponentials, applies, extreme_of, is_complem
 from srngen.ir.graph import Graph, a
 from srngen.ir.grouping import regrouped, whole
 from srngen.ir.nodes import Concat, Contract, Map, Node, Rank, base_of, constant_value, slot
-from srngen.scalars import COMPARISONS, DEFINITIONS, Sigmoid, Softplus, Surrogate, Where
-
-# SymPy would decide a comparison of a real symbol with oo. This number is infinite as a float.
-_INFINITY = sympy.Float("1e400")
+from srngen.scalars import COMPARISONS, DEFINITIONS, INFINITY, Sigmoid, Softplus, Surrogate, Where
 
 
 class Formulas:
@@ -194,7 +191,7 @@ class Formulas:
             nodes = [self.lower(side) for side in sides]
             for node in nodes:
                 if (value := constant_value(node)) in (sympy.oo, -sympy.oo):
-                    node = self.graph.constant(_INFINITY * sympy.sign(value), node.shape)
+                    node = self.graph.constant(INFINITY * sympy.sign(value), node.shape)
                 operands.append(self._pinned(node) if any(_ties(node, other) for other in nodes) else node)
             return list(map(slot, range(len(operands) - len(nodes), len(operands))))
 

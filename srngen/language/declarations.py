@@ -60,10 +60,6 @@ class Read(Tensor):
 class Signal(Declaration, Timed):
     initial: sympy.Expr = sympy.S.Zero
 
-    @property
-    def _diff_wrt(self) -> bool:
-        raise SpecError(f"{self.name} is used without a step.", here(), f"Read it as {self.name}[t].")
-
     def __getitem__(self, step: Any) -> Read:
         if not isinstance(step, sympy.Expr) or (step - t).has(t):
             fix = f"Read it as {self.name}[t] or {self.name}[t - k], with srngen's t; a slice comes after."

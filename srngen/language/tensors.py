@@ -213,10 +213,17 @@ def broadcast(first: Shape, second: Shape) -> Shape | None:
 class Timed(Tensor):
     """A declaration that has a value at each step, and so none until it is indexed."""
 
+    def without_step(self, where: Location) -> SpecError:
+        return SpecError(f"{self.name} is used without a step.", where, f"Read it as {self.name}[t].")
+
+    @property
+    def _diff_wrt(self) -> bool:
+        raise self.without_step(here())
+
 
 def check_part(part: sympy.Basic, where: Location) -> None:
     if isinstance(part, Timed):
-        raise SpecError(f"{part.name} is used without a step.", where, f"Read it as {part.name}[t].")
+        raise part.without_step(where)
     if isinstance(part, Tensor | Size):
         return
     if part == t:
