@@ -72,7 +72,8 @@ class Tensor(Composite):
 
     def derivative(self, variable: sympy.Expr) -> sympy.Expr:
         mistake = f"diff works element by element, and cannot pass through {show(self)} to {show(variable)}."
-        raise SpecError(mistake, here(), "The gradient of a scalar e by a tensor v is grad(e, v).")
+        fix = "srngen has no grad(e, v) to do that, so write it out: for total(W @ v), it is total(W.T)."
+        raise SpecError(mistake, here(), fix)
 
     def __matmul__(self, other: Any) -> "Tensor":
         return matmul(self, other)
