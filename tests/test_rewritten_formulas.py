@@ -140,6 +140,10 @@ EXPONENTIALS = {
         lambda v: 1 / (1 + exp(1e3 * (v[0] - 8.0))),
         [([8], 0.5, [-250]), ([0], 1, [0])],
     ),
+    "scaled logistic": (
+        lambda v: -2.5 * (e := exp(v[0])) / (2 + e),
+        [([200], -2.5, [0]), ([-200], 0, [0]), ([LOG_2], -1.25, [-0.625])],
+    ),
     "through as_tensor": (lambda v: log(1 + as_tensor(exp(v[0]))), [([200], 200, [1])]),
     "literal softmax": (
         lambda v: exp(v[:2]) / total(exp(v[:2])),

@@ -27,7 +27,8 @@ _EXTREME, _BEYOND_FLOAT32 = 10, 37
 
 def regrouped(expr: sympy.Expr, bracket: Bracket) -> sympy.Expr | None:
     """The same sum or product with one more pair of brackets, or None if it needs none."""
-    rules = (_erfc_tail, _epsilon_last, _common_factor, _change_first) if expr.is_Add else (_power, _halves)
+    of_sums = _erfc_tail, _epsilon_last, _common_factor, _change_first
+    rules = of_sums if expr.is_Add else (_logistic, _power, _halves)
     return next((better for rule in rules if (better := rule(expr, bracket)) is not None), None)
 
 
@@ -105,6 +106,18 @@ def _change_first(expr: sympy.Expr, bracket: Bracket) -> sympy.Expr | None:
         if isinstance(term, Read) and term.declaration.name in taken:
             change = term + taken[term.declaration.name]
             return expr - change + bracket(change)
+    return None
+
+
+def _logistic(expr: sympy.Expr, bracket: Bracket) -> sympy.Expr | None:
+    """`0.5 / (2 * exp(-u) + 1)` from `0.5 * exp(u) / (2 + exp(u))`, which is NaN once exp(u) overflows."""
+    factors = sympy.Mul.make_args(expr)
+    for x in (x for x in factors if x.is_Pow and x.exp == -1):
+        constant, rest = x.base.as_coeff_Add()
+        scale, power = rest.as_coeff_Mul()
+        if isinstance(power, sympy.exp) and power in factors and constant > 0 and 1e-9 < scale < 1e9:
+            others = [factor for factor in factors if factor not in (x, power)]
+            return sympy.Mul(*others, bracket(1 / (constant / power + scale)))
     return None
 
 
