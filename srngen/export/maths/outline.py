@@ -182,7 +182,7 @@ class Outline:
         order = list(TopologicalSorter(inner).static_order())
         unnamed = [x for x in order if not self.symbol_of(x) and constant_value(x) is None]
         # These are written as their operands are.
-        silent = {x for x in unnamed if isinstance(x, Arrange | Copy | Delay)}
+        silent: set[Node] = {x for x in unnamed if isinstance(x, Arrange | Copy | Delay)}
         silent |= {x.operands[0] for x in silent if isinstance(x, Copy)}
         uses = Counter(roots)
         for node in reversed(order):
