@@ -7,7 +7,7 @@ from math import inf, nan
 
 import numpy as np
 import pytest
-from sympy import Eq, Max, Min, Ne, Piecewise, log, sin, sqrt, tanh
+from sympy import Eq, Max, Min, Ne, Piecewise, exp, log, sin, sqrt, tanh
 from sympy.codegen.cfunctions import log1p
 
 import srngen
@@ -72,13 +72,15 @@ CASES = {
     "weight under Max": (cell(Max(log(w) * s, -9) * drive), {"w": (FIRST, 0, 1e-30)}),
     "row under Max": (cell(Max(matmul(log(W), drive + 1), -9) / 9), {"W": (FIRST_ROW, 0, 1e-30)}),
     "row under Min": (cell(Min(matmul(-log1p(-W / 2), drive + 1), 9) / 9), {"W": (FIRST_ROW, 2, 2 - 1e-12)}),
+    "overflow under exp": (cell(exp(-exp(s * w) * x[t]) + drive), {"s": (FIRST, 1e4, 50)}),
+    "overflow under tanh": (cell(exp(w) * x[t] + h[t - 1]), {"w": (FIRST, 1e4, 50)}),
     "earlier step under Max": (
         cell(Max(inner[t - 1], -9) / 9 + drive, Eq(inner[t], log(s) * w)),
         {"s": (FIRST, 0, 1e-30)},
     ),
 }
 # The compiled backends run these by default.
-SAMPLE = {"weight", "row of a derived weight", "head of an input"}
+SAMPLE = {"weight", "row of a derived weight", "head of an input", "overflow under exp"}
 NAMES = [pytest.param(name, marks=[] if name in SAMPLE else pytest.mark.sweep) for name in CASES]
 
 

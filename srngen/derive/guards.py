@@ -1,14 +1,12 @@
 """A value that a selection discards has cotangent zero, which must stay zero if it is NaN or infinite.
 
-Guards cost time, so they go only where a selection lies downstream.
+Guards cost time, so they go only where a selection lies downstream, or a function that saturates.
 """
-
-from collections.abc import Callable, Iterable
 
 import sympy
 
 from srngen.derive.activity import differentiable
-from srngen.derive.slopes import may_diverge
+from srngen.derive.slopes import hidden_overflows, may_diverge
 from srngen.ir.graph import Term, a, b
 from srngen.ir.nodes import Contract, Delay, Labels, Lookup, Map, Node, Rank, Source, base_of
 from srngen.ir.program import Program, ancestors
@@ -19,7 +17,9 @@ class Guards:
     def __init__(self, forward: Program) -> None:
         self.graph, self.feeds = forward.graph, forward.feeds
         masks, conditions, extrema = list[Node](), list[Node](), list[Node]()
+        self.saturated: set[Node] = set()
         for node in (node for node in forward.nodes if isinstance(node, Map)):
+            self.saturated |= hidden_overflows(node)
             if isinstance(node.expr, sympy.Max | sympy.Min):
                 extrema += self._operands(node)
             elif isinstance(node.expr, Where):
@@ -28,12 +28,12 @@ class Guards:
         conditions += [node for node in forward.results.values() if node.rank < Rank.STEP]
 
         # A condition may discard any element, whatever it holds, of this step or an earlier one.
-        self.conditional = _reached(conditions, self._operands_or_feed)
+        self.conditional = set(ancestors(conditions, self._operands_or_feed))
         # Max and Min discard only infinities. A state that is mixed by a product would give NaN instead.
-        direct = _reached(extrema, lambda x: [] if isinstance(x, Contract) else self._operands_or_feed(x))
-        self.outranked = _reached(direct, self._operands)
+        direct = ancestors(extrema, lambda x: [] if isinstance(x, Contract) else self._operands_or_feed(x))
+        self.outranked = set(ancestors(direct, self._operands))
         # Lengths and resets discard whole steps, in which only the inputs may be NaN.
-        self.padded = {x for x in _reached(masks, self._operands) if x.rank != Rank.CONSTANT}
+        self.padded = {x for x in ancestors(masks, self._operands) if x.rank != Rank.CONSTANT}
 
     def _operands(self, node: Node) -> list[Node]:
         return [node.operands[position] for position in differentiable(node)]
@@ -42,7 +42,7 @@ class Guards:
         return [self.feeds[node]] if isinstance(node, Delay) else self._operands(node)
 
     def cover(self, node: Node) -> bool:
-        return node in self.conditional or node in self.outranked or node in self.padded
+        return any(node in nodes for nodes in (self.conditional, self.outranked, self.padded, self.saturated))
 
     def product(self, node: Contract, terms: list[Term]) -> list[Term]:
         """Guard the factors of one operand's cotangent: the product's own, and then the other operands."""
@@ -81,12 +81,3 @@ def _is_mask(selection: Map) -> bool:
 
 def _may_be_infinite(node: Node) -> bool:
     return any(may_diverge(each.expr) for each in ancestors([node]) if isinstance(each, Map))
-
-
-def _reached(roots: Iterable[Node], edges: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    found, pending = set(), list(roots)
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending += edges(node)
-    return found

@@ -7,13 +7,17 @@ import sympy
 from sympy.codegen.cfunctions import expm1, hypot, log1p
 
 from srngen.ir.graph import Graph, a, b
-from srngen.ir.nodes import Map, Node, constant_value, slot
-from srngen.scalars import Where, is_finite
+from srngen.ir.nodes import Map, Node, View, constant_value, slot
+from srngen.ir.program import ancestors
+from srngen.scalars import Sigmoid, Softplus, Where, is_finite
 
 _UNBOUNDED = (
     *(sympy.log, log1p, sympy.exp, expm1, sympy.sinh, sympy.cosh, sympy.coth, sympy.csch),
     *(sympy.atanh, sympy.asech, sympy.acsch),
 )
+_EXPONENTIALS = (sympy.exp, expm1, sympy.sinh, sympy.cosh)
+# These are finite and flat at an infinite argument, of one sign at least.
+_SATURATING = (sympy.exp, expm1, sympy.tanh, sympy.sech, sympy.atan, sympy.erf, sympy.erfc, Sigmoid, Softplus)
 
 
 def _sinc_slope(x: sympy.Expr, value: sympy.Expr) -> sympy.Expr:
@@ -95,11 +99,12 @@ def chain(
     """`factor` times the slope of a Map by one operand.
 
     A branch not taken gives exactly zero. So does a zero factor, where the slope may not be finite or
-    `guard` asks for it, unless the product is to be `plain`.
+    `guard` asks for it, and a zero slope, where it hides an overflow, unless the product is to be `plain`.
     """
     count = len(node.operands)
     derivative = slope(node.expr, slot(position), slot(count))
     arguments, carried = (*node.operands, node), slot(count + 1)
+    saturates = not plain and bool(hidden_overflows(node))
 
     def times(piece: sympy.Expr) -> Node:
         if isinstance(piece, Where):
@@ -110,9 +115,26 @@ def chain(
             graph.name(local, f"{graph.names[node]}_slope")
         unbounded = _has_pole(node.expr) or may_diverge(piece)
         risky = not plain and constant_value(local) is None and (guard or unbounded)
-        return graph.map(Where(sympy.Eq(a, 0), 0, a * b) if risky else a * b, factor, local)
+        zeros = [sympy.Eq(a, 0)] * risky + [sympy.Eq(b, 0)] * saturates
+        return graph.map(Where(sympy.Or(*zeros), 0, a * b), factor, local)
 
     return times(derivative)
+
+
+def hidden_overflows(node: Map) -> set[Node]:
+    """What may be infinite under a function that then has a value and slope zero, as in exp(-exp(v))."""
+
+    def operands(x: Node) -> tuple[Node, ...]:
+        passes = isinstance(x, View) or (isinstance(x, Map) and not isinstance(x.expr, _SATURATING))
+        return x.operands if passes else ()
+
+    if not isinstance(node.expr, _SATURATING):
+        return set()
+    found: set[Node] = set()
+    for x in ancestors(node.operands, operands):
+        if (isinstance(x, Map) and isinstance(x.expr, _EXPONENTIALS)) or not found.isdisjoint(operands(x)):
+            found.add(x)
+    return found
 
 
 def may_diverge(expr: sympy.Expr) -> bool:

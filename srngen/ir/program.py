@@ -102,9 +102,11 @@ class Program:
         return self
 
 
-def ancestors(roots: Iterable[Node]) -> list[Node]:
-    """These nodes and all that they are computed from within a step, each after its operands."""
-    return _post_order(roots, lambda node: node.operands, set())
+def ancestors(
+    roots: Iterable[Node], edges: Callable[[Node], Iterable[Node]] = lambda node: node.operands
+) -> list[Node]:
+    """These nodes and all that they are computed from within a step, or by other `edges`, operands first."""
+    return _post_order(roots, edges, set())
 
 
 def _post_order(
