@@ -36,6 +36,17 @@ class Composite(Displayed):
         """By something that it is computed from."""
         raise NotImplementedError
 
+    @property
+    def sliced_from(self) -> tuple[sympy.Expr, ...]:
+        """The values of which it is a slice, or a slice of a slice."""
+        return ()
+
+    def whole_of(self, variable: sympy.Expr) -> sympy.Expr | None:
+        """A value that it uses all of, and of which `variable` is a slice."""
+        wholes = variable.sliced_from if isinstance(variable, Composite) else ()
+        used = walk(self, into_tensors=lambda tensor: not tensor.sliced_from) if wholes else ()
+        return next((x for x in used if any(alike(x, whole) for whole in wholes)), None)
+
     def holds(self, part: sympy.Basic) -> bool:
         return any(alike(each, part) for each in walk(self))
 
@@ -44,7 +55,9 @@ class Composite(Displayed):
         symbols = {part for part in walk(self) if part.is_Symbol} if self.operands else {self}
         # SymPy answers 0 for a variable that is not among these, and `W @ v` is a new symbol each time.
         variable = _variable.get()
-        return symbols | {variable} if variable and any(alike(x, variable) for x in symbols) else symbols
+        if variable and (any(alike(x, variable) for x in symbols) or self.whole_of(variable) is not None):
+            symbols.add(variable)
+        return symbols
 
     @property
     def _diff_wrt(self) -> bool:
@@ -79,6 +92,11 @@ class Composite(Displayed):
 
     def _eval_derivative(self, variable: sympy.Expr) -> sympy.Expr:
         _variable.set(None)
+        if (whole := self.whole_of(variable)) is not None:
+            mistake = f"diff cannot find {show(variable)} inside {show(whole)}, which is used whole."
+            raise SpecError(
+                mistake, here(), "Write the formula in the slices, or differentiate by the whole."
+            )
         if not self.holds(variable):
             return sympy.S.Zero
 
@@ -129,14 +147,19 @@ class Composite(Displayed):
         return done[self]
 
 
-def walk(*roots: sympy.Basic, into_tensors: bool = True) -> Iterator[sympy.Basic]:
+def walk(
+    *roots: sympy.Basic, into_tensors: bool | Callable[[Composite], bool] = True
+) -> Iterator[sympy.Basic]:
     """Each distinct sub-expression once. SymPy's own traversals visit a shared one at every use."""
     seen, stack = set(), list(reversed(roots))
     while stack:
         if (expr := stack.pop()) not in seen:
             seen.add(expr)
             yield expr
-            stack += reversed(expr.operands if into_tensors and isinstance(expr, Composite) else expr.args)
+            if not isinstance(expr, Composite):
+                stack += reversed(expr.args)
+            elif into_tensors(expr) if callable(into_tensors) else into_tensors:
+                stack += reversed(expr.operands)
 
 
 def composites_in(kind: type[C], *exprs: sympy.Expr) -> list[C]:

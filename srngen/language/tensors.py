@@ -151,6 +151,10 @@ class Slice(Tensor):
     axis: int
     start: sympy.Expr
 
+    @property
+    def sliced_from(self) -> tuple[sympy.Expr, ...]:
+        return *self.operands, *getattr(self.operands[0], "sliced_from", ())
+
 
 class Concat(Tensor):
     """Its operands, joined along the first axis."""
@@ -158,6 +162,10 @@ class Concat(Tensor):
 
 class Reshape(Tensor):
     """Its operand's elements, in row-major order."""
+
+    @property
+    def sliced_from(self) -> tuple[sympy.Expr, ...]:
+        return getattr(self.operands[0], "sliced_from", ())
 
 
 class Peak(Tensor):
