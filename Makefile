@@ -5,7 +5,7 @@ CORE_SPECS = jordan elman pollack giles lstm gru
 
 # The extra that brings CuPy: that of the driver's CUDA, unless every GPU is older than sm_75.
 # Drivers from 610 call it the "CUDA UMD Version". `make demo CUDA=` leaves the GPU out.
-ifeq ($(origin CUDA),undefined)
+ifneq ($(origin CUDA),command line)
 CUDA := $(shell { nvidia-smi && nvidia-smi --query-gpu=compute_cap --format=csv,noheader; } 2>/dev/null | awk '\
 	sub(/.*CUDA (UMD )?Version: */, "") { driver = int($$1); next } \
 	/^[0-9]+\.[0-9]+\r?$$/ { if ($$1 + 0 < 7.5) old = 1; else usable = 1 } \

@@ -165,7 +165,7 @@ def rtrl() -> Figures:
         arrays = jax.device_put([params["W"], params["S_0"], inputs[:, 0]], jax.devices("cpu")[0])
         generated = partial(online_gradient, net, params, {"I": inputs})
         peers = [lambda u=unroll, a=arrays: np.asarray(giles_rtrl(*a, unroll=u)[1]) for unroll in (1, 4)]
-        np.testing.assert_allclose(generated()["W"], peers[0](), rtol=1e-3, atol=1e-5)
+        assert np.linalg.norm(generated()["W"] - (expected := peers[0]())) <= 1e-3 * np.linalg.norm(expected)
         seconds, *peer_seconds = warmed(generated, *peers)
         yield f"H={H}: {seconds * 1e3:.2f} µs a step, {min(peer_seconds) / seconds:.2f}x"
 

@@ -9,6 +9,7 @@ import pytest
 import srngen
 from srngen import InputError
 from srngen.runtime import budget, pieces, runner
+from tests.calls import assert_close
 
 
 def noise(*shape):
@@ -40,7 +41,7 @@ def test_recomputing_gives_the_same_gradients(backend, spec):
         found.append([backend.get(group) for group in (outputs, state, *pullback(outputs, state))])
     for whole, limited in zip(*found, strict=True):
         for name, array in whole.items():
-            np.testing.assert_allclose(limited[name], array, rtol=1e-10, atol=1e-10, err_msg=name)
+            assert_close(limited[name], array, 1e-10, name)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_leaving_out_sequences_that_have_ended_changes_nothing(monkeypatch, name
     monkeypatch.setattr(runner, "steps_run", lambda *given: made.append(given) or pieces.steps_run(*given))
     for expected, found in zip(whole, results(), strict=True):
         for key, array in expected.items():
-            np.testing.assert_allclose(found[key], array, rtol=1e-10, atol=1e-10, err_msg=key)
+            assert_close(found[key], array, 1e-10, key)
     assert len(made) == 2
 
 

@@ -9,6 +9,7 @@ from sympy import Abs, Eq, tanh
 import srngen
 from srngen import Input, InputError, Param, Recurrence, Static, Var, concat, dims, sigmoid, split, t
 from srngen.language.loading import bundled
+from tests import calls
 
 X, H = dims(X=3, H=4)
 x, h = Input("x", X), Var("h", H)
@@ -26,9 +27,7 @@ def noise(net, rng, T, B):
 
 
 def assert_close(found, expected):
-    assert found.keys() == expected.keys()
-    for name in expected:
-        np.testing.assert_allclose(found[name], expected[name], rtol=1e-10, atol=1e-10, err_msg=name)
+    calls.assert_close(found, expected, 1e-10)
 
 
 def assert_equals_bptt(backend, net, chunks, lengths=None, resets=None):

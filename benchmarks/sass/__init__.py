@@ -8,7 +8,7 @@ model has not been compared with hardware.
 """
 
 from benchmarks.sass.compiler import Binary, CompileError, Usage, compile_cuda
-from benchmarks.sass.launches import LoopLaunch, loop_launches, render
+from benchmarks.sass.launches import LoopLaunch, loop_launches
 from benchmarks.sass.step import Step, analyse
 
 __all__ = [
@@ -20,5 +20,4 @@ __all__ = [
     "analyse",
     "compile_cuda",
     "loop_launches",
-    "render",
 ]

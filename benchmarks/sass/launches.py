@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
-import numpy as np
-
 from benchmarks.sass.step import Step, analyse
 from srngen.backends.base import execute
 from srngen.backends.cuda import CudaBackend
 from srngen.backends.cuda.device import Device, ceil_div
+from srngen.export.build import Build
 from srngen.language.loading import Spec, load
-from srngen.pipeline import Variant, lower_variant, make_passes
 
 
 @dataclass(frozen=True)
@@ -33,23 +31,12 @@ class LoopLaunch:
         return analyse(self.source, self.arch, self.kernel, self.batch, self.blocks, self.defines, model)
 
 
-def render(
-    spec: Spec, sizes: Mapping[str, int], arch: str, strategy: str | None = None, dtype: str = "float32"
-) -> tuple[str, str]:
-    """The Python and the CUDA."""
-    recurrence, backend = load(spec), CudaBackend.for_arch(arch, strategy)
-    lowered = lower_variant(recurrence, recurrence.sizes(sizes), Variant())
-    python, source = backend.render(
-        make_passes(recurrence, *lowered, backend.habits), np.dtype(dtype)
-    ).values()
-    return python, source
-
-
 def loop_launches(
     spec: Spec, sizes: Mapping[str, int], arch: str = "sm_90", batch: int = 16, strategy: str | None = None
 ) -> dict[str, list[LoopLaunch]]:
     """For "forward" and "backward", in float32. A stepwise loop has no such kernel, and is left out."""
-    python, source = render(spec, sizes, arch, strategy)
+    recurrence = load(spec)
+    python, source = Build(recurrence, recurrence.sizes(sizes)).render(CudaBackend.for_arch(arch, strategy)).values()
     processors, cupy = Device.named(arch).processors, mock.MagicMock()
     cupy.cuda.Device().attributes = {"MultiProcessorCount": processors}
     with mock.patch.dict(sys.modules, cupy=cupy):

@@ -42,6 +42,9 @@ class Build:
     def passes(self, habits: Habits) -> Passes:
         return make_passes(self.spec, *self.lowered(), habits)
 
+    def render(self, backend: Backend) -> dict[str, str]:
+        return backend.render(self.passes(backend.habits), self.dtype)
+
 
 def named_backends(names: Iterable[str], cpu: str, arch: str, strategy: str | None = None) -> list[Backend]:
     asked = set(names)

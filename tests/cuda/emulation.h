@@ -55,6 +55,8 @@ template <int COUNT, class Real> void start_copy(bool condition, Real* to, const
 }
 inline void await_copies() { emulation::await_copies(); }
 inline unsigned thread_anew() { return threadIdx.x; }
+inline unsigned block_anew() { return blockIdx.x; }
+inline unsigned blocks_anew() { return gridDim.x; }
 template <class Real> Real* settled(Real* pointer) { return pointer; }
 template <class Real> void store_shared(bool condition, Real* to, double value) {
     if (condition) *to = value;

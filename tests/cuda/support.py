@@ -8,8 +8,8 @@ import pytest
 
 import srngen
 from srngen.backends.cuda import CudaBackend, layout, library, planner, registers
-from srngen.pipeline import Variant, lower_variant, make_passes
-from tests.calls import Caller, assert_close
+from srngen.export.build import Build
+from tests.calls import Caller, assert_gradients_close
 from tests.conftest import Backend
 from tests.cuda.emulation import emulated_cupy
 
@@ -34,21 +34,19 @@ def sizes_for(spec, sizes):
     return {name: size for name, size in sizes.items() if name in srngen.load(spec).dims}
 
 
-def _passes(backend, spec, sizes):
+def _build(spec, sizes, dtype):
     spec = srngen.load(spec)
-    lowered = lower_variant(spec, spec.sizes(sizes_for(spec, sizes)), Variant())
-    return make_passes(spec, *lowered, backend.habits)
+    return Build(spec, spec.sizes(sizes_for(spec, sizes)), dtype)
 
 
 def render(spec, arch="sm_90", strategy=None, dtype="float32", **sizes):
     """The Python and the CUDA."""
-    backend = CudaBackend.for_arch(arch, strategy)
-    return tuple(backend.render(_passes(backend, spec, sizes), np.dtype(dtype)).values())
+    return tuple(_build(spec, sizes, dtype).render(CudaBackend.for_arch(arch, strategy)).values())
 
 
 def describe(spec, arch="sm_90", strategy=None, **sizes):
-    backend = CudaBackend.for_arch(arch, strategy)
-    return backend.describe(_passes(backend, spec, sizes), np.dtype("float32"))
+    backend, build = CudaBackend.for_arch(arch, strategy), _build(spec, sizes, "float32")
+    return backend.describe(build.passes(backend.habits), build.dtype)
 
 
 def assert_agrees(backend, spec, sizes=ODD, T=5, B=3, dtype="float64", symbols=None, strategy=None, **call):
@@ -62,13 +60,10 @@ def assert_agrees(backend, spec, sizes=ODD, T=5, B=3, dtype="float64", symbols=N
     if symbols:
         inputs[symbols] = inputs[symbols].argmax(axis=-1)
     call |= {"steps": T, "batch": B}
-    found, expected = (each.differentiate(params, inputs, **call) for each in (run, reference))
-    # A gradient whose terms cancel, as a stabiliser's do, has no norm for its error to be relative to.
-    for name in [name for name, d in expected["d_state"].items() if np.linalg.norm(d) < 1e-13]:
-        np.testing.assert_allclose(
-            found["d_state"].pop(name), expected["d_state"].pop(name), atol=run.tolerance
-        )
-    assert_close(found, expected, run.tolerance)
+    found = run.differentiate(params, inputs, **call)
+    assert_gradients_close(
+        found, lambda weights: reference.differentiate(weights, inputs, **call), params, dtype
+    )
 
 
 def plan_at_random(monkeypatch, seed):
@@ -82,5 +77,5 @@ def plan_at_random(monkeypatch, seed):
     monkeypatch.setattr(layout, "_MOST_AHEAD", rng.choice([1, 2, 4]))
     monkeypatch.setattr(registers, "_MOST_UNROLLED", rng.choice([20, 1500, 1500]))
     monkeypatch.setattr(library, "_LARGEST_FUSED", rng.choice([0, 1 << 16]))
-    spare = layout.THREAD_REGISTERS - rng.choice([8, 24, 200])
-    monkeypatch.setattr(layout.Layout, "_spare_registers", spare)
+    spare = layout.THREAD_REGISTERS - rng.choice([8, 24, 200, 200])
+    monkeypatch.setattr(layout, "_spare_registers", lambda *_: spare)

@@ -27,7 +27,7 @@ def cuda(request):
     ("name", "strategy"),
     sampled(
         [(name, strategy) for name in bundled() for strategy in STRATEGIES],
-        *((name, "grid") for name in ["lstm", "jordan", "pollack", "narx", "slstm"]),
+        *((name, "grid") for name in ["lstm", "jordan", "pollack", "narx", "slstm", "mlstm"]),
         *((name, "stepwise") for name in ["gru", "layer_norm_lstm", "narx", "mlstm"]),
     ),
 )
@@ -67,6 +67,19 @@ def test_sizes_past_a_small_device(name, sizes, kernel):
     with emulated() as backend:
         assert_agrees(backend, name, sizes, T=3, B=2, dtype="float32")
         assert kernel in backend.xp.device.launches
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    sampled(
+        [(name, size) for name in bundled() for size in (16, 33, 64) if (name, size) != ("third_order", 64)],
+        ("mlstm", 16),
+        ("second_order", 33),
+    ),
+)
+def test_the_layouts_that_a_large_gpu_gets(name, size):
+    with emulated(processors=132, shared_bytes=227 << 10) as backend:
+        assert_agrees(backend, name, {"H": size, "D": size, "N": 4}, T=3, B=2, dtype="float32")
 
 
 def test_grid_gives_way_to_stepwise_at_a_large_batch(monkeypatch):
@@ -118,8 +131,8 @@ def test_blocks_add_up_their_shares_of_a_sum(monkeypatch):
 def test_a_missing_barrier_is_caught(monkeypatch, strategy, kind):
     def all_but_the_first(*arguments):
         step = barriers.make_step(*arguments)
-        for turn in [turn for turn in step.turns if getattr(turn, kind)][:1]:
-            setattr(turn, kind, False)
+        for stage in [stage for stage in step.stages if getattr(stage, kind)][:1]:
+            setattr(stage, kind, False)
         return step
 
     monkeypatch.setattr(layout, "make_step", all_but_the_first)

@@ -1,6 +1,5 @@
 """The cuda backend: CUDA C++, and the Python that launches it through CuPy."""
 
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Self
@@ -9,21 +8,17 @@ import numpy as np
 
 from srngen.backends.base import Backend, Kernels, execute, render_template
 from srngen.backends.choice import STRATEGIES, checked_strategy
+from srngen.backends.cuda.description import as_launched, description
 from srngen.backends.cuda.device import ARCHITECTURES, Device
-from srngen.backends.cuda.function import Function, Launch
-from srngen.backends.cuda.jobs import Job
-from srngen.backends.cuda.library import LibraryCall
-from srngen.backends.cuda.loop import LoopKernel
+from srngen.backends.cuda.function import Function
 from srngen.backends.cuda.memory import elements, tape_of
-from srngen.backends.cuda.planner import Choice
-from srngen.backends.cuda.wide import WideKernel
 from srngen.backends.cuda.working import working_memory
 from srngen.backends.footprint import Footprint
 from srngen.backends.names import identifier
 from srngen.errors import InputError
 from srngen.scalars import LIBM
 from srngen.schedule.passes import Passes
-from srngen.schedule.plan import Plan, Section
+from srngen.schedule.plan import Plan
 
 __all__ = ["ARCHITECTURES", "STRATEGIES", "CudaBackend"]
 
@@ -94,10 +89,10 @@ class CudaBackend(Backend):
         return Kernels(working=working, takes_absent_state=True, **kernels)
 
     def plans(self, passes: Passes, dtype: np.dtype) -> dict[str, Plan]:
-        return {each.title: _as_launched(each) for each in self._functions(passes, dtype)}
+        return {each.title: as_launched(each) for each in self._functions(passes, dtype)}
 
     def describe(self, passes: Passes, dtype: np.dtype) -> str:
-        return "\n".join(line for each in self._functions(passes, dtype) for line in _description(each))
+        return "\n".join(line for each in self._functions(passes, dtype) for line in description(each))
 
     def _functions(self, passes: Passes, dtype: np.dtype) -> list[Function]:
         programs = passes.programs
@@ -120,48 +115,3 @@ class CudaBackend(Backend):
                 "cuda/source.cu.j2", kernels=kernels, libm=libm, device=self.device, **context
             ),
         }
-
-
-def _as_launched(function: Function) -> Plan:
-    """The launches reorder the plan they are made from, and need no loop where nothing is carried."""
-    sections: dict[tuple[int, bool, int], Section] = {}
-    loops = 0
-    for launch in function.launches:
-        loops += (loop := isinstance(launch, list | LoopKernel))
-        for job in _jobs(launch):
-            once = ("wrap_up", "finish") if loops else ("setup", "start")
-            empty = Section(job.extent, loop, [], (*once, "phases")[job.extent])
-            place = (loops, not loop, -job.extent if loops else job.extent)
-            sections.setdefault(place, empty).nodes.extend(job.nodes)
-    return Plan(function.program, [sections[place] for place in sorted(sections)])
-
-
-def _jobs(launch: Launch) -> list[Job]:
-    if isinstance(launch, list):
-        return [job for kernel in launch for job in _jobs(kernel)]
-    if isinstance(launch, LibraryCall):
-        return [launch.job]
-    assert isinstance(launch, LoopKernel | WideKernel)
-    return list(launch.division.jobs if isinstance(launch, LoopKernel) else launch.jobs)
-
-
-def _description(function: Function) -> Iterator[str]:
-    once = sum(not isinstance(launch, list) for launch in function.launches)
-    stepwise = len(function.kernels) - once
-    launches = f"{once} launch{'es' * (once != 1)}" + f", and {stepwise} in each step" * bool(stepwise)
-    limit = f", for B up to {function.largest_batch}" * bool(function.largest_batch)
-    yield f"{function.title}{limit}: {launches}."
-    for choice in function.loops:
-        yield f"  {choice.strategy}, because {choice.reason}.{_layout_summary(choice)}"
-
-
-def _layout_summary(choice: Choice) -> str:
-    if (layout := choice.layout) is None:
-        return ""
-    blocks = f"{layout.parts} blocks of {layout.threads} threads take"
-    held = sum(runs * layout.tilings[task].run for task, runs in layout.held(1).items())
-    return (
-        f" {blocks if layout.parts > 1 else f'A block of {layout.threads} threads takes'} up to "
-        f"{layout.variants[-1]} sequences, with {held} weights in each thread's registers and "
-        f"{layout.shared_bytes(1):,} bytes of shared memory for one sequence."
-    )

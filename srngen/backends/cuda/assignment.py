@@ -125,7 +125,12 @@ def _made(task: Task) -> list[LocalRef]:
 
 
 def _following(task: Task, ref: LocalRef, ownership: Ownership) -> Task | None:
-    """The task dealt so that one of its Refs has this Ownership, if it can be."""
+    """The task dealt so that one of its Refs has this Ownership, if it can be.
+
+    If a neighbour deals 64 elements of stride 1, and this task writes 256, its one axis is split into 4 x 64.
+    The digits that cover a Deal's runs are marked "*" as they are found. They must all have had one role, so
+    that the Deal is either kept or summed.
+    """
     digits, deals, summed = list(task.digits), dict[str, Deal](), "j"
     for deal, runs in ownership:
         roles = set()
@@ -135,9 +140,9 @@ def _following(task: Task, ref: LocalRef, ownership: Ownership) -> Task | None:
                     return None
                 roles.add(found.role)
                 size, stride = size // found.size, stride * found.size
-        role = roles.pop()
+        role, *mixed = roles
         name = "u" if role in "gm" or "v" in deals else "v"
-        if roles or name in deals or role == "k" or (task.is_product and name == "u" and role == "n"):
+        if mixed or name in deals or role == "k" or (task.is_product and name == "u" and role == "n"):
             return None
         digits = [digit._replace(role=name) if digit.role == "*" else digit for digit in digits]
         deals[name], summed = deal, summed + name * (role == "j")
@@ -182,6 +187,7 @@ def _with_partial_sums(task: Task, spelling: Spelling) -> list[Task]:
         writes[total] = task.writes[node]
     second = replace(task, nodes=list(writes), reads=reads, writes=writes).with_digits(
         [*kept, teams._replace(role="j")],
+        shape=(*task.shape, teams.size),
         deals={role: deal for role, deal in task.deals.items() if role not in task.summed},
         summed="j",
         bound=task.bound if task.bound and task.job.roles[task.bound.axis] != "j" else None,

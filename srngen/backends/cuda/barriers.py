@@ -4,7 +4,7 @@ A barrier has to stand between a write to shared memory and a read of it, and be
 write to the same place. Tasks are first sorted by how many such exchanges lead up to them, so that
 independent ones share a barrier. Three steps are then played through, and a barrier goes before each task
 that would clash with what has happened since the last one. A value whose next write is all that asks for a
-barrier gets a second slot instead, and the steps use the two in turn.
+barrier gets a second slot instead, and the steps use the two in stage.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -28,7 +28,7 @@ class _Touch(NamedTuple):
 
 
 @dataclass
-class Turn:
+class Stage:
     """A task, or else values to gather from other blocks."""
 
     task: Task | None = None
@@ -39,15 +39,15 @@ class Turn:
 
 
 class Step(NamedTuple):
-    turns: list[Turn]
+    stages: list[Stage]
     # The values that pass between threads, and those of them that have a second slot for the barriers' sake.
     exchanged: set[Chip]
     doubled: set[Chip]
 
     @property
     def last_barrier(self) -> int:
-        """The number of the turn that follows it, or else of the first."""
-        return max((number for number, turn in enumerate(self.turns) if turn.barrier), default=0)
+        """The number of the stage that follows it, or else of the first."""
+        return max((number for number, stage in enumerate(self.stages) if stage.barrier), default=0)
 
 
 def make_step(
@@ -63,49 +63,49 @@ def make_step(
         for task in tasks
     }
     exchanged = {touch.chip for each in reads.values() for touch in each}
-    turns = _in_order(tasks, gatherings, reads)
+    stages = _in_order(tasks, gatherings, reads)
 
-    def touches(turn: Turn) -> set[_Touch]:
-        written = [ref.chip for ref in turn.task.writes.values()] if turn.task else turn.gathers
+    def touches(stage: Stage) -> set[_Touch]:
+        written = [ref.chip for ref in stage.task.writes.values()] if stage.task else stage.gathers
         return {_Touch(chip, True) for chip in written if chip in exchanged} | (
-            reads[turn.task] if turn.task else set()
+            reads[stage.task] if stage.task else set()
         )
 
-    each = [touches(turn) for turn in turns]
-    fewest = _barriers(turns, each, exchanged)
+    each = [touches(stage) for stage in stages]
+    fewest = _barriers(stages, each, exchanged)
     doubled = {chip for chip in exchanged if chip.origin == Origin.MADE and chip not in carried}
-    doubled = {chip for chip in doubled if _barriers(turns, each, exchanged - {chip}) != fewest}
-    for turn, barrier in zip(turns, _barriers(turns, each, {*carried, *doubled}), strict=True):
-        turn.barrier = barrier
-    return Step(turns, exchanged, doubled)
+    doubled = {chip for chip in doubled if _barriers(stages, each, exchanged - {chip}) != fewest}
+    for stage, barrier in zip(stages, _barriers(stages, each, {*carried, *doubled}), strict=True):
+        stage.barrier = barrier
+    return Step(stages, exchanged, doubled)
 
 
 def _in_order(
     tasks: list[Task], gatherings: Mapping[Job, Gathering], reads: Mapping[Task, set[_Touch]]
-) -> list[Turn]:
+) -> list[Stage]:
     """No task moves past a gathering."""
-    waiting, turns = dict(gatherings), list[tuple[int, Turn]]()
+    waiting, stages = dict(gatherings), list[tuple[int, Stage]]()
     floor, made = 0, dict[tuple[Chip | None, int | str], int]()
     for task in tasks:
         if gathering := waiting.pop(task.job, None):
-            floor = max((level for level, _ in turns), default=0) + 1
-            turns.append((floor, Turn(gathers=gathering.chips, meeting=gathering.meeting)))
+            floor = max((level for level, _ in stages), default=0) + 1
+            stages.append((floor, Stage(gathers=gathering.chips, meeting=gathering.meeting)))
         shared = {touch.chip for touch in reads[task]}
         needs = ((ref.chip, ref.shift) for ref in task.chip_reads)
         level = max([floor, *(made[need] + (need[0] in shared) for need in needs if need in made)])
         for ref in task.writes.values():
             made[ref.chip, ref.shift] = max(level, made.get((ref.chip, ref.shift), 0))
-        turns.append((level, Turn(task)))
-    return [turn for _, turn in sorted(turns, key=lambda pair: pair[0])]
+        stages.append((level, Stage(task)))
+    return [stage for _, stage in sorted(stages, key=lambda pair: pair[0])]
 
 
-def _barriers(turns: list[Turn], touches: list[set[_Touch]], slotted: Collection[Chip]) -> list[bool]:
+def _barriers(stages: list[Stage], touches: list[set[_Touch]], slotted: Collection[Chip]) -> list[bool]:
     """Two writes never clash: they are to different parts of a Concat, or the same write a step apart."""
-    barriers, pending = [False] * len(turns), set[tuple[Chip, int, bool]]()
-    for step, (number, turn) in product(range(3), enumerate(turns)):
+    barriers, pending = [False] * len(stages), set[tuple[Chip, int, bool]]()
+    for step, (number, stage) in product(range(3), enumerate(stages)):
         now = {(x.chip, (step - x.older) % 2 * (x.chip in slotted), x.writes) for x in touches[number]}
-        barriers[number] |= not turn.meeting and any(
+        barriers[number] |= not stage.meeting and any(
             (chip, slot, not writes) in pending for chip, slot, writes in now
         )
-        pending = now if turn.meeting or barriers[number] else pending | now
+        pending = now if stage.meeting or barriers[number] else pending | now
     return barriers

@@ -36,7 +36,7 @@ class Origin(Enum):
 
 
 class Chip(NamedTuple):
-    """A copy in shared memory of a buffer's rows, or of the block's own units of them."""
+    """A block's copy of a buffer's rows, or of its own units of them: in shared memory, or in registers."""
 
     buffer: Buffer
     origin: Origin
@@ -135,6 +135,11 @@ class Division:
 
     def made(self, buffer: Buffer) -> Chip:
         return Chip(buffer, Origin.MADE, self.cuts[buffer])
+
+    def lags(self, chip: Chip) -> int:
+        """The earlier steps of a value that a block keeps."""
+        history = chip.origin == Origin.MADE and chip.buffer in self.carried
+        return chip.buffer.extra if history or chip.origin == Origin.PREPARED else 0
 
     def chip(self, job: Job, ref: Ref) -> Chip:
         """Where a job reads a value."""

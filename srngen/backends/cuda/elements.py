@@ -42,6 +42,12 @@ class Spelling:
     printer: CudaPrinter
     graph: Graph
 
+    def plain_copy(self, node: Node) -> Node:
+        """A copy that serves no equation, and so gets no comment."""
+        copy = self.graph.copy(node)
+        self.graph.notes[copy] = ""
+        return copy
+
     def note(self, node: Node) -> list[str]:
         return [f"// {comment(note)}" for note in [self.graph.notes[node]] if note]
 

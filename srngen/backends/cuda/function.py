@@ -16,7 +16,7 @@ from srngen.backends.cuda.kernel import Kernel
 from srngen.backends.cuda.library import LibraryCall
 from srngen.backends.cuda.loop import Carry, LoopKernel
 from srngen.backends.cuda.memory import TAPE, WORK, Arena, Buffer, Memory
-from srngen.backends.cuda.planner import Choice, choose
+from srngen.backends.cuda.planner import FASTER_THAN_GRID, Choice, choose
 from srngen.backends.cuda.wide import WideKernel, with_partial_sums
 from srngen.backends.names import Names, describe_nodes
 from srngen.ir.nodes import Rank
@@ -26,7 +26,6 @@ from srngen.schedule.storage import claim_homes, place_parts
 
 # A kernel that is launched once, or some that are launched in every step.
 Launch = Kernel | list[Kernel]
-_OUTGROWN = Choice("stepwise", "it is estimated to be faster than grid")
 
 
 class Function:
@@ -58,15 +57,17 @@ class Function:
         }
         self._sections_using = Counter(x for jobs in sections for x in _buffers(jobs))
 
-        # A section that carries nothing from step to step needs no loop.
-        loops = [n for n, jobs in enumerate(sections) if plan.sections[n].loop and Division(jobs).carried]
-        self.loops = [
-            _OUTGROWN
-            if small and small.loops[number].largest_batch
-            else choose(sections[n], device, self.spelling, strategy)
-            for number, n in enumerate(loops)
-        ]
-        choices = list(map(dict(zip(loops, self.loops, strict=True)).get, range(len(sections))))
+        choices: list[Choice | None] = []
+        for number, (section, jobs) in enumerate(zip(plan.sections, sections, strict=True)):
+            # A section that carries nothing from step to step needs no loop.
+            if not (section.loop and Division(jobs).carried):
+                choices.append(None)
+            elif small and (earlier := small.choices[number]) and earlier.largest_batch:
+                choices.append(FASTER_THAN_GRID)
+            else:
+                choices.append(choose(jobs, device, self.spelling, strategy))
+        self.choices: list[Choice | None] = choices
+        self.loops = [choice for choice in choices if choice]
         self.largest_batch = min(filter(None, (choice.largest_batch for choice in self.loops)), default=None)
         self.launches = list(self._launches(sections, choices))
 

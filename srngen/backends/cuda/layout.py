@@ -1,5 +1,6 @@
 """One way to run a loop in a single kernel: the registers and shared memory that it takes."""
 
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from srngen.backends.cuda.assignment import Block
@@ -9,7 +10,7 @@ from srngen.backends.cuda.device import REGISTERS, THREAD_REGISTERS, WARP, Devic
 from srngen.backends.cuda.division import Chip, Division, Origin
 from srngen.backends.cuda.registers import Registers
 from srngen.backends.cuda.tasks import Task
-from srngen.backends.cuda.tiling import SUMS, tiling_of
+from srngen.backends.cuda.tiling import SUMS, Tiling, tiling_of
 from srngen.ir.nodes import Rank
 
 # Of a group: its sequences, and those of them that one thread takes in turn to make more use of its weights.
@@ -28,25 +29,48 @@ _ADDRESS_REGISTERS = 4
 VALUE_REGISTERS = 64
 
 
+@dataclass(frozen=True, eq=False)
 class Layout:
     """`parts` blocks take a group of sequences through all its steps, by these tasks."""
 
-    def __init__(
-        self, division: Division, parts: int, block: Block, tasks: list[Task], device: Device, itemsize: int
-    ) -> None:
-        self.division, self.parts, self.block, self.tasks = division, parts, block, tasks
-        self.device, self.itemsize = device, itemsize
-        self.threads, self.cooperative = block.threads, bool(division.gatherings)
-        self.carried = [division.made(history) for history in division.carried]
-        self.registers = Registers(tasks, self.lags, self.elements_in(VALUE_REGISTERS))
-        # The tasks that run once for a group, and those that run a step early.
-        self.loading: list[Task] = []
-        self.preparing: list[Task] = []
+    division: Division
+    parts: int
+    block: Block
+    device: Device
+    itemsize: int
+    tasks: list[Task]
+    registers: Registers
+    tilings: dict[Task, Tiling]
+    # What a thread needs for its sums, and for the addresses and passing values of the tasks.
+    spare_registers: int
+    # The tasks that run once for a group, and those that run a step early.
+    loading: list[Task] = field(default_factory=list)
+    preparing: list[Task] = field(default_factory=list)
+
+    @staticmethod
+    def of(
+        division: Division, parts: int, block: Block, tasks: list[Task], device: Device, itemsize: int
+    ) -> "Layout":
+        """The values that a thread makes have the first claim on its registers, and weights the next."""
+        spare = _spare_registers(division, tasks, itemsize)
+        free = (THREAD_REGISTERS - spare) * 4 // itemsize
+        registers = Registers.of(tasks, division, min(VALUE_REGISTERS * 4 // itemsize, free))
         products = [task for task in tasks if task.is_product]
-        room = self.elements_in(THREAD_REGISTERS - self._spare_registers) - self.registers.elements
-        self.tilings = {
-            task: tiling_of(task, *block, 16 // itemsize, room // len(products)) for task in products
-        }
+        room = (free - registers.elements) // max(len(products), 1)
+        tilings = {task: tiling_of(task, *block, 16 // itemsize, room) for task in products}
+        return Layout(division, parts, block, device, itemsize, tasks, registers, tilings, spare)
+
+    @property
+    def threads(self) -> int:
+        return self.block.threads
+
+    @property
+    def cooperative(self) -> bool:
+        return bool(self.division.gatherings)
+
+    @cached_property
+    def carried(self) -> list[Chip]:
+        return [self.division.made(history) for history in self.division.carried]
 
     @cached_property
     def step(self) -> Step:
@@ -69,7 +93,7 @@ class Layout:
             done = cost.stalls + max((made.get(ref.chip, 0) for ref in task.chip_reads), default=0)
             made |= {ref.chip: done for ref in task.writes.values()}
             total = total.plus(cost)._replace(stalls=max(total.stalls, done))
-        barriers = sum(turn.barrier for turn in self.step.turns)
+        barriers = sum(stage.barrier for stage in self.step.stages)
         waits = barriers * (BARRIER if self.threads > WARP else ARITHMETIC)
         # Outside a product, one warp issues an instruction only every other cycle or so.
         return total.plus(Cost(waits + total.instructions))
@@ -83,13 +107,9 @@ class Layout:
     def each(self, units: int) -> int:
         return ceil_div(units, self.parts)
 
-    def lags(self, chip: Chip) -> int:
-        """The earlier steps that are kept of a value."""
-        return chip.buffer.extra if chip in self.carried or chip.origin == Origin.PREPARED else 0
-
     def slots(self, chip: Chip) -> int:
         """For all but a stream, the steps that shared memory holds."""
-        return self.lags(chip) + 1 + (chip in self.step.doubled)
+        return self.division.lags(chip) + 1 + (chip in self.step.doubled)
 
     def pitch(self, chip: Chip, sequences: int = 1) -> int:
         """The rows of several sequences start in different banks, as `Chip` in the templates has them."""
@@ -168,22 +188,19 @@ class Layout:
                 settled += self.slots(chip) * rows
         return settled, per_step
 
-    @cached_property
-    def _spare_registers(self) -> int:
-        """What a thread needs for its sums, and for the addresses and passing values of the tasks."""
-        refs = sum(len(job.refs) for job in self.division.jobs)
-        uneven = sum(task.passes(task.uneven(ref)) - 1 for task in self.tasks for ref in task.writes.values())
-        more_products = max(sum(task.is_product for task in self.tasks) - 1, 0)
-        spare = (
-            _SPARE_REGISTERS
-            + _GATHER_REGISTERS * self.cooperative
-            + _ADDRESS_REGISTERS * (uneven + 2 * more_products)
-        )
-        return spare + (_SUM_REGISTERS + min(refs // 2, 44)) * self.itemsize // 4
-
     def _unweighted_registers(self, sequences: int) -> int:
         tallest = max((tiling.height for tiling in self.tilings.values()), default=0)
         results = max((task.passes("vn") for task in self.tilings), default=0)
         repeats = self.repeats(sequences)
         elements = 2 * max(tallest - SUMS, 0) + repeats * self.registers.elements + (repeats - 1) * results
-        return self._spare_registers + elements * self.itemsize // 4
+        return self.spare_registers + elements * self.itemsize // 4
+
+
+def _spare_registers(division: Division, tasks: list[Task], itemsize: int) -> int:
+    refs = sum(len(job.refs) for job in division.jobs)
+    uneven = sum(task.passes(task.uneven(ref)) - 1 for task in tasks for ref in task.writes.values())
+    more_products = max(sum(task.is_product for task in tasks) - 1, 0)
+    addresses = _ADDRESS_REGISTERS * (uneven + 2 * more_products) + _GATHER_REGISTERS * bool(
+        division.gatherings
+    )
+    return _SPARE_REGISTERS + addresses + (_SUM_REGISTERS + min(refs // 2, 44)) * itemsize // 4

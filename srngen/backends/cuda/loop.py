@@ -8,7 +8,6 @@ from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.kernel import Kernel
 from srngen.backends.cuda.layout import Layout
 from srngen.backends.cuda.memory import Buffer, Ref
-from srngen.backends.cuda.pipelining import pipelined
 from srngen.backends.cuda.thread_code import Storage, ThreadCode, rows_in
 from srngen.backends.statements import plus, times
 from srngen.ir.nodes import Rank
@@ -32,7 +31,7 @@ class LoopKernel(Kernel):
         self, name: str, layout: Layout, carries: list[Carry], public: Collection[Buffer], spelling: Spelling
     ) -> None:
         super().__init__(name)
-        self.layout, self.division, self.carries = pipelined(layout, spelling), layout.division, carries
+        self.layout, self.division, self.carries = layout, layout.division, carries
         self.saved = {*public, *(chip.buffer for chip in self.chips("GATHERED"))}
         self.storage = Storage(self.layout, self.saved, spelling)
 
@@ -100,20 +99,24 @@ class LoopKernel(Kernel):
 
     def advance(self, origin: str) -> list[str]:
         """Let the values in registers grow a step older."""
-        chips = (x for x in self.layout.registers.chips if x.origin == Origin[origin] and self.layout.lags(x))
+        chips = (
+            x
+            for x in self.layout.registers.chips
+            if x.origin == Origin[origin] and self.layout.division.lags(x)
+        )
         return [f"{self.storage.private(chip)}.advance();" for chip in chips]
 
     def step(self) -> list[str]:
         step, lines = self.layout.step, []
-        for number, turn in enumerate(step.turns):
-            lines += ["meeting.wait();"] * turn.meeting + ["group.sync();"] * turn.barrier
+        for number, stage in enumerate(step.stages):
+            lines += ["meeting.wait();"] * stage.meeting + ["group.sync();"] * stage.barrier
             # The next step's preparation can fill any stall from the last barrier to the end of this one.
             if number == step.last_barrier and self.layout.preparing:
-                lines.append("prepare(first + least(step + 1, steps.count - 1));")
-            for chip in turn.gathers:
+                lines.append("prepare(first_slot + least(step + 1, steps.count - 1));")
+            for chip in stage.gathers:
                 rows = self.rows(chip.buffer, chip.shift)
                 lines.append(f"{self.fetch(chip)}(group, {rows}, {{row - group.first, 0, 1}});")
-            lines += ThreadCode(turn.task, self.storage).lines() if turn.task else ["await_copies();"]
+            lines += ThreadCode(stage.task, self.storage).lines() if stage.task else ["await_copies();"]
         turning = (
             chip
             for chip in self.chips("MADE")

@@ -5,45 +5,98 @@ step needs of its streams alone, such as the gates' slopes in a backward pass, i
 before. What never changes is loaded once.
 """
 
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from enum import Enum
+
 from srngen.backends.cuda.device import THREAD_REGISTERS
-from srngen.backends.cuda.division import Origin
+from srngen.backends.cuda.division import Chip, Origin
 from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.layout import VALUE_REGISTERS, Layout
-from srngen.backends.cuda.registers import Ahead
-from srngen.backends.cuda.tasks import Task
-from srngen.ir.nodes import Node
+from srngen.backends.cuda.memory import Buffer
+from srngen.backends.cuda.tasks import LocalRef, Task
+from srngen.backends.statements import loaded_by
+from srngen.ir.nodes import Map, Node, Rank
+
+
+class Ahead(Enum):
+    """How far ahead of its use a value is put in a register, with a word for its name."""
+
+    GROUP = "fixed"
+    # With all the maps that need nothing else.
+    STEP = "ready"
+    TASK = "loaded"
 
 
 def pipelined(plain: Layout, spelling: Spelling) -> Layout:
-    layout = Layout(plain.division, plain.parts, plain.block, plain.tasks, plain.device, plain.itemsize)
+    registers, step = plain.registers, plain.step
     left = plain.elements_in(THREAD_REGISTERS - plain.register_count(1))
-    budget = min(plain.registers.elements + left, plain.elements_in(VALUE_REGISTERS))
+    budget = min(registers.elements + left, plain.elements_in(VALUE_REGISTERS))
+    loading: list[Task] = []
+    preparing: list[Task] = []
+    tasks: list[Task] = []
 
     def without(reads: list[Node], task: Task, kind: Ahead, hoisted: list[Task]) -> Task:
-        first, second = layout.registers.hoist(task, reads, kind, budget, spelling) or (None, task)
-        hoisted += [first] if first else []
+        """What is left of a task once these reads are a task of their own, if there is room for them."""
+        nonlocal registers
+        if not reads or task.is_product:
+            return task
+        first, second = _hoisted(task, reads, kind, spelling)
+        if not (more := registers.handing_on(first, second)) or more.elements > budget:
+            return task
+        registers = more
+        hoisted.append(first)
         return second
 
     def without_fixed(task: Task) -> Task:
-        return without(task.reads_of(Origin.FIXED), task, Ahead.GROUP, layout.loading)
+        return without(task.reads_of(Origin.FIXED), task, Ahead.GROUP, loading)
 
     # After the last barrier, the assembler can move a load ahead by itself. A look-up needs longer.
-    turns = plain.step.turns
-    last = (
-        [turn.task for turn in turns[plain.step.last_barrier :]]
-        if any(turn.barrier for turn in turns)
-        else []
-    )
-    tasks: list[Task] = []
+    last = [
+        stage.task for stage in step.stages[step.last_barrier :] if step.stages[step.last_barrier].barrier
+    ]
     for task in plain.tasks:
         early = task not in last or any(ref.symbol for ref in task.reads.values())
-        exchanges = any(ref.chip in plain.step.exchanged for ref in task.writes.values())
-        task = without(task.reads_of(Origin.STREAMED) if early else [], task, Ahead.STEP, layout.preparing)
-        task = without_fixed(task)
+        exchanges = any(ref.chip in step.exchanged for ref in task.writes.values())
+        task = without_fixed(
+            without(task.reads_of(Origin.STREAMED) if early else [], task, Ahead.STEP, preparing)
+        )
         # The assembler moves no load past a store to shared memory, so each pass would wait for its own.
         if exchanges and task.passes(task.loops) > 1:
-            shared = [node for node, ref in task.reads.items() if not layout.registers.holds(task, ref)]
+            shared = [node for node, ref in task.reads.items() if not registers.holds(task, ref)]
             task = without(shared, task, Ahead.TASK, tasks)
         tasks.append(task)
-    layout.tasks, layout.preparing = tasks, [*map(without_fixed, layout.preparing)]
+    preparing = [*map(without_fixed, preparing)]
+    layout = replace(plain, tasks=tasks, registers=registers, loading=loading, preparing=preparing)
     return layout if layout.variants else plain
+
+
+def _hoisted(task: Task, reads: Collection[Node], kind: Ahead, spelling: Spelling) -> tuple[Task, Task]:
+    """The first task hands its results to the second through new chips."""
+    early, lag = {*reads}, int(kind == Ahead.STEP)
+    fixed = task.reads_of(Origin.FIXED)
+    axes = {node: {axis for axis, step in enumerate(ref.strides) if step} for node, ref in task.reads.items()}
+    for node in task.nodes if lag else []:
+        # An operand that is neither read nor computed here is a number.
+        varying = [x for x in node.operands if x in task.reads or x in task.nodes]
+        if isinstance(node, Map) and all(x in early or x in fixed for x in varying):
+            early.add(node)
+            axes[node] = {axis for x in varying for axis in axes[x]}
+
+    stores = {node: spelling.plain_copy(node) if node in early else node for node in task.writes}
+    late = [node for node in task.nodes if node not in early]
+    late += [copy for node, copy in stores.items() if copy is not node]
+    handed = {}
+    for node in (node for node in loaded_by(late) if node in early):
+        strides, size = task.dense_strides(axes[node])
+        buffer = Buffer(spelling.names(node, kind.value), size, Rank.STEP, extra=lag)
+        handed[node] = LocalRef(buffer, strides, chip=Chip(buffer, Origin.PREPARED))
+    copies = {spelling.plain_copy(node): replace(ref, shift=lag) for node, ref in handed.items()}
+    ahead = [*(node for node in task.nodes if node in early), *copies]
+    first = replace(task, nodes=ahead, reads=_reads(task.reads, ahead), writes=copies)
+    writes = {stores[node]: ref for node, ref in task.writes.items()}
+    return first, replace(task, nodes=late, reads=_reads(task.reads | handed, late), writes=writes)
+
+
+def _reads(refs: dict[Node, LocalRef], nodes: Iterable[Node]) -> dict[Node, LocalRef]:
+    return {node: refs[node] for node in loaded_by(list(nodes)) if node in refs}

@@ -14,6 +14,7 @@ from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.estimates import on_chip_cycles, rough_cycles, stepwise_cycles
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.layout import Layout
+from srngen.backends.cuda.pipelining import pipelined
 from srngen.backends.cuda.tasks import block_share
 from srngen.errors import InputError
 
@@ -41,6 +42,9 @@ class Choice:
     layout: Layout | None = None
     # Past this many sequences, stepwise is expected to be faster.
     largest_batch: int | None = None
+
+
+FASTER_THAN_GRID = Choice("stepwise", "it is estimated to be faster than grid")
 
 
 def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | None) -> Choice:
@@ -91,12 +95,13 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
             )
         return Choice("stepwise", reason)
 
+    best = pipelined(best, spelling)
     if not best.cooperative:
         reason = f"{needs} fit on the chip, and blocks have nothing to exchange"
         return Choice("resident", "it was asked for" if forced == "resident" else reason, best)
     slower = next((B for B in _SWITCHES if on_chip_cycles(best, B) > _MARGIN * stepwise[B]), None)
     if slower == 1:
-        return Choice("stepwise", "it is estimated to be faster than grid")
+        return FASTER_THAN_GRID
     reason = "it is estimated to be faster than resident" if resident else f"{needs} exceed one processor"
     return Choice("grid", "it was asked for" if forced else reason, best, slower and slower // 2)
 
@@ -125,7 +130,9 @@ def _layouts(shape: _Shape, device: Device, spelling: Spelling) -> list[Layout]:
     """Those that fit."""
     tasks = [block_share(job, shape.division, shape.parts) for job in shape.division.jobs]
     itemsize = spelling.printer.dtype.itemsize
-    layouts = (Layout(*shape, dealt, device, itemsize) for dealt in assignments(tasks, shape.block, spelling))
+    layouts = (
+        Layout.of(*shape, dealt, device, itemsize) for dealt in assignments(tasks, shape.block, spelling)
+    )
     return [layout for layout in layouts if layout.variants]
 
 

@@ -1,29 +1,16 @@
-"""The values of a loop that a thread keeps in its registers, and the work that it does ahead of a step."""
+"""The values of a loop that a thread keeps in its registers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import replace
-from enum import Enum
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from srngen.backends.cuda.division import Chip, Origin
-from srngen.backends.cuda.elements import Spelling
-from srngen.backends.cuda.memory import Buffer
+from srngen.backends.cuda.division import Chip, Division
 from srngen.backends.cuda.tasks import LocalRef, Ownership, Task
-from srngen.backends.statements import loaded_by
-from srngen.ir.nodes import Map, Node, Rank
 
 # Registers cannot be indexed, so a task that uses them is unrolled. This bounds its instructions.
 _MOST_UNROLLED = 1200
-
-
-class Ahead(Enum):
-    """How far ahead of its use a value is put in a register, with a word for its name."""
-
-    GROUP = "fixed"
-    # With all the maps that need nothing else.
-    STEP = "ready"
-    TASK = "loaded"
+# Each of a product's vectors takes as long as a large map.
+_MOST_VECTORS = 4
 
 
 class Private(NamedTuple):
@@ -34,11 +21,8 @@ class Private(NamedTuple):
 
 
 def can_unroll(task: Task) -> bool:
-    # A product's own loop is over vectors, each of which takes as long as a large map.
-    return (
-        task.passes(task.loops) * task.instructions <= _MOST_UNROLLED
-        and task.passes("um" * task.is_product) <= 4
-    )
+    vectors = task.passes("um") if task.is_product else 1
+    return task.passes(task.loops) * task.instructions <= _MOST_UNROLLED and vectors <= _MOST_VECTORS
 
 
 def register_strides(task: Task, ref: LocalRef) -> tuple[int, dict[str, list[tuple[int, int]]]]:
@@ -67,89 +51,50 @@ def _private(writers: list[tuple[Task, LocalRef]]) -> Private | None:
     return Private(ownership, max(ends) + 1)
 
 
+@dataclass(frozen=True)
 class Registers:
-    """Of the values that a thread both makes and uses, the smallest ones, up to `budget` elements in all."""
+    division: Division
+    chips: dict[Chip, Private]
 
-    def __init__(self, tasks: list[Task], lags: Callable[[Chip], int], budget: int) -> None:
-        self.lags, self.chips = lags, dict[Chip, Private]()
+    @staticmethod
+    def of(tasks: list[Task], division: Division, budget: int) -> "Registers":
+        """Of the values that a thread both makes and uses, the smallest, up to `budget` elements in all."""
         writers, readers = defaultdict(list), defaultdict(list)
         for task in tasks:
             for ref in task.writes.values():
                 writers[ref.chip].append((task, ref))
             for ref in task.chip_reads:
                 readers[ref.chip].append((task, ref))
-        useful = {
-            chip: private
+        useful = [
+            Registers(division, {chip: private})
             for chip, each in writers.items()
             if chip and (private := _private(each)) and any(_owns(*x, private) for x in readers[chip])
-        }
-        for chip in sorted(useful, key=lambda chip: self._count(chip, useful[chip])):
-            if self.elements + self._count(chip, useful[chip]) <= budget:
-                self.chips[chip] = useful[chip]
+        ]
+        chips: dict[Chip, Private] = {}
+        for each in sorted(useful, key=lambda each: each.elements):
+            if (budget := budget - each.elements) >= 0:
+                chips |= each.chips
+        return Registers(division, chips)
 
     @property
     def elements(self) -> int:
-        return sum(self._count(*each) for each in self.chips.items())
-
-    def _count(self, chip: Chip, private: Private) -> int:
         """A history's newest value can take the register of its oldest."""
-        return (self.lags(chip) or 1) * private.size
+        return sum((self.division.lags(chip) or 1) * private.size for chip, private in self.chips.items())
 
     def holds(self, task: Task, ref: LocalRef) -> bool:
         """Whether a task reads a value from its thread's registers."""
         return ref.chip in self.chips and _owns(task, ref, self.chips[ref.chip])
 
-    def hoist(
-        self, task: Task, reads: Collection[Node], kind: Ahead, budget: int, spelling: Spelling
-    ) -> tuple[Task, Task] | None:
-        """A task that makes some of another's reads ahead of it, into registers, and the other's rest.
-
-        None if there is nothing to read, or no room for it.
-        """
-        if not reads or task.is_product or not can_unroll(task):
-            return None
-        first, second = _hoisted(task, reads, kind, spelling)
+    def handing_on(self, first: Task, second: Task) -> "Registers | None":
+        """With all that one task writes for another to read, if registers can hold that."""
         chips = {
             ref.chip: private
             for ref in first.writes.values()
             if ref.chip and (private := _private([(first, ref)]))
         }
-        if len(chips) < len(first.writes) or self.elements + sum(x.size for x in chips.values()) > budget:
-            return None
-        self.chips |= chips
-        return first, second
+        possible = len(chips) == len(first.writes) and can_unroll(second)
+        return Registers(self.division, self.chips | chips) if possible else None
 
 
 def _owns(task: Task, ref: LocalRef, private: Private) -> bool:
     return not task.is_product and can_unroll(task) and task.ownership(ref) == private.ownership
-
-
-def _hoisted(task: Task, reads: Collection[Node], kind: Ahead, spelling: Spelling) -> tuple[Task, Task]:
-    """The first task hands its results to the second through new chips."""
-    early, lag = {*reads}, int(kind == Ahead.STEP)
-    fixed = task.reads_of(Origin.FIXED)
-    axes = {node: {axis for axis, step in enumerate(ref.strides) if step} for node, ref in task.reads.items()}
-    for node in task.nodes if lag else []:
-        # An operand that is neither read nor computed here is a number.
-        varying = [x for x in node.operands if x in task.reads or x in task.nodes]
-        if isinstance(node, Map) and all(x in early or x in fixed for x in varying):
-            early.add(node)
-            axes[node] = {axis for x in varying for axis in axes[x]}
-
-    stores = {node: spelling.graph.copy(node) if node in early else node for node in task.writes}
-    late = [node for node in task.nodes if node not in early]
-    late += [copy for node, copy in stores.items() if copy is not node]
-    handed = {}
-    for node in (node for node in loaded_by(late) if node in early):
-        strides, size = task.dense_strides(axes[node])
-        buffer = Buffer(spelling.names(node, kind.value), size, Rank.STEP, extra=lag)
-        handed[node] = LocalRef(buffer, strides, chip=Chip(buffer, Origin.PREPARED))
-    copies = {spelling.graph.copy(node): replace(ref, shift=lag) for node, ref in handed.items()}
-    ahead = [*(node for node in task.nodes if node in early), *copies]
-    first = replace(task, nodes=ahead, reads=_reads(task.reads, ahead), writes=copies)
-    writes = {stores[node]: ref for node, ref in task.writes.items()}
-    return first, replace(task, nodes=late, reads=_reads(task.reads | handed, late), writes=writes)
-
-
-def _reads(refs: dict[Node, LocalRef], nodes: Iterable[Node]) -> dict[Node, LocalRef]:
-    return {node: refs[node] for node in loaded_by(list(nodes)) if node in refs}

@@ -31,7 +31,7 @@ class Storage:
         return self._name(chip, "all" if chip.origin == Origin.GATHERED else "shared")
 
     def private(self, chip: Chip) -> str:
-        return self._name(chip, "" if chip.origin == Origin.PREPARED else "own")
+        return chip.buffer.name if chip.origin == Origin.PREPARED else self._name(chip, "own")
 
     def is_written(self, chip: Chip) -> bool:
         """Whether the steps write a value to shared memory."""
@@ -70,19 +70,17 @@ class ThreadCode:
         shape = (self._range("v"), task.count("n"), task.count("k"), tiling.lanes, tiling.run, held)
         matrix = [f"const auto u = {self._range('u')}();"] * ("u" in task.varying(weight))
         opening = f"Weights<Sequences, {', '.join(map(str, shape))}> {self._weights_name}(room"
-        # With an address for each of its weights at once, a thread would run out of registers.
-        steps, element = [step for _, step in task.runs("k", weight.strides)], self._read(weight)
-        value = (
-            [f"return settled(&{element})[{times('ahead', *steps)}];"]
-            if len(steps) == 1
-            else ["k += ahead;", f"return {element};"]
-        )
+        element, runs = self._read(weight), task.runs("k", weight.strides)
+        value = ["k += ahead;", f"return {element};"]
+        if len(runs) == 1:
+            # With an address for each of its weights at once, a thread would run out of registers.
+            value = [f"return settled(&{element})[{times('ahead', runs[0][1])}];"]
         return call_with(opening, (counters(["v", "n", "k", "ahead"]), matrix + value))
 
     def transfer(self, ref: LocalRef, inward: bool) -> list[str]:
         """Copy each lag of a history that this task writes between shared memory and registers."""
         assert ref.chip is not None
-        lags, name = self.layout.lags(ref.chip), self.storage.shared(ref.chip)
+        lags, name = self.layout.division.lags(ref.chip), self.storage.shared(ref.chip)
         shared = f"{name}({name}.slot_of(lag), s)[{self._index(ref)}]"
         private = f"{self.storage.private(ref.chip)}(lag, s)[{self._register(ref)}]"
         line = (
@@ -158,13 +156,13 @@ class ThreadCode:
         """What picks a sequence's row in a chip: of the value that this step makes, or that it is given."""
         assert ref.chip is not None
         if ref.chip.origin == Origin.STREAMED:
-            return "(slot, s)" if self.task in self.layout.preparing else "(first + step, s)"
+            return "(slot, s)" if self.task in self.layout.preparing else "(first_slot + step, s)"
         made = (
             ref.buffer.extra
             if ref.chip.origin == Origin.PREPARED
             else self.layout.division.shifts.get(ref.buffer)
         )
-        return ".given(s)" if self.layout.lags(ref.chip) and ref.shift != made else "(s)"
+        return ".given(s)" if self.layout.division.lags(ref.chip) and ref.shift != made else "(s)"
 
     def _register(self, ref: LocalRef) -> str:
         offset, runs = register_strides(self.task, ref)
@@ -191,7 +189,7 @@ class ThreadCode:
         """The address of a result in device memory. A thread's passes share one, and add constants to it."""
         task, far = self.task, ref.far
         assert far is not None
-        starts = [
+        starts: list[str | int] = [
             times(plus("row", "s", rows_in(far.shift)), far.buffer.size),
             far.offset,
             times("part", far.part_stride),
@@ -224,7 +222,7 @@ class ThreadCode:
     def _stores(self, ref: LocalRef) -> str:
         """The test that picks one of the threads that have a value."""
         task, varying = self.task, self.task.varying(ref)
-        repeating = self.layout.threads - self.layout.block.sequence_lanes & ~task.bits(varying)
+        repeating = (self.layout.threads - self.layout.block.sequence_lanes) & ~task.bits(varying)
         # A block with none of the units still has to say that its share of a sum over them is nothing.
         bounded = task.bound is not None and ref.strides[task.bound.axis] > 0
         return " && ".join(

@@ -23,12 +23,13 @@ __device__ inline void await_copies() {
 #endif
 }
 
-// threadIdx.x, hidden from the compiler, which would else keep all that follows from it in registers for good.
-__device__ inline unsigned thread_anew() {
-    unsigned thread;
-    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
-    return thread;
-}
+// threadIdx.x, blockIdx.x and gridDim.x, hidden from the compiler, which would else keep all that follows from
+// them in registers for good.
+#define ANEW(NAME, REGISTER) \
+    __device__ inline unsigned NAME() { unsigned value; asm volatile("mov.u32 %0, %%" REGISTER ";" : "=r"(value)); return value; }
+ANEW(thread_anew, "tid.x")
+ANEW(block_anew, "ctaid.x")
+ANEW(blocks_anew, "nctaid.x")
 
 // The same pointer, hidden likewise, so that others are found from it rather than each from the start.
 template <class Real> __device__ inline Real* settled(Real* pointer) {
@@ -42,6 +43,7 @@ __device__ inline void store_shared(bool condition, real* to, real value) {
     else asm volatile(ONLY_IF("st.shared.f64 [%1], %2"), "r"(address), "d"(double(value)) : "memory");
 }
 
+// Only another block reads what this stores, after a barrier. `volatile` keeps it in order with that.
 __device__ inline void store_global(bool condition, real* to, real value) {
     const auto address = __cvta_generic_to_global(to);
     if constexpr (sizeof(real) == 4) asm volatile(ONLY_IF("st.global.f32 [%1], %2"), "l"(address), "f"(float(value)));
@@ -70,8 +72,8 @@ template <int SIZE, int THREADS = 1, int STRIDE_ = 1> struct Deal {
 
 // Up to MOST sequences, from `first` on, which PARTS blocks take through all the steps together. Of every SPARE
 // threads, LANES take different sequences, and the others repeat their work.
-template <int THREADS_, int SPARE_, int PARTS, int MOST_> struct Group {
-    static constexpr int THREADS = THREADS_, SPARE = SPARE_, MOST = MOST_, LANES = least(MOST, SPARE);
+template <int THREADS_, int SPARE_, int PARTS_, int MOST_> struct Group {
+    static constexpr int THREADS = THREADS_, SPARE = SPARE_, PARTS = PARTS_, MOST = MOST_, LANES = least(MOST, SPARE);
     using Members = Deal<MOST, LANES>;
     using Single = Group<THREADS, SPARE, PARTS, 1>;
     long long first = 0, batch = 1;
@@ -79,7 +81,7 @@ template <int THREADS_, int SPARE_, int PARTS, int MOST_> struct Group {
     __device__ Group() {}
     __device__ Group(long long B) : first(blockIdx.x / PARTS * (long long)MOST), batch(B) {}
     // Goes on to this block's next group, if there is one. Every block is launched with a first.
-    __device__ bool advance() { return (first += gridDim.x / PARTS * (long long)MOST) < batch; }
+    __device__ bool advance() { return (first += blocks_anew() / PARTS * (long long)MOST) < batch; }
     __device__ unsigned live() const { return MOST == 1 ? 1 : least<long long>(MOST, batch - first); }
     __device__ bool has(unsigned s) const { return s < live(); }
     static __device__ unsigned part() { return blockIdx.x % PARTS; }
@@ -127,10 +129,10 @@ struct Steps {
     int count;
 };
 
-// Of the T steps, in the order in which they run, the CHUNK whose turn it is. There may be none.
-template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int turn, int T, long long B) {
-    const int done = turn * CHUNK;
-    return {(REVERSE ? T - 1 - done : done) * B, REVERSE ? -B : B, turn < 0 ? 0 : least(CHUNK, T - done)};
+// One CHUNK of the T steps, in the order in which they run. Before the first and after the last it is empty.
+template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int chunk, int T, long long B) {
+    const int done = chunk * CHUNK;
+    return {(REVERSE ? T - 1 - done : done) * B, REVERSE ? -B : B, chunk < 0 ? 0 : least(CHUNK, T - done)};
 }
 
 // Rows of SIZE elements in shared memory, for each sequence of a group and SLOTS steps.
@@ -162,18 +164,19 @@ template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> s
         constexpr int SEQUENCES = least(Group::THREADS / ALONG, Group::MOST), AT_ONCE = Group::THREADS / ALONG / SEQUENCES;
         constexpr int ROWS = Group::MOST / SEQUENCES * ceil_div(STEPS, AT_ONCE), PASSES = ceil_div(PIECES, ALONG);
         const unsigned thread = thread_anew() % Group::THREADS, first_s = thread / ALONG % SEQUENCES, first_step = thread / ALONG / SEQUENCES;
+        const unsigned part = RUN == PERIOD ? 0 : block_anew() % Group::PARTS;
         rows += (steps.row + first_step * steps.stride + group.first + first_s) * SIZE;
         const int left = least(STEPS, steps.count) - int(first_step);
 #pragma unroll(PASSES * ROWS <= 16 ? PASSES : 1)
         for (int pass = 0; pass < PASSES; ++pass) {
-            const unsigned i = (pass * ALONG + thread % ALONG) * WIDTH, place = (RUN == PERIOD ? 0 : group.part() * RUN) + i % RUN;
+            const unsigned i = (pass * ALONG + thread % ALONG) * WIDTH, place = part * RUN + i % RUN;
             const bool exists = i < OWN && place < PERIOD;
             real* const near = (*this)(slot + first_step, first_s) + i;
             Real* far = rows + (RUN == PERIOD ? i : i / RUN * PERIOD + place);
 #pragma unroll(WIDTH > 1 ? 8 : 2)
             for (int step = 0; step < STEPS; step += AT_ONCE, far = settled(far + AT_ONCE * SIZE * steps.stride))
             UNROLLED for (int s = 0; s < Group::MOST; s += SEQUENCES)
-                move(exists & step < left & group.has(first_s + s), near + step * SLOT + s * PITCH, far + s * (long long)SIZE);
+                move(exists & (step < left) & group.has(first_s + s), near + step * SLOT + s * PITCH, far + s * (long long)SIZE);
         }
     }
 
