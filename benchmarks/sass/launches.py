@@ -36,7 +36,9 @@ def loop_launches(
 ) -> dict[str, list[LoopLaunch]]:
     """For "forward" and "backward", in float32. A stepwise loop has no such kernel, and is left out."""
     recurrence = load(spec)
-    python, source = Build(recurrence, recurrence.sizes(sizes)).render(CudaBackend.for_arch(arch, strategy)).values()
+    python, source = (
+        Build(recurrence, recurrence.sizes(sizes)).render(CudaBackend.for_arch(arch, strategy)).values()
+    )
     processors, cupy = Device.named(arch).processors, mock.MagicMock()
     cupy.cuda.Device().attributes = {"MultiProcessorCount": processors}
     with mock.patch.dict(sys.modules, cupy=cupy):

@@ -292,12 +292,13 @@ __device__ inline void await_copies() {
 #endif
 }
 
-// threadIdx.x, hidden from the compiler, which would else keep all that follows from it in registers for good.
-__device__ inline unsigned thread_anew() {
-    unsigned thread;
-    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
-    return thread;
-}
+// threadIdx.x, blockIdx.x and gridDim.x, hidden from the compiler, which would else keep all that follows from
+// them in registers for good.
+#define ANEW(NAME, REGISTER) \
+    __device__ inline unsigned NAME() { unsigned value; asm volatile("mov.u32 %0, %%" REGISTER ";" : "=r"(value)); return value; }
+ANEW(thread_anew, "tid.x")
+ANEW(block_anew, "ctaid.x")
+ANEW(blocks_anew, "nctaid.x")
 
 // The same pointer, hidden likewise, so that others are found from it rather than each from the start.
 template <class Real> __device__ inline Real* settled(Real* pointer) {
@@ -311,6 +312,7 @@ __device__ inline void store_shared(bool condition, real* to, real value) {
     else asm volatile(ONLY_IF("st.shared.f64 [%1], %2"), "r"(address), "d"(double(value)) : "memory");
 }
 
+// Only another block reads what this stores, after a barrier. `volatile` keeps it in order with that.
 __device__ inline void store_global(bool condition, real* to, real value) {
     const auto address = __cvta_generic_to_global(to);
     if constexpr (sizeof(real) == 4) asm volatile(ONLY_IF("st.global.f32 [%1], %2"), "l"(address), "f"(float(value)));
@@ -339,8 +341,8 @@ template <int SIZE, int THREADS = 1, int STRIDE_ = 1> struct Deal {
 
 // Up to MOST sequences, from `first` on, which PARTS blocks take through all the steps together. Of every SPARE
 // threads, LANES take different sequences, and the others repeat their work.
-template <int THREADS_, int SPARE_, int PARTS, int MOST_> struct Group {
-    static constexpr int THREADS = THREADS_, SPARE = SPARE_, MOST = MOST_, LANES = least(MOST, SPARE);
+template <int THREADS_, int SPARE_, int PARTS_, int MOST_> struct Group {
+    static constexpr int THREADS = THREADS_, SPARE = SPARE_, PARTS = PARTS_, MOST = MOST_, LANES = least(MOST, SPARE);
     using Members = Deal<MOST, LANES>;
     using Single = Group<THREADS, SPARE, PARTS, 1>;
     long long first = 0, batch = 1;
@@ -348,7 +350,7 @@ template <int THREADS_, int SPARE_, int PARTS, int MOST_> struct Group {
     __device__ Group() {}
     __device__ Group(long long B) : first(blockIdx.x / PARTS * (long long)MOST), batch(B) {}
     // Goes on to this block's next group, if there is one. Every block is launched with a first.
-    __device__ bool advance() { return (first += gridDim.x / PARTS * (long long)MOST) < batch; }
+    __device__ bool advance() { return (first += blocks_anew() / PARTS * (long long)MOST) < batch; }
     __device__ unsigned live() const { return MOST == 1 ? 1 : least<long long>(MOST, batch - first); }
     __device__ bool has(unsigned s) const { return s < live(); }
     static __device__ unsigned part() { return blockIdx.x % PARTS; }
@@ -396,10 +398,10 @@ struct Steps {
     int count;
 };
 
-// Of the T steps, in the order in which they run, the CHUNK whose turn it is. There may be none.
-template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int turn, int T, long long B) {
-    const int done = turn * CHUNK;
-    return {(REVERSE ? T - 1 - done : done) * B, REVERSE ? -B : B, turn < 0 ? 0 : least(CHUNK, T - done)};
+// One CHUNK of the T steps, in the order in which they run. Before the first and after the last it is empty.
+template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int chunk, int T, long long B) {
+    const int done = chunk * CHUNK;
+    return {(REVERSE ? T - 1 - done : done) * B, REVERSE ? -B : B, chunk < 0 ? 0 : least(CHUNK, T - done)};
 }
 
 // Rows of SIZE elements in shared memory, for each sequence of a group and SLOTS steps.
@@ -431,18 +433,19 @@ template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> s
         constexpr int SEQUENCES = least(Group::THREADS / ALONG, Group::MOST), AT_ONCE = Group::THREADS / ALONG / SEQUENCES;
         constexpr int ROWS = Group::MOST / SEQUENCES * ceil_div(STEPS, AT_ONCE), PASSES = ceil_div(PIECES, ALONG);
         const unsigned thread = thread_anew() % Group::THREADS, first_s = thread / ALONG % SEQUENCES, first_step = thread / ALONG / SEQUENCES;
+        const unsigned part = RUN == PERIOD ? 0 : block_anew() % Group::PARTS;
         rows += (steps.row + first_step * steps.stride + group.first + first_s) * SIZE;
         const int left = least(STEPS, steps.count) - int(first_step);
 #pragma unroll(PASSES * ROWS <= 16 ? PASSES : 1)
         for (int pass = 0; pass < PASSES; ++pass) {
-            const unsigned i = (pass * ALONG + thread % ALONG) * WIDTH, place = (RUN == PERIOD ? 0 : group.part() * RUN) + i % RUN;
+            const unsigned i = (pass * ALONG + thread % ALONG) * WIDTH, place = part * RUN + i % RUN;
             const bool exists = i < OWN && place < PERIOD;
             real* const near = (*this)(slot + first_step, first_s) + i;
             Real* far = rows + (RUN == PERIOD ? i : i / RUN * PERIOD + place);
 #pragma unroll(WIDTH > 1 ? 8 : 2)
             for (int step = 0; step < STEPS; step += AT_ONCE, far = settled(far + AT_ONCE * SIZE * steps.stride))
             UNROLLED for (int s = 0; s < Group::MOST; s += SEQUENCES)
-                move(exists & step < left & group.has(first_s + s), near + step * SLOT + s * PITCH, far + s * (long long)SIZE);
+                move(exists & (step < left) & group.has(first_s + s), near + step * SLOT + s * PITCH, far + s * (long long)SIZE);
         }
     }
 
@@ -561,7 +564,10 @@ template <class Group, class Rows, int N, int K, int LANES, int RUN, int HELD> s
         constexpr int SHARING = least(LANES, Group::LANES), VECTORS = SHARING * Group::Members::PASSES, WIDTH = least(WIDEST, VECTORS);
         const unsigned first = thread_number() % Group::LANES / SHARING * SHARING;
         Registers<Group, OWN> results;
-        ROLLED for (unsigned start = 0; start < (WIDTH == VECTORS ? 1 : least<unsigned>(VECTORS, group.live())); start += WIDTH) {
+        // Where registers are short, a branch keeps the assembler from mixing other work in, and then spilling.
+        constexpr bool STRAIGHT = WIDTH == VECTORS && HELD == RUNS && sizeof(held) <= 128 * 4;
+        const unsigned vectors = STRAIGHT ? 1 : least<long long>(VECTORS, group.batch - group.first);
+        ROLLED for (unsigned start = 0; start < vectors; start += WIDTH) {
             real sums[WIDTH][HEIGHT];
             add_terms(sums, [&](int w, unsigned k) { return input((start + w) / SHARING * Group::LANES + first + (start + w) % SHARING, k); });
             fold<least(WIDTH, SHARING)>(sums);
@@ -610,22 +616,21 @@ extern "C" __global__ void __launch_bounds__(32, 1) infer_2_loop(
         group.sync();
         h_prev_shared_.save<false>(group, h_prev_history_);
         Registers<Sequences, 1> U_h_h_prev_own_;
-        Registers<Sequences, 1> b_h_fixed_2_;
+        Registers<Sequences, 1> b_h_fixed_;
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
             const real b_h_2_ = b_h_shared_(s)[v];
-            // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-            b_h_fixed_2_(s)[0] = b_h_2_;
+            b_h_fixed_(s)[0] = b_h_2_;
         }
-        // The first turn only fetches. Each later one fetches the next chunk of steps while it computes its own.
-        for (int turn = -1; turn * CHUNK < T; ++turn) {
-            const Steps steps = chunk_of<CHUNK, false>(turn, T, B);
+        // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
+        for (int chunk = -1; chunk * CHUNK < T; ++chunk) {
+            const Steps steps = chunk_of<CHUNK, false>(chunk, T, B);
             await_copies();
             group.sync();
-            const Steps next = chunk_of<CHUNK, false>(turn + 1, T, B);
-            const unsigned first = turn % 2u * CHUNK;
-            W_h_x_shared_.fetch<ALIGNED, CHUNK>(group, W_h_x_buffer_, next, CHUNK - first);
-            if (turn < 0) continue;
+            const Steps next = chunk_of<CHUNK, false>(chunk + 1, T, B);
+            const unsigned first_slot = chunk % 2u * CHUNK;
+            W_h_x_shared_.fetch<ALIGNED, CHUNK>(group, W_h_x_buffer_, next, CHUNK - first_slot);
+            if (chunk < 0) continue;
 #pragma unroll 4
             for (int step = 0; step < steps.count; ++step) {
                 const long long row = steps.row + step * steps.stride + group.first;
@@ -642,8 +647,8 @@ extern "C" __global__ void __launch_bounds__(32, 1) infer_2_loop(
                 }
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-                    const real W_h_x_ = W_h_x_shared_(first + step, s)[v];
-                    const real b_h_2_ = b_h_fixed_2_(s)[0];
+                    const real W_h_x_ = W_h_x_shared_(first_slot + step, s)[v];
+                    const real b_h_2_ = b_h_fixed_(s)[0];
                     const real U_h_h_prev_ = U_h_h_prev_own_(s)[0];
                     // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                     const real h_pre_ = U_h_h_prev_ + (W_h_x_ + b_h_2_);
@@ -748,22 +753,21 @@ extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
         group.sync();
         h_shared_.save<false>(group, h_kept);
         Registers<Sequences, 1> U_h_h_prev_own_;
-        Registers<Sequences, 1> b_h_fixed_2_;
+        Registers<Sequences, 1> b_h_fixed_;
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
             const real b_h_2_ = b_h_shared_(s)[v];
-            // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-            b_h_fixed_2_(s)[0] = b_h_2_;
+            b_h_fixed_(s)[0] = b_h_2_;
         }
-        // The first turn only fetches. Each later one fetches the next chunk of steps while it computes its own.
-        for (int turn = -1; turn * CHUNK < T; ++turn) {
-            const Steps steps = chunk_of<CHUNK, false>(turn, T, B);
+        // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
+        for (int chunk = -1; chunk * CHUNK < T; ++chunk) {
+            const Steps steps = chunk_of<CHUNK, false>(chunk, T, B);
             await_copies();
             group.sync();
-            const Steps next = chunk_of<CHUNK, false>(turn + 1, T, B);
-            const unsigned first = turn % 2u * CHUNK;
-            W_h_x_shared_.fetch<ALIGNED, CHUNK>(group, W_h_x_buffer_, next, CHUNK - first);
-            if (turn < 0) continue;
+            const Steps next = chunk_of<CHUNK, false>(chunk + 1, T, B);
+            const unsigned first_slot = chunk % 2u * CHUNK;
+            W_h_x_shared_.fetch<ALIGNED, CHUNK>(group, W_h_x_buffer_, next, CHUNK - first_slot);
+            if (chunk < 0) continue;
 #pragma unroll 4
             for (int step = 0; step < steps.count; ++step) {
                 const long long row = steps.row + step * steps.stride + group.first;
@@ -780,8 +784,8 @@ extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
                 }
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-                    const real W_h_x_ = W_h_x_shared_(first + step, s)[v];
-                    const real b_h_2_ = b_h_fixed_2_(s)[0];
+                    const real W_h_x_ = W_h_x_shared_(first_slot + step, s)[v];
+                    const real b_h_2_ = b_h_fixed_(s)[0];
                     const real U_h_h_prev_ = U_h_h_prev_own_(s)[0];
                     // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                     const real h_pre_ = U_h_h_prev_ + (W_h_x_ + b_h_2_);
@@ -890,8 +894,8 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
         await_copies();
         group.sync();
         Registers<Sequences, 1, 1> d_h_next_own_;
-        Registers<Sequences, 1, 1> d_y_pre_W_y_ready_2_;
-        Registers<Sequences, 1, 1> h_slope_ready_2_;
+        Registers<Sequences, 1, 1> d_y_pre_W_y_ready_;
+        Registers<Sequences, 1, 1> h_slope_ready_;
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
             UNROLLED for (int lag = 0; lag < 1; ++lag) d_h_next_own_(lag, s)[0] = d_h_next_shared_(d_h_next_shared_.slot_of(lag), s)[v];
@@ -904,33 +908,31 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
                 const real d_y_pre_W_y_ = d_y_pre_W_y_shared_(slot, s)[v];
                 // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                 const real h_slope_ = 1.0f - op_powi<2>(h_);
-                // y[t] = sigmoid(W_y @ h[t] + b_y)
-                d_y_pre_W_y_ready_2_(s)[0] = d_y_pre_W_y_;
-                // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-                h_slope_ready_2_(s)[0] = h_slope_;
+                d_y_pre_W_y_ready_(s)[0] = d_y_pre_W_y_;
+                h_slope_ready_(s)[0] = h_slope_;
             }
         };
-        // The first turn only fetches. Each later one fetches the next chunk of steps while it computes its own.
-        for (int turn = -1; turn * CHUNK < T; ++turn) {
-            const Steps steps = chunk_of<CHUNK, true>(turn, T, B);
+        // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
+        for (int chunk = -1; chunk * CHUNK < T; ++chunk) {
+            const Steps steps = chunk_of<CHUNK, true>(chunk, T, B);
             await_copies();
             group.sync();
-            const Steps next = chunk_of<CHUNK, true>(turn + 1, T, B);
-            const unsigned first = turn % 2u * CHUNK;
-            h_shared_.fetch<ALIGNED, CHUNK>(group, h_kept + B * 32, next, CHUNK - first);
-            d_y_pre_W_y_shared_.fetch<ALIGNED, CHUNK>(group, d_y_pre_W_y_buffer_, next, CHUNK - first);
-            if (turn < 0) continue;
-            prepare(first);
-            d_y_pre_W_y_ready_2_.advance();
-            h_slope_ready_2_.advance();
+            const Steps next = chunk_of<CHUNK, true>(chunk + 1, T, B);
+            const unsigned first_slot = chunk % 2u * CHUNK;
+            h_shared_.fetch<ALIGNED, CHUNK>(group, h_kept + B * 32, next, CHUNK - first_slot);
+            d_y_pre_W_y_shared_.fetch<ALIGNED, CHUNK>(group, d_y_pre_W_y_buffer_, next, CHUNK - first_slot);
+            if (chunk < 0) continue;
+            prepare(first_slot);
+            d_y_pre_W_y_ready_.advance();
+            h_slope_ready_.advance();
 #pragma unroll 4
             for (int step = 0; step < steps.count; ++step) {
                 const long long row = steps.row + step * steps.stride + group.first;
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
                     const real d_h_next_ = d_h_next_own_.given(s)[0];
-                    const real d_y_pre_W_y_ = d_y_pre_W_y_ready_2_.given(s)[0];
-                    const real h_slope_ = h_slope_ready_2_.given(s)[0];
+                    const real d_y_pre_W_y_ = d_y_pre_W_y_ready_.given(s)[0];
+                    const real h_slope_ = h_slope_ready_.given(s)[0];
                     // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                     const real d_h_ = d_h_next_ + d_y_pre_W_y_;
                     const real d_h_pre_ = d_h_ * h_slope_;
@@ -938,7 +940,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
                     store_global(group.leads(s), &d_h_pre_buffer_[(row + s) * 32 + v], d_h_pre_);
                 }
                 group.sync();
-                prepare(first + least(step + 1, steps.count - 1));
+                prepare(first_slot + least(step + 1, steps.count - 1));
                 // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                 {
                     auto sums = U_h_held_.multiply<8>(group, [&](unsigned s, unsigned k) {
@@ -951,8 +953,8 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
                 }
                 d_h_pre_shared_.advance();
                 d_h_next_own_.advance();
-                d_y_pre_W_y_ready_2_.advance();
-                h_slope_ready_2_.advance();
+                d_y_pre_W_y_ready_.advance();
+                h_slope_ready_.advance();
             }
         }
         UNROLLED for (const auto s : Sequences::Members())

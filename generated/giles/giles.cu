@@ -294,12 +294,13 @@ __device__ inline void await_copies() {
 #endif
 }
 
-// threadIdx.x, hidden from the compiler, which would else keep all that follows from it in registers for good.
-__device__ inline unsigned thread_anew() {
-    unsigned thread;
-    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
-    return thread;
-}
+// threadIdx.x, blockIdx.x and gridDim.x, hidden from the compiler, which would else keep all that follows from
+// them in registers for good.
+#define ANEW(NAME, REGISTER) \
+    __device__ inline unsigned NAME() { unsigned value; asm volatile("mov.u32 %0, %%" REGISTER ";" : "=r"(value)); return value; }
+ANEW(thread_anew, "tid.x")
+ANEW(block_anew, "ctaid.x")
+ANEW(blocks_anew, "nctaid.x")
 
 // The same pointer, hidden likewise, so that others are found from it rather than each from the start.
 template <class Real> __device__ inline Real* settled(Real* pointer) {
@@ -313,6 +314,7 @@ __device__ inline void store_shared(bool condition, real* to, real value) {
     else asm volatile(ONLY_IF("st.shared.f64 [%1], %2"), "r"(address), "d"(double(value)) : "memory");
 }
 
+// Only another block reads what this stores, after a barrier. `volatile` keeps it in order with that.
 __device__ inline void store_global(bool condition, real* to, real value) {
     const auto address = __cvta_generic_to_global(to);
     if constexpr (sizeof(real) == 4) asm volatile(ONLY_IF("st.global.f32 [%1], %2"), "l"(address), "f"(float(value)));
@@ -341,8 +343,8 @@ template <int SIZE, int THREADS = 1, int STRIDE_ = 1> struct Deal {
 
 // Up to MOST sequences, from `first` on, which PARTS blocks take through all the steps together. Of every SPARE
 // threads, LANES take different sequences, and the others repeat their work.
-template <int THREADS_, int SPARE_, int PARTS, int MOST_> struct Group {
-    static constexpr int THREADS = THREADS_, SPARE = SPARE_, MOST = MOST_, LANES = least(MOST, SPARE);
+template <int THREADS_, int SPARE_, int PARTS_, int MOST_> struct Group {
+    static constexpr int THREADS = THREADS_, SPARE = SPARE_, PARTS = PARTS_, MOST = MOST_, LANES = least(MOST, SPARE);
     using Members = Deal<MOST, LANES>;
     using Single = Group<THREADS, SPARE, PARTS, 1>;
     long long first = 0, batch = 1;
@@ -350,7 +352,7 @@ template <int THREADS_, int SPARE_, int PARTS, int MOST_> struct Group {
     __device__ Group() {}
     __device__ Group(long long B) : first(blockIdx.x / PARTS * (long long)MOST), batch(B) {}
     // Goes on to this block's next group, if there is one. Every block is launched with a first.
-    __device__ bool advance() { return (first += gridDim.x / PARTS * (long long)MOST) < batch; }
+    __device__ bool advance() { return (first += blocks_anew() / PARTS * (long long)MOST) < batch; }
     __device__ unsigned live() const { return MOST == 1 ? 1 : least<long long>(MOST, batch - first); }
     __device__ bool has(unsigned s) const { return s < live(); }
     static __device__ unsigned part() { return blockIdx.x % PARTS; }
@@ -398,10 +400,10 @@ struct Steps {
     int count;
 };
 
-// Of the T steps, in the order in which they run, the CHUNK whose turn it is. There may be none.
-template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int turn, int T, long long B) {
-    const int done = turn * CHUNK;
-    return {(REVERSE ? T - 1 - done : done) * B, REVERSE ? -B : B, turn < 0 ? 0 : least(CHUNK, T - done)};
+// One CHUNK of the T steps, in the order in which they run. Before the first and after the last it is empty.
+template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int chunk, int T, long long B) {
+    const int done = chunk * CHUNK;
+    return {(REVERSE ? T - 1 - done : done) * B, REVERSE ? -B : B, chunk < 0 ? 0 : least(CHUNK, T - done)};
 }
 
 // Rows of SIZE elements in shared memory, for each sequence of a group and SLOTS steps.
@@ -433,18 +435,19 @@ template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> s
         constexpr int SEQUENCES = least(Group::THREADS / ALONG, Group::MOST), AT_ONCE = Group::THREADS / ALONG / SEQUENCES;
         constexpr int ROWS = Group::MOST / SEQUENCES * ceil_div(STEPS, AT_ONCE), PASSES = ceil_div(PIECES, ALONG);
         const unsigned thread = thread_anew() % Group::THREADS, first_s = thread / ALONG % SEQUENCES, first_step = thread / ALONG / SEQUENCES;
+        const unsigned part = RUN == PERIOD ? 0 : block_anew() % Group::PARTS;
         rows += (steps.row + first_step * steps.stride + group.first + first_s) * SIZE;
         const int left = least(STEPS, steps.count) - int(first_step);
 #pragma unroll(PASSES * ROWS <= 16 ? PASSES : 1)
         for (int pass = 0; pass < PASSES; ++pass) {
-            const unsigned i = (pass * ALONG + thread % ALONG) * WIDTH, place = (RUN == PERIOD ? 0 : group.part() * RUN) + i % RUN;
+            const unsigned i = (pass * ALONG + thread % ALONG) * WIDTH, place = part * RUN + i % RUN;
             const bool exists = i < OWN && place < PERIOD;
             real* const near = (*this)(slot + first_step, first_s) + i;
             Real* far = rows + (RUN == PERIOD ? i : i / RUN * PERIOD + place);
 #pragma unroll(WIDTH > 1 ? 8 : 2)
             for (int step = 0; step < STEPS; step += AT_ONCE, far = settled(far + AT_ONCE * SIZE * steps.stride))
             UNROLLED for (int s = 0; s < Group::MOST; s += SEQUENCES)
-                move(exists & step < left & group.has(first_s + s), near + step * SLOT + s * PITCH, far + s * (long long)SIZE);
+                move(exists & (step < left) & group.has(first_s + s), near + step * SLOT + s * PITCH, far + s * (long long)SIZE);
         }
     }
 
@@ -563,7 +566,10 @@ template <class Group, class Rows, int N, int K, int LANES, int RUN, int HELD> s
         constexpr int SHARING = least(LANES, Group::LANES), VECTORS = SHARING * Group::Members::PASSES, WIDTH = least(WIDEST, VECTORS);
         const unsigned first = thread_number() % Group::LANES / SHARING * SHARING;
         Registers<Group, OWN> results;
-        ROLLED for (unsigned start = 0; start < (WIDTH == VECTORS ? 1 : least<unsigned>(VECTORS, group.live())); start += WIDTH) {
+        // Where registers are short, a branch keeps the assembler from mixing other work in, and then spilling.
+        constexpr bool STRAIGHT = WIDTH == VECTORS && HELD == RUNS && sizeof(held) <= 128 * 4;
+        const unsigned vectors = STRAIGHT ? 1 : least<long long>(VECTORS, group.batch - group.first);
+        ROLLED for (unsigned start = 0; start < vectors; start += WIDTH) {
             real sums[WIDTH][HEIGHT];
             add_terms(sums, [&](int w, unsigned k) { return input((start + w) / SHARING * Group::LANES + first + (start + w) % SHARING, k); });
             fold<least(WIDTH, SHARING)>(sums);
@@ -605,22 +611,22 @@ extern "C" __global__ void __launch_bounds__(32, 1) infer_2_loop(
         await_copies();
         group.sync();
         Registers<Sequences, 1> S_pre_own_;
-        // The first turn only fetches. Each later one fetches the next chunk of steps while it computes its own.
-        for (int turn = -1; turn * CHUNK < T; ++turn) {
-            const Steps steps = chunk_of<CHUNK, false>(turn, T, B);
+        // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
+        for (int chunk = -1; chunk * CHUNK < T; ++chunk) {
+            const Steps steps = chunk_of<CHUNK, false>(chunk, T, B);
             await_copies();
             group.sync();
-            const Steps next = chunk_of<CHUNK, false>(turn + 1, T, B);
-            const unsigned first = turn % 2u * CHUNK;
-            I_shared_.fetch<UNALIGNED, CHUNK>(group, I_, next, CHUNK - first);
-            if (turn < 0) continue;
+            const Steps next = chunk_of<CHUNK, false>(chunk + 1, T, B);
+            const unsigned first_slot = chunk % 2u * CHUNK;
+            I_shared_.fetch<UNALIGNED, CHUNK>(group, I_, next, CHUNK - first_slot);
+            if (chunk < 0) continue;
 #pragma unroll 4
             for (int step = 0; step < steps.count; ++step) {
                 const long long row = steps.row + step * steps.stride + group.first;
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<24, 32, 1>()) {
                     const real S_view_ = S_shared_.given(s)[v % 8];
-                    const real I_view_ = I_shared_(first + step, s)[v / 8];
+                    const real I_view_ = I_shared_(first_slot + step, s)[v / 8];
                     // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                     const real S_I_ = S_view_ * I_view_;
                     store_shared(group.leads(s) && v.exists(), &S_I_shared_(s)[v], S_I_);
@@ -701,22 +707,22 @@ extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
         group.sync();
         S_shared_.save<false>(group, S_kept);
         Registers<Sequences, 1> S_pre_own_;
-        // The first turn only fetches. Each later one fetches the next chunk of steps while it computes its own.
-        for (int turn = -1; turn * CHUNK < T; ++turn) {
-            const Steps steps = chunk_of<CHUNK, false>(turn, T, B);
+        // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
+        for (int chunk = -1; chunk * CHUNK < T; ++chunk) {
+            const Steps steps = chunk_of<CHUNK, false>(chunk, T, B);
             await_copies();
             group.sync();
-            const Steps next = chunk_of<CHUNK, false>(turn + 1, T, B);
-            const unsigned first = turn % 2u * CHUNK;
-            I_shared_.fetch<UNALIGNED, CHUNK>(group, I_, next, CHUNK - first);
-            if (turn < 0) continue;
+            const Steps next = chunk_of<CHUNK, false>(chunk + 1, T, B);
+            const unsigned first_slot = chunk % 2u * CHUNK;
+            I_shared_.fetch<UNALIGNED, CHUNK>(group, I_, next, CHUNK - first_slot);
+            if (chunk < 0) continue;
 #pragma unroll 4
             for (int step = 0; step < steps.count; ++step) {
                 const long long row = steps.row + step * steps.stride + group.first;
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<24, 32, 1>()) {
                     const real S_view_ = S_shared_.given(s)[v % 8];
-                    const real I_view_ = I_shared_(first + step, s)[v / 8];
+                    const real I_view_ = I_shared_(first_slot + step, s)[v / 8];
                     // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                     const real S_I_ = S_view_ * I_view_;
                     store_shared(group.leads(s) && v.exists(), &S_I_shared_(s)[v], S_I_);
@@ -811,9 +817,9 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
         group.sync();
         Registers<Sequences, 1, 1> d_S_next_own_;
         Registers<Sequences, 3> d_S_pre_W_copy_own_;
-        Registers<Sequences, 1, 1> d_S_new_part_ready_2_;
-        Registers<Sequences, 1, 1> S_new_slope_ready_2_;
-        Registers<Sequences, 3, 1> I_view_ready_2_;
+        Registers<Sequences, 1, 1> d_S_new_part_ready_;
+        Registers<Sequences, 1, 1> S_new_slope_ready_;
+        Registers<Sequences, 3, 1> I_view_ready_;
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<8, 8, 1>()) {
             UNROLLED for (int lag = 0; lag < 1; ++lag) d_S_next_own_(lag, s)[0] = d_S_next_shared_(d_S_next_shared_.slot_of(lag), s)[v];
@@ -826,41 +832,40 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
                 const real d_S_new_part_2_ = d_S_new_part_buffer_2_shared_(slot, s)[v];
                 // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                 const real S_new_slope_ = S_new_ * (1.0f - S_new_);
-                d_S_new_part_ready_2_(s)[0] = d_S_new_part_2_;
-                S_new_slope_ready_2_(s)[0] = S_new_slope_;
+                d_S_new_part_ready_(s)[0] = d_S_new_part_2_;
+                S_new_slope_ready_(s)[0] = S_new_slope_;
             }
             UNROLLED for (const auto s : Sequences::Members())
             UNROLLED for (const auto v : Deal<8, 8, 1>())
             UNROLLED for (const auto j : Deal<3>()) {
                 const real I_view_ = I_shared_(slot, s)[j];
-                // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
-                I_view_ready_2_(s)[j.pass] = I_view_;
+                I_view_ready_(s)[j.pass] = I_view_;
             }
         };
-        // The first turn only fetches. Each later one fetches the next chunk of steps while it computes its own.
-        for (int turn = -1; turn * CHUNK < T; ++turn) {
-            const Steps steps = chunk_of<CHUNK, true>(turn, T, B);
+        // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
+        for (int chunk = -1; chunk * CHUNK < T; ++chunk) {
+            const Steps steps = chunk_of<CHUNK, true>(chunk, T, B);
             await_copies();
             group.sync();
-            const Steps next = chunk_of<CHUNK, true>(turn + 1, T, B);
-            const unsigned first = turn % 2u * CHUNK;
-            S_shared_.fetch<ALIGNED, CHUNK>(group, S_kept + B * 8, next, CHUNK - first);
-            d_S_new_part_buffer_2_shared_.fetch<ALIGNED, CHUNK>(group, d_S_new_part_buffer_2_, next, CHUNK - first);
-            I_shared_.fetch<UNALIGNED, CHUNK>(group, I_, next, CHUNK - first);
-            S_shared_2_.fetch<ALIGNED, CHUNK>(group, S_kept, next, CHUNK - first);
-            if (turn < 0) continue;
-            prepare(first);
-            d_S_new_part_ready_2_.advance();
-            S_new_slope_ready_2_.advance();
-            I_view_ready_2_.advance();
+            const Steps next = chunk_of<CHUNK, true>(chunk + 1, T, B);
+            const unsigned first_slot = chunk % 2u * CHUNK;
+            S_shared_.fetch<ALIGNED, CHUNK>(group, S_kept + B * 8, next, CHUNK - first_slot);
+            d_S_new_part_buffer_2_shared_.fetch<ALIGNED, CHUNK>(group, d_S_new_part_buffer_2_, next, CHUNK - first_slot);
+            I_shared_.fetch<UNALIGNED, CHUNK>(group, I_, next, CHUNK - first_slot);
+            S_shared_2_.fetch<ALIGNED, CHUNK>(group, S_kept, next, CHUNK - first_slot);
+            if (chunk < 0) continue;
+            prepare(first_slot);
+            d_S_new_part_ready_.advance();
+            S_new_slope_ready_.advance();
+            I_view_ready_.advance();
 #pragma unroll 2
             for (int step = 0; step < steps.count; ++step) {
                 const long long row = steps.row + step * steps.stride + group.first;
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<8, 8, 1>()) {
                     const real d_S_next_ = d_S_next_own_.given(s)[0];
-                    const real d_S_new_part_2_ = d_S_new_part_ready_2_.given(s)[0];
-                    const real S_new_slope_ = S_new_slope_ready_2_.given(s)[0];
+                    const real d_S_new_part_2_ = d_S_new_part_ready_.given(s)[0];
+                    const real S_new_slope_ = S_new_slope_ready_.given(s)[0];
                     // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                     const real d_S_new_ = d_S_next_ + d_S_new_part_2_;
                     const real d_S_pre_ = d_S_new_ * S_new_slope_;
@@ -885,7 +890,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
                     Totals<Sum, 1> totals;
                     UNROLLED for (const auto j : Deal<3>()) {
                         const real d_S_pre_W_copy_ = d_S_pre_W_copy_own_(s)[j.pass];
-                        const real I_view_ = I_view_ready_2_.given(s)[j.pass];
+                        const real I_view_ = I_view_ready_.given(s)[j.pass];
                         // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                         totals.take(0, d_S_pre_W_copy_ * I_view_);
                     }
@@ -893,13 +898,13 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
                     d_S_next_own_(s)[0] = totals[0];
                 }
                 group.sync();
-                prepare(first + least(step + 1, steps.count - 1));
+                prepare(first_slot + least(step + 1, steps.count - 1));
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto u : Deal<3, 4, 1>()) {
                     Totals<Sum, 1, 4> totals;
                     UNROLLED for (const auto j : Deal<8>()) {
                         const real d_S_pre_W_copy_ = d_S_pre_W_copy_shared_(s)[u * 8 + j];
-                        const real S_view_ = S_shared_2_(first + step, s)[j];
+                        const real S_view_ = S_shared_2_(first_slot + step, s)[j];
                         // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                         totals.take(0, d_S_pre_W_copy_ * S_view_);
                     }
@@ -907,9 +912,9 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
                     store_global(group.leads(s, 28) && u.exists(), &d_inputs_I_[(row + s) * 3 + u], totals[0]);
                 }
                 d_S_next_own_.advance();
-                d_S_new_part_ready_2_.advance();
-                S_new_slope_ready_2_.advance();
-                I_view_ready_2_.advance();
+                d_S_new_part_ready_.advance();
+                S_new_slope_ready_.advance();
+                I_view_ready_.advance();
             }
         }
         UNROLLED for (const auto s : Sequences::Members())

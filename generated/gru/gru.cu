@@ -292,12 +292,13 @@ __device__ inline void await_copies() {
 #endif
 }
 
-// threadIdx.x, hidden from the compiler, which would else keep all that follows from it in registers for good.
-__device__ inline unsigned thread_anew() {
-    unsigned thread;
-    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
-    return thread;
-}
+// threadIdx.x, blockIdx.x and gridDim.x, hidden from the compiler, which would else keep all that follows from
+// them in registers for good.
+#define ANEW(NAME, REGISTER) \
+    __device__ inline unsigned NAME() { unsigned value; asm volatile("mov.u32 %0, %%" REGISTER ";" : "=r"(value)); return value; }
+ANEW(thread_anew, "tid.x")
+ANEW(block_anew, "ctaid.x")
+ANEW(blocks_anew, "nctaid.x")
 
 // The same pointer, hidden likewise, so that others are found from it rather than each from the start.
 template <class Real> __device__ inline Real* settled(Real* pointer) {
@@ -311,6 +312,7 @@ __device__ inline void store_shared(bool condition, real* to, real value) {
     else asm volatile(ONLY_IF("st.shared.f64 [%1], %2"), "r"(address), "d"(double(value)) : "memory");
 }
 
+// Only another block reads what this stores, after a barrier. `volatile` keeps it in order with that.
 __device__ inline void store_global(bool condition, real* to, real value) {
     const auto address = __cvta_generic_to_global(to);
     if constexpr (sizeof(real) == 4) asm volatile(ONLY_IF("st.global.f32 [%1], %2"), "l"(address), "f"(float(value)));
@@ -339,8 +341,8 @@ template <int SIZE, int THREADS = 1, int STRIDE_ = 1> struct Deal {
 
 // Up to MOST sequences, from `first` on, which PARTS blocks take through all the steps together. Of every SPARE
 // threads, LANES take different sequences, and the others repeat their work.
-template <int THREADS_, int SPARE_, int PARTS, int MOST_> struct Group {
-    static constexpr int THREADS = THREADS_, SPARE = SPARE_, MOST = MOST_, LANES = least(MOST, SPARE);
+template <int THREADS_, int SPARE_, int PARTS_, int MOST_> struct Group {
+    static constexpr int THREADS = THREADS_, SPARE = SPARE_, PARTS = PARTS_, MOST = MOST_, LANES = least(MOST, SPARE);
     using Members = Deal<MOST, LANES>;
     using Single = Group<THREADS, SPARE, PARTS, 1>;
     long long first = 0, batch = 1;
@@ -348,7 +350,7 @@ template <int THREADS_, int SPARE_, int PARTS, int MOST_> struct Group {
     __device__ Group() {}
     __device__ Group(long long B) : first(blockIdx.x / PARTS * (long long)MOST), batch(B) {}
     // Goes on to this block's next group, if there is one. Every block is launched with a first.
-    __device__ bool advance() { return (first += gridDim.x / PARTS * (long long)MOST) < batch; }
+    __device__ bool advance() { return (first += blocks_anew() / PARTS * (long long)MOST) < batch; }
     __device__ unsigned live() const { return MOST == 1 ? 1 : least<long long>(MOST, batch - first); }
     __device__ bool has(unsigned s) const { return s < live(); }
     static __device__ unsigned part() { return blockIdx.x % PARTS; }
@@ -396,10 +398,10 @@ struct Steps {
     int count;
 };
 
-// Of the T steps, in the order in which they run, the CHUNK whose turn it is. There may be none.
-template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int turn, int T, long long B) {
-    const int done = turn * CHUNK;
-    return {(REVERSE ? T - 1 - done : done) * B, REVERSE ? -B : B, turn < 0 ? 0 : least(CHUNK, T - done)};
+// One CHUNK of the T steps, in the order in which they run. Before the first and after the last it is empty.
+template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int chunk, int T, long long B) {
+    const int done = chunk * CHUNK;
+    return {(REVERSE ? T - 1 - done : done) * B, REVERSE ? -B : B, chunk < 0 ? 0 : least(CHUNK, T - done)};
 }
 
 // Rows of SIZE elements in shared memory, for each sequence of a group and SLOTS steps.
@@ -431,18 +433,19 @@ template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> s
         constexpr int SEQUENCES = least(Group::THREADS / ALONG, Group::MOST), AT_ONCE = Group::THREADS / ALONG / SEQUENCES;
         constexpr int ROWS = Group::MOST / SEQUENCES * ceil_div(STEPS, AT_ONCE), PASSES = ceil_div(PIECES, ALONG);
         const unsigned thread = thread_anew() % Group::THREADS, first_s = thread / ALONG % SEQUENCES, first_step = thread / ALONG / SEQUENCES;
+        const unsigned part = RUN == PERIOD ? 0 : block_anew() % Group::PARTS;
         rows += (steps.row + first_step * steps.stride + group.first + first_s) * SIZE;
         const int left = least(STEPS, steps.count) - int(first_step);
 #pragma unroll(PASSES * ROWS <= 16 ? PASSES : 1)
         for (int pass = 0; pass < PASSES; ++pass) {
-            const unsigned i = (pass * ALONG + thread % ALONG) * WIDTH, place = (RUN == PERIOD ? 0 : group.part() * RUN) + i % RUN;
+            const unsigned i = (pass * ALONG + thread % ALONG) * WIDTH, place = part * RUN + i % RUN;
             const bool exists = i < OWN && place < PERIOD;
             real* const near = (*this)(slot + first_step, first_s) + i;
             Real* far = rows + (RUN == PERIOD ? i : i / RUN * PERIOD + place);
 #pragma unroll(WIDTH > 1 ? 8 : 2)
             for (int step = 0; step < STEPS; step += AT_ONCE, far = settled(far + AT_ONCE * SIZE * steps.stride))
             UNROLLED for (int s = 0; s < Group::MOST; s += SEQUENCES)
-                move(exists & step < left & group.has(first_s + s), near + step * SLOT + s * PITCH, far + s * (long long)SIZE);
+                move(exists & (step < left) & group.has(first_s + s), near + step * SLOT + s * PITCH, far + s * (long long)SIZE);
         }
     }
 
@@ -561,7 +564,10 @@ template <class Group, class Rows, int N, int K, int LANES, int RUN, int HELD> s
         constexpr int SHARING = least(LANES, Group::LANES), VECTORS = SHARING * Group::Members::PASSES, WIDTH = least(WIDEST, VECTORS);
         const unsigned first = thread_number() % Group::LANES / SHARING * SHARING;
         Registers<Group, OWN> results;
-        ROLLED for (unsigned start = 0; start < (WIDTH == VECTORS ? 1 : least<unsigned>(VECTORS, group.live())); start += WIDTH) {
+        // Where registers are short, a branch keeps the assembler from mixing other work in, and then spilling.
+        constexpr bool STRAIGHT = WIDTH == VECTORS && HELD == RUNS && sizeof(held) <= 128 * 4;
+        const unsigned vectors = STRAIGHT ? 1 : least<long long>(VECTORS, group.batch - group.first);
+        ROLLED for (unsigned start = 0; start < vectors; start += WIDTH) {
             real sums[WIDTH][HEIGHT];
             add_terms(sums, [&](int w, unsigned k) { return input((start + w) / SHARING * Group::LANES + first + (start + w) % SHARING, k); });
             fold<least(WIDTH, SHARING)>(sums);
@@ -611,12 +617,12 @@ extern "C" __global__ void __launch_bounds__(32, 1) infer_2_loop(
         group.sync();
         Registers<Sequences, 1, 1> h_prev_own_;
         Registers<Sequences, 3> W_hh_h_prev_own_;
-        Registers<Sequences, 1> b_hh_view_fixed_4_;
-        Registers<Sequences, 1> b_ih_view_fixed_4_;
-        Registers<Sequences, 1> b_hh_view_fixed_2_2_;
-        Registers<Sequences, 1> b_ih_view_fixed_2_2_;
-        Registers<Sequences, 1> b_hh_view_fixed_3_2_;
-        Registers<Sequences, 1> b_ih_view_fixed_3_2_;
+        Registers<Sequences, 1> b_hh_view_fixed_;
+        Registers<Sequences, 1> b_ih_view_fixed_;
+        Registers<Sequences, 1> b_hh_view_fixed_2_;
+        Registers<Sequences, 1> b_ih_view_fixed_2_;
+        Registers<Sequences, 1> b_hh_view_fixed_3_;
+        Registers<Sequences, 1> b_ih_view_fixed_3_;
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
             UNROLLED for (int lag = 0; lag < 1; ++lag) h_prev_own_(lag, s)[0] = h_prev_shared_(h_prev_shared_.slot_of(lag), s)[v];
@@ -629,25 +635,22 @@ extern "C" __global__ void __launch_bounds__(32, 1) infer_2_loop(
             const real b_ih_view_2_ = b_ih_shared_(s)[v];
             const real b_hh_view_3_ = b_hh_shared_(s)[64 + v];
             const real b_ih_view_3_ = b_ih_shared_(s)[64 + v];
-            // z[t] = sigmoid(u_z + v_z)
-            b_hh_view_fixed_4_(s)[0] = b_hh_view_;
-            b_ih_view_fixed_4_(s)[0] = b_ih_view_;
-            // r[t] = sigmoid(u_r + v_r)
-            b_hh_view_fixed_2_2_(s)[0] = b_hh_view_2_;
-            b_ih_view_fixed_2_2_(s)[0] = b_ih_view_2_;
-            // n[t] = tanh(r[t]*v_n + u_n)
-            b_hh_view_fixed_3_2_(s)[0] = b_hh_view_3_;
-            b_ih_view_fixed_3_2_(s)[0] = b_ih_view_3_;
+            b_hh_view_fixed_(s)[0] = b_hh_view_;
+            b_ih_view_fixed_(s)[0] = b_ih_view_;
+            b_hh_view_fixed_2_(s)[0] = b_hh_view_2_;
+            b_ih_view_fixed_2_(s)[0] = b_ih_view_2_;
+            b_hh_view_fixed_3_(s)[0] = b_hh_view_3_;
+            b_ih_view_fixed_3_(s)[0] = b_ih_view_3_;
         }
-        // The first turn only fetches. Each later one fetches the next chunk of steps while it computes its own.
-        for (int turn = -1; turn * CHUNK < T; ++turn) {
-            const Steps steps = chunk_of<CHUNK, false>(turn, T, B);
+        // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
+        for (int chunk = -1; chunk * CHUNK < T; ++chunk) {
+            const Steps steps = chunk_of<CHUNK, false>(chunk, T, B);
             await_copies();
             group.sync();
-            const Steps next = chunk_of<CHUNK, false>(turn + 1, T, B);
-            const unsigned first = turn % 2u * CHUNK;
-            W_ih_x_shared_.fetch<ALIGNED, CHUNK>(group, W_ih_x_buffer_, next, CHUNK - first);
-            if (turn < 0) continue;
+            const Steps next = chunk_of<CHUNK, false>(chunk + 1, T, B);
+            const unsigned first_slot = chunk % 2u * CHUNK;
+            W_ih_x_shared_.fetch<ALIGNED, CHUNK>(group, W_ih_x_buffer_, next, CHUNK - first_slot);
+            if (chunk < 0) continue;
 #pragma unroll 1
             for (int step = 0; step < steps.count; ++step) {
                 const long long row = steps.row + step * steps.stride + group.first;
@@ -666,17 +669,17 @@ extern "C" __global__ void __launch_bounds__(32, 1) infer_2_loop(
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
                     const real W_hh_h_prev_view_ = W_hh_h_prev_own_(s)[1];
-                    const real b_hh_view_ = b_hh_view_fixed_4_(s)[0];
-                    const real W_ih_x_view_ = W_ih_x_shared_(first + step, s)[32 + v];
-                    const real b_ih_view_ = b_ih_view_fixed_4_(s)[0];
+                    const real b_hh_view_ = b_hh_view_fixed_(s)[0];
+                    const real W_ih_x_view_ = W_ih_x_shared_(first_slot + step, s)[32 + v];
+                    const real b_ih_view_ = b_ih_view_fixed_(s)[0];
                     const real W_hh_h_prev_view_2_ = W_hh_h_prev_own_(s)[0];
-                    const real b_hh_view_2_ = b_hh_view_fixed_2_2_(s)[0];
-                    const real W_ih_x_view_2_ = W_ih_x_shared_(first + step, s)[v];
-                    const real b_ih_view_2_ = b_ih_view_fixed_2_2_(s)[0];
+                    const real b_hh_view_2_ = b_hh_view_fixed_2_(s)[0];
+                    const real W_ih_x_view_2_ = W_ih_x_shared_(first_slot + step, s)[v];
+                    const real b_ih_view_2_ = b_ih_view_fixed_2_(s)[0];
                     const real W_hh_h_prev_view_3_ = W_hh_h_prev_own_(s)[2];
-                    const real b_hh_view_3_ = b_hh_view_fixed_3_2_(s)[0];
-                    const real W_ih_x_view_3_ = W_ih_x_shared_(first + step, s)[64 + v];
-                    const real b_ih_view_3_ = b_ih_view_fixed_3_2_(s)[0];
+                    const real b_hh_view_3_ = b_hh_view_fixed_3_(s)[0];
+                    const real W_ih_x_view_3_ = W_ih_x_shared_(first_slot + step, s)[64 + v];
+                    const real b_ih_view_3_ = b_ih_view_fixed_3_(s)[0];
                     const real h_prev_ = h_prev_own_.given(s)[0];
                     // v[t] = W_hh @ h[t - 1] + b_hh
                     const real v_z_ = W_hh_h_prev_view_ + b_hh_view_;
@@ -778,12 +781,12 @@ extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
         h_shared_.save<false>(group, h_kept);
         Registers<Sequences, 1, 1> h_own_;
         Registers<Sequences, 3> W_hh_h_prev_own_;
-        Registers<Sequences, 1> b_hh_view_fixed_4_;
-        Registers<Sequences, 1> b_ih_view_fixed_4_;
-        Registers<Sequences, 1> b_hh_view_fixed_2_2_;
-        Registers<Sequences, 1> b_ih_view_fixed_2_2_;
-        Registers<Sequences, 1> b_hh_view_fixed_3_2_;
-        Registers<Sequences, 1> b_ih_view_fixed_3_2_;
+        Registers<Sequences, 1> b_hh_view_fixed_;
+        Registers<Sequences, 1> b_ih_view_fixed_;
+        Registers<Sequences, 1> b_hh_view_fixed_2_;
+        Registers<Sequences, 1> b_ih_view_fixed_2_;
+        Registers<Sequences, 1> b_hh_view_fixed_3_;
+        Registers<Sequences, 1> b_ih_view_fixed_3_;
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
             UNROLLED for (int lag = 0; lag < 1; ++lag) h_own_(lag, s)[0] = h_shared_(h_shared_.slot_of(lag), s)[v];
@@ -796,25 +799,22 @@ extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
             const real b_ih_view_2_ = b_ih_shared_(s)[v];
             const real b_hh_view_3_ = b_hh_shared_(s)[64 + v];
             const real b_ih_view_3_ = b_ih_shared_(s)[64 + v];
-            // z[t] = sigmoid(u_z + v_z)
-            b_hh_view_fixed_4_(s)[0] = b_hh_view_;
-            b_ih_view_fixed_4_(s)[0] = b_ih_view_;
-            // r[t] = sigmoid(u_r + v_r)
-            b_hh_view_fixed_2_2_(s)[0] = b_hh_view_2_;
-            b_ih_view_fixed_2_2_(s)[0] = b_ih_view_2_;
-            // n[t] = tanh(r[t]*v_n + u_n)
-            b_hh_view_fixed_3_2_(s)[0] = b_hh_view_3_;
-            b_ih_view_fixed_3_2_(s)[0] = b_ih_view_3_;
+            b_hh_view_fixed_(s)[0] = b_hh_view_;
+            b_ih_view_fixed_(s)[0] = b_ih_view_;
+            b_hh_view_fixed_2_(s)[0] = b_hh_view_2_;
+            b_ih_view_fixed_2_(s)[0] = b_ih_view_2_;
+            b_hh_view_fixed_3_(s)[0] = b_hh_view_3_;
+            b_ih_view_fixed_3_(s)[0] = b_ih_view_3_;
         }
-        // The first turn only fetches. Each later one fetches the next chunk of steps while it computes its own.
-        for (int turn = -1; turn * CHUNK < T; ++turn) {
-            const Steps steps = chunk_of<CHUNK, false>(turn, T, B);
+        // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
+        for (int chunk = -1; chunk * CHUNK < T; ++chunk) {
+            const Steps steps = chunk_of<CHUNK, false>(chunk, T, B);
             await_copies();
             group.sync();
-            const Steps next = chunk_of<CHUNK, false>(turn + 1, T, B);
-            const unsigned first = turn % 2u * CHUNK;
-            W_ih_x_shared_.fetch<ALIGNED, CHUNK>(group, W_ih_x_buffer_, next, CHUNK - first);
-            if (turn < 0) continue;
+            const Steps next = chunk_of<CHUNK, false>(chunk + 1, T, B);
+            const unsigned first_slot = chunk % 2u * CHUNK;
+            W_ih_x_shared_.fetch<ALIGNED, CHUNK>(group, W_ih_x_buffer_, next, CHUNK - first_slot);
+            if (chunk < 0) continue;
 #pragma unroll 1
             for (int step = 0; step < steps.count; ++step) {
                 const long long row = steps.row + step * steps.stride + group.first;
@@ -833,17 +833,17 @@ extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
                     const real W_hh_h_prev_view_ = W_hh_h_prev_own_(s)[1];
-                    const real b_hh_view_ = b_hh_view_fixed_4_(s)[0];
-                    const real W_ih_x_view_ = W_ih_x_shared_(first + step, s)[32 + v];
-                    const real b_ih_view_ = b_ih_view_fixed_4_(s)[0];
+                    const real b_hh_view_ = b_hh_view_fixed_(s)[0];
+                    const real W_ih_x_view_ = W_ih_x_shared_(first_slot + step, s)[32 + v];
+                    const real b_ih_view_ = b_ih_view_fixed_(s)[0];
                     const real W_hh_h_prev_view_2_ = W_hh_h_prev_own_(s)[0];
-                    const real b_hh_view_2_ = b_hh_view_fixed_2_2_(s)[0];
-                    const real W_ih_x_view_2_ = W_ih_x_shared_(first + step, s)[v];
-                    const real b_ih_view_2_ = b_ih_view_fixed_2_2_(s)[0];
+                    const real b_hh_view_2_ = b_hh_view_fixed_2_(s)[0];
+                    const real W_ih_x_view_2_ = W_ih_x_shared_(first_slot + step, s)[v];
+                    const real b_ih_view_2_ = b_ih_view_fixed_2_(s)[0];
                     const real W_hh_h_prev_view_3_ = W_hh_h_prev_own_(s)[2];
-                    const real b_hh_view_3_ = b_hh_view_fixed_3_2_(s)[0];
-                    const real W_ih_x_view_3_ = W_ih_x_shared_(first + step, s)[64 + v];
-                    const real b_ih_view_3_ = b_ih_view_fixed_3_2_(s)[0];
+                    const real b_hh_view_3_ = b_hh_view_fixed_3_(s)[0];
+                    const real W_ih_x_view_3_ = W_ih_x_shared_(first_slot + step, s)[64 + v];
+                    const real b_ih_view_3_ = b_ih_view_fixed_3_(s)[0];
                     const real h_prev_ = h_own_.given(s)[0];
                     // v[t] = W_hh @ h[t - 1] + b_hh
                     const real v_z_ = W_hh_h_prev_view_ + b_hh_view_;
@@ -922,15 +922,15 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
         Registers<Sequences, 1> d_h_own_;
         Registers<Sequences, 1> d_W_hh_h_prev_W_hh_own_;
         Registers<Sequences, 1, 1> d_h_next_own_;
-        Registers<Sequences, 1, 1> d_h_out_ready_2_;
-        Registers<Sequences, 1, 1> d_n_part_ready_2_;
-        Registers<Sequences, 1, 1> n_slope_ready_2_;
-        Registers<Sequences, 1, 1> v_n_ready_2_;
-        Registers<Sequences, 1, 1> r_slope_ready_2_;
-        Registers<Sequences, 1, 1> h_prev_ready_2_;
-        Registers<Sequences, 1, 1> n_ready_2_;
-        Registers<Sequences, 1, 1> z_slope_ready_2_;
-        Registers<Sequences, 1, 1> r_ready_2_;
+        Registers<Sequences, 1, 1> d_h_out_ready_;
+        Registers<Sequences, 1, 1> d_n_part_ready_;
+        Registers<Sequences, 1, 1> n_slope_ready_;
+        Registers<Sequences, 1, 1> v_n_ready_;
+        Registers<Sequences, 1, 1> r_slope_ready_;
+        Registers<Sequences, 1, 1> h_prev_ready_;
+        Registers<Sequences, 1, 1> n_ready_;
+        Registers<Sequences, 1, 1> z_slope_ready_;
+        Registers<Sequences, 1, 1> r_ready_;
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
             UNROLLED for (int lag = 0; lag < 1; ++lag) d_h_next_own_(lag, s)[0] = d_h_next_shared_(d_h_next_shared_.slot_of(lag), s)[v];
@@ -951,63 +951,56 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
                 const real r_slope_ = r_ * (1.0f - r_);
                 // z[t] = sigmoid(u_z + v_z)
                 const real z_slope_ = z_ * (1.0f - z_);
-                d_h_out_ready_2_(s)[0] = d_h_out_;
-                // h[t] = n[t]*(1 - z[t]) + h[t - 1]*z[t]
-                d_n_part_ready_2_(s)[0] = 1.0f - z_;
-                // n[t] = tanh(r[t]*v_n + u_n)
-                n_slope_ready_2_(s)[0] = n_slope_;
-                // v[t] = W_hh @ h[t - 1] + b_hh
-                v_n_ready_2_(s)[0] = v_n_;
-                // r[t] = sigmoid(u_r + v_r)
-                r_slope_ready_2_(s)[0] = r_slope_;
-                h_prev_ready_2_(s)[0] = h_prev_;
-                // n[t] = tanh(r[t]*v_n + u_n)
-                n_ready_2_(s)[0] = n_;
-                // z[t] = sigmoid(u_z + v_z)
-                z_slope_ready_2_(s)[0] = z_slope_;
-                // r[t] = sigmoid(u_r + v_r)
-                r_ready_2_(s)[0] = r_;
+                d_h_out_ready_(s)[0] = d_h_out_;
+                d_n_part_ready_(s)[0] = 1.0f - z_;
+                n_slope_ready_(s)[0] = n_slope_;
+                v_n_ready_(s)[0] = v_n_;
+                r_slope_ready_(s)[0] = r_slope_;
+                h_prev_ready_(s)[0] = h_prev_;
+                n_ready_(s)[0] = n_;
+                z_slope_ready_(s)[0] = z_slope_;
+                r_ready_(s)[0] = r_;
             }
         };
-        // The first turn only fetches. Each later one fetches the next chunk of steps while it computes its own.
-        for (int turn = -1; turn * CHUNK < T; ++turn) {
-            const Steps steps = chunk_of<CHUNK, true>(turn, T, B);
+        // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
+        for (int chunk = -1; chunk * CHUNK < T; ++chunk) {
+            const Steps steps = chunk_of<CHUNK, true>(chunk, T, B);
             await_copies();
             group.sync();
-            const Steps next = chunk_of<CHUNK, true>(turn + 1, T, B);
-            const unsigned first = turn % 2u * CHUNK;
-            z_shared_.fetch<ALIGNED, CHUNK>(group, z_kept, next, CHUNK - first);
-            n_shared_.fetch<ALIGNED, CHUNK>(group, n_kept, next, CHUNK - first);
-            r_shared_.fetch<ALIGNED, CHUNK>(group, r_kept, next, CHUNK - first);
-            d_outputs_h_shared_.fetch<UNALIGNED, CHUNK>(group, d_outputs_h_, next, CHUNK - first);
-            v_n_shared_.fetch<ALIGNED, CHUNK>(group, v_n_kept, next, CHUNK - first);
-            h_shared_.fetch<ALIGNED, CHUNK>(group, h_kept, next, CHUNK - first);
-            if (turn < 0) continue;
-            prepare(first);
-            d_h_out_ready_2_.advance();
-            d_n_part_ready_2_.advance();
-            n_slope_ready_2_.advance();
-            v_n_ready_2_.advance();
-            r_slope_ready_2_.advance();
-            h_prev_ready_2_.advance();
-            n_ready_2_.advance();
-            z_slope_ready_2_.advance();
-            r_ready_2_.advance();
+            const Steps next = chunk_of<CHUNK, true>(chunk + 1, T, B);
+            const unsigned first_slot = chunk % 2u * CHUNK;
+            z_shared_.fetch<ALIGNED, CHUNK>(group, z_kept, next, CHUNK - first_slot);
+            n_shared_.fetch<ALIGNED, CHUNK>(group, n_kept, next, CHUNK - first_slot);
+            r_shared_.fetch<ALIGNED, CHUNK>(group, r_kept, next, CHUNK - first_slot);
+            d_outputs_h_shared_.fetch<UNALIGNED, CHUNK>(group, d_outputs_h_, next, CHUNK - first_slot);
+            v_n_shared_.fetch<ALIGNED, CHUNK>(group, v_n_kept, next, CHUNK - first_slot);
+            h_shared_.fetch<ALIGNED, CHUNK>(group, h_kept, next, CHUNK - first_slot);
+            if (chunk < 0) continue;
+            prepare(first_slot);
+            d_h_out_ready_.advance();
+            d_n_part_ready_.advance();
+            n_slope_ready_.advance();
+            v_n_ready_.advance();
+            r_slope_ready_.advance();
+            h_prev_ready_.advance();
+            n_ready_.advance();
+            z_slope_ready_.advance();
+            r_ready_.advance();
 #pragma unroll 1
             for (int step = 0; step < steps.count; ++step) {
                 const long long row = steps.row + step * steps.stride + group.first;
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-                    const real d_h_out_ = d_h_out_ready_2_.given(s)[0];
+                    const real d_h_out_ = d_h_out_ready_.given(s)[0];
                     const real d_h_next_ = d_h_next_own_.given(s)[0];
-                    const real d_n_part_ = d_n_part_ready_2_.given(s)[0];
-                    const real n_slope_ = n_slope_ready_2_.given(s)[0];
-                    const real v_n_ = v_n_ready_2_.given(s)[0];
-                    const real r_slope_ = r_slope_ready_2_.given(s)[0];
-                    const real h_prev_ = h_prev_ready_2_.given(s)[0];
-                    const real n_ = n_ready_2_.given(s)[0];
-                    const real z_slope_ = z_slope_ready_2_.given(s)[0];
-                    const real r_ = r_ready_2_.given(s)[0];
+                    const real d_n_part_ = d_n_part_ready_.given(s)[0];
+                    const real n_slope_ = n_slope_ready_.given(s)[0];
+                    const real v_n_ = v_n_ready_.given(s)[0];
+                    const real r_slope_ = r_slope_ready_.given(s)[0];
+                    const real h_prev_ = h_prev_ready_.given(s)[0];
+                    const real n_ = n_ready_.given(s)[0];
+                    const real z_slope_ = z_slope_ready_.given(s)[0];
+                    const real r_ = r_ready_.given(s)[0];
                     // h[t] = n[t]*(1 - z[t]) + h[t - 1]*z[t]
                     const real d_h_ = d_h_out_ + d_h_next_;
                     d_h_own_(s)[0] = d_h_;
@@ -1035,7 +1028,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
                     store_global(group.leads(s), &d_W_ih_x_buffer_[(row + s) * 96 + 32 + v], d_z_pre_);
                 }
                 group.sync();
-                prepare(first + least(step + 1, steps.count - 1));
+                prepare(first_slot + least(step + 1, steps.count - 1));
                 // v[t] = W_hh @ h[t - 1] + b_hh
                 {
                     auto sums = W_hh_held_.multiply<8>(group, [&](unsigned s, unsigned k) {
@@ -1049,7 +1042,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
                     const real d_h_ = d_h_own_(s)[0];
-                    const real z_ = z_shared_(first + step, s)[v];
+                    const real z_ = z_shared_(first_slot + step, s)[v];
                     const real d_W_hh_h_prev_W_hh_ = d_W_hh_h_prev_W_hh_own_(s)[0];
                     // v[t] = W_hh @ h[t - 1] + b_hh
                     const real d_h_prev_ = d_h_ * z_ + d_W_hh_h_prev_W_hh_;
@@ -1057,15 +1050,15 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
                 }
                 d_W_hh_h_prev_shared_.advance();
                 d_h_next_own_.advance();
-                d_h_out_ready_2_.advance();
-                d_n_part_ready_2_.advance();
-                n_slope_ready_2_.advance();
-                v_n_ready_2_.advance();
-                r_slope_ready_2_.advance();
-                h_prev_ready_2_.advance();
-                n_ready_2_.advance();
-                z_slope_ready_2_.advance();
-                r_ready_2_.advance();
+                d_h_out_ready_.advance();
+                d_n_part_ready_.advance();
+                n_slope_ready_.advance();
+                v_n_ready_.advance();
+                r_slope_ready_.advance();
+                h_prev_ready_.advance();
+                n_ready_.advance();
+                z_slope_ready_.advance();
+                r_ready_.advance();
             }
         }
         UNROLLED for (const auto s : Sequences::Members())

@@ -13,7 +13,7 @@ from srngen.schedule.passes import Habits, Passes, make_programs
 
 
 def render_folder(build: Build, backends: Sequence[Backend]) -> dict[str, str]:
-    kernels = {each.name: each.render(build.passes(each.habits), build.dtype) for each in backends}
+    kernels = {each.name: build.render(each) for each in backends}
     setup = f"{identifier(build.spec.name)}_setup.py"
     files = {name: text for rendered in kernels.values() for name, text in rendered.items()}
     readme = render_template("export/README.md.j2", build=build, kernels=kernels, setup=setup)

@@ -89,7 +89,10 @@ template <class Group, class Rows, int N, int K, int LANES, int RUN, int HELD> s
         constexpr int SHARING = least(LANES, Group::LANES), VECTORS = SHARING * Group::Members::PASSES, WIDTH = least(WIDEST, VECTORS);
         const unsigned first = thread_number() % Group::LANES / SHARING * SHARING;
         Registers<Group, OWN> results;
-        ROLLED for (unsigned start = 0; start < (WIDTH == VECTORS ? 1 : least<unsigned>(VECTORS, group.live())); start += WIDTH) {
+        // Where registers are short, a branch keeps the assembler from mixing other work in, and then spilling.
+        constexpr bool STRAIGHT = WIDTH == VECTORS && HELD == RUNS && sizeof(held) <= 128 * 4;
+        const unsigned vectors = STRAIGHT ? 1 : least<long long>(VECTORS, group.batch - group.first);
+        ROLLED for (unsigned start = 0; start < vectors; start += WIDTH) {
             real sums[WIDTH][HEIGHT];
             add_terms(sums, [&](int w, unsigned k) { return input((start + w) / SHARING * Group::LANES + first + (start + w) % SHARING, k); });
             fold<least(WIDTH, SHARING)>(sums);
