@@ -89,7 +89,8 @@ def _hoisted(task: Task, reads: Collection[Node], kind: Ahead, spelling: Spellin
     handed = {}
     for node in (node for node in loaded_by(late) if node in early):
         strides, size = task.dense_strides(axes[node])
-        buffer = Buffer(spelling.names(node, kind.value), size, Rank.STEP, extra=lag)
+        name = spelling.names.get((task, node), f"{spelling.names.hint(node)} {kind.value}")
+        buffer = Buffer(name, size, Rank.STEP, extra=lag)
         handed[node] = LocalRef(buffer, strides, chip=Chip(buffer, Origin.PREPARED))
     copies = {spelling.plain_copy(node): replace(ref, shift=lag) for node, ref in handed.items()}
     ahead = [*(node for node in task.nodes if node in early), *copies]
