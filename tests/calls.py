@@ -92,11 +92,7 @@ def assert_gradients_close(found, expected_at, params, dtype):
     """
     expected, parts = expected_at(params), ("d_params", "d_inputs", "d_state")
     norms = {(part, name): norm(d) for part in parts for name, d in expected[part].items()}
-    # A stabiliser's starting value may cancel exactly in the reference, and only to rounding in the spec.
-    for name in [name for name in expected["d_state"] if not norms["d_state", name]]:
-        ours, zeros = found["d_state"].pop(name), expected["d_state"].pop(name)
-        assert ours.shape == zeros.shape and norm(ours) <= np.finfo(dtype).eps * max(norms.values()), name
-    if small := [key for key, size in norms.items() if 0 < size < 1e-12 * max(norms.values())]:
+    if small := [key for key, size in norms.items() if size < 1e-12 * max(norms.values())]:
         nudges = [{name: x.astype(float) * (1 + n * 1e-7) for name, x in params.items()} for n in (1, 2, 3)]
         moved = list(map(expected_at, nudges))
         for part, name in small:

@@ -195,7 +195,7 @@ class Driver:
         addresses = view(packed, 8 * len(parameters), np.int64).tolist()
         words = (view(address, 8, np.int64).item() for address in addresses)
         return [
-            self.local_array(word, SCALARS[kind.rstrip("*")]) if kind.endswith("*") else word
+            self.local_array(word, SCALARS[kind.rstrip("*")]) if kind.endswith("*") and word else word
             for word, kind in zip(words, parameters, strict=True)
         ]
 
