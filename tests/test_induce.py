@@ -24,8 +24,8 @@ from benchmarks.induction import (
 from srngen import InputError
 from srngen.cli import app
 from srngen.learn import DFA, Adam, Sample, extract, induce, squared_error
-from srngen.learn.clustering import ward_ladder
 from srngen.learn.drawing import save_picture
+from srngen.learn.induction.clustering import ward_ladder
 
 DEFINITIONS = {
     1: lambda s: re.fullmatch("1*", s),

@@ -61,7 +61,7 @@ def test_the_source_names_no_cell():
     cell = re.compile(rf"(?<![a-z])({names})(?![a-z]|'s)", re.IGNORECASE)
     templates = [path for path in (PACKAGE / "templates").rglob("*") if path.is_file()]
     # The replacements for torch.nn's layers are of particular cells, and induction has a default one.
-    allowed = (PACKAGE / "torch", PACKAGE / "learn" / "acceptor.py")
+    allowed = (PACKAGE / "torch", PACKAGE / "learn" / "induction" / "acceptor.py")
     found = [
         f"{path.relative_to(ROOT)}: {match[0]}"
         for path in MODULES + templates

@@ -1,11 +1,10 @@
 """Training without PyTorch, and learning automata from labelled strings."""
 
-from srngen.learn.automata import DFA
-from srngen.learn.extraction import Candidate, extract
-from srngen.learn.induction import Report, induce
+import sys
+
+from srngen.learn.induction import DFA, Candidate, Report, Sample, extract, induce, read_sample
 from srngen.learn.losses import cross_entropy, interval_error, squared_error
 from srngen.learn.optimisers import SGD, Adam, clip_by_norm
-from srngen.learn.strings import Sample, read_sample
 from srngen.learn.weights import describe_weights, load_weights, save_weights
 
 __all__ = [
@@ -26,3 +25,7 @@ __all__ = [
     "save_weights",
     "squared_error",
 ]
+
+# Pickles made by 0.1.0 look for DFA, Candidate, PrefixTree and Sample in modules of these names.
+for _module in ("automata", "extraction", "prefixes", "strings"):
+    sys.modules[f"{__name__}.{_module}"] = sys.modules[f"{__name__}.induction"]

@@ -16,7 +16,7 @@ from matplotlib.path import Path
 from scipy.sparse.csgraph import shortest_path
 
 from srngen.errors import InputError
-from srngen.learn.automata import DFA
+from srngen.learn.induction.automata import DFA
 from srngen.writing import write_files
 
 # Places in the plane are complex numbers, in units of about one edge.

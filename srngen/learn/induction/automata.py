@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
+from typing import NamedTuple
 
 import graphviz
 import numpy as np
 
 from srngen.errors import InputError
-from srngen.learn.prefixes import Word
-from srngen.learn.strings import Sample
+from srngen.learn.induction.prefixes import Word
+from srngen.learn.induction.samples import Sample
 from srngen.writing import write_files
 
 
@@ -144,3 +145,14 @@ class DFA:
                     words[successor] = (*words[state], symbol)
                     queue.append(successor)
         return words
+
+
+class Candidate(NamedTuple):
+    """A minimal machine, and how many of the sample's strings it labels wrongly."""
+
+    dfa: DFA
+    misses: int
+
+    def rank(self) -> tuple[int, int]:
+        """Lower is better: agreement first, then size."""
+        return self.misses, len(self.dfa)

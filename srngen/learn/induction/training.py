@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from srngen.backends.base import Array
+from srngen.learn.induction.prefixes import NO_NODE, PrefixTree
+from srngen.learn.induction.reader import symbol_input
 from srngen.learn.losses import interval_error
 from srngen.learn.optimisers import Adam, clip_by_norm
-from srngen.learn.prefixes import NO_NODE, PrefixTree
-from srngen.learn.reader import symbol_input
 from srngen.network import Network
 
 BATCH = 64

@@ -14,11 +14,11 @@ import numpy as np
 
 from srngen.backends.base import Array
 from srngen.errors import InputError
-from srngen.learn.automata import DFA
-from srngen.learn.clustering import k_means, nearest, ward_ladder
-from srngen.learn.prefixes import PrefixTree
-from srngen.learn.reader import THRESHOLD, Activations, Reader
-from srngen.learn.strings import Sample
+from srngen.learn.induction.automata import DFA, Candidate
+from srngen.learn.induction.clustering import k_means, nearest, ward_ladder
+from srngen.learn.induction.prefixes import PrefixTree
+from srngen.learn.induction.reader import THRESHOLD, Activations, Reader
+from srngen.learn.induction.samples import Sample
 from srngen.network import Network
 
 MOST_POINTS = 8192
@@ -26,17 +26,6 @@ MOST_CLUSTERS = 256
 SIZES_TRIED = {*range(1, 33), 38, 45, 54, 64, 76, 90, 108, 128, 160, 200}
 HORIZON, DISCOUNT = 8, 0.7
 NEARNESS = 1e-3
-
-
-class Candidate(NamedTuple):
-    """A minimal machine, and how many of the sample's strings it labels wrongly."""
-
-    dfa: DFA
-    misses: int
-
-    def rank(self) -> tuple[int, int]:
-        """Lower is better: agreement first, then size."""
-        return self.misses, len(self.dfa)
 
 
 class Survey(NamedTuple):

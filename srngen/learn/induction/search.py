@@ -9,11 +9,12 @@ import numpy as np
 from srngen.errors import InputError
 from srngen.language import Recurrence, load
 from srngen.language.loading import Spec
-from srngen.learn.acceptor import acceptor
-from srngen.learn.extraction import Candidate, best_candidate, survey
-from srngen.learn.reader import Reader, symbol_input
-from srngen.learn.strings import Sample
-from srngen.learn.training import Curriculum, Regime, Trainer
+from srngen.learn.induction.acceptor import acceptor
+from srngen.learn.induction.automata import Candidate
+from srngen.learn.induction.extraction import best_candidate, survey
+from srngen.learn.induction.reader import Reader, symbol_input
+from srngen.learn.induction.samples import Sample
+from srngen.learn.induction.training import Curriculum, Regime, Trainer
 from srngen.network import compile
 
 STEPS_PER_ROUND = 100

@@ -1,59 +1,18 @@
-"""Labelled strings, and the two file formats that they come in."""
+"""The file formats that samples come in."""
 
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from srngen.errors import InputError
-from srngen.learn.prefixes import PrefixTree, Word
-
-MOST_SYMBOLS = 1024
-MOST_LENGTH = 10_000
+from srngen.learn.induction.samples import MOST_SYMBOLS, Sample
 
 _TRUTH_VALUES = {"true": True, "false": False}
 _ABBADINGO_LABELS: dict[str, bool | None] = {"1": True, "0": False, "-1": None, **_TRUTH_VALUES}
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Words, as tuples of positions in the alphabet, and whether each is accepted."""
-
-    alphabet: tuple[str, ...]
-    labels: Mapping[Word, bool]
-
-    @classmethod
-    def of(cls, labels: Mapping[Sequence[str], bool], alphabet: Iterable[str] | None = None) -> Self:
-        """From strings or tuples of symbols. The alphabet is by default the symbols that occur, sorted."""
-        symbols = {symbol for string in labels for symbol in string}
-        alphabet = tuple(sorted(symbols) if alphabet is None else alphabet)
-        if not labels:
-            raise InputError("A sample needs at least one labelled string.")
-        if len(alphabet) > MOST_SYMBOLS:
-            raise InputError(f"The alphabet has {len(alphabet):,} symbols; the limit is {MOST_SYMBOLS:,}.")
-        if (longest := max(map(len, labels))) > MOST_LENGTH:
-            raise InputError(f"A string has {longest:,} symbols; the limit is {MOST_LENGTH:,}.")
-        if strangers := symbols.difference(alphabet):
-            raise InputError(f"The symbol {min(strangers)!r} is not in the alphabet {alphabet}.")
-        position = {symbol: index for index, symbol in enumerate(alphabet)}
-        if len(position) < len(alphabet):
-            raise InputError(f"The alphabet {alphabet} repeats a symbol.")
-        words: dict[Word, bool] = {}
-        for string, label in labels.items():
-            if label not in (True, False):
-                raise InputError(f"The label of {string!r} is {label!r}; it should be True or False.")
-            if words.setdefault(tuple(position[symbol] for symbol in string), bool(label)) != label:
-                raise InputError(f"The labels contradict each other: {string!r} is given both ways.")
-        return cls(alphabet, words)
-
-    @cached_property
-    def tree(self) -> PrefixTree:
-        return PrefixTree(self.labels, len(self.alphabet))
 
 
 class _Line(NamedTuple):
