@@ -1,4 +1,8 @@
-"""Pictures of automata, drawn by Matplotlib so that they need no other program."""
+"""Pictures of automata, drawn by Matplotlib, which brings its own font and needs no other program.
+
+Graphviz would route the edges for us, but on Linux even pygraphviz's wheel needs the system's GLib and X11
+libraries, and without a system font it draws every symbol as an empty box. Servers often lack all three.
+"""
 
 import io
 import os
