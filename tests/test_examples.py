@@ -4,10 +4,12 @@ from importlib import import_module
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import srngen
 from benchmarks.induction import TOMITA, equivalent
-from srngen.learn import describe_weights, load_weights
+from examples import sunspots
+from srngen.learn import describe_weights, load_weights, save_weights
 
 
 @pytest.fixture
@@ -59,13 +61,30 @@ def test_the_demo_beats_persistence_and_matches_an_autoregression(run, tmp_path)
     assert "U_h" in load_weights(weights, srngen.compile(*describe_weights(weights)))
 
 
-def test_the_demos_forecasts_know_nothing_of_later_years(tmp_path, monkeypatch):
-    sunspots = import_module("examples.sunspots")
-    monkeypatch.setattr(sunspots, "STEPS", 5)
-    series = np.random.default_rng(0).uniform(size=60)
+def test_the_demo_knows_nothing_of_later_years(tmp_path, monkeypatch, capsys):
+    """Other counts in the held-out years change neither the search nor the weights."""
+    for name, value in {"STEPS": 5, "PLAIN_STEPS": 1, "RECIPES": sunspots.RECIPES[-2:]}.items():
+        monkeypatch.setattr(sunspots, name, value)
+    monkeypatch.setattr(sunspots, "generate_and_verify", lambda *_: None)
+    dataset, searches, weights, errors = sunspots.sunspots.load_pandas(), [], [], []
+    monkeypatch.setattr(sunspots.sunspots, "load_pandas", lambda: dataset)
+    for _ in range(2):
+        errors.append(sunspots.main(tmp_path))
+        searches.append(
+            [line for line in capsys.readouterr().out.splitlines() if "% " in line and "│" in line]
+        )
+        weights.append(load_file(tmp_path / "sunspots.safetensors"))
+        dataset.data.loc[dataset.data["YEAR"] >= sunspots.FIRST_HELD_OUT_YEAR, "SUNACTIVITY"] /= 2
+    assert len(searches[0]) == 2 and searches[0] == searches[1] and errors[0] != errors[1]
+    np.testing.assert_equal(*weights)
+
+
+def test_the_demos_forecasts_use_only_earlier_years():
+    series, recipe = np.random.default_rng(0).uniform(size=60), sunspots.RECIPES[-1]
     changed = np.concatenate([series[:40], 1 - series[40:]])
+    params = sunspots.network(recipe.horizon).init(0)
     for forecasts in (
-        lambda values: sunspots.network_forecasts(values, 40, np, tmp_path),
+        lambda values: sunspots.network_forecasts(values, recipe, params, np),
         lambda values: sunspots.autoregression_forecasts(values, 40),
     ):
         # Counted from the end, -20 is the forecast of the first value that is held out.
@@ -73,12 +92,28 @@ def test_the_demos_forecasts_know_nothing_of_later_years(tmp_path, monkeypatch):
         assert forecasts(series)[-19] != forecasts(changed)[-19]
 
 
+@pytest.mark.parametrize("horizon", [1, 6])
+def test_the_demos_plain_loop_has_the_generated_gradients(horizon):
+    rng, params = np.random.default_rng(0), sunspots.network(horizon).init(0)
+    x, targets = rng.normal(size=(30, 4, 1)), rng.uniform(size=(30, 4, horizon))
+    targets[-1, :, -1] = np.nan
+    plain = sunspots.plain_gradients(params, x, targets)
+    generated = sunspots.generated_gradients(params, x, targets)
+    assert plain.keys() == generated.keys()
+    for name, gradient in generated.items():
+        np.testing.assert_allclose(plain[name], gradient, rtol=1e-4, atol=1e-6, strict=True)
+
+
 @pytest.mark.parametrize("backend", ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
-def test_the_demo_trains_alike_on_gpu_arrays(backend, tmp_path, monkeypatch):
-    sunspots = import_module("examples.sunspots")
-    monkeypatch.setattr(sunspots, "STEPS", 3)
-    series = np.random.default_rng(0).uniform(size=12)
-    expected = sunspots.network_forecasts(series, 8, np, tmp_path)
-    np.testing.assert_allclose(
-        sunspots.network_forecasts(series, 8, backend.xp, tmp_path), expected, rtol=1e-3
-    )
+def test_the_demo_trains_alike_on_gpu_arrays(backend, tmp_path):
+    series, recipe = np.random.default_rng(0).uniform(size=12), sunspots.RECIPES[-1]
+
+    def forecasts(xp):
+        params, _ = sunspots.train(series[:8], recipe, xp, steps=3)
+        save_weights(tmp_path / "weights.safetensors", sunspots.network(recipe.horizon), params)
+        return sunspots.network_forecasts(series, recipe, params, xp)
+
+    # A network keeps its kernels, which must not outlive an emulated device.
+    sunspots.network.cache_clear()
+    np.testing.assert_allclose(forecasts(backend.xp), forecasts(np), rtol=1e-3)
+    sunspots.network.cache_clear()
