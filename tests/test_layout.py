@@ -1,6 +1,7 @@
 """The shape of the source: imports run one way, and no pass knows any cell."""
 
 import ast
+import graphlib
 import re
 
 import pytest
@@ -11,35 +12,66 @@ from tests.command import ROOT, python
 # Each may import only those before it.
 STAGES = [
     *("errors", "writing", "scalars", "language", "ir", "derive", "schedule", "pipeline", "backends"),
-    *("runtime", "online", "network", "verify", "learn", "torch", "export", "commands", "cli", "__main__"),
+    *("runtime", "compiled", "online", "network", "verify", "learn", "torch", "export", "commands", "cli"),
+    "__main__",
 ]
 PACKAGE = ROOT / "srngen"
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path.parent.name != "specs"]
 
 
-def imports_of(node):
-    """The stages that are imported when the code runs, inside functions too."""
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        assert not getattr(node, "level", 0), "Imports are absolute."
-        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-        for alias in node.names:
-            package, _, rest = (prefix + alias.name).partition(".")
-            if package == "srngen" and (stage := rest.partition(".")[0]) in STAGES:
-                yield stage
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imports_of(child)
+def import_graph(package):
+    """For each module, those of the package that it imports anywhere: for types and in functions too."""
+    paths = {
+        ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in sorted(package.rglob("*.py"))
+    }
+    graph = {name: set() for name in paths}
+    for name, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                graph[name] |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, "Imports are absolute."
+                members = [f"{node.module}.{alias.name}" for alias in node.names]
+                graph[name] |= {member if member in paths else node.module for member in members}
+    return {name: imported & paths.keys() for name, imported in graph.items()}
+
+
+def cycle_in(graph):
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return []
 
 
 def test_imports_run_one_way():
+    graph = import_graph(PACKAGE)
+    stage = {
+        name: STAGES.index(name.split(".")[1])
+        for name in graph
+        if name != "srngen" and not name.startswith("srngen.specs")
+    }
+    # The top of the package offers nearly all of it, so nothing inside imports from there.
     backwards = [
-        f"{path.relative_to(ROOT)} imports {stage}"
-        for path in MODULES
-        if (own := path.relative_to(PACKAGE).parts[0].removesuffix(".py")) != "__init__"
-        for stage in imports_of(ast.parse(path.read_bytes()))
-        if STAGES.index(stage) > STAGES.index(own)
+        f"{name} imports {other}"
+        for name in stage
+        for other in graph[name]
+        if other == "srngen" or stage[other] > stage[name]
     ]
-    assert MODULES and not backwards
+    assert stage and not backwards
+
+
+def test_no_files_import_each_other():
+    assert not cycle_in(import_graph(PACKAGE))
+
+
+def test_a_cycle_is_found_through_types_functions_and_packages(tmp_path):
+    (package := tmp_path / "ring").mkdir()
+    (package / "__init__.py").write_text("from ring import first")
+    (package / "first.py").write_text("if TYPE_CHECKING: import ring.second")
+    (package / "second.py").write_text("def late(): from ring import NAME")
+    assert set(cycle_in(import_graph(package))) == {"ring", "ring.first", "ring.second"}
 
 
 @pytest.mark.parametrize(

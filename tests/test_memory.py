@@ -99,7 +99,7 @@ def held_and_limit(backend, case, mode):
     )
     while True:
         net.memory_limit = limit = int(limit * 1.2)
-        net.tangents.cache_clear()
+        vars(net).pop("_shared", None)
         for runner in net._runners.values():
             runner.budget.limit = limit
             runner.budget._within_limit.cache_clear()

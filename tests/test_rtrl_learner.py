@@ -8,7 +8,7 @@ import pytest
 
 import srngen
 from srngen import InputError
-from srngen.runtime.tangents import Tangents
+from srngen.online.tangents import Tangents
 from tests.calls import Caller, assert_close, assert_same
 from tests.command import python
 
@@ -80,7 +80,7 @@ def test_a_long_call_in_parts_equals_one_that_is_whole(run, monkeypatch):
     whole, parts = run.net.rtrl(B), run.net.rtrl(B)
     outputs = advance(run, whole, 8, [8, 3])
     monkeypatch.setattr(whole._tangents.backend, "span_bytes", 6 * whole._tangents.step_bytes)
-    run.net.tangents.cache_clear()
+    run.net._shared.tangents.cache_clear()
     assert_close(advance(run, parts, 8, [8, 3]), outputs, 1e-12)
     assert_close(standing(run, parts), standing(run, whole), 1e-12)
 

@@ -1,26 +1,11 @@
 """Backends by name. Each is imported only when it is asked for."""
 
 import warnings
-from dataclasses import dataclass
 
 from srngen.backends.base import Backend
-from srngen.errors import InputError
+from srngen.backends.options import Options
 
 NAMES = ("auto", "numpy", "cpu", "cuda")
-# Of the cuda backend's loops, from the fastest to the most general.
-STRATEGIES = ("resident", "grid", "stepwise")
-
-
-@dataclass(frozen=True)
-class Options:
-    threads: int | None = None
-    strategy: str | None = None
-
-
-def checked_strategy(strategy: str | None) -> str | None:
-    if strategy not in (None, *STRATEGIES):
-        raise InputError(f"Unknown strategy {strategy!r}; choose from {', '.join(STRATEGIES)}.")
-    return strategy
 
 
 def open_backend(name: str, options: Options, device: int | None = None) -> Backend:

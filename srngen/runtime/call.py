@@ -51,6 +51,7 @@ class Signature:
         self.depths = {state.name: state.depth for state in states}
         self.state_shapes = lru_cache(maxsize=64)(self._state_shapes)
         self.outputs = {var.name: shapes[var.name] for var in spec.outputs}
+        self.output_shapes = lru_cache(maxsize=64)(self._output_shapes)
         # Each Input and Static, with its number of leading axes.
         self.inputs = {
             name: (shapes[name], 2 if name in spec.inputs else 1) for name in spec.inputs | spec.statics
@@ -112,6 +113,9 @@ class Signature:
                 if moved is not array and moved.base is None:
                     call.converted |= {name}
         return call
+
+    def _output_shapes(self, *leading: int) -> dict[str, Shape]:
+        return {name: leading + shape for name, shape in self.outputs.items()}
 
     def _state_shapes(self, batch: int) -> dict[str, Shape]:
         return {state.name: state.array_shape(batch) for state in self.states}

@@ -10,14 +10,14 @@ import sympy
 import torch
 from torch import Tensor
 
+from srngen.compiled import Compiled, Tape
 from srngen.errors import InputError
 from srngen.ir.lowering import lower
 from srngen.ir.program import Program
 from srngen.language.recurrence import Recurrence
-from srngen.network import Network
 from srngen.runtime.call import Call
-from srngen.runtime.runner import Recording, Runner
-from srngen.torch.devices import Device, device_of
+from srngen.torch.choice import device_of
+from srngen.torch.devices import Device
 
 # Every Cell of this process by its key, which is how an operator names one.
 CELLS: dict[str, "Cell"] = {}
@@ -44,8 +44,8 @@ class Cell:
     def __init__(self, key: str, spec: Recurrence, sizes: Mapping[str, int], limit: float | None) -> None:
         self.key = key
         self.networks = {
-            torch.float32: Network(spec, sizes, dtype="float32", memory_limit=limit),
-            torch.float64: Network(spec, sizes, dtype="float64", memory_limit=limit),
+            torch.float32: Compiled(spec, sizes, dtype="float32", memory_limit=limit),
+            torch.float64: Compiled(spec, sizes, dtype="float64", memory_limit=limit),
         }
         self.signature = signature = self.networks[torch.float32].signature
         self.params, self.inputs = tuple(signature.params), tuple(signature.inputs)
@@ -64,37 +64,35 @@ class Cell:
 
     def forward(self, arguments: Arguments, wanted: Sequence[bool] | None) -> list[Tensor]:
         """The outputs and the final state. Then, given which tensors want gradients, the tape's handle."""
-        device = device_of(arguments.device)
+        device, net = device_of(arguments.device), self.networks[arguments.dtype]
         with device.activate():
-            call = self._call(device, arguments)
-            runner = self._runner(device, call, arguments.dtype, wanted)
-            outputs, state, recording = runner.forward(call, record=wanted is not None and any(wanted))
+            call, record = self._call(device, arguments), wanted is not None and any(wanted)
+            outputs, state, tape = net.forward(device.backend, call, self._wrt(wanted or ()), record)
             results = [device.tensor(outputs[name]) for name in self.outputs]
             results += [device.tensor(state[name]) for name in self.states]
         if wanted is not None:
-            results.append(_handle(arguments.device, runner if any(wanted) else None, recording))
+            results.append(_handle(arguments.device, tape))
         return results
 
     def backward(
-        self, arguments: Arguments, wanted: Sequence[bool], tape: Tensor, cotangents: Sequence[Tensor | None]
+        self,
+        arguments: Arguments,
+        wanted: Sequence[bool],
+        handle: Tensor,
+        cotangents: Sequence[Tensor | None],
     ) -> list[Tensor]:
         """The wanted gradients, given a cotangent or None for each output and each part of the state."""
-        device, signature = device_of(arguments.device), self.networks[arguments.dtype].signature
+        device, net = device_of(arguments.device), self.networks[arguments.dtype]
+        # There is none if a hook has copied the handle, or the graph was traced under no_grad.
+        tape = getattr(handle.untyped_storage(), "tape", None)
         with device.activate():
             call = self._call(device, arguments)
-            runner = self._runner(device, call, arguments.dtype, wanted)
-            recorder, recording = getattr(tape.untyped_storage(), "recorded", (None, None))
-            if recorder is not runner or recording is None:
-                # A hook has copied the handle and so dropped the tape, or the graph was traced under no_grad.
-                recording = runner.forward(call)[2]
-
             given = (None if each is None else device.array(each) for each in cotangents)
-            shapes = {name: (call.steps, call.batch, *shape) for name, shape in signature.outputs.items()}
             d_outputs = dict(zip(self.outputs, given, strict=False))
-            d_outputs = signature.cotangents(device.backend, "The outputs' gradient", d_outputs, shapes)
-            d_state, shapes = dict(zip(self.states, given, strict=True)), signature.state_shapes(call.batch)
-            d_state = signature.cotangents(device.backend, "The state's gradient", d_state, shapes)
-            d_params, d_inputs, d_state = runner.backward(call, recording, d_outputs, d_state)
+            d_final = dict(zip(self.states, given, strict=True))
+            d_params, d_inputs, d_state = net.backward(
+                device.backend, call, self._wrt(wanted), tape, d_outputs, d_final
+            )
             found = [*map(d_params.get, self.params), *map(d_inputs.get, self.inputs)]
             found += map(d_state.get, self.states)
             return [device.tensor(array) for array, wants in zip(found, wanted, strict=False) if wants]
@@ -136,14 +134,11 @@ class Cell:
         signature = self.networks[dtype].signature
         return signature.check(device.backend, params, inputs, state, lengths, resets, steps, batch)
 
-    def _runner(
-        self, device: Device, call: Call, dtype: torch.dtype, wanted: Sequence[bool] | None
-    ) -> Runner:
-        names = compress(self.params + self.inputs, wanted or ())
-        return self.networks[dtype].runner(device.backend, call, frozenset(names))
+    def _wrt(self, wanted: Sequence[bool]) -> frozenset[str]:
+        return frozenset(compress(self.params + self.inputs, wanted))
 
 
-def _handle(device: torch.device, runner: Runner | None, recording: Recording) -> Tensor:
+def _handle(device: torch.device, tape: Tape | None) -> Tensor:
     """An empty tensor that keeps a tape alive.
 
     A tape may be several arrays, of sizes that follow the free memory, and an operator's results cannot.
@@ -151,7 +146,7 @@ def _handle(device: torch.device, runner: Runner | None, recording: Recording) -
     once under activation checkpointing.
     """
     handle = torch.empty(0, dtype=torch.uint8, device=device)
-    handle.untyped_storage().recorded = runner, recording  # type: ignore[attr-defined]
+    handle.untyped_storage().tape = tape  # type: ignore[attr-defined]
     return handle
 
 

@@ -1,8 +1,6 @@
 """For each kind of PyTorch device: its backend, and its tensors as that backend's arrays, with no copy."""
 
-import ctypes
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,8 +9,6 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
 from srngen.backends.base import Array, Backend
-from srngen.backends.choice import Options, open_backend
-from srngen.backends.cpu import CpuBackend
 from srngen.errors import InputError
 
 
@@ -59,26 +55,3 @@ class Exported:
                 )
             tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
         return to_dlpack(tensor)
-
-
-def device_of(device: torch.device) -> Device:
-    return _processor(torch.get_num_threads()) if device.type == "cpu" else _accelerator(device)
-
-
-@cache
-def _processor(threads: int) -> Device:
-    backend = open_backend("auto", Options(threads))
-    if isinstance(backend, CpuBackend):
-        # PyTorch's OpenMP threads spin after each of its operations, and would fight any others.
-        parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-        backend.team = ctypes.cast(parallel, ctypes.c_void_p).value if parallel else None
-    return Device(backend)
-
-
-@cache
-def _accelerator(device: torch.device) -> Device:
-    if device.type != "cuda":
-        raise InputError(f"srngen runs on cpu and cuda tensors, not on {device.type}.")
-    from srngen.torch.gpu import Gpu
-
-    return Gpu(device)

@@ -92,3 +92,13 @@ def test_kernels_for_a_larger_gpu_say_so(tmp_path):
     with emulated(processors=4), pytest.raises(RuntimeError, match="processors, and this GPU has 4"):
         module = load_generated(tmp_path, srngen.load("elman"), H=1024)
         module["infer"]({}, {}, {}, 1, np.int64(1))
+
+
+def test_an_rtrl_gradient_waits_once_for_all_the_weights():
+    with emulated() as backend:
+        run, device = caller(backend, "elman"), backend.xp.device
+        online = run.net.rtrl(batch=4)
+        online.advance(run.put(run.init()), run.put(run.draw(T=2, B=4)))
+        device.copies_to_host = 0
+        online.gradient({}, online.state)
+        assert len(run.net.sensitivities) > 1 and device.copies_to_host == 1

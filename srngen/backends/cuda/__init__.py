@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from srngen.backends.base import Backend, Kernels, execute, render_template
-from srngen.backends.choice import STRATEGIES, checked_strategy
 from srngen.backends.cuda.description import as_launched, description
 from srngen.backends.cuda.device import ARCHITECTURES, Device
 from srngen.backends.cuda.function import Function
@@ -15,6 +14,7 @@ from srngen.backends.cuda.memory import elements, tape_of
 from srngen.backends.cuda.working import working_memory
 from srngen.backends.footprint import Footprint
 from srngen.backends.names import identifier
+from srngen.backends.options import STRATEGIES, checked_strategy
 from srngen.errors import InputError
 from srngen.scalars import LIBM
 from srngen.schedule.passes import Passes

@@ -1,26 +1,24 @@
-"""Real-time recurrent learning: the state and its sensitivities to the weights, carried forward in time."""
+"""A learner: the state and its sensitivities to the weights, carried forward in time."""
 
 import copy
 import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from srngen.backends.base import Arrays, Backend, Given
 from srngen.errors import InputError
 from srngen.language.sizes import is_count
+from srngen.online.reserve import COPIES, Reserves
+from srngen.online.shared import Shared
+from srngen.online.tangents import Tangents
 from srngen.runtime.arrays import add_into, module_of, move, move_all, on_gpu
 from srngen.runtime.call import Call
 from srngen.runtime.memory import TINY, require
-from srngen.runtime.reserve import COPIES, Reserves
 from srngen.runtime.runner import Recording, Runner, copied
-from srngen.runtime.tangents import Tangents
-
-if TYPE_CHECKING:
-    from srngen.network import Network
 
 # What a pickle holds of a step. It holds no tape, whose layout is that of one machine's kernels.
 _PICKLED = ("params", "inputs", "symbols", "state", "lengths", "resets")
@@ -52,17 +50,16 @@ class Online:
     _before: Arrays
     _after: Arrays
 
-    def __init__(self, net: "Network", batch: int) -> None:
+    def __init__(self, shared: Shared, batch: int) -> None:
         if not is_count(batch):
             raise InputError(f"batch must be a positive integer, not {batch!r}.")
-        self.net, self.batch = net, int(batch)
+        self._shared, self.net, self.batch = shared, shared.net, int(batch)
         # The size of the sensitivities.
-        self.nbytes = sum(each.size for each in net.sensitivities) * self.batch * net.dtype.itemsize
-        self._weights = frozenset(net.spec.params)
+        self.nbytes = sum(each.size for each in shared.sensitivities) * self.batch * self.net.dtype.itemsize
         self._params_kind: ModuleType = np
         self._tangents: Tangents | None = None
         self._restart()
-        self._require(net.backend_for()[0], COPIES * self.nbytes)
+        self._require(self.net.backend_for()[0], COPIES * self.nbytes)
 
     @property
     def state(self) -> Arrays | None:
@@ -105,7 +102,7 @@ class Online:
             raise InputError("There is no step to differentiate yet: call advance first.")
         signature, backend, xp = self.net.signature, tangents.backend, tangents.backend.xp
         with backend.activate():
-            shapes = {name: (self.batch, *shape) for name, shape in signature.outputs.items()}
+            shapes = signature.output_shapes(self.batch)
             d_outputs = signature.cotangents(backend, "The outputs' cotangent", d_outputs, shapes)
             shapes = signature.state_shapes(self.batch)
             d_state = signature.cotangents(backend, "The state's cotangent", d_state, shapes)
@@ -141,7 +138,16 @@ class Online:
         return saved
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        Online.__init__(self, saved["net"], saved["batch"])
+        self._restore(Shared(saved["net"]), saved)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Online":
+        """The copy shares the network, which never changes, and so its kernels."""
+        twin = Online.__new__(Online)
+        twin._restore(self._shared, copy.deepcopy(self.__getstate__() | {"net": None}, memo))
+        return twin
+
+    def _restore(self, shared: Shared, saved: dict[str, Any]) -> None:
+        Online.__init__(self, shared, saved["batch"])
         backend, _ = self.net.backend_for(device=saved.get("device"))
         with backend.activate():
             self._state = _moved(saved["state"], _kind(saved["state_on_gpu"]))
@@ -152,21 +158,15 @@ class Online:
             self._before, self._after = (_moved(saved[name], backend.xp) for name in ("before", "after"))
             for fields, sequences in saved["steps"]:
                 call = Call(**_moved(fields, backend.xp), steps=1, batch=self.batch)
-                runner = self.net.runner(backend, call, self._weights)
+                runner = self.net.runner(backend, call, self._shared.weights)
                 self._newest.append(_Step(runner, call, runner.forward(call)[2], sequences))
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Online":
-        """The copy shares the network, which never changes, and so its kernels."""
-        twin = Online.__new__(Online)
-        twin.__setstate__(copy.deepcopy(self.__getstate__() | {"net": None}, memo) | {"net": self.net})
-        return twin
 
     def _restart(self) -> None:
         self._state, self._started, self._newest, self._before, self._after = None, False, [], {}, {}
 
     def _start_on(self, backend: Backend) -> Tangents:
         self._require(backend, COPIES * self.nbytes)
-        self._tangents, self._reserves = self.net.tangents(backend, self.batch)
+        self._tangents, self._reserves = self._shared.tangents(backend, self.batch)
         return self._tangents
 
     def _require(self, backend: Backend, needed: int, held: int = 0) -> None:
@@ -175,7 +175,7 @@ class Online:
     def _advance(self, tangents: Tangents, call: Call) -> tuple[Arrays, Arrays]:
         """All but each sequence's last step, and then that step with a tape."""
         backend, xp = tangents.backend, tangents.backend.xp
-        runner = self.net.runner(backend, call, self._weights)
+        runner = self.net.runner(backend, call, self._shared.weights)
         masks = (call.lengths is not None) + (call.resets is not None)
         length, peak, call.reserved = self._reserves.find(
             runner.budget.needs, call.steps, masks, len(self._newest)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from srngen.backends.base import Array, Arrays
-from srngen.derive.sparsity import Pattern, pattern_of, ranks
 from srngen.derive.tangent import Direction
 from srngen.ir.lowering import Lowered
 from srngen.ir.masks import OwnNames
 from srngen.ir.nodes import Source
+from srngen.online.sparsity import Pattern, pattern_of, ranks
 from srngen.runtime.arrays import move
 
 
@@ -56,8 +56,12 @@ class Sensitivity:
 
     def gradient(
         self, xp: ModuleType, tables: Arrays, tangents: Arrays, d_state: Arrays, guard: bool = False
-    ) -> Array:
-        """The weight's gradient, given the cotangent of the state whose tangents these are."""
+    ) -> tuple[Array, Array]:
+        """The weight's gradient, given the cotangent of the state with these tangents, and if it is finite.
+
+        An element of the state that the next step discards may have any sensitivity, even an infinite one.
+        `guard` leaves those out, at the cost of a copy.
+        """
         sums: Any = 0
         for state, blocks in self.pattern.states.items():
             cotangent = d_state[state.name].reshape(-1, blocks.size, 1)
@@ -69,12 +73,10 @@ class Sensitivity:
             else:
                 weighted = xp.einsum("bqe,be->eq", tangent, cotangent[..., 0])
                 sums = sums + _picked(xp, weighted, tables[state.name]).sum(axis=1).T
-        if not (guard or xp.isfinite(sums).all()):
-            # An element of the state that the next step discards may have any sensitivity.
-            return self.gradient(xp, tables, tangents, d_state, guard=True)
+        finite = xp.isfinite(sums).all()
         columns, rows = self.direction.columns, self.pattern.rows
         by_row = sums.reshape(self.colours, -1, self.blocks).transpose(0, 2, 1).reshape(-1, *columns)
-        return xp.moveaxis(_picked(xp, by_row, tables[""]), tuple(range(len(rows))), rows)
+        return xp.moveaxis(_picked(xp, by_row, tables[""]), tuple(range(len(rows))), rows), finite
 
 
 def find_sensitivities(lowered: Lowered, weights: list[Source], names: OwnNames) -> list[Sensitivity]:

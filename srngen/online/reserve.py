@@ -4,8 +4,8 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
+from srngen.online.tangents import Tangents
 from srngen.runtime.needs import Needs
-from srngen.runtime.tangents import Tangents
 
 # The sensitivities before and after the newest step are kept, and a call makes both anew.
 COPIES = 4

@@ -2,26 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from functools import reduce
+from operator import and_
 
 from srngen.backends.base import Array, Arrays, Backend
+from srngen.compiled import Compiled
 from srngen.derive.tangent import Direction
-from srngen.runtime.call import Call, Signature
-from srngen.runtime.runner import Runner
-from srngen.runtime.sensitivities import Sensitivity
+from srngen.online.sensitivities import Sensitivity
+from srngen.runtime.call import Call
 
 
 class Tangents:
-    def __init__(
-        self,
-        backend: Backend,
-        signature: Signature,
-        sensitivities: list[Sensitivity],
-        runner: Callable[..., Runner],
-        batch: int,
-    ) -> None:
-        """`runner` is `Network.runner`."""
-        self.backend, self.signature, self.runner = backend, signature, runner
+    def __init__(self, net: Compiled, backend: Backend, sensitivities: list[Sensitivity], batch: int) -> None:
+        self.net, self.backend, signature = net, backend, net.signature
         self.batch, self.nbytes = batch, sum(x.size for x in sensitivities) * batch * signature.dtype.itemsize
         self.timed = {name for name, (_, leading) in signature.inputs.items() if leading == 2}
         self.tables = {each: each.tables(backend.xp) for each in sensitivities}
@@ -48,13 +41,12 @@ class Tangents:
     def carry(self, call: Call, tangents: Arrays) -> Arrays:
         """The tangents after a call's steps. Where none are given, they start as those of its state."""
         carried: Arrays = {}
+        states = self.net.signature.states
         for colours, directions in self.groups.items():
-            runner = self.runner(self.backend, call, None, directions)
+            runner = self.net.runner(self.backend, call, None, directions)
             state = None
             if call.state is not None:
-                state = {
-                    x.name: call.state[x.name].repeat(colours, int(x.stacked)) for x in self.signature.states
-                }
+                state = {x.name: call.state[x.name].repeat(colours, int(x.stacked)) for x in states}
                 state |= tangents or {
                     x.name: self.backend.xp.zeros(x.array_shape(colours * call.batch), runner.dtype)
                     for x in runner.initial.states
@@ -69,8 +61,16 @@ class Tangents:
 
     def gradients(self, tangents: Arrays, d_state: Arrays) -> Arrays:
         """Of the weights, given the cotangent of the state whose tangents these are."""
-        xp = self.backend.xp
-        return {x.weight.name: x.gradient(xp, tables, tangents, d_state) for x, tables in self.tables.items()}
+        xp, gradients, finite = self.backend.xp, {}, {}
+        for each, tables in self.tables.items():
+            gradients[each.weight.name], finite[each] = each.gradient(xp, tables, tangents, d_state)
+        # Reading a flag waits for the GPU, so they are read as one.
+        if not reduce(and_, finite.values(), True):
+            for each, tables in self.tables.items():
+                if not finite[each]:
+                    del gradients[each.weight.name]
+                    gradients[each.weight.name], _ = each.gradient(xp, tables, tangents, d_state, guard=True)
+        return gradients
 
     def during(self, call: Call, lengths: Array | None, start: int, stop: int, state: Arrays | None) -> Call:
         """Some steps of a call, as if it had these lengths."""

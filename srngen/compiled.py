@@ -1,0 +1,132 @@
+"""What a Network, its RTRL learners and a bridge to a framework all run on."""
+
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from srngen.backends.base import Arrays, Backend, Given
+from srngen.backends.choice import NAMES, open_backend
+from srngen.backends.options import Options, checked_strategy
+from srngen.derive.tangent import Direction
+from srngen.errors import InputError
+from srngen.ir.lowering import concrete_shape, lower
+from srngen.ir.masks import OwnNames
+from srngen.language.loading import Spec, load
+from srngen.language.sizes import is_count
+from srngen.pipeline import Variant, lower_variant, make_passes
+from srngen.runtime.arrays import locate
+from srngen.runtime.call import Call, Signature
+from srngen.runtime.runner import Recording, Runner
+
+# What `forward` leaves for `backward`, with the Runner that can read it.
+Tape = tuple[Runner, Recording]
+
+
+class Compiled:
+    """A spec at fixed sizes. Each variant of a call is derived, rendered and built when it is first made.
+
+    `forward` and `backward` take a Call from `signature.check`, and run with its backend activated.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        sizes: Mapping[str, int] | None = None,
+        backend: str = "auto",
+        dtype: Any = "float32",
+        memory_limit: float | None = None,
+        threads: int | None = None,
+        strategy: str | None = None,
+    ) -> None:
+        if backend not in NAMES:
+            raise InputError(f"Unknown backend {backend!r}; choose from {', '.join(NAMES)}.")
+        checked_strategy(strategy)
+        if not (threads is None or is_count(threads)):
+            raise InputError(f"threads must be a positive integer, not {threads!r}.")
+        if not (
+            memory_limit is None or (isinstance(memory_limit, int | float | np.number) and memory_limit >= 1)
+        ):
+            raise InputError(f"memory_limit must be a positive number of bytes, not {memory_limit!r}.")
+        self.spec = load(spec)
+        self.sizes = self.spec.sizes(sizes)
+        self.backend, self.dtype, self.memory_limit = backend, float_type(dtype), memory_limit
+        self.shapes = {
+            name: concrete_shape(each, self.sizes) for name, each in self.spec.declarations.items()
+        }
+        self.signature = Signature(
+            self.spec, self.shapes, lower(self.spec, self.sizes).step.states, self.dtype
+        )
+        self.own_names = OwnNames.beside(self.spec.declarations)
+        self._options = Options(threads, strategy)
+        self._backends: dict[int | None, Backend] = {}
+        self._runners: dict[tuple[Any, ...], Runner] = {}
+        if backend != "auto":
+            self.backend_for()
+
+    def backend_for(self, *groups: Any, device: int | None = None) -> tuple[Backend, ModuleType]:
+        """The backend for some dicts of arrays or a GPU's number, and the kind of array that the first is."""
+        found, kind = locate(groups)
+        if found is not None and self.backend in ("auto", "cuda"):
+            device = found
+        if (backend := self._backends.get(device)) is None:
+            name = self.backend if device is None else "cuda"
+            backend = self._backends.setdefault(device, open_backend(name, self._options, device))
+        return backend, kind
+
+    def device_of(self, backend: Backend) -> int | None:
+        return next(device for device, each in self._backends.items() if each is backend)
+
+    def runner(
+        self,
+        backend: Backend,
+        call: Call,
+        wrt: frozenset[str] | None = None,
+        directions: tuple[Direction, ...] = (),
+    ) -> Runner:
+        key = (backend, call.symbols, call.lengths is not None, call.resets is not None, wrt, directions)
+        if (runner := self._runners.get(key)) is None:
+            lowered, sources = lower_variant(self.spec, self.sizes, Variant(*key[1:]))
+            wanted = None if directions else sources
+            passes = make_passes(self.spec, lowered, wanted, backend.habits)
+            runner = Runner(backend, lowered, passes, wanted, self.own_names, self.dtype, self.memory_limit)
+            # Threads that build at once must end with one Runner, since a Tape is of use to no other.
+            runner = self._runners.setdefault(key, runner)
+        return runner
+
+    def forward(
+        self, backend: Backend, call: Call, wrt: frozenset[str] | None, record: bool = True
+    ) -> tuple[Arrays, Arrays, Tape | None]:
+        """The outputs, the final state and, if it is to be recorded, the tape."""
+        runner = self.runner(backend, call, wrt)
+        outputs, state, recording = runner.forward(call, record)
+        return outputs, state, (runner, recording) if record else None
+
+    def backward(
+        self,
+        backend: Backend,
+        call: Call,
+        wrt: frozenset[str] | None,
+        tape: Tape | None,
+        d_outputs: Given | None,
+        d_state: Given | None,
+    ) -> tuple[Arrays, ...]:
+        """The gradients of the parameters, the inputs and the starting state. A missing cotangent is zero.
+
+        Given no tape, or one that other kernels wrote, it first runs the call again.
+        """
+        signature, runner = self.signature, self.runner(backend, call, wrt)
+        shapes = signature.output_shapes(call.steps, call.batch)
+        d_outputs = signature.cotangents(backend, "The outputs' cotangent", d_outputs, shapes)
+        shapes = signature.state_shapes(call.batch)
+        d_state = signature.cotangents(backend, "The state's cotangent", d_state, shapes)
+        recording = tape[1] if tape and tape[0] is runner else runner.forward(call)[2]
+        return runner.backward(call, recording, d_outputs, d_state)
+
+
+def float_type(dtype: Any) -> np.dtype:
+    for known in (np.float32, np.float64):
+        if dtype is not None and (dtype in (known, known.__name__) or dtype is np.dtype(known)):
+            return np.dtype(known)
+    raise InputError(f"Unknown dtype {dtype!r}; choose float32 or float64.")
