@@ -10,7 +10,8 @@ import sympy
 from sympy.codegen import cfunctions
 
 import srngen
-from srngen import Input, Recurrence, Var, scalars, t
+from srngen import Input, Recurrence, Var, t
+from srngen.primitives import DEFINITIONS, PRIMITIVES
 from tests.calls import Caller
 from tests.oracles.functions import FUNCTIONS, WITH_A_CONSTANT, exact
 
@@ -121,7 +122,7 @@ def check(backend, dtype, count):
 
 
 def test_every_function_is_swept():
-    listed = {function.__name__.lower() for function in (*scalars.PRIMITIVES, *scalars.DEFINITIONS)}
+    listed = {function.__name__.lower() for function in {*PRIMITIVES, *DEFINITIONS} - {sympy.Pow}}
     identities = {"surrogate", "re", "im", "conjugate", "unevaluatedexpr"}
     assert listed - identities <= {name.lower() for name in FUNCTIONS}
 

@@ -11,7 +11,8 @@ from tests.command import ROOT, python
 
 # Each may import only those before it.
 STAGES = [
-    *("errors", "writing", "scalars", "language", "ir", "derive", "schedule", "pipeline", "backends"),
+    *("errors", "writing", "scalars", "primitives"),
+    *("language", "ir", "derive", "schedule", "pipeline", "backends"),
     *("runtime", "compiled", "online", "network", "verify", "learn", "torch", "export", "commands", "cli"),
     "__main__",
 ]

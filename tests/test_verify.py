@@ -32,6 +32,7 @@ from srngen import (
 from srngen.derive import activity, slopes
 from srngen.language import bundled
 from srngen.online import Online
+from srngen.primitives import DEFINITIONS, PRIMITIVES
 from srngen.verify import Status, assert_verified, verify
 from srngen.verify.expansion import expand
 from srngen.verify.layout import Layout, tiny_sizes
@@ -209,8 +210,8 @@ def test_nan_is_never_agreement_and_ranges_mend_it():
     assert_all_passed(on_numpy(spec, ranges={"x": (101, 103)}))
 
 
-FUNCTIONS = sorted({*scalars.PRIMITIVES, *scalars.DEFINITIONS}, key=lambda function: function.__name__)
-BINARY = (sympy.atan2, sympy.Mod, Max, Min, scalars.Surrogate, sympy.codegen.cfunctions.hypot)
+FUNCTIONS = sorted({*PRIMITIVES, *DEFINITIONS}, key=lambda function: function.__name__)
+BINARY = (sympy.Pow, sympy.atan2, sympy.Mod, Max, Min, scalars.Surrogate, sympy.codegen.cfunctions.hypot)
 
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)

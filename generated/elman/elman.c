@@ -144,7 +144,6 @@ INLINE void queue_sum(real *to, vec queue[LANES], vec v, unsigned long j, int si
 #define ROUNDER 1.2583039e+07f
 
 INLINE vec op_abs(vec x) { return (vec)((ivec)x & ~SIGN_BIT); }
-INLINE vec op_sign(vec x) { return op_where(x > 0, splat(1), op_where(x < 0, splat(-1), x)); }
 INLINE vec power_of_two(vec rounded) { return (vec)((ivec)rounded << 23); }
 
 INLINE vec at_least(vec x, real bound) {
@@ -162,33 +161,10 @@ INLINE vec op_sqrt(vec x) {
     return x;
 }
 
-INLINE vec op_floor(vec x) {
-    const vec whole = splat(8.388608e+06f), shift = (vec)((ivec)whole | ((ivec)x & SIGN_BIT));
-    const vec nearest = op_where(op_abs(x) < whole, x + shift - shift, x);
-    return op_where(nearest > x, nearest - 1, nearest);
-}
-
-INLINE vec op_mod(vec a, vec b) {
-    UNROLL for (int lane = 0; lane < LANES; lane++) a[lane] = __builtin_fmodf(a[lane], b[lane]);
-    return op_where((a != 0) & ((a < 0) != (b < 0)), a + b, a);
-}
-
 INLINE vec op_powi(vec x, int exponent) {
     vec product = x;
     UNROLL for (int factors = 1; factors < exponent; factors++) product *= x;
     return product;
-}
-
-// The even and odd terms of the series are summed apart, which halves the latency.
-INLINE vec op_exp(vec x) {
-    x = at_most(at_least(x, -104), 89);
-    const vec k = x * 1.442695f + ROUNDER - ROUNDER;
-    const vec r = x - k * LN2_HIGH - k * LN2_LOW, square = r * r;
-    const vec even = 0.5f + square * (0.041666668f + square * (0.0013888889f));
-    const vec odd = 0.16666667f + square * (0.008333334f + square * (0.0001984127f));
-    vec y = 1 + (r + square * (even + r * odd));
-    const vec half = k * 0.5f + ROUNDER;
-    return y * power_of_two(half) * power_of_two(k - (half - ROUNDER) + ROUNDER);
 }
 
 // With q = r coth(r / 2), exp(r) is (q + r) / (q - r). q's series is short, and these two have to divide anyway.
@@ -206,23 +182,6 @@ INLINE vec op_tanh(vec x) {
     const vec q = 1.0f + square * (0.33333334f + square * (-0.022222223f));
     const vec above = (power_of_two(rounded) - 0.5f) * (q + r) + r;
     return (vec)((ivec)(above / (above + (q - r))) | ((ivec)x & SIGN_BIT));
-}
-
-// log((1 + s) / (1 - s)) is 2 atanh(s), here by its series.
-INLINE vec op_softplus(vec x) {
-    const vec small = op_exp(-op_abs(x)), s = small / (2 + small), square = s * s;
-    const vec first = op_where(s == 0, small, splat(0));
-    return at_least(x, 0) + (first + s + s + s * square * (0.6666667f + square * (0.4f + square * (0.2857143f + square * (0.22222222f + square * (0.18181819f + square * (0.15384616f + square * (0.13333334f))))))));
-}
-
-INLINE vec op_log(vec x) {
-    const ivec tiny = x < 1.1754944e-38f, root_half = (ivec)splat(0.70710677f);
-    const ivec bits = (ivec)op_where(tiny, (vec)((ivec)x | (ivec)splat(1)) - 1, x);
-    const ivec exponent = (bits - root_half) >> 23;
-    const vec m = (vec)(bits - (exponent << 23)), s = (m - 1) / (m + 1), square = s * s;
-    const vec k = __builtin_convertvector(exponent + (tiny & -126), vec);
-    const vec y = k * LN2_HIGH + (k * LN2_LOW + (s + s + s * square * (0.6666667f + square * (0.4f + square * (0.2857143f + square * (0.22222222f))))));
-    return op_where((x > 0) & (x < REAL_INFINITY), y, op_where(x == 0, splat(-REAL_INFINITY), op_sqrt(x)));
 }
 
 // c = a w, or c += a w, for a tile of c that is `height` rows by `vectors` vectors and stays in registers.

@@ -20,35 +20,20 @@ __device__ inline float quick_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" :
 __device__ inline float quick_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 #endif
 
-// Four instructions, of which the two approximate ones are within two units in the last place.
-__device__ inline real op_sigmoid(real x) { return quick_reciprocal(1 + quick_exp2(-1.442695f * x)); }
-
-// Near zero, where the second form would cancel, a minimax polynomial. It has fewer instructions than tanhf.
-__device__ inline real op_tanh(real x) {
-    const real s = x * x, small = x * (1 + s * (-0.33332598f + s * (0.13313116f + s * (-0.0522118f + s * 0.01561262f))));
-    const real large = 1 - 2 * quick_reciprocal(1 + quick_exp2(2.88539f * x));
-    return s < 0.36f ? small : large;
-}
-
 // Unlike fmax and fmin, op_max and op_min pass a NaN on.
 __device__ inline real op_max(real x, real y) { return x > y || x != x ? x : y; }
 __device__ inline real op_min(real x, real y) { return x < y || x != x ? x : y; }
-__device__ inline real op_abs(real x) { return fabsf(x); }
 __device__ inline real op_sqrt(real x) { return sqrtf(x); }
 __device__ inline real op_rsqrt(real x) { return rsqrtf(x); }
-__device__ inline real op_sign(real x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 __device__ inline real op_where(bool condition, real x, real y) { return condition ? x : y; }
-__device__ inline real op_softplus(real x) { return op_max(x, 0) + log1pf(expf(-fabsf(x))); }
-
-__device__ inline real op_mod(real x, real y) {
-    const real rest = fmodf(x, y);
-    return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
-}
 
 template <int EXPONENT> __device__ inline real op_powi(real x) {
     if constexpr (EXPONENT == 1) return x;
     else return op_powi<EXPONENT - 1>(x) * x;
 }
+
+// Four instructions, of which the two approximate ones are within two units in the last place.
+__device__ inline real op_sigmoid(real x) { return quick_reciprocal(1 + quick_exp2(-1.442695f * x)); }
 
 extern __shared__ __align__(16) char shared_memory[];
 

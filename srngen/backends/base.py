@@ -119,6 +119,11 @@ def render_template(template: str, /, **context: Any) -> str:
     return _environment().get_template(template).render(context)
 
 
+def template_module(template: str, /, **context: Any) -> jinja2.environment.TemplateModule:
+    """A template's text, as `str` gives it, with its macros as attributes."""
+    return _environment().get_template(template).make_module(context)
+
+
 def execute(filename: str, text: str, **preset: Any) -> ModuleType:
     """Run generated Python as a module, with its lines in any traceback."""
     module = ModuleType(Path(filename).stem)

@@ -11,6 +11,7 @@ import numpy as np
 import sympy
 
 from srngen.ir.nodes import Map, Node, position_of
+from srngen.primitives import name_of
 from srngen.scalars import COMPARISONS
 
 # The most operations that are written on one line.
@@ -36,8 +37,11 @@ class Printer:
         return f"{value:.6g}"
 
     def call(self, function: str, arguments: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
-        """`function` is the lower-case name of a primitive, or where, sqrt or pow."""
         return Text(f"{function}({', '.join(argument.code for argument in arguments)})")
+
+    def apply(self, function: type, arguments: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
+        """A call of a primitive, or of Where."""
+        return self.call(name_of(function), arguments, exprs)
 
     def integer_power(self, base: Text, exponent: int) -> Text:
         return Text(f"{self.bound(base, Binding.ATOM)} ** {exponent}", Binding.POWER)
@@ -70,10 +74,9 @@ class Printer:
             else expr.args
         )
         parts = [self.format(argument, operands) for argument in exprs]
-        if expr.is_Pow and expr.exp.is_Number and float(expr.exp) == 0.5:
-            return self.call("sqrt", parts[:1], exprs[:1])
-        if expr.is_Pow and expr.exp.is_Number and float(expr.exp) in range(1, 17):
-            return self.integer_power(parts[0], int(expr.exp))
+        if is_simple_power(expr):
+            whole = int(expr.exp)
+            return self.integer_power(parts[0], whole) if whole else self.call("sqrt", parts[:1], exprs[:1])
         if isinstance(expr, COMPARISONS):
             return self.comparison(expr.rel_op, parts, exprs)
         if expr.func in self.connectives:
@@ -82,11 +85,10 @@ class Printer:
             )
         if isinstance(expr, sympy.Not):
             return Text(self.negation + self.bound(parts[0], Binding.ATOM), Binding.LOGIC)
-        name = expr.func.__name__.lower()
         if isinstance(expr, sympy.Max | sympy.Min):
             pairs = zip(parts, exprs, strict=True)
-            return reduce(lambda x, y: (self.call(name, [x[0], y[0]], [x[1], y[1]]), expr), pairs)[0]
-        return self.call(name, parts, exprs)
+            return reduce(lambda x, y: (self.apply(expr.func, [x[0], y[0]], [x[1], y[1]]), expr), pairs)[0]
+        return self.apply(expr.func, parts, exprs)
 
     def _sum(self, expr: sympy.Basic, operands: Sequence[Text]) -> Text:
         def negative(term: sympy.Expr) -> bool:
@@ -123,6 +125,11 @@ class Printer:
             return text
         bracket = Binding.ATOM if text.code.startswith("-") else Binding.PRODUCT
         return Text(sign + self.bound(text, bracket), Binding.PRODUCT)
+
+
+def is_simple_power(expr: sympy.Basic) -> bool:
+    """Whether it is written without pow: as a square root or a few products, or one over those."""
+    return bool(expr.is_Pow and expr.exp.is_Number) and abs(float(expr.exp)) in (0.5, *range(1, 17))
 
 
 def _in_order(exprs: Iterable[sympy.Basic]) -> list[sympy.Basic]:

@@ -12,7 +12,8 @@ from srngen.ir.exponentials import Exponentials, applies, extreme_of, is_complem
 from srngen.ir.graph import Graph, a
 from srngen.ir.grouping import regrouped, whole
 from srngen.ir.nodes import Concat, Contract, Map, Node, Rank, base_of, constant_value, slot
-from srngen.scalars import COMPARISONS, DEFINITIONS, INFINITY, Sigmoid, Softplus, Surrogate, Where
+from srngen.primitives import DEFINITIONS
+from srngen.scalars import COMPARISONS, INFINITY, Sigmoid, Softplus, Surrogate, Where
 
 
 class Formulas:

@@ -7,7 +7,7 @@ from srngen.errors import Location, SpecError
 from srngen.language import limits
 from srngen.language.declarations import Declaration, Signal
 from srngen.language.tensors import CONDITION_AS_NUMBER, CONSTANT_ARRAY, imaginary_unit
-from srngen.scalars import KNOWN
+from srngen.primitives import KNOWN
 
 _PLAIN = "Sums, products and SymPy's functions are plain SymPy expressions, not tensors"
 _EXPRESSION = "|".join(sorted({kind.__name__ for kind in KNOWN} | {"Zero", "One", "Integer", "Float"}))

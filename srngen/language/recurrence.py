@@ -28,7 +28,7 @@ from srngen.language.tensors import (
     tensors_in,
     walk,
 )
-from srngen.scalars import KNOWN
+from srngen.primitives import KNOWN
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from srngen.errors import Location, SpecError
 from srngen.language.composite import Change, Composite, composites_in, walk
 from srngen.language.sizes import Shape, Size, as_shape, as_size, show, t
 from srngen.language.source import here
-from srngen.scalars import KNOWN, Surrogate
+from srngen.primitives import KNOWN
+from srngen.scalars import Surrogate
 
 CONDITION_AS_NUMBER = "To use a condition as a number, write Piecewise((1, condition), (0, True))."
 CONSTANT_ARRAY = "A constant array is a Param with init=array and trainable=False."

@@ -22,7 +22,7 @@ from srngen.language.mistakes import FormulasCompared, cancelled
 from srngen.language.recurrence import Recurrence
 from srngen.language.source import here
 from srngen.language.tensors import Tensor, as_expression, is_provisional, shape_of
-from srngen.scalars import KNOWN
+from srngen.primitives import KNOWN
 
 # A formula with fewer parts than this is left for SymPy to see whole, however often they repeat.
 _REPEATS = 200

@@ -7,12 +7,14 @@ import sympy
 from srngen.ir.graph import Graph
 from srngen.ir.nodes import Map, Node, slot
 from srngen.ir.program import Program
-from srngen.scalars import COMPOSITES
+from srngen.primitives import PRIMITIVES, entry_of
 
 
 def expand_composites(program: Program) -> Program:
+    composites = [function for function, entry in PRIMITIVES.items() if entry.formula]
+
     def visit(node: Node, operands: list[Node]) -> Node | None:
-        if isinstance(node, Map) and node.expr.has(*COMPOSITES):
+        if isinstance(node, Map) and node.expr.has(*composites):
             return _expanded(program.graph, node.expr, operands)
         return None
 
@@ -21,8 +23,8 @@ def expand_composites(program: Program) -> Program:
 
 def _expanded(graph: Graph, expr: sympy.Expr, operands: Sequence[Node]) -> Node:
     """Each call inside a formula becomes a Map of its own, so that one which recurs is computed once."""
-    if expr.func in COMPOSITES and not expr.is_number:
-        expr = COMPOSITES[expr.func](*expr.args)
+    if (formula := entry_of(expr).formula) and not expr.is_number:
+        return _expanded(graph, formula(*expr.args), operands)
     calls = list(dict.fromkeys(call for argument in expr.args for call in _outermost_calls(argument)))
     slots = {call: slot(len(operands) + position) for position, call in enumerate(calls)}
     return graph.map(expr.xreplace(slots), *operands, *(_expanded(graph, call, operands) for call in calls))

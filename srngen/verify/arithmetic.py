@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import sympy
 from numpy.typing import ArrayLike, DTypeLike
 
 from srngen.language.tensors import Einsum
+from srngen.verify import multiprecision
 
 Operation = Callable[[list[np.ndarray]], np.ndarray]
 
@@ -58,7 +59,7 @@ def sum_of_products(inputs: Sequence[str], output: str, operands: Sequence[np.nd
 def numeric(function: type, arity: int) -> Callable[..., Any]:
     """A SymPy function, on arrays."""
     arguments = sympy.symbols(f"a:{arity}", real=True)
-    return _lambdify(arguments, function(*arguments))
+    return _lambdify(arguments, function(*arguments), complex) or partial(multiprecision.values, function)
 
 
 @cache
@@ -66,8 +67,16 @@ def slopes(function: type, arity: int) -> Callable[..., Any]:
     """Its slope by each argument, as SymPy finds it."""
     arguments = sympy.symbols(f"a:{arity}", real=True)
     # powsimp turns b * a**b / a, which is NaN at 0, into b * a**(b - 1).
-    return _lambdify(arguments, [sympy.powsimp(function(*arguments).diff(each)) for each in arguments])
+    by_each = [sympy.powsimp(function(*arguments).diff(each)) for each in arguments]
+    return _lambdify(arguments, by_each, float) or partial(multiprecision.slopes, function)
 
 
-def _lambdify(arguments: Sequence[sympy.Symbol], result: Any) -> Callable[..., Any]:
-    return sympy.lambdify(arguments, result, [np, scipy.special], docstring_limit=0)
+def _lambdify(arguments: Sequence[sympy.Symbol], result: Any, dtype: type) -> Callable[..., Any] | None:
+    """None if NumPy and SciPy lack a part of it for such numbers, which only a call can show."""
+    try:
+        compute = sympy.lambdify(arguments, result, [np, scipy.special], docstring_limit=0)
+        with np.errstate(all="ignore"):
+            compute(*np.full((len(arguments), 2), 0.5, dtype))
+    except (NameError, NotImplementedError, TypeError, ValueError):
+        return None
+    return compute

@@ -8,10 +8,10 @@ import subprocess
 import pytest
 import sympy
 
-from srngen import Input, Recurrence, Var, softplus, t
+from srngen import Input, Recurrence, Var, t
 from srngen.backends.cuda import STRATEGIES
 from srngen.language import bundled
-from srngen.scalars import LIBM
+from srngen.primitives import PRIMITIVES
 from tests.cuda.nvrtc import compile_for
 from tests.cuda.support import plan_at_random, render, sampled
 from tests.recurrences import draw_example
@@ -70,7 +70,8 @@ def test_random_recurrences_compile(monkeypatch, seed):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_every_function_compiles(dtype):
     x, y = Input("x"), Var("y")
-    terms = [f(x[t], y[t - 1]) if f is sympy.atan2 else f(x[t]) for f in (*LIBM, softplus, sympy.sign)]
+    unary = [f for f, entry in PRIMITIVES.items() if not entry.formula and 1 in getattr(f, "nargs", ())]
+    terms = [*(f(x[t]) for f in unary), sympy.atan2(x[t], y[t - 1])]
     terms += [sympy.Mod(2 * x[t], 3), x[t] ** y[t - 1], sympy.Piecewise((sympy.oo, x[t] > 9), (0, True))]
     spec = Recurrence(sympy.Eq(y[t], sum(terms)), outputs=[y])
     assert compile_for("sm_90", render(spec, dtype=dtype)[1], "-DNO_TRAINING").kernels

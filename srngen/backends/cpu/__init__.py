@@ -11,12 +11,12 @@ from srngen.backends.base import Backend, Kernels, render_template
 from srngen.backends.cpu.buffers import TapeLayout
 from srngen.backends.cpu.function import Function
 from srngen.backends.cpu.launch import Launcher, Scratch, thread_limit
-from srngen.backends.cpu.target import TARGETS, Target
+from srngen.backends.cpu.target import LIBMVEC_FUNCTIONS, TARGETS, Target
 from srngen.backends.cpu.toolchain import Toolchain
 from srngen.backends.footprint import Footprint
 from srngen.backends.names import identifier
 from srngen.backends.printer import CPrinter
-from srngen.scalars import LIBM
+from srngen.backends.scalar_functions import definitions, used_primitives
 from srngen.schedule.passes import Passes
 from srngen.schedule.plan import Plan
 
@@ -94,22 +94,24 @@ class CpuBackend(Backend):
 
     def _source(self, passes: Passes, functions: list[Function], dtype: np.dtype) -> str:
         panels = {panel for each in functions for writer in each.products.values() for panel in writer.panels}
-        text = "\n".join(
-            line for each in functions for part in each.code.values() for code in part for line in code.lines
+        context = {"target": self.target, "single": dtype == np.float32, "lanes": functions[0].lanes}
+        scalar_functions = definitions(
+            used_primitives(passes, "c"),
+            "cpu/math.c.j2",
+            libmvec_functions=LIBMVEC_FUNCTIONS,
+            number=CPrinter(dtype).number,
+            factorial=math.factorial,
+            bernoulli=sympy.bernoulli,
+            **context,
         )
         return render_template(
             "cpu/kernels.c.j2",
             passes=passes,
             functions=functions,
-            target=self.target,
-            single=dtype == np.float32,
-            lanes=functions[0].lanes,
             inline_rows=max(len(each.products) for each in functions) <= _FEW_PRODUCTS,
             panels=sorted(panels, key=lambda panel: panel.name),
-            libm=[name for name in ("pow", *(each.__name__ for each in LIBM)) if f"op_{name}(" in text],
-            number=CPrinter(dtype).number,
-            factorial=math.factorial,
-            bernoulli=sympy.bernoulli,
+            scalar_functions=scalar_functions,
+            **context,
         )
 
 

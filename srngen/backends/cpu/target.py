@@ -31,3 +31,10 @@ TARGETS = {
         Target("generic", 16, 16),
     )
 }
+
+# The functions of math.h that glibc 2.35 has for whole vectors. Any other is called lane by lane.
+LIBMVEC_FUNCTIONS = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "cbrt", "hypot", "erf", "erfc"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)

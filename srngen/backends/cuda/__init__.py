@@ -15,8 +15,8 @@ from srngen.backends.cuda.working import working_memory
 from srngen.backends.footprint import Footprint
 from srngen.backends.names import identifier
 from srngen.backends.options import STRATEGIES, checked_strategy
+from srngen.backends.scalar_functions import definitions, used_primitives
 from srngen.errors import InputError
-from srngen.scalars import LIBM
 from srngen.schedule.passes import Passes
 from srngen.schedule.plan import Plan
 
@@ -107,11 +107,14 @@ class CudaBackend(Backend):
         stem = identifier(passes.name)
         context = {"passes": passes, "functions": functions, "dtype": dtype, "elements": elements}
         kernels = render_template("cuda/kernels.cu.j2", **context)
-        # A header comes along only if a kernel calls for it.
-        libm = [name for name in ("pow", *(each.__name__ for each in LIBM)) if f"op_{name}(" in kernels]
+        scalar_functions = definitions(used_primitives(passes, "cuda"), "cuda/scalars.cuh.j2", dtype=dtype)
         return {
             f"{stem}_cuda.py": render_template("cuda/module.py.j2", stem=stem, **context),
             f"{stem}.cu": render_template(
-                "cuda/source.cu.j2", kernels=kernels, libm=libm, device=self.device, **context
+                "cuda/source.cu.j2",
+                kernels=kernels,
+                scalar_functions=scalar_functions,
+                device=self.device,
+                **context,
             ),
         }

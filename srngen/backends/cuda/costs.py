@@ -12,6 +12,8 @@ from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.memory import WORK
 from srngen.backends.cuda.tasks import LocalRef, Ownership, Task
 from srngen.ir.nodes import Map
+from srngen.primitives import entry_of
+from srngen.scalars import Where
 
 # Cycles, after published figures for Hopper: an arithmetic instruction, a load from shared memory, a shuffle
 # with its addition, a library function such as tanh, and a barrier with the stores before it.
@@ -81,7 +83,7 @@ def task_cost(task: Task, at_hand: Callable[[LocalRef], bool] = lambda ref: Fals
 @lru_cache(maxsize=4096)
 def _functions(expr: sympy.Expr) -> int:
     """The calls and quotients in a formula that take more than an instruction or two."""
-    calls = (x for x in expr.atoms(sympy.Function) if x.func.__name__ not in ("Where", "Abs", "sign"))
+    calls = (x for x in expr.atoms(sympy.Function) if not (isinstance(x, Where) or entry_of(x).cheap))
     return len(list(calls)) + sum(not (x.exp.is_Integer and x.exp > 0) for x in expr.atoms(sympy.Pow))
 
 

@@ -10,6 +10,7 @@ from srngen.backends.names import identifier
 from srngen.backends.numpy.expressions import ArrayPrinter
 from srngen.backends.numpy.function import Function
 from srngen.backends.numpy.working import working_memory
+from srngen.backends.scalar_functions import definitions, used_primitives
 from srngen.schedule.passes import Passes
 from srngen.schedule.plan import Plan
 
@@ -40,7 +41,7 @@ class NumpyBackend(Backend):
         return "A Python loop over the steps; all else runs as whole-array operations."
 
     def _render(self, passes: Passes, dtype: np.dtype) -> tuple[dict[str, str], list[Function]]:
-        printer = ArrayPrinter()
+        printer, used = ArrayPrinter(), used_primitives(passes, "numpy")
         functions = [Function(name, program, printer) for name, program in passes.programs.items()]
         text = render_template(
             "numpy/module.py.j2",
@@ -49,5 +50,7 @@ class NumpyBackend(Backend):
             dtype=dtype.name,
             xp=self.xp.__name__,
             helpers=printer.helpers,
+            primitives=[each.name for each in used],
+            scalar_functions=definitions(used, "numpy/scalars.py.j2", xp=self.xp.__name__),
         )
         return {f"{identifier(passes.name)}_numpy.py": text}, functions

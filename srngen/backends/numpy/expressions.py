@@ -10,11 +10,13 @@ from srngen.backends.numpy.products import Axes, ScatterOuter, as_matmul
 from srngen.backends.printer import Binding, Formulas, Printer, Text
 from srngen.ir import nodes as ir
 from srngen.ir.nodes import Node, Rank
+from srngen.primitives import PRIMITIVES, Handwritten, name_of
+from srngen.scalars import Where
 from srngen.schedule.plan import Section
 
-# The functions that the module defines for itself, when it needs them.
-HELPERS = ("sigmoid", "softplus", "erf", "erfc", "whole_power", "scatter", "scatter_outer")
-_RENAMED = {"max": "maximum", "min": "minimum", "pow": "power"}
+# The functions other than primitives that the module defines for itself, when it needs them.
+HELPERS = ("whole_power", "scatter", "scatter_outer")
+
 _LEADING: dict[Rank, tuple[str, ...]] = {Rank.CONSTANT: (), Rank.SEQUENCE: ("B",), Rank.STEP: ("T", "B")}
 
 
@@ -28,14 +30,19 @@ class ArrayPrinter(Printer):
         return repr(int(value) if value.is_integer() and value < 1e9 else value)
 
     def call(self, function: str, arguments: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
-        if function == "where" and exprs[1].is_number and exprs[2].is_number:
-            arguments = [arguments[0], *(Text(f"real({each.code})") for each in arguments[1:])]
         if function in HELPERS:
             self.helpers.add(function)
             return super().call(function, arguments, exprs)
-        inverse = function.startswith(("asin", "acos", "atan"))
-        name = f"arc{function[1:]}" if inverse else _RENAMED.get(function, function)
-        return super().call(f"np.{name}", arguments, exprs)
+        return super().call(f"np.{function}", arguments, exprs)
+
+    def apply(self, function: type, arguments: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
+        if function is Where:
+            if exprs[1].is_number and exprs[2].is_number:
+                arguments = [arguments[0], *(Text(f"real({each.code})") for each in arguments[1:])]
+            return self.call("where", arguments, exprs)
+        if isinstance(spelling := PRIMITIVES[function].numpy, Handwritten):
+            return super().call(name_of(function), arguments, exprs)
+        return self.call(spelling or name_of(function), arguments, exprs)
 
     def integer_power(self, base: Text, exponent: int) -> Text:
         if exponent > 2:

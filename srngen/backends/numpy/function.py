@@ -9,6 +9,7 @@ from srngen.backends.numpy.products import fuse_products
 from srngen.ir import nodes as ir
 from srngen.ir.nodes import Node, Rank
 from srngen.ir.program import Program
+from srngen.primitives import PRIMITIVES, Handwritten, name_of
 from srngen.schedule.plan import Section, make_plan
 from srngen.schedule.storage import claim_homes
 
@@ -33,7 +34,8 @@ class Function:
         self.name, self.printer = name, printer
         self.program = program = claim_homes(_repeat_biases(fuse_products(program)))
         self.plan = plan = make_plan(program, fused=False)
-        self.names = Names(describe_nodes(program), _RESERVED)
+        defined = (name_of(x) for x, entry in PRIMITIVES.items() if isinstance(entry.numpy, Handwritten))
+        self.names = Names(describe_nodes(program), [*_RESERVED, *defined])
         self.fed = set(program.feeds.values())
         # What is made and used up within one step.
         self.local = {

@@ -13,6 +13,7 @@ from sympy.printing.latex import greek_letters_set, tex_greek_dictionary
 from srngen.backends.names import Names
 from srngen.backends.printer import Binding, Printer, Text
 from srngen.ir.nodes import Shape, position_of
+from srngen.primitives import PRIMITIVES
 
 
 class Mark(Enum):
@@ -114,19 +115,6 @@ def offset(index: str, by: int) -> str:
 
 # GitHub reads < as the start of a tag, and forbids \operatorname.
 _RELATIONS = {"==": "=", "!=": r"\ne", "<": r"\lt", "<=": r"\le", ">": r"\gt", ">=": r"\ge"}
-_OPERATORS = {
-    "sigmoid": r"\sigma",
-    **{
-        name: f"\\{name}"
-        for name in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "max", "min")
-    },
-    **{f"a{name}": rf"\arc{name}" for name in ("sin", "cos", "tan")},
-}
-_FENCES = {
-    "abs": (r"\left| ", r" \right|"),
-    "floor": (r"\left\lfloor ", r" \right\rfloor"),
-    "sqrt": (r"\sqrt{", "}"),
-}
 
 
 class Latex(Plain):
@@ -159,8 +147,8 @@ class Latex(Plain):
 
     def call(self, function: str, arguments: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
         codes = [argument.code for argument in arguments]
-        if function in _FENCES:
-            return Text(codes[0].join(_FENCES[function]))
+        if function == "sqrt":
+            return Text(rf"\sqrt{{{codes[0]}}}")
         if function == "pow":
             return self._raised(arguments[0], codes[1])
         if function == "where" and codes[1:] == ["1", "0"]:
@@ -170,9 +158,14 @@ class Latex(Plain):
             return Text(rf"\begin{{cases}} {cases} \end{{cases}}", Binding.SUM)
         return super().call(function, arguments, exprs)
 
+    def apply(self, function: type, arguments: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
+        latex = PRIMITIVES[function].latex if function in PRIMITIVES else ""
+        if isinstance(latex, tuple):
+            return Text(", ".join(argument.code for argument in arguments).join(latex))
+        return _applied(latex, arguments) if latex else super().apply(function, arguments, exprs)
+
     def function(self, name: str, arguments: Sequence[Text]) -> Text:
-        operator = _OPERATORS.get(name) or _upright(name)
-        return Text(rf"{operator}{{\left({', '.join(argument.code for argument in arguments)}\right)}}")
+        return _applied(r"\max" if name == "max" else _upright(name), arguments)
 
     def integer_power(self, base: Text, exponent: int) -> Text:
         return self._raised(base, str(exponent))
@@ -243,6 +236,10 @@ class Latex(Plain):
 
     def _raised(self, base: Text, exponent: str) -> Text:
         return Text(f"{self.bound(base, Binding.ATOM)}^{{{exponent}}}", Binding.POWER)
+
+
+def _applied(operator: str, arguments: Sequence[Text]) -> Text:
+    return Text(rf"{operator}{{\left({', '.join(argument.code for argument in arguments)}\right)}}")
 
 
 def _letter(name: str) -> str:

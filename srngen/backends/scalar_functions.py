@@ -1,0 +1,120 @@
+"""The primitives that a network's Programs call, and their definitions in one language.
+
+A function that cannot be written in that language is refused here, so no compiler sees it.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import sympy
+
+from srngen.backends.base import template_module
+from srngen.backends.printer import is_simple_power
+from srngen.errors import SpecError
+from srngen.ir.nodes import Map
+from srngen.primitives import PRIMITIVES, Handwritten, name_of
+from srngen.scalars import COMPARISONS, Where
+from srngen.schedule.passes import Passes
+
+Language = Literal["numpy", "c", "cuda"]
+
+# The functions of real numbers in C99's math.h, by their number of arguments. CUDA has them all.
+_MATH_H = {
+    1: (
+        *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logb", "sqrt", "cbrt", "fabs"),
+        *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+        *("erf", "erfc", "lgamma", "tgamma", "ceil", "floor", "trunc", "round", "rint", "nearbyint"),
+    ),
+    2: ("pow", "hypot", "atan2", "fmod", "remainder", "copysign", "nextafter", "fdim", "fmax", "fmin"),
+    3: ("fma",),
+}
+# What the printers write without the table, and the names that they use for it.
+_OPERATORS = (sympy.Add, sympy.Mul, Where, sympy.And, sympy.Or, sympy.Not, *COMPARISONS)
+_OWN_NAMES = ("where", "sqrt", "rsqrt", "powi")
+
+
+class Used(NamedTuple):
+    name: str
+    spelling: str | Handwritten
+    arity: int
+
+
+def used_primitives(passes: Passes, language: Language) -> list[Used]:
+    """In the order of the table."""
+    exprs = dict.fromkeys(
+        x.expr for each in passes.programs.values() for x in each.nodes if isinstance(x, Map)
+    )
+    # Max and Min of many are written two at a time.
+    arities = {
+        call.func: 2 if isinstance(call, sympy.Max | sympy.Min) else len(call.args)
+        for expr in exprs
+        for call in _calls(expr)
+    }
+    for function in arities:
+        if function not in PRIMITIVES:
+            raise SpecError(
+                f"A primitive's slope or formula uses {function.__name__}, which is not a primitive.",
+                fix="Give it an entry in PRIMITIVES, or write that slope or formula without it.",
+            )
+    return [_checked(function, arities[function], language) for function in PRIMITIVES if function in arities]
+
+
+def definitions(used: Sequence[Used], template: str, **context: Any) -> str:
+    """The template's own text, the macros that the entries name, and a wrapper for each library function."""
+    module = template_module(template, **context)
+    macros, wrappers = dict[str, str](), []
+    for name, spelling, arity in used:
+        if isinstance(spelling, Handwritten):
+            for macro in spelling.macros:
+                if not callable(write := getattr(module, macro, None)):
+                    raise _refusal(name, f"{template} has no macro {macro}")
+                macros[macro] = write()
+        # NumPy's are called as they are.
+        elif wrap := getattr(module, "library", None):
+            wrappers.append(wrap(name, spelling, arity))
+    return "".join([str(module), *macros.values(), *wrappers])
+
+
+def _calls(expr: sympy.Basic) -> Iterator[sympy.Basic]:
+    """A function of constants is not among them, since it is printed as a number."""
+    if expr.is_number:
+        for call in expr.atoms(sympy.Function):
+            _require_values(call.func, len(call.args))
+    elif expr.args:
+        if not (isinstance(expr, _OPERATORS) or is_simple_power(expr)):
+            yield expr
+        for argument in expr.args:
+            yield from _calls(argument)
+
+
+def _checked(function: type, arity: int, language: Language) -> Used:
+    name = name_of(function)
+    if not name.isascii() or name in _OWN_NAMES or list(map(name_of, PRIMITIVES)).count(name) > 1:
+        raise SpecError(
+            f"The name of the primitive {name} is taken, or is not ASCII.", fix="Rename its class."
+        )
+    spelling = getattr(PRIMITIVES[function], language) or name
+    if isinstance(spelling, str):
+        signature = f"{spelling} of {arity} argument{'s' * (arity > 1)}"
+        if language == "numpy" and getattr(getattr(np, spelling, None), "nin", None) != arity:
+            raise _refusal(name, f"NumPy has no ufunc {signature}")
+        if language != "numpy" and spelling not in _MATH_H.get(arity, ()):
+            raise _refusal(name, f"math.h has no function {signature}")
+    return Used(name, spelling, arity)
+
+
+@cache
+def _require_values(function: type, arity: int) -> None:
+    if function in PRIMITIVES and function(*[sympy.Float(0.5)] * arity).evalf().has(function):
+        raise SpecError(
+            f"SymPy cannot evaluate {function.__name__} of a constant.", fix="Give its class an _eval_evalf."
+        )
+
+
+def _refusal(name: str, reason: str) -> SpecError:
+    return SpecError(
+        f"The primitive {name} cannot be printed: {reason}.",
+        fix="In its entry in PRIMITIVES, name a library function or a Handwritten macro, or give a formula.",
+    )
