@@ -556,8 +556,9 @@ template <class Group, class Rows, int N, int K, int LANES, int RUN, int HELD> s
         constexpr int SHARING = least(LANES, Group::LANES), VECTORS = SHARING * Group::Members::PASSES, WIDTH = least(WIDEST, VECTORS);
         const unsigned first = thread_number() % Group::LANES / SHARING * SHARING;
         Registers<Group, OWN> results;
-        // Where registers are short, a branch keeps the assembler from mixing other work in, and then spilling.
-        constexpr bool STRAIGHT = WIDTH == VECTORS && HELD == RUNS && sizeof(held) <= 128 * 4;
+        // Where registers are short and blocks share the work, a branch keeps the assembler from mixing other
+        // work in, and then spilling.
+        constexpr bool STRAIGHT = WIDTH == VECTORS && (Group::PARTS == 1 || (HELD == RUNS && sizeof(held) <= 128 * 4));
         const unsigned vectors = STRAIGHT ? 1 : least<long long>(VECTORS, group.batch - group.first);
         ROLLED for (unsigned start = 0; start < vectors; start += WIDTH) {
             real sums[WIDTH][HEIGHT];

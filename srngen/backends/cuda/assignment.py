@@ -16,7 +16,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from srngen.backends.cuda.costs import task_cost
-from srngen.backends.cuda.device import WARP, next_power_of_two, powers_of_two
+from srngen.backends.cuda.device import WARP, ceil_div, next_power_of_two, powers_of_two
 from srngen.backends.cuda.division import Chip, Origin
 from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.memory import Buffer
@@ -27,6 +27,8 @@ from srngen.ir.nodes import Node, Rank, Reduce
 _SEEDS, _WAYS = 3, 2
 # A task follows a neighbour if a thread then has at most this many elements, or twice its fair share.
 _FEW = 4
+# The most rows of a product that a thread takes by choice.
+_ROWS = 16
 # Reading this many partial sums from shared memory is quicker than the shuffles that would add them up.
 _PARTIAL_SUMS = 16
 
@@ -52,7 +54,7 @@ def assignments(tasks: list[Task], block: Block, spelling: Spelling) -> Iterator
     leaders = [next(task for task in order if (task.sizes, task.roles) == kind) for kind in kinds]
     seeds = [*leaders[:_SEEDS], *[task for task in leaders[_SEEDS:] if task.is_product][:1]]
     seen = []
-    for first in ((seed, way) for seed in seeds for way in ways[seed][:_WAYS]):
+    for first in ((seed, way) for seed in seeds for way in ways[seed][: None if seed.is_product else _WAYS]):
         dealt: dict[Task, Task] = {}
         for task, own in [first, *((task, ways[task][0]) for task in order)]:
             if task not in dealt:
@@ -76,7 +78,13 @@ def _ways(task: Task, block: Block) -> list[Task]:
         rows = most("n", matrices)
         role, teams = ("g", matrices) if matrices > 1 else ("m", most("m", rows))
         stride = block.threads // teams
-        return [_dealing(task, u=(role, Deal(teams, stride)), v=("n", Deal(rows, stride // rows)))]
+        # With fewer teams of more lanes, the rows may divide more evenly, which saves registers.
+        padded = {x: x * ceil_div(task.count("n"), x) for x in powers_of_two(max(stride // WARP, 1), rows)}
+        evener = [x for x in padded if x < rows and padded[x] < padded[2 * x] and padded[x] <= _ROWS * x]
+        return [
+            _dealing(task, u=(role, Deal(teams, stride)), v=("n", Deal(count, stride // count)))
+            for count in [rows, *reversed(evener)]
+        ]
     if not task.totals:
         return [_dealing(task, v=("i", Deal(most("i"), block.threads // most("i"))))]
     inner, outer = ("j", "i") if task.sums_neighbours else ("i", "j")

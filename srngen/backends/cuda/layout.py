@@ -192,13 +192,16 @@ class Layout:
         tallest = max((tiling.height for tiling in self.tilings.values()), default=0)
         results = max((task.passes("vn") for task in self.tilings), default=0)
         repeats = self.repeats(sequences)
-        elements = 2 * max(tallest - SUMS, 0) + repeats * self.registers.elements + (repeats - 1) * results
+        elements = (
+            2 * max(tallest - SUMS // 2, 0) + repeats * self.registers.elements + (repeats - 1) * results
+        )
         return self.spare_registers + elements * self.itemsize // 4
 
 
 def _spare_registers(division: Division, tasks: list[Task], itemsize: int) -> int:
     refs = sum(len(job.refs) for job in division.jobs)
     uneven = sum(task.passes(task.uneven(ref)) - 1 for task in tasks for ref in task.writes.values())
+    uneven += sum(min(task.passes(task.deals) - 1, 6) for task in tasks if task.bound and task.totals)
     more_products = max(sum(task.is_product for task in tasks) - 1, 0)
     addresses = _ADDRESS_REGISTERS * (uneven + 2 * more_products) + _GATHER_REGISTERS * bool(
         division.gatherings

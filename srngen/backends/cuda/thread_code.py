@@ -17,6 +17,8 @@ from srngen.backends.cuda.registers import can_unroll, register_strides
 from srngen.backends.cuda.tasks import LocalRef, Task
 from srngen.backends.statements import indented, plus, times
 
+_FEW_PASSES = 16
+
 
 @dataclass(frozen=True)
 class Storage:
@@ -123,8 +125,10 @@ class ThreadCode:
         if not roles:
             return ["{", *indented(body), "}"] if scoped else body
         task = self.task
-        # Only constants can index registers.
-        unrolled |= can_unroll(task)
+        # Only constants can index registers. Without those, a long loop that is unrolled only crowds them.
+        refs = [*task.chip_reads, *task.writes.values()]
+        indexes = any(ref.chip in self.layout.registers.chips for ref in refs)
+        unrolled |= can_unroll(task) and (indexes or task.passes(task.loops) <= _FEW_PASSES)
         pragmas = {
             role: "UNROLLED" if unrolled else "PARTLY_UNROLLED" if [role] == task.loops[-1:] else "ROLLED"
             for role in roles

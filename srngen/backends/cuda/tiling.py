@@ -75,7 +75,7 @@ def _best_tiling(
             max(lanes // stride, 1),
         )
         for lanes in powers_of_two(1, team)
-        for each in {run, 1}
+        for each in powers_of_two(1, run)
     ]
 
     def cost(tiling: Tiling) -> tuple[float, int]:
