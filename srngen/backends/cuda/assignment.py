@@ -50,8 +50,10 @@ def assignments(tasks: list[Task], block: Block, spelling: Spelling) -> Iterator
         return
     # A product's rows often stack several gates, so it is better that it follows a map than leads it.
     order = sorted(tasks, key=lambda task: (task.is_product, -task.count("gmnij")))
-    kinds = list({(task.sizes, task.roles): None for task in order})
-    leaders = [next(task for task in order if (task.sizes, task.roles) == kind) for kind in kinds]
+    first_of_kind: dict[tuple, Task] = {}
+    for task in order:
+        first_of_kind.setdefault((task.sizes, task.roles), task)
+    leaders = list(first_of_kind.values())
     seeds = [*leaders[:_SEEDS], *[task for task in leaders[_SEEDS:] if task.is_product][:1]]
     seen = []
     for first in ((seed, way) for seed in seeds for way in ways[seed][: None if seed.is_product else _WAYS]):

@@ -52,9 +52,8 @@ def pipelined(plain: Layout, spelling: Spelling) -> Layout:
         return without(task.reads_of(Origin.FIXED), task, Ahead.GROUP, loading)
 
     # After the last barrier, the assembler can move a load ahead by itself. A look-up needs longer.
-    last = [
-        stage.task for stage in step.stages[step.last_barrier :] if step.stages[step.last_barrier].barrier
-    ]
+    has_barrier = any(stage.barrier for stage in step.stages)
+    last = [stage.task for stage in step.stages[step.last_barrier :]] if has_barrier else []
     for task in plain.tasks:
         early = task not in last or any(ref.symbol for ref in task.reads.values())
         exchanges = any(ref.chip in step.exchanged for ref in task.writes.values())
