@@ -36,7 +36,7 @@ lowest: $(TEST_ENV)
 	.venv/bin/uv venv --quiet --clear --python .venv/bin/python .venv-lowest
 	.venv/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --only-binary :all: \
 		--requirements pyproject.toml
-	.venv-lowest/bin/python -m tests.every_command
+	.venv-lowest/bin/python -m tests.support.every_command
 
 demo: $(DEMO_ENV)
 	.venv-demo/bin/python examples/sunspots.py

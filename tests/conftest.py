@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import srngen
-from tests.cuda.emulation import emulated_cupy
+from tests.support.cuda.emulation import emulated_cupy
 
 
 def pytest_addoption(parser):

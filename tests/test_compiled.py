@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import srngen
-from tests.calls import assert_same
+from tests.support.calls import assert_same
 
 
 @pytest.mark.parametrize("kept", ["none", "unrecorded", "of other kernels"])

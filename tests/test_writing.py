@@ -18,7 +18,7 @@ import srngen as library
 from srngen import InputError
 from srngen.learn import DFA, save_weights
 from srngen.learn.drawing import save_picture
-from tests.command import CELL, srngen
+from tests.support.command import CELL, srngen
 
 MACHINE = DFA(("a", 'é"\\', "-1.5"), 0, (1,), ((1, 0, 0), (0, 0, 1)))
 FOLDER = Path("generated/cell")

@@ -1,0 +1,68 @@
+"""Which strategy is chosen, the reason that is given, and what is refused."""
+
+import re
+import sys
+
+import pytest
+
+import srngen
+from srngen import InputError
+from srngen.backends.cuda import CudaBackend
+from tests.support.cuda.rendering import describe, emulated, render
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "arch", "strategy"),
+    [
+        ("lstm", {"H": 128}, "sm_90", "resident"),
+        ("lstm", {"H": 128}, "sm_75", "grid"),
+        ("lstm", {"H": 768}, "sm_90", "grid"),
+        ("lstm", {"H": 1024}, "sm_75", "stepwise"),
+        ("lstm", {"H": 2048}, "sm_90", "stepwise"),
+        ("indrnn", {"H": 100_000}, "sm_75", "resident"),
+        ("mlstm", {"N": 8, "D": 64}, "sm_90", "resident"),
+    ],
+)
+def test_the_choice_follows_the_device(name, sizes, arch, strategy):
+    assert re.search(rf"^forward.*\n  {strategy}, because ", describe(name, arch, **sizes), re.MULTILINE)
+
+
+def test_heads_have_blocks_of_their_own():
+    assert re.search("resident, because .* 12 blocks of", describe("slstm", N=12, D=64))
+
+
+def test_a_tiny_cell_has_a_warp_to_a_sequence():
+    assert "A block of 32 threads" in describe("lstm", H=8)
+
+
+@pytest.mark.parametrize(("strategy", "H"), [("resident", 512), ("grid", 4096)])
+def test_an_impossible_strategy_is_refused(strategy, H):
+    with pytest.raises(InputError, match=f"The {strategy} strategy is impossible here: .* KiB of weights"):
+        render("lstm", strategy=strategy, H=H)
+
+
+def test_unknown_names_are_refused():
+    with pytest.raises(InputError, match="Unknown architecture 'sm_61'; choose from sm_75"):
+        CudaBackend.for_arch("sm_61")
+    with pytest.raises(InputError, match="Unknown strategy 'cluster'; choose from resident, grid, stepwise"):
+        srngen.compile("elman", backend="cuda", strategy="cluster")
+
+
+def test_without_cupy_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(InputError, match=r"needs CuPy: install srngen\[cuda12\]"):
+        srngen.compile("elman", backend="cuda")
+
+
+def test_without_a_gpu_the_error_gives_the_cause():
+    def no_device():
+        raise RuntimeError("cudaErrorNoDevice")
+
+    with emulated() as backend, pytest.raises(InputError, match=r"needs a GPU.*cudaErrorNoDevice"):
+        backend.xp.cuda.runtime.getDevice = no_device
+        backend.compile("elman")
+
+
+def test_an_old_gpu_is_refused():
+    with emulated(capability=70) as backend, pytest.raises(InputError, match="is sm_70; srngen needs sm_75"):
+        backend.compile("elman")

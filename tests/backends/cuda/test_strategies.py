@@ -1,0 +1,147 @@
+"""Each strategy, and each way of dividing a loop, gives the same results, with no race or stray access."""
+
+import contextlib
+import importlib
+import random
+
+import numpy as np
+import pytest
+
+from srngen.backends.cuda import STRATEGIES, barriers, division, layout, planner
+from srngen.language import bundled
+from tests.conftest import Backend
+from tests.support.cuda.kernels import KernelError
+from tests.support.cuda.rendering import assert_agrees, emulated, plan_at_random, sampled
+from tests.support.recurrences import (
+    TINY,
+    WIDE,
+    assert_gradients,
+    assert_inference,
+    assert_rtrl,
+    draw_example,
+)
+
+SANITIZERS = ["thread", "address"]
+
+
+@pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+def cuda(request):
+    with emulated() if request.param == "emulated" else contextlib.nullcontext() as backend:
+        yield backend or Backend("cuda", importlib.import_module("cupy"))
+
+
+@pytest.mark.parametrize(
+    ("name", "strategy"),
+    sampled(
+        [(name, strategy) for name in bundled() for strategy in STRATEGIES],
+        *((name, "grid") for name in ["lstm", "jordan", "pollack", "narx", "slstm", "mlstm"]),
+        *((name, "stepwise") for name in ["gru", "layer_norm_lstm", "narx", "mlstm"]),
+    ),
+)
+def test_a_forced_strategy(cuda, name, strategy):
+    assert_agrees(cuda, name, strategy=strategy, lengths=np.array([5, 0, 3]))
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_symbols_are_looked_up(cuda, strategy):
+    assert_agrees(cuda, "giles", T=30, strategy=strategy, symbols="I")
+
+
+@pytest.mark.parametrize(("strategy", "B"), [("resident", 150), ("grid", 39)])
+def test_groups_of_many_sequences_over_several_chunks_of_steps(cuda, strategy, B):
+    assert_agrees(cuda, "gru", {"X": 4, "H": 12}, T=19, B=B, dtype="float32", strategy=strategy)
+
+
+@pytest.mark.parametrize(("seed",), sampled([(seed,) for seed in range(56)], (13,), (15,), (44,)))
+def test_any_layout_takes_several_sequences(monkeypatch, seed):
+    """With room for one block at a time, B picks the variant. The last group is never full."""
+    plan_at_random(monkeypatch, seed)
+    monkeypatch.setattr(layout, "_MOST_BLOCKS", 1)
+    name, strategy = list(bundled())[seed // 2], STRATEGIES[seed % 2]
+    with emulated(sanitizer=[*SANITIZERS, None][seed % 3], processors=2, shared_bytes=227 << 10) as backend:
+        assert_agrees(backend, name, B=[3, 7, 13, 19, 37][seed % 5], strategy=strategy)
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "kernel"),
+    [
+        pytest.param("lstm", {"X": 3, "H": 112}, "forward_2_loop", id="weights overflow the registers"),
+        pytest.param("elman", {"X": 3, "H": 300}, "forward_2_loop", id="grid"),
+        pytest.param("gru", {"X": 150, "H": 340}, "dot", id="stepwise, by cuBLAS"),
+    ],
+)
+def test_sizes_past_a_small_device(name, sizes, kernel):
+    with emulated() as backend:
+        assert_agrees(backend, name, sizes, T=3, B=2, dtype="float32")
+        assert kernel in backend.xp.device.launches
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    sampled(
+        [(name, size) for name in bundled() for size in (16, 33, 64) if (name, size) != ("third_order", 64)],
+        ("mlstm", 16),
+        ("second_order", 33),
+    ),
+)
+def test_the_layouts_that_a_large_gpu_gets(name, size):
+    with emulated(processors=132, shared_bytes=227 << 10) as backend:
+        assert_agrees(backend, name, {"H": size, "D": size, "N": 4}, T=3, B=2, dtype="float32")
+
+
+def test_grid_gives_way_to_stepwise_at_a_large_batch(monkeypatch):
+    monkeypatch.setattr(planner, "stepwise_cycles", lambda jobs, batch, *_: 1e9 if batch <= 2 else 0)
+    with emulated() as backend:
+        for B, kernel in [(2, "forward_2_loop"), (3, "stepwise_forward_2_stage")]:
+            assert_agrees(backend, "elman", {"X": 3, "H": 200}, T=2, B=B)
+            assert kernel in backend.xp.device.launches
+
+
+@pytest.mark.parametrize(
+    ("name", "strategy", "sanitizer"),
+    sampled(
+        [(name, strategy, each) for name in bundled() for strategy in STRATEGIES for each in SANITIZERS],
+        *(("lstm", strategy, each) for strategy in STRATEGIES for each in SANITIZERS),
+        ("layer_norm_lstm", "grid", "thread"),
+        ("mlstm", "resident", "thread"),
+    ),
+)
+def test_any_layout_of_a_spec_is_clean(monkeypatch, name, strategy, sanitizer):
+    plan_at_random(monkeypatch, f"{name} {strategy} {sanitizer}")
+    with emulated(sanitizer=sanitizer) as backend:
+        assert_agrees(backend, name, T=3, strategy=strategy)
+
+
+@pytest.mark.parametrize(("seed",), sampled([(seed,) for seed in range(90)], *((seed,) for seed in range(6))))
+def test_any_layout_of_a_random_recurrence_is_clean(monkeypatch, seed):
+    plan_at_random(monkeypatch, seed)
+    example = draw_example(random.Random(seed), WIDE if seed % 4 == 3 else TINY)
+    with emulated(sanitizer=[*SANITIZERS, None][seed // 3 % 3], shared_bytes=227 << 10) as backend:
+        runner = example.runner(backend, strategy=STRATEGIES[seed % 3])
+        assert_gradients(example, runner)
+        if seed >= 18:
+            assert_inference(example, runner)
+        if seed >= 54 and seed % 4 != 3:
+            assert_rtrl(example, runner)
+
+
+def test_blocks_add_up_their_shares_of_a_sum(monkeypatch):
+    def only_those_that_divide_a_sum(jobs):
+        return [each for each in division.divisions(jobs) if any(map(division.sums_units, each[0].jobs))]
+
+    monkeypatch.setattr(planner, "divisions", only_those_that_divide_a_sum)
+    with emulated(sanitizer="thread") as backend:
+        assert_agrees(backend, "layer_norm_lstm", T=3, strategy="grid")
+
+
+@pytest.mark.parametrize(("strategy", "kind"), [("resident", "barrier"), ("grid", "meeting")])
+def test_a_missing_barrier_is_caught(monkeypatch, strategy, kind):
+    def all_but_the_first(*arguments):
+        step = barriers.make_step(*arguments)
+        for stage in [stage for stage in step.stages if getattr(stage, kind)][:1]:
+            setattr(stage, kind, False)
+        return step
+
+    monkeypatch.setattr(layout, "make_step", all_but_the_first)
+    with emulated(sanitizer="thread") as backend, pytest.raises(KernelError, match="data race"):
+        assert_agrees(backend, "elman", strategy=strategy)

@@ -1,0 +1,81 @@
+"""What the CUDA tests share: a backend on a pretend GPU, the generated text, and a comparison with NumPy."""
+
+import contextlib
+import random
+
+import numpy as np
+import pytest
+
+import srngen
+from srngen.backends.cuda import CudaBackend, layout, library, planner, registers
+from srngen.export.build import Build
+from tests.conftest import Backend
+from tests.support.calls import Caller, assert_gradients_close
+from tests.support.cuda.emulation import emulated_cupy
+
+NUMPY = Backend("numpy", np)
+# Unequal, and no multiples of a warp or of four.
+ODD = {"X": 5, "H": 11, "Y": 3, "N": 3, "D": 7, "P": 3, "width": 4}
+
+
+def sampled(cases, *default):
+    """The cases that are not named run only with --exhaustive."""
+    assert set(default) <= set(cases)
+    return [pytest.param(*case, marks=[] if case in default else pytest.mark.exhaustive) for case in cases]
+
+
+@contextlib.contextmanager
+def emulated(**settings):
+    with emulated_cupy(**settings) as cupy:
+        yield Backend("cuda", cupy, emulated=True)
+
+
+def sizes_for(spec, sizes):
+    return {name: size for name, size in sizes.items() if name in srngen.load(spec).dims}
+
+
+def _build(spec, sizes, dtype):
+    spec = srngen.load(spec)
+    return Build(spec, spec.sizes(sizes_for(spec, sizes)), dtype)
+
+
+def render(spec, arch="sm_90", strategy=None, dtype="float32", **sizes):
+    """The Python and the CUDA."""
+    return tuple(_build(spec, sizes, dtype).render(CudaBackend.for_arch(arch, strategy)).values())
+
+
+def describe(spec, arch="sm_90", strategy=None, **sizes):
+    backend, build = CudaBackend.for_arch(arch, strategy), _build(spec, sizes, "float32")
+    return backend.describe(build.passes(backend.habits), build.dtype)
+
+
+def assert_agrees(backend, spec, sizes=ODD, T=5, B=3, dtype="float64", symbols=None, strategy=None, **call):
+    """Values and gradients equal the numpy backend's, which the shared tests hold to the oracles."""
+    sizes = sizes_for(spec, sizes)
+    run, reference = (
+        Caller(backend, spec, dtype, sizes=sizes, strategy=strategy),
+        Caller(NUMPY, spec, sizes=sizes),
+    )
+    params, inputs = run.init(), run.draw(T, B)
+    if symbols:
+        inputs[symbols] = inputs[symbols].argmax(axis=-1)
+    call |= {"steps": T, "batch": B}
+    found = run.differentiate(params, inputs, **call)
+    assert_gradients_close(
+        found, lambda weights: reference.differentiate(weights, inputs, **call), params, dtype
+    )
+
+
+def plan_at_random(monkeypatch, seed):
+    """Small sizes then meet what only large ones would: any layout that fits, few registers, and cuBLAS."""
+    rng = random.Random(seed)
+    monkeypatch.setattr(planner, "on_chip_cycles", lambda *_: rng.random())
+    monkeypatch.setattr(planner, "rough_cycles", lambda *_: lambda batch: -rng.random())
+    monkeypatch.setattr(planner, "_MOST_SHAPES", 1)
+    monkeypatch.setattr(planner, "_BATCHES", {1: 1})
+    monkeypatch.setattr(planner, "_LEAST_DEPTH", rng.choice([1, 8]))
+    monkeypatch.setattr(layout, "_MOST_AHEAD", rng.choice([1, 2, 4]))
+    monkeypatch.setattr(registers, "_MOST_UNROLLED", rng.choice([20, 1500, 1500]))
+    monkeypatch.setattr(library, "_LARGEST_FUSED", rng.choice([0, 1 << 16]))
+    spare = layout.THREAD_REGISTERS - rng.choice([8, 24, 200, 200])
+    monkeypatch.setattr(layout, "_spare_registers", lambda *_: spare)

@@ -1,0 +1,154 @@
+"""A Hypothesis strategy for random recurrences and calls, and the assertions that go with it.
+
+    @seeded(20)
+    @given(recurrences(WIDE))
+    def test_something(example):
+        assert_gradients(example, example.runner(backend, strategy="grid"))
+
+A failing example prints as a spec that can be saved and run.
+"""
+
+import linecache
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from hypothesis import HealthCheck, Phase, reject, settings
+from hypothesis import strategies as st
+
+from srngen.verify.comparison import Comparison
+from srngen.verify.expansion import expand
+from srngen.verify.interpreter import values
+from srngen.verify.layout import Layout
+from srngen.verify.runner import Runner, newest_only, online_part
+from srngen.verify.sampling import RECIPES, Case, Sampler, pad
+from srngen.verify.trial import Inconclusive, outcome
+from tests.support.random_specs import Writer
+
+TINY = (1, 2, 3, 4, 5)
+# Past one and two SIMD vectors, and past a warp, with a remainder.
+WIDE = (1, 3, 8, 17, 19, 33, 35)
+
+
+def seeded(examples):
+    """Settings that draw the same examples on every run. Shrinking would compile hundreds more."""
+    return settings(
+        max_examples=examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=[Phase.explicit, Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def recurrences(sizes=TINY):
+    # Hypothesis's own draws cluster, which wastes a budget of a few compilations.
+    return st.randoms(use_true_random=True).map(partial(draw_example, sizes=sizes))
+
+
+def draw_example(random, sizes=TINY):
+    steps, batch = random.choice([1, 3, 4, 6, 7, 9]), random.choice([1, 2, 3, 3, 5, 9])
+    return Example(
+        source=Writer(random, sizes).spec(),
+        steps=steps,
+        batch=batch,
+        split=random.randint(0, steps),
+        has_lengths=random.random() < 0.6,
+        has_resets=random.random() < 0.5,
+        has_state=random.random() < 0.4,
+        has_symbols=random.random() < 0.25,
+        seed=random.randrange(2**32),
+    )
+
+
+@dataclass(frozen=True)
+class Example:
+    """A spec, and a way to call it. `split` is the step at which a second chunk starts."""
+
+    source: str
+    steps: int
+    batch: int
+    split: int
+    has_lengths: bool
+    has_resets: bool
+    has_state: bool
+    has_symbols: bool
+    seed: int
+
+    def _repr_pretty_(self, printer, cycle):
+        printer.text(f"{replace(self, source=...)!r}\n{self.source}")
+
+    @cached_property
+    def spec(self):
+        namespace = {}
+        linecache.cache["drawn.py"] = (len(self.source), None, self.source.splitlines(True), "drawn.py")
+        exec(compile(self.source, "drawn.py", "exec"), namespace)
+        return namespace["spec"]
+
+    def runner(self, backend, dtype="float64", **options):
+        """The spec, compiled by the `backend` fixture."""
+        return Runner(backend.compile(self.spec, dtype=dtype, **options))
+
+    def trials(self):
+        """The call, with fresh data each time, in case a draw lands on a threshold."""
+        layout, rng = Layout(self.spec, self.spec.sizes()), np.random.default_rng(self.seed)
+        weights = {name: param.draw(rng, layout.shapes[name]) for name, param in self.spec.params.items()}
+        sampler = Sampler(layout, weights, {}, self.seed)
+        sampler.steps, sampler.batch = self.steps, self.batch
+        case = Case("random", carried=self.has_state, symbols=self.has_symbols)
+        for recipe in RECIPES[1:4]:
+            trial = sampler.draw(case, recipe, rng)
+            if self.has_lengths:
+                lengths = rng.integers(trial.steps + 2, size=trial.batch).clip(0, trial.steps)
+                trial = replace(trial, lengths=lengths)
+            if self.has_resets:
+                trial = replace(trial, resets=rng.random((trial.steps, trial.batch)) < 0.25)
+            # An output that is left out of the cotangents counts as zero.
+            *optional, last = trial.cotangents
+            kept = [name for name in optional if rng.random() < 0.8] + [last]
+            trial = replace(trial, cotangents={name: trial.cotangents[name] for name in kept})
+            yield pad(trial, rng) if rng.random() < 0.8 else trial
+
+
+def assert_gradients(example, runner):
+    """Values and all gradients equal the scalar expansion's."""
+    _assert_agreement(example.trials(), runner, runner.backpropagate, expand)
+
+
+def assert_inference(example, runner):
+    _assert_agreement(example.trials(), runner, runner.infer, values)
+
+
+def assert_chunks(example, runner):
+    """So they do in two chunks, with the state passed forward and its cotangent back."""
+    _assert_agreement(example.trials(), runner, partial(_in_chunks, runner, example.split), expand)
+
+
+def assert_rtrl(example, runner):
+    online = partial(runner.online, split=example.split)
+    _assert_agreement(map(newest_only, example.trials()), runner, online, lambda t: online_part(t, expand(t)))
+
+
+def _assert_agreement(trials, runner, method, oracle):
+    try:
+        finding = Comparison(method, oracle, np.dtype(runner.net.dtype).name).judge(trials)
+    except Inconclusive:
+        reject()
+    assert finding.agrees, finding
+
+
+def _in_chunks(runner, split, trial):
+    first = replace(trial.chunk(0, split), state=trial.state)
+    early_outputs, middle, _, _ = runner.vjp(first)
+    second = replace(trial.chunk(split, trial.steps), state=middle, state_cotangents=trial.state_cotangents)
+    late_outputs, state, late, middle_cotangents = runner.vjp(second)
+    _, _, early, state_gradients = runner.vjp(replace(first, state_cotangents=middle_cotangents))
+    outputs = {name: np.concatenate([early_outputs[name], late_outputs[name]]) for name in early_outputs}
+    gradients = {
+        name: np.concatenate([early[name], late[name]])
+        if name in trial.layout.spec.inputs
+        else early[name] + late[name]
+        for name in early
+    }
+    return outcome(outputs, state, gradients, state_gradients)
