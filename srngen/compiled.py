@@ -15,9 +15,9 @@ from srngen.ir.lowering import concrete_shape, lower
 from srngen.ir.masks import OwnNames
 from srngen.language.loading import Spec, load
 from srngen.language.sizes import is_count
-from srngen.pipeline import Variant, lower_variant, make_passes
+from srngen.pipeline import Variant, lower_variant, make_module
 from srngen.runtime.arrays import locate
-from srngen.runtime.call import Call, Signature
+from srngen.runtime.call import Call, Interface
 from srngen.runtime.runner import Recording, Runner
 
 # What `forward` leaves for `backward`, with the Runner that can read it.
@@ -27,7 +27,7 @@ Tape = tuple[Runner, Recording]
 class Compiled:
     """A spec at fixed sizes. Each variant of a call is derived, rendered and built when it is first made.
 
-    `forward` and `backward` take a Call from `signature.check`, and run with its backend activated.
+    `forward` and `backward` take a Call from `interface.check`, and run with its backend activated.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Compiled:
         self.shapes = {
             name: concrete_shape(each, self.sizes) for name, each in self.spec.declarations.items()
         }
-        self.signature = Signature(
+        self.interface = Interface(
             self.spec, self.shapes, lower(self.spec, self.sizes).step.states, self.dtype
         )
         self.own_names = OwnNames.beside(self.spec.declarations)
@@ -84,13 +84,18 @@ class Compiled:
         call: Call,
         wrt: frozenset[str] | None = None,
         directions: tuple[Direction, ...] = (),
+        training: bool = True,
     ) -> Runner:
-        key = (backend, call.symbols, call.lengths is not None, call.resets is not None, wrt, directions)
+        """Only one for `training` has the adjoint derived."""
+        masks = call.lengths is not None, call.resets is not None
+        key = (backend, training, call.symbols, *masks, wrt if training else None, directions)
         if (runner := self._runners.get(key)) is None:
-            lowered, sources = lower_variant(self.spec, self.sizes, Variant(*key[1:]))
-            wanted = None if directions else sources
-            passes = make_passes(self.spec, lowered, wanted, backend.habits)
-            runner = Runner(backend, lowered, passes, wanted, self.own_names, self.dtype, self.memory_limit)
+            lowered, sources = lower_variant(self.spec, self.sizes, Variant(*key[2:]))
+            wanted = sources if training else None
+            module = make_module(
+                lowered.step, lowered.declared, wanted, backend.capabilities, self.spec.name, self.spec.doc
+            )
+            runner = Runner(backend, lowered, module, wanted, self.own_names, self.dtype, self.memory_limit)
             # Threads that build at once must end with one Runner, since a Tape is of use to no other.
             runner = self._runners.setdefault(key, runner)
         return runner
@@ -99,7 +104,7 @@ class Compiled:
         self, backend: Backend, call: Call, wrt: frozenset[str] | None, record: bool = True
     ) -> tuple[Arrays, Arrays, Tape | None]:
         """The outputs, the final state and, if it is to be recorded, the tape."""
-        runner = self.runner(backend, call, wrt)
+        runner = self.runner(backend, call, wrt, training=record)
         outputs, state, recording = runner.forward(call, record)
         return outputs, state, (runner, recording) if record else None
 
@@ -116,11 +121,11 @@ class Compiled:
 
         Given no tape, or one that other kernels wrote, it first runs the call again.
         """
-        signature, runner = self.signature, self.runner(backend, call, wrt)
-        shapes = signature.output_shapes(call.steps, call.batch)
-        d_outputs = signature.cotangents(backend, "The outputs' cotangent", d_outputs, shapes)
-        shapes = signature.state_shapes(call.batch)
-        d_state = signature.cotangents(backend, "The state's cotangent", d_state, shapes)
+        interface, runner = self.interface, self.runner(backend, call, wrt)
+        shapes = interface.output_shapes(call.steps, call.batch)
+        d_outputs = interface.cotangents(backend, "The outputs' cotangent", d_outputs, shapes)
+        shapes = interface.state_shapes(call.batch)
+        d_state = interface.cotangents(backend, "The state's cotangent", d_state, shapes)
         recording = tape[1] if tape and tape[0] is runner else runner.forward(call)[2]
         return runner.backward(call, recording, d_outputs, d_state)
 

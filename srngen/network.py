@@ -55,8 +55,8 @@ class Network(Compiled):
         """The outputs at each step, and the final state. No tape is kept."""
         backend, kind = self.backend_for(inputs, state, params)
         with backend.activate():
-            call = self.signature.check(backend, params, inputs, state, lengths, resets, steps, batch)
-            outputs, state = self.runner(backend, call).infer(call)
+            call = self.interface.check(backend, params, inputs, state, lengths, resets, steps, batch)
+            outputs, state = self.runner(backend, call, training=False).infer(call)
             return move_all(outputs, kind), move_all(state, kind)
 
     def vjp(
@@ -73,7 +73,7 @@ class Network(Compiled):
         """A call, and its pullback. `wrt` limits the gradients to some Params, Inputs and Statics."""
         backend, kind = self.backend_for(inputs, state, params)
         with backend.activate():
-            call = self.signature.check(backend, params, inputs, state, lengths, resets, steps, batch)
+            call = self.interface.check(backend, params, inputs, state, lengths, resets, steps, batch)
             call.borrowed = True
             names = None if wrt is None else self._check_wrt(wrt)
             outputs, final, tape = self.forward(backend, call, names)
@@ -109,7 +109,7 @@ class Network(Compiled):
             names = frozenset([wrt] if isinstance(wrt, str) else wrt)
         except TypeError as error:
             raise InputError(f"wrt must be names of Params, Inputs and Statics: {error}.") from error
-        known = [*self.signature.params, *self.signature.inputs]
+        known = [*self.interface.params, *self.interface.inputs]
         if unknown := sorted(names.difference(known), key=str):
             raise InputError(
                 f"wrt has the unknown name {unknown[0]!r}; it takes {', '.join(map(repr, known))}."

@@ -1,15 +1,35 @@
-"""From a spec to the Programs that a backend renders: lower, mask, derive and schedule."""
+"""The compiler on one page: from a spec to the Module that a backend renders and `explain` prints.
 
-from collections.abc import Mapping
+    Recurrence --lower--> Program --optimise, derive--> Programs --schedule--> Plans, with their buffers
+
+Each stage takes a Program and returns one, which is checked before the next stage runs.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
+from srngen.derive.adjoint import adjoint
 from srngen.derive.tangent import Direction, with_tangents
-from srngen.ir.lowering import Lowered, concrete_shape, lower
+from srngen.ir.annotations import annotate
+from srngen.ir.lowering import Lowered, lower
 from srngen.ir.masks import OwnNames, with_lengths, with_resets
-from srngen.ir.nodes import Rank, Source
+from srngen.ir.nodes import Source
+from srngen.ir.program import Program
+from srngen.ir.signature import Signature, adjoint_signature, forward_signature
 from srngen.language.recurrence import Recurrence
-from srngen.schedule.passes import Habits, Passes, make_programs
+from srngen.schedule.array_operations import fuse_products, repeat_biases
+from srngen.schedule.buffers import BufferAssignment, Tape, tape_of
+from srngen.schedule.composites import expand_composites
+from srngen.schedule.concats import plan_with_whole_concats
+from srngen.schedule.contractions import has_choice_of_order, merge_contractions, order_contractions
+from srngen.schedule.module import Capabilities, EntryPoint, Module
+from srngen.schedule.plan import make_plan
+from srngen.schedule.products import lower_products
+from srngen.schedule.slices import push_slices
+from srngen.schedule.storage import place_parts, separate_results
+from srngen.schedule.tape import cut_tape
 
 
 class Variant(NamedTuple):
@@ -28,27 +48,75 @@ class Variant(NamedTuple):
 def lower_variant(
     spec: Recurrence, sizes: Mapping[str, int], variant: Variant
 ) -> tuple[Lowered, list[Source]]:
-    """The masked Program, and the sources whose gradients are wanted."""
+    """One step as a Program, with its tangents and masks, and the sources whose gradients are wanted."""
     lowered = lower(spec, sizes, variant.symbols)
     if variant.directions:
         lowered = with_tangents(lowered, variant.directions)
-    names = OwnNames.beside(spec.declarations)
-    step = with_resets(lowered.step, lowered.initial, names) if variant.resets else lowered.step
-    step = with_lengths(step, names) if variant.lengths else step
-    trainable = {name: param for name, param in spec.params.items() if param.trainable}
-    groups = [
-        ("params", Rank.CONSTANT, trainable),
-        ("inputs", Rank.STEP, spec.inputs),
-        ("inputs", Rank.SEQUENCE, spec.statics),
+    step, names = lowered.step, OwnNames.beside(spec.declarations)
+    if variant.resets:
+        step = with_resets(step, lowered.initial, names)
+    if variant.lengths:
+        step = with_lengths(step, names)
+    fixed = variant.symbols.union(name for name, param in spec.params.items() if not param.trainable)
+    asked = spec.declarations if variant.wrt is None else variant.wrt
+    return replace(lowered, step=step), [
+        x for x in lowered.declared if x.name in asked and x.name not in fixed
     ]
-    wanted = [
-        step.graph.source(group, name, concrete_shape(declaration, sizes), rank)
-        for group, rank, declarations in groups
-        for name, declaration in declarations.items()
-        if name not in variant.symbols and (variant.wrt is None or name in variant.wrt)
-    ]
-    return replace(lowered, step=step), wanted
 
 
-def make_passes(spec: Recurrence, lowered: Lowered, wanted: list[Source] | None, habits: Habits) -> Passes:
-    return Passes(spec.name, spec.doc, make_programs(lowered.step, wanted, habits))
+def make_module(
+    step: Program,
+    declared: Sequence[Source],
+    wanted: Collection[Source] | None,
+    backend: Capabilities,
+    name: str,
+    doc: str = "",
+) -> Module:
+    """The entry point `infer`, and `forward` and `backward` unless no gradients are wanted."""
+    # The order of products that suits inference would have the adjoint compute one of them again.
+    apart = backend.chunks_time and has_choice_of_order(step)
+    optimised = optimise(step, backend, for_inference=apart)
+    infer = expand_composites(optimised)
+    entries = [schedule("infer", infer, forward_signature(step, declared, tape=False), {}, backend)]
+    if wanted is not None:
+        optimised = optimise(step, backend) if apart else optimised
+        derived = adjoint(optimised, wanted)
+        forward, backward = cut_tape(expand_composites(optimised), expand_composites(derived))
+        signature, tape = forward_signature(step, declared, tape=True), tape_of(forward)
+        entries.append(schedule("forward", forward, signature, tape, backend))
+        entries.append(schedule("backward", backward, adjoint_signature(backward, signature), tape, backend))
+    return Module(name, doc, {entry.name: entry for entry in entries})
+
+
+def optimise(program: Program, backend: Capabilities, for_inference: bool = False) -> Program:
+    """The passes that come before differentiation, so that the adjoint gains from them too."""
+    program = _run(program, partial(order_contractions, for_inference=for_inference), merge_contractions)
+    return _run(program, push_slices) if backend.fuses else program
+
+
+def schedule(
+    name: str, program: Program, signature: Signature, tape: Tape, backend: Capabilities
+) -> EntryPoint:
+    """The passes that come after it, and then what runs when and where each value is kept."""
+    if backend.fuses:
+        # Products that run over a chunk need evenly spaced rows, which the caller's arrays do not have.
+        own = backend.chunks_time
+        products, results = (
+            partial(lower_products, stage_arguments=own),
+            partial(separate_results, copy_all=own),
+        )
+        program = _run(program, products, results, place_parts)
+    else:
+        program = _run(program, fuse_products, repeat_biases, separate_results)
+    if backend.resident_loops:
+        plan = plan_with_whole_concats(program)
+    else:
+        plan = make_plan(program, fused=backend.fuses, sums_in_loop=backend.chunks_time)
+    buffers = BufferAssignment(plan.program, signature, tape, in_place=backend.fuses)
+    return EntryPoint(name, signature, plan, buffers, annotate(plan.program))
+
+
+def _run(program: Program, *passes: Callable[[Program], Program]) -> Program:
+    for each in passes:
+        program = each(program).checked()
+    return program

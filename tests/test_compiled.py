@@ -13,7 +13,7 @@ def test_backward_runs_the_call_again_for_want_of_its_tape(kept):
     params, inputs = net.init(), {"x": np.random.default_rng(0).standard_normal((4, 2, 2))}
     outputs, state, pullback = net.vjp(params, inputs, lengths=[4, 2])
     backend, _ = net.backend_for()
-    call = net.signature.check(backend, params, inputs, lengths=[4, 2])
+    call = net.interface.check(backend, params, inputs, lengths=[4, 2])
     tape = None
     if kept == "unrecorded":
         tape = net.forward(backend, call, None, record=False)[2]

@@ -7,9 +7,9 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.sass.step import Step, analyse
-from srngen.backends.base import execute
 from srngen.backends.cuda import CudaBackend
 from srngen.backends.cuda.device import Device, ceil_div
+from srngen.backends.rendering import execute
 from srngen.export.build import Build
 from srngen.language.loading import Spec, load
 

@@ -580,6 +580,7 @@ static void infer_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
                     }
                 }
@@ -732,6 +733,7 @@ static void forward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
                     }
                 }
@@ -834,19 +836,16 @@ const unsigned long mode = float_mode();
     for (long i = 0; i < 128; i += LANES) {
         const int n = lanes_at(i, 128);
         const vec W_y_2_ = load(W_y_ + i, n);
-        // y[t] = sigmoid(W_y @ h[t] + b_y)
         store(tape_W_y_ + i, W_y_2_, n);
     }
     for (long i = 0; i < 1024; i += LANES) {
         const int n = lanes_at(i, 1024);
         const vec U_h_2_ = load(U_h_ + i, n);
-        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
         store(tape_U_h_ + i, U_h_2_, n);
     }
     for (long i = 0; i < 256; i += LANES) {
         const int n = lanes_at(i, 256);
         const vec W_h_2_ = load(W_h_ + i, n);
-        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
         store(tape_W_h_ + i, W_h_2_, n);
     }
     run_jobs(forward_sequences, job, threads, members, own_size, 0);
@@ -928,6 +927,7 @@ static void backward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
                     }
                 }

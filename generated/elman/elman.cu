@@ -693,21 +693,18 @@ extern "C" __global__ void __launch_bounds__(256, 2) forward_1_rows(
     if (blockIdx.y == 0) {
         sweep<128>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real W_y_2_ = W_y_[i];
-            // y[t] = sigmoid(W_y @ h[t] + b_y)
             W_y_kept[i] = W_y_2_;
         });
     }
     if (blockIdx.y == 1) {
         sweep<1024>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real U_h_2_ = U_h_[i];
-            // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
             U_h_kept[i] = U_h_2_;
         });
     }
     if (blockIdx.y == 2) {
         sweep<256>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real W_h_2_ = W_h_[i];
-            // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
             W_h_kept[i] = W_h_2_;
         });
     }

@@ -39,10 +39,10 @@ def infer(params, inputs, state, T, B):
     outputs = {
         "y": y,
     }
-    state = {
+    new_state = {
         "h": h_history[T].copy(),
     }
-    return outputs, state
+    return outputs, new_state
 
 
 @np.errstate(all="ignore")
@@ -72,7 +72,7 @@ def forward(params, inputs, state, T, B):
     outputs = {
         "y": y.copy(),
     }
-    state = {
+    new_state = {
         "h": h_history[T].copy(),
     }
     tape = {
@@ -82,7 +82,7 @@ def forward(params, inputs, state, T, B):
         "W_h": W_h.copy(),
         "y": y,
     }
-    return outputs, state, tape
+    return outputs, new_state, tape
 
 
 @np.errstate(all="ignore")
@@ -130,7 +130,7 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     d_inputs = {
         "x": d_x,
     }
-    d_state = {
+    new_d_state = {
         "h": d_h_history[0].copy(),
     }
-    return d_params, d_inputs, d_state
+    return d_params, d_inputs, new_d_state

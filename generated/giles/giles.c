@@ -738,7 +738,6 @@ const unsigned long mode = float_mode();
     for (long i = 0; i < 192; i += LANES) {
         const int n = lanes_at(i, 192);
         const vec W_2_ = load(W_ + i, n);
-        // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
         store(tape_W_ + i, W_2_, n);
     }
     run_jobs(forward_sequences, job, threads, members, own_size, 0);
@@ -790,6 +789,7 @@ static void backward_sequences(const Job *job) {
                     for (long i = 0; i < 1; i += LANES) {
                         const int n = lanes_at(i, 1);
                         const vec d_y_out_ = splat(*(d_outputs_y_ + (t0 + t) * B + b0 + b));
+                        // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                         store(d_S_new_part_buffer_2_ + (t * nb + b) * 8, d_y_out_, n);
                     }
                 }
@@ -831,7 +831,6 @@ static void backward_sequences(const Job *job) {
                             const vec d_S_pre_W_copy_ = load(d_S_pre_W_copy_buffer_ + b * 24 + j0 * 8 + i, n);
                             const vec I_view_ = splat(*(I_ + ((t0 + t) * B + b0 + b) * 3 + j0));
                             const vec S_view_ = load(tape_S_history_ + ((t0 + t) * nb + b) * 8 + i, n);
-                            // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                             add_to(d_S_buffer_ + b * 8 + i, d_S_pre_W_copy_ * I_view_, n);
                             d_I_partial_ += first_lanes(d_S_pre_W_copy_ * S_view_, n, 0);
                         }
@@ -843,7 +842,6 @@ static void backward_sequences(const Job *job) {
                         const int n = lanes_at(i, 3);
                         prefetch(d_inputs_I_ + ((t0 + t - 1) * B + b0 + b) * 3 + i);
                         const vec d_I_ = load(d_I_buffer_ + b * 4 + i, n);
-                        // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                         store(d_inputs_I_ + ((t0 + t) * B + b0 + b) * 3 + i, d_I_, n);
                     }
                 }

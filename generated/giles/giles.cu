@@ -666,7 +666,6 @@ extern "C" __global__ void __launch_bounds__(256, 2) forward_1_rows(
     if (blockIdx.y == 1) {
         sweep<192>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real W_2_ = W_[i];
-            // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
             W_kept[i] = W_2_;
         });
     }
@@ -764,6 +763,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) backward_1_rows(
     if (blockIdx.y == 1) {
         sweep<1>(all_rows(0, T * B), [&](long long row, unsigned i) {
             const real d_y_out_ = d_outputs_y_[row];
+            // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
             d_S_new_part_buffer_2_[row * 8] = d_y_out_;
         });
     }
@@ -877,7 +877,6 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
                     UNROLLED for (const auto j : Deal<3>()) {
                         const real d_S_pre_W_copy_ = d_S_pre_W_copy_own_(s)[j.pass];
                         const real I_view_ = I_view_ready_.given(s)[j.pass];
-                        // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                         totals.take(0, d_S_pre_W_copy_ * I_view_);
                     }
                     totals.join_lanes<0>();
@@ -891,7 +890,6 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
                     UNROLLED for (const auto j : Deal<8>()) {
                         const real d_S_pre_W_copy_ = d_S_pre_W_copy_shared_(s)[u * 8 + j];
                         const real S_view_ = S_shared_2_(first_slot + step, s)[j];
-                        // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                         totals.take(0, d_S_pre_W_copy_ * S_view_);
                     }
                     totals.join_lanes<0>();

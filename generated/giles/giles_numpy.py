@@ -32,10 +32,10 @@ def infer(params, inputs, state, T, B):
     outputs = {
         "y": S_new[..., :1].copy(),
     }
-    state = {
+    new_state = {
         "S": S_history[T].copy(),
     }
-    return outputs, state
+    return outputs, new_state
 
 
 @np.errstate(all="ignore")
@@ -56,14 +56,14 @@ def forward(params, inputs, state, T, B):
     outputs = {
         "y": S_new[..., :1].copy(),
     }
-    state = {
+    new_state = {
         "S": S_history[T].copy(),
     }
     tape = {
         "W": W.copy(),
         "S history": S_history,
     }
-    return outputs, state, tape
+    return outputs, new_state, tape
 
 
 @np.errstate(all="ignore")
@@ -101,7 +101,7 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     d_inputs = {
         "I": d_I,
     }
-    d_state = {
+    new_d_state = {
         "S": d_S_history[0].copy(),
     }
-    return d_params, d_inputs, d_state
+    return d_params, d_inputs, new_d_state

@@ -16,8 +16,8 @@ def infer(params, inputs, state, T, B):
     outputs = {
         "S": np.full((T, B, 8), S_0, real),
     }
-    state = {}
-    return outputs, state
+    new_state = {}
+    return outputs, new_state
 
 
 # The functions above compute the initial values alone, as a network of one step. Call those below.

@@ -574,6 +574,7 @@ static void infer_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        // u[t] = W_ih @ x[t] + b_ih
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
                     }
                 }
@@ -732,6 +733,7 @@ static void forward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        // u[t] = W_ih @ x[t] + b_ih
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
                     }
                 }
@@ -851,13 +853,11 @@ const unsigned long mode = float_mode();
     for (long i = 0; i < 3072; i += LANES) {
         const int n = lanes_at(i, 3072);
         const vec W_hh_2_ = load(W_hh_ + i, n);
-        // v[t] = W_hh @ h[t - 1] + b_hh
         store(tape_W_hh_ + i, W_hh_2_, n);
     }
     for (long i = 0; i < 768; i += LANES) {
         const int n = lanes_at(i, 768);
         const vec W_ih_2_ = load(W_ih_ + i, n);
-        // u[t] = W_ih @ x[t] + b_ih
         store(tape_W_ih_ + i, W_ih_2_, n);
     }
     run_jobs(forward_sequences, job, threads, members, own_size, 0);
@@ -926,6 +926,7 @@ static void backward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        // u[t] = W_ih @ x[t] + b_ih
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
                     }
                 }
@@ -1095,9 +1096,7 @@ const unsigned long mode = float_mode();
         const int n = lanes_at(i, 96);
         const vec d_b_ih_ = load(d_b_ih_buffer_ + i, n);
         const vec d_b_hh_ = load(d_b_hh_buffer_ + i, n);
-        // u[t] = W_ih @ x[t] + b_ih
         store(d_params_b_ih_ + i, d_b_ih_, n);
-        // v[t] = W_hh @ h[t - 1] + b_hh
         store(d_params_b_hh_ + i, d_b_hh_, n);
     }
 

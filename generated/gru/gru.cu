@@ -721,14 +721,12 @@ extern "C" __global__ void __launch_bounds__(256, 2) forward_1_rows(
     if (blockIdx.y == 0) {
         sweep<3072>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real W_hh_2_ = W_hh_[i];
-            // v[t] = W_hh @ h[t - 1] + b_hh
             W_hh_kept[i] = W_hh_2_;
         });
     }
     if (blockIdx.y == 1) {
         sweep<768>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real W_ih_2_ = W_ih_[i];
-            // u[t] = W_ih @ x[t] + b_ih
             W_ih_kept[i] = W_ih_2_;
         });
     }

@@ -50,10 +50,10 @@ def infer(params, inputs, state, T, B):
     outputs = {
         "h": h.copy(),
     }
-    state = {
+    new_state = {
         "h": h_history[T].copy(),
     }
-    return outputs, state
+    return outputs, new_state
 
 
 @np.errstate(all="ignore")
@@ -98,7 +98,7 @@ def forward(params, inputs, state, T, B):
     outputs = {
         "h": h.copy(),
     }
-    state = {
+    new_state = {
         "h": h_history[T].copy(),
     }
     tape = {
@@ -110,7 +110,7 @@ def forward(params, inputs, state, T, B):
         "v_n": v[..., 64:].copy(),
         "n": n,
     }
-    return outputs, state, tape
+    return outputs, new_state, tape
 
 
 @np.errstate(all="ignore")
@@ -177,7 +177,7 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     d_inputs = {
         "x": d_x,
     }
-    d_state = {
+    new_d_state = {
         "h": d_h_history[0].copy(),
     }
-    return d_params, d_inputs, d_state
+    return d_params, d_inputs, new_d_state

@@ -581,6 +581,7 @@ static void infer_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
                     }
                 }
@@ -731,6 +732,7 @@ static void forward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
                     }
                 }
@@ -831,19 +833,16 @@ const unsigned long mode = float_mode();
     for (long i = 0; i < 128; i += LANES) {
         const int n = lanes_at(i, 128);
         const vec W_y_2_ = load(W_y_ + i, n);
-        // y[t] = sigmoid(W_y @ h[t] + b_y)
         store(tape_W_y_ + i, W_y_2_, n);
     }
     for (long i = 0; i < 128; i += LANES) {
         const int n = lanes_at(i, 128);
         const vec U_h_2_ = load(U_h_ + i, n);
-        // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
         store(tape_U_h_ + i, U_h_2_, n);
     }
     for (long i = 0; i < 256; i += LANES) {
         const int n = lanes_at(i, 256);
         const vec W_h_2_ = load(W_h_ + i, n);
-        // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
         store(tape_W_h_ + i, W_h_2_, n);
     }
     run_jobs(forward_sequences, job, threads, members, own_size, 0);
@@ -909,6 +908,7 @@ static void backward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
                     }
                 }

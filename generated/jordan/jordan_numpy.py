@@ -41,10 +41,10 @@ def infer(params, inputs, state, T, B):
     outputs = {
         "y": y.copy(),
     }
-    state = {
+    new_state = {
         "y": y_history[T].copy(),
     }
-    return outputs, state
+    return outputs, new_state
 
 
 @np.errstate(all="ignore")
@@ -77,7 +77,7 @@ def forward(params, inputs, state, T, B):
     outputs = {
         "y": y.copy(),
     }
-    state = {
+    new_state = {
         "y": y_history[T].copy(),
     }
     tape = {
@@ -87,7 +87,7 @@ def forward(params, inputs, state, T, B):
         "W_h": W_h.copy(),
         "h": h,
     }
-    return outputs, state, tape
+    return outputs, new_state, tape
 
 
 @np.errstate(all="ignore")
@@ -138,7 +138,7 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     d_inputs = {
         "x": d_x,
     }
-    d_state = {
+    new_d_state = {
         "y": d_y_history[0].copy(),
     }
-    return d_params, d_inputs, d_state
+    return d_params, d_inputs, new_d_state

@@ -577,6 +577,7 @@ static void infer_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
                     }
                 }
@@ -748,6 +749,7 @@ static void forward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
                     }
                 }
@@ -878,13 +880,11 @@ const unsigned long mode = float_mode();
     for (long i = 0; i < 4096; i += LANES) {
         const int n = lanes_at(i, 4096);
         const vec W_hh_2_ = load(W_hh_ + i, n);
-        // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
         store(tape_W_hh_ + i, W_hh_2_, n);
     }
     for (long i = 0; i < 1024; i += LANES) {
         const int n = lanes_at(i, 1024);
         const vec W_ih_2_ = load(W_ih_ + i, n);
-        // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
         store(tape_W_ih_ + i, W_ih_2_, n);
     }
     run_jobs(forward_sequences, job, threads, members, own_size, 0);
@@ -952,6 +952,7 @@ static void backward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
                     }
                 }

@@ -51,11 +51,11 @@ def infer(params, inputs, state, T, B):
     outputs = {
         "h": h.copy(),
     }
-    state = {
+    new_state = {
         "c": c_history[T].copy(),
         "h": h_history[T].copy(),
     }
-    return outputs, state
+    return outputs, new_state
 
 
 @np.errstate(all="ignore")
@@ -101,7 +101,7 @@ def forward(params, inputs, state, T, B):
     outputs = {
         "h": h.copy(),
     }
-    state = {
+    new_state = {
         "c": c_history[T].copy(),
         "h": h_history[T].copy(),
     }
@@ -115,7 +115,7 @@ def forward(params, inputs, state, T, B):
         "g": g,
         "i": i,
     }
-    return outputs, state, tape
+    return outputs, new_state, tape
 
 
 @np.errstate(all="ignore")
@@ -184,8 +184,8 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     d_inputs = {
         "x": d_x,
     }
-    d_state = {
+    new_d_state = {
         "c": d_c_history[0].copy(),
         "h": d_h_history[0].copy(),
     }
-    return d_params, d_inputs, d_state
+    return d_params, d_inputs, new_d_state

@@ -813,13 +813,11 @@ const unsigned long mode = float_mode();
     for (long i = 0; i < 24; i += LANES) {
         const int n = lanes_at(i, 24);
         const vec W_2_ = load(W_ + i, n);
-        // O[t] = sigmoid((W @ S[t]) @ I[t])
         store(tape_W_ + i, W_2_, n);
     }
     for (long i = 0; i < 192; i += LANES) {
         const int n = lanes_at(i, 192);
         const vec V_2_ = load(V_ + i, n);
-        // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
         store(tape_V_ + i, V_2_, n);
     }
     run_jobs(forward_sequences, job, threads, members, own_size, 0);
@@ -927,7 +925,6 @@ static void backward_sequences(const Job *job) {
                             const vec d_S_pre_V_ = load(d_S_pre_V_buffer_ + b * 24 + j0 * 8 + i, n);
                             const vec I_view_ = splat(*(I_ + ((t0 + t) * B + b0 + b) * 3 + j0));
                             const vec S_view_ = load(tape_S_history_ + ((t0 + t) * nb + b) * 8 + i, n);
-                            // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
                             add_to(d_S_part_buffer_ + b * 8 + i, d_S_pre_V_ * I_view_, n);
                             d_I_part_partial_ += first_lanes(d_S_pre_V_ * S_view_, n, 0);
                         }
@@ -939,7 +936,6 @@ static void backward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         const vec d_O_pre_I_W_ = load(d_O_pre_I_W_buffer_ + (t * nb + b) * 8 + i, n);
                         const vec d_S_part_ = load(d_S_part_buffer_ + b * 8 + i, n);
-                        // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
                         const vec d_S_ = d_O_pre_I_W_ + d_S_part_;
                         store(d_S_buffer_ + b * 8 + i, d_S_, n);
                     }
@@ -952,7 +948,6 @@ static void backward_sequences(const Job *job) {
                         const vec d_O_pre_view_ = splat(*(d_O_pre_buffer_ + t * nb + b));
                         const vec O_pre_part_ = load(tape_O_pre_part_ + ((t0 + t) * nb + b) * 4 + i, n);
                         const vec d_I_part_ = load(d_I_part_buffer_ + b * 4 + i, n);
-                        // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
                         const vec d_I_ = d_O_pre_view_ * O_pre_part_ + d_I_part_;
                         store(d_inputs_I_ + ((t0 + t) * B + b0 + b) * 3 + i, d_I_, n);
                     }

@@ -850,14 +850,12 @@ extern "C" __global__ void __launch_bounds__(256, 2) forward_2_rows(
     if (blockIdx.y == 0) {
         sweep<24>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real W_2_ = W_[i];
-            // O[t] = sigmoid((W @ S[t]) @ I[t])
             W_kept[i] = W_2_;
         });
     }
     if (blockIdx.y == 1) {
         sweep<192>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real V_2_ = V_[i];
-            // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
             V_kept[i] = V_2_;
         });
     }
@@ -1028,7 +1026,6 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
                     UNROLLED for (const auto j : Deal<3>()) {
                         const real d_S_pre_V_ = d_S_pre_V_own_(s)[j.pass];
                         const real I_view_ = I_view_ready_.given(s)[j.pass];
-                        // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
                         totals.take(0, d_S_pre_V_ * I_view_);
                     }
                     totals.join_lanes<0>();
@@ -1038,7 +1035,6 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
                 UNROLLED for (const auto v : Deal<8, 8, 1>()) {
                     const real d_O_pre_I_W_ = d_O_pre_I_W_ready_.given(s)[0];
                     const real d_S_part_ = d_S_part_own_(s)[0];
-                    // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
                     const real d_S_ = d_O_pre_I_W_ + d_S_part_;
                     d_S_next_own_(s)[0] = d_S_;
                 }
@@ -1050,7 +1046,6 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
                     UNROLLED for (const auto j : Deal<8>()) {
                         const real d_S_pre_V_ = d_S_pre_V_shared_(s)[u * 8 + j];
                         const real S_ = S_shared_2_(first_slot + step, s)[j];
-                        // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
                         totals.take(0, d_S_pre_V_ * S_);
                     }
                     totals.join_lanes<0>();
@@ -1061,7 +1056,6 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_2_loop(
                     const real d_O_pre_view_ = d_O_pre_shared_(first_slot + step, s)[0];
                     const real O_pre_part_ = O_pre_part_shared_(first_slot + step, s)[v];
                     const real d_I_part_ = d_I_part_own_(s)[0];
-                    // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
                     const real d_I_ = d_O_pre_view_ * O_pre_part_ + d_I_part_;
                     store_global(group.leads(s, 28) && v.exists(), &d_inputs_I_[(row + s) * 3 + v], d_I_);
                 }

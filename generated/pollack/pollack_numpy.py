@@ -36,10 +36,10 @@ def infer(params, inputs, state, T, B):
     outputs = {
         "O": O,
     }
-    state = {
+    new_state = {
         "S": S_history[T].copy(),
     }
-    return outputs, state
+    return outputs, new_state
 
 
 @np.errstate(all="ignore")
@@ -66,7 +66,7 @@ def forward(params, inputs, state, T, B):
     outputs = {
         "O": O.copy(),
     }
-    state = {
+    new_state = {
         "S": S_history[T].copy(),
     }
     tape = {
@@ -76,7 +76,7 @@ def forward(params, inputs, state, T, B):
         "O": O,
         "V": V.copy(),
     }
-    return outputs, state, tape
+    return outputs, new_state, tape
 
 
 @np.errstate(all="ignore")
@@ -124,7 +124,7 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     d_inputs = {
         "I": d_I,
     }
-    d_state = {
+    new_d_state = {
         "S": d_S_history[0].copy(),
     }
-    return d_params, d_inputs, d_state
+    return d_params, d_inputs, new_d_state

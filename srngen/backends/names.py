@@ -4,10 +4,7 @@ import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Mapping
 
-import sympy
-
-from srngen.ir.nodes import Contract, Copy, Map, Node, Source, View, base_of
-from srngen.ir.program import Program
+from srngen.ir.nodes import Node
 
 
 def identifier(text: str) -> str:
@@ -35,32 +32,6 @@ def comment(text: str) -> str:
     return re.sub(
         r"(?<=\*)(?=/)|(?<=\?)(?=\?)|(?<=coding)(?=[:=])", " ", printable.replace("\\", "/")
     ).rstrip()
-
-
-def describe_nodes(program: Program) -> dict[Node, str]:
-    """Hints for `Names`. A node that has no name is called after its operands, or else after its user."""
-    given, hints = program.graph.names, dict[Node, str]()
-    for node in program.nodes:
-        parts = [given.get(x) or hints.get(base_of(x), "") for x in node.operands]
-        expr = node.expr if isinstance(node, Map) else sympy.S.Zero
-        if isinstance(node, Copy) and parts[0] and program.users[node]:
-            hints[node] = f"{parts[0]} {'rows' if node.rank > node.operands[0].rank else 'copy'}"
-        elif node in given:
-            hints[node] = given[node]
-        elif isinstance(node, Source):
-            hints[node] = node.name
-        elif not all(parts) or len(" ".join(parts)) > 20:
-            continue
-        elif isinstance(node, View):
-            hints[node] = f"{parts[0]} view"
-        elif expr.is_Function and len(parts) == 1:
-            hints[node] = f"{expr.func.__name__.lower()} {parts[0]}"
-        elif len(parts) == 2 and (isinstance(node, Contract) or expr.is_Mul):
-            hints[node] = " ".join(parts)
-    for node in reversed(program.nodes):
-        if node not in hints and (users := [hints[x] for x in program.users[node] if x in hints]):
-            hints[node] = f"{users[0].removesuffix(' part')} part"
-    return hints
 
 
 class Names:

@@ -10,13 +10,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import sympy
 
-from srngen.backends.base import template_module
 from srngen.backends.printer import is_simple_power
+from srngen.backends.rendering import template_module
 from srngen.errors import SpecError
 from srngen.ir.nodes import Map
 from srngen.primitives import PRIMITIVES, Handwritten, name_of
 from srngen.scalars import COMPARISONS, Where
-from srngen.schedule.passes import Passes
+from srngen.schedule.module import Module
 
 Language = Literal["numpy", "c", "cuda"]
 
@@ -41,10 +41,10 @@ class Used(NamedTuple):
     arity: int
 
 
-def used_primitives(passes: Passes, language: Language) -> list[Used]:
+def used_primitives(module: Module, language: Language) -> list[Used]:
     """In the order of the table."""
     exprs = dict.fromkeys(
-        x.expr for each in passes.programs.values() for x in each.nodes if isinstance(x, Map)
+        x.expr for each in module.entry_points.values() for x in each.program.nodes if isinstance(x, Map)
     )
     # Max and Min of many are written two at a time.
     arities = {
@@ -63,18 +63,18 @@ def used_primitives(passes: Passes, language: Language) -> list[Used]:
 
 def definitions(used: Sequence[Used], template: str, **context: Any) -> str:
     """The template's own text, the macros that the entries name, and a wrapper for each library function."""
-    module = template_module(template, **context)
+    text = template_module(template, **context)
     macros, wrappers = dict[str, str](), []
     for name, spelling, arity in used:
         if isinstance(spelling, Handwritten):
             for macro in spelling.macros:
-                if not callable(write := getattr(module, macro, None)):
+                if not callable(write := getattr(text, macro, None)):
                     raise _refusal(name, f"{template} has no macro {macro}")
                 macros[macro] = write()
         # NumPy's are called as they are.
-        elif wrap := getattr(module, "library", None):
+        elif wrap := getattr(text, "library", None):
             wrappers.append(wrap(name, spelling, arity))
-    return "".join([str(module), *macros.values(), *wrappers])
+    return "".join([str(text), *macros.values(), *wrappers])
 
 
 def _calls(expr: sympy.Basic) -> Iterator[sympy.Basic]:

@@ -1,13 +1,13 @@
-"""What C and CUDA share: the statements for one element of a Sweep, and the arithmetic of addresses."""
+"""What C and CUDA share: the statements for one element of a FusedLoop, and the arithmetic of addresses."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from srngen.backends.names import Names, comment
 from srngen.backends.printer import CPrinter, Formulas, Text
-from srngen.ir.graph import Graph
+from srngen.ir.annotations import Annotations
 from srngen.ir.nodes import Copy, Index, Map, Node, Reduce, Scatter
-from srngen.schedule.stages import Sweep
+from srngen.schedule.stages import FusedLoop
 
 
 def plus(*terms: str | int) -> str:
@@ -33,13 +33,13 @@ def loaded_by(nodes: list[Node]) -> list[Node]:
     return [x for x in dict.fromkeys(operands) if x not in inside]
 
 
-class SweepBody(ABC):
+class FusedLoopBody(ABC):
     """Loads, then the maps under their equations. A backend says how its values reach memory."""
 
     value_type: str
 
-    def __init__(self, sweep: Sweep, names: Names, printer: CPrinter, graph: Graph) -> None:
-        self.sweep, self.names, self.printer, self.graph = sweep, names, printer, graph
+    def __init__(self, sweep: FusedLoop, names: Names, printer: CPrinter, annotations: Annotations) -> None:
+        self.sweep, self.names, self.printer, self.annotations = sweep, names, printer, annotations
         self.loaded = loaded_by(sweep.nodes)
 
     @abstractmethod
@@ -58,14 +58,14 @@ class SweepBody(ABC):
 
     def statements(self) -> list[str]:
         sweep, names = self.sweep, self.names
-        named = (node for node in sweep.nodes if node in self.graph.names or not node.operands)
+        named = (node for node in sweep.nodes if node in self.annotations.named or not node.operands)
         formulas = Formulas(self.printer, sweep.nodes, {*sweep.stored, *named}, lambda x: Text(names(x)))
         used = {x for node in sweep.nodes for x in node.operands}
         lines = [f"const {self.value_type} {names(node)} = {self.load(node)};" for node in self.loaded]
         note = ""
         for node in (node for node in sweep.nodes if node not in formulas.inlined):
-            if self.graph.notes[node] not in ("", note):
-                lines.append(f"// {comment(note := self.graph.notes[node])}")
+            if self.annotations.equations.get(node, "") not in ("", note):
+                lines.append(f"// {comment(note := self.annotations.equations[node])}")
             value = self._value(node, formulas)
             if isinstance(node, Reduce | Scatter):
                 lines.append(self.accumulate(node, value))

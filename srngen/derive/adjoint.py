@@ -9,6 +9,8 @@ from srngen.derive.guards import Guards
 from srngen.derive.slopes import chain
 from srngen.ir.graph import spans
 from srngen.ir.nodes import (
+    CONSTANT,
+    STEP,
     Arrange,
     Concat,
     Contract,
@@ -16,12 +18,12 @@ from srngen.ir.nodes import (
     Lookup,
     Map,
     Node,
-    Rank,
     Reduce,
     Reshape,
     Scatter,
     Slice,
     Source,
+    Variability,
     constant_value,
 )
 from srngen.ir.program import Program, Result
@@ -41,16 +43,16 @@ class _Adjoint:
         self.guards = Guards(forward) if guards else None
         self.active = dependents(forward, [*wanted, *forward.feeds])
         self.terms: dict[Node, list[Node]] = defaultdict(list)
-        self.pieces: dict[Node, dict[int, list[tuple[int, Node]]]] = defaultdict(lambda: defaultdict(list))
+        self.slices: dict[Node, dict[int, list[tuple[int, Node]]]] = defaultdict(lambda: defaultdict(list))
 
     def run(self) -> Program:
         graph = self.graph
         for result, node in self.forward.results.items():
-            given = graph.make(Source, node.shape, Rank.STEP, (), "d_outputs", result.name)
+            given = graph.make(Source, node.shape, STEP, (), "d_outputs", result.name)
             self._add(node, graph.name(given, f"d_{result.name}_out"))
         delays = {}
         for delay, feed in self.forward.feeds.items():
-            back = graph.make(Delay, delay.shape, Rank.STEP, (), delay.state, delay.start, delay.length, True)
+            back = graph.make(Delay, delay.shape, STEP, (), delay.state, delay.start, delay.length, True)
             delays[delay] = graph.name(back, f"d_{delay.state.name}_next")
             self._add(feed, back)
 
@@ -59,42 +61,43 @@ class _Adjoint:
             if (total := self._total(node)) is not None:
                 totals[node] = graph.name(total, f"d_{graph.names[node]}" if node in graph.names else None)
                 self._propagate(node, total)
-        graph.note = ""
 
         def gradient(node: Node) -> Node:
             return totals.get(node) or graph.constant(0, node.shape)
 
-        results = {Result(f"d_{x.group}", x.name, x.rank): gradient(x) for x in self.wanted}
+        results = {Result(f"d_{x.collection}", x.name, x.variability): gradient(x) for x in self.wanted}
         feeds = {back: gradient(delay) for delay, back in delays.items()}
         return Program(graph, results, feeds, totals).checked()
 
-    def _add(self, node: Node, cotangent: Node) -> None:
+    def _add(self, node: Node, cotangent: Node, equation: str | None = None) -> None:
         if node in self.active and constant_value(cotangent) != 0:
-            self.terms[node].append(self._sum_to(cotangent, node.rank))
+            self.terms[node].append(self.graph.serves(self._sum_to(cotangent, node.variability), equation))
 
-    def _sum_to(self, cotangent: Node, rank: Rank) -> Node:
+    def _sum_to(self, cotangent: Node, variability: Variability) -> Node:
         labels = tuple(range(len(cotangent.shape)))
         return (
-            self.graph.contract([(cotangent, labels)], labels, rank) if cotangent.rank > rank else cotangent
+            self.graph.contract([(cotangent, labels)], labels, variability)
+            if cotangent.variability > variability
+            else cotangent
         )
 
     def _total(self, node: Node) -> Node | None:
         graph, terms = self.graph, self.terms[node]
         # A source or a delay has no equation of its own, so it goes with the last one that read it.
-        graph.note = graph.notes[node if node.operands or not terms else terms[-1]]
-        terms = terms + [self._join(node, axis, each) for axis, each in self.pieces[node].items()]
-        return graph.add(terms) if terms else None
+        equation = graph.equations.get(node if node.operands or not terms else terms[-1])
+        terms = terms + [self._join(node, axis, each) for axis, each in self.slices[node].items()]
+        return graph.serves(graph.add(terms), equation) if terms else None
 
-    def _join(self, node: Node, axis: int, pieces: list[tuple[int, Node]]) -> Node:
+    def _join(self, node: Node, axis: int, slices: list[tuple[int, Node]]) -> Node:
         """The cotangents of slices, side by side."""
         graph = self.graph
-        edges = {edge for start, piece in pieces for edge in (start, start + piece.shape[axis])}
+        edges = {edge for start, part in slices for edge in (start, start + part.shape[axis])}
         parts = []
         for low, high in pairwise(sorted({0, node.shape[axis], *edges})):
             covering = [
-                graph.slice(piece, axis, low - start, high - start)
-                for start, piece in pieces
-                if start <= low < start + piece.shape[axis]
+                graph.slice(part, axis, low - start, high - start)
+                for start, part in slices
+                if start <= low < start + part.shape[axis]
             ]
             zeros = graph.constant(0, (*node.shape[:axis], high - low, *node.shape[axis + 1 :]))
             parts.append(graph.add([*covering, zeros]))
@@ -105,9 +108,9 @@ class _Adjoint:
             if x not in self.active:
                 continue
             if isinstance(node, Slice):
-                self.pieces[x][node.axis].append((node.start, d))
+                self.slices[x][node.axis].append((node.start, d))
             else:
-                self._add(x, self._transpose(node, position, d))
+                self._add(x, self._transpose(node, position, d), self.graph.equations.get(node))
 
     def _transpose(self, node: Node, position: int, d: Node) -> Node:
         graph, x = self.graph, node.operands[position]
@@ -121,7 +124,7 @@ class _Adjoint:
                 del terms[1 + position]
                 if self.guards is not None:
                     terms = self.guards.product(node, terms)
-                return graph.contract(terms, node.inputs[position], x.rank)
+                return graph.contract(terms, node.inputs[position], x.variability)
             case Reduce():
                 kept = tuple(axis for axis in axes if axis not in node.axes)
                 return graph.align(d, kept, axes, dict(enumerate(x.shape)))
@@ -135,5 +138,5 @@ class _Adjoint:
                 summed = graph.contract([(d, labels)], tuple(axis for axis in axes if axis in labels))
                 return graph.reshape(summed, x.shape)
             case Lookup():
-                return graph.make(Scatter, x.shape, Rank.CONSTANT, (d, node.operands[1]))
+                return graph.make(Scatter, x.shape, CONSTANT, (d, node.operands[1]))
         raise AssertionError(node)

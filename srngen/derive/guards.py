@@ -8,7 +8,7 @@ import sympy
 from srngen.derive.activity import differentiable
 from srngen.derive.slopes import hidden_overflows, may_diverge
 from srngen.ir.graph import Term, a, b
-from srngen.ir.nodes import Contract, Delay, Labels, Lookup, Map, Node, Rank, Source, base_of
+from srngen.ir.nodes import CONSTANT, STEP, Contract, Delay, Labels, Lookup, Map, Node, Source, base_of
 from srngen.ir.program import Program, ancestors
 from srngen.scalars import Where, is_finite
 
@@ -25,7 +25,7 @@ class Guards:
             elif isinstance(node.expr, Where):
                 (masks if _is_mask(node) else conditions).extend(self._operands(node))
         # Initial values are the results of a Program of their own, and any step may discard them.
-        conditions += [node for node in forward.results.values() if node.rank < Rank.STEP]
+        conditions += [node for node in forward.results.values() if node.variability < STEP]
 
         # A condition may discard any element, whatever it holds, of this step or an earlier one.
         self.conditional = set(ancestors(conditions, self._operands_or_feed))
@@ -33,7 +33,7 @@ class Guards:
         direct = ancestors(extrema, lambda x: [] if isinstance(x, Contract) else self._operands_or_feed(x))
         self.outranked = set(ancestors(direct, self._operands))
         # Lengths and resets discard whole steps, in which only the inputs may be NaN.
-        self.padded = {x for x in ancestors(masks, self._operands) if x.rank != Rank.CONSTANT}
+        self.padded = {x for x in ancestors(masks, self._operands) if x.variability != CONSTANT}
 
     def _operands(self, node: Node) -> list[Node]:
         return [node.operands[position] for position in differentiable(node)]
@@ -49,9 +49,9 @@ class Guards:
         d, others = terms[0][0], []
         for x, labels in terms[1:]:
             by_element = node in self.conditional or (node in self.outranked and _may_be_infinite(x))
-            by_step = node in self.padded and x.rank != Rank.CONSTANT and not isinstance(x, Delay | Lookup)
+            by_step = node in self.padded and x.variability != CONSTANT and not isinstance(x, Delay | Lookup)
             shared = tuple(label for label in node.output if by_element and label in labels)
-            if (by_element or by_step) and x.rank < d.rank:
+            if (by_element or by_step) and x.variability < d.variability:
                 x, d = self._finite_part(node, (x, labels), d, shared)
             elif by_element or by_step:
                 used = self._summed(node, (self.graph.map(abs(a), d), node.output), shared, labels)

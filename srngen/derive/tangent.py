@@ -8,6 +8,9 @@ from srngen.derive.slopes import chain
 from srngen.ir.graph import Term
 from srngen.ir.lowering import Lowered
 from srngen.ir.nodes import (
+    CONSTANT,
+    SEQUENCE,
+    STEP,
     Arrange,
     Concat,
     Contract,
@@ -15,7 +18,6 @@ from srngen.ir.nodes import (
     Labels,
     Map,
     Node,
-    Rank,
     Reduce,
     Reshape,
     Shape,
@@ -73,12 +75,13 @@ def with_tangents(lowered: Lowered, directions: Iterable[Direction], outputs: bo
             name, carried = delay.state.name, tangent.of(delay)
             assert isinstance(carried, Delay)
             feeds[carried] = tangent.of(step.feeds[delay])
-            start = initial.results[Result("outputs", name, Rank.STEP)]
-            starts[Result("outputs", direction.of(name), Rank.STEP)] = tangent.of(start)
+            start = initial.results[Result("outputs", name, STEP)]
+            starts[Result("outputs", direction.of(name), STEP)] = tangent.of(start)
         derivatives |= tangent.whole
         if outputs:
             results |= {replace(x, name=direction.of(x.name)): tangent.of(y) for x, y in step.results.items()}
-    return Lowered(Program(graph, results, feeds, derivatives).checked(), Program(graph, starts).checked())
+    step = Program(graph, results, feeds, derivatives).checked()
+    return Lowered(step, Program(graph, starts).checked(), lowered.declared)
 
 
 @dataclass(frozen=True)
@@ -99,14 +102,14 @@ class _Tangent:
         self.column_labels = tuple(-1 - column for column in range(len(self.columns)))
         self.rows = dict(direction.rows)
         sources = [x for x in (*lowered.step.nodes, *lowered.initial.nodes) if isinstance(x, Source)]
-        self.active = moved_by(lowered, [x for x in sources if x.group == "params" and x.name in self.rows])
+        self.active = moved_by(
+            lowered, [x for x in sources if x.collection == "params" and x.name in self.rows]
+        )
         self.factored: dict[Node, list[_Factored]] = {}
         self.whole: dict[Node, Node] = {}
 
     def derive(self, roots: list[Node]) -> None:
-        graph = self.graph
         for node in filter(self.active.__contains__, ancestors(roots)):
-            graph.note = graph.notes[node]
             positions = [i for i in differentiable(node) if node.operands[i] in self.active]
             if isinstance(node, Source):
                 self.factored[node] = [self._seeded(node)]
@@ -115,7 +118,6 @@ class _Tangent:
                 self.factored[node] = [self._carry(node, position, term) for position, term in terms]
             else:
                 self.whole[node] = self._named(self._push(node, positions), node)
-        graph.note = ""
 
     def of(self, node: Node) -> Node:
         if node in self.factored:
@@ -125,12 +127,14 @@ class _Tangent:
 
     def _named(self, tangent: Node, node: Node) -> Node:
         name = self.graph.names.get(node)
-        return self.graph.name(tangent, name and f"{name}_dot")
+        return self.graph.serves(
+            self.graph.name(tangent, name and f"{name}_dot"), self.graph.equations.get(node)
+        )
 
     def _seeded(self, weight: Source) -> _Factored:
         graph, rows = self.graph, self.rows[weight.name]
         shape = tuple(weight.shape[axis] for axis in rows)
-        seed = graph.make(Source, shape, Rank.SEQUENCE, (), "inputs", self.direction.of(weight.name))
+        seed = graph.make(Source, shape, SEQUENCE, (), "inputs", self.direction.of(weight.name))
         others = [axis for axis in range(len(weight.shape)) if axis not in rows]
         pairs = zip(others, self.column_labels, strict=True)
         identities = [(graph.identity(weight.shape[axis]), (axis, column)) for axis, column in pairs]
@@ -140,7 +144,7 @@ class _Tangent:
         in_place = bool(self.columns) and isinstance(node, Map | Slice | Arrange)
         return (
             in_place
-            and node.rank == Rank.CONSTANT
+            and node.variability == CONSTANT
             and all(node.operands[i] in self.factored for i in positions)
         )
 
@@ -165,7 +169,7 @@ class _Tangent:
         if isinstance(node, Delay):
             state = node.state
             carried = State(self.direction.of(state.name), shape, state.depth, state.stacked)
-            return graph.make(Delay, shape, Rank.STEP, (), carried, node.start, node.length, False)
+            return graph.make(Delay, shape, STEP, (), carried, node.start, node.length, False)
         if isinstance(node, Contract):
             return graph.add([term for position in positions for term in self._contracted(node, position)])
         tangents = [self.of(operand) for operand in node.operands]

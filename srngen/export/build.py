@@ -12,8 +12,8 @@ from srngen.errors import InputError
 from srngen.ir.lowering import Lowered, concrete_shape
 from srngen.ir.nodes import Source
 from srngen.language.recurrence import Recurrence
-from srngen.pipeline import Variant, lower_variant, make_passes
-from srngen.schedule.passes import Habits, Passes
+from srngen.pipeline import Variant, lower_variant, make_module
+from srngen.schedule.module import Module
 
 
 class Build:
@@ -39,11 +39,14 @@ class Build:
         """In a graph of its own, as for a call: the names in generated code follow a graph's history."""
         return lower_variant(self.spec, self.sizes, Variant(frozenset() if dense else self.symbols))
 
-    def passes(self, habits: Habits) -> Passes:
-        return make_passes(self.spec, *self.lowered(), habits)
+    def module(self, backend: Backend) -> Module:
+        lowered, wanted = self.lowered()
+        return make_module(
+            lowered.step, lowered.declared, wanted, backend.capabilities, self.spec.name, self.spec.doc
+        )
 
     def render(self, backend: Backend) -> dict[str, str]:
-        return backend.render(self.passes(backend.habits), self.dtype)
+        return backend.render(self.module(backend), self.dtype)
 
 
 def named_backends(names: Iterable[str], cpu: str, arch: str, strategy: str | None = None) -> list[Backend]:

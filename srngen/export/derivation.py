@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from srngen.backends.base import render_template
+from srngen.backends.rendering import render_template
 from srngen.export.build import Build
 from srngen.export.maths.notation import Latex, Symbol
 from srngen.export.maths.outline import Line, Outline
@@ -36,7 +36,7 @@ def derivation(build: Build) -> str:
 
     gradients = outline.gradients
     return render_template(
-        "export/derivation.md.j2",
+        "derivation.md.j2",
         build=build,
         symbols=[
             (notation.symbol(Symbol(outline.spelled[name])).code, name, kind(name), show(each.shape))

@@ -7,15 +7,17 @@ from dataclasses import dataclass
 
 import sympy
 
-from srngen.backends.base import Backend, render_template
-from srngen.backends.names import Names, describe_nodes
+from srngen.backends.base import Backend
+from srngen.backends.names import Names
+from srngen.backends.rendering import render_template
 from srngen.export.build import Build
 from srngen.export.maths.notation import Plain
 from srngen.export.maths.outline import Outline
 from srngen.export.maths.writer import Writer
 from srngen.ir.graph import a, b
-from srngen.ir.nodes import Concat, Contract, Copy, Lookup, Map, Node, Rank, Reduce, Scatter, View
+from srngen.ir.nodes import STEP, Concat, Contract, Copy, Lookup, Map, Node, Reduce, Scatter, View
 from srngen.network import Network
+from srngen.schedule.module import EntryPoint
 from srngen.schedule.plan import Plan, Section
 
 _ONCE = {
@@ -49,7 +51,7 @@ def explanation(build: Build, backends: Sequence[Backend]) -> str:
     outline = Outline(build.spec, *build.lowered(dense=True))
     writer = Writer(outline, Plain(outline.names))
     return render_template(
-        "export/explanation.txt.j2",
+        "explanation.txt.j2",
         build=build,
         forward=map(writer.write, outline.forward),
         gradients=map(writer.write, outline.gradients),
@@ -59,32 +61,33 @@ def explanation(build: Build, backends: Sequence[Backend]) -> str:
 
 
 def account(build: Build, backend: Backend) -> Account:
-    plans = backend.plans(build.passes(backend.habits), build.dtype)
-    schedules = {name: list(schedule(plans[name])) for name in ("forward", "backward")}
-    inference = list(schedule(plans["infer"]))
+    module = build.module(backend)
+    entries = module.entry_points
+    schedules = {name: list(schedule(entries[name])) for name in ("forward", "backward")}
+    inference = list(schedule(entries["infer"]))
     if _products(inference) != _products(schedules["forward"]):
         schedules["inference"] = inference
-    results = plans["forward"].program.results.items()
-    tape = [(x.name, node.size) for x, node in results if x.group == "tape" and x.rank == Rank.STEP]
-    return Account(schedules, tape, backend.describe(build.passes(backend.habits), build.dtype))
+    results = entries["forward"].program.results.items()
+    tape = [(x.name, node.size) for x, node in results if x.collection == "tape" and x.variability == STEP]
+    return Account(schedules, tape, backend.describe(module, build.dtype))
 
 
 def _products(works: list[Work]) -> list[tuple[str, int]]:
     return [(work.when, work.multiply_adds) for work in works if work.multiply_adds]
 
 
-def schedule(plan: Plan) -> Iterator[Work]:
-    program, names = plan.program, Names(describe_nodes(plan.program))
+def schedule(entry: EntryPoint) -> Iterator[Work]:
+    plan, program, names = entry.plan, entry.program, Names(entry.annotations.names)
     gradients: dict[Node, list[str]] = defaultdict(list)
     for result, node in program.results.items():
-        if result.group in ("d_params", "d_inputs"):
+        if result.collection in ("d_params", "d_inputs"):
             for part in _parts(node):
                 gradients[part].append(f"d_{result.name}")
 
     def name(node: Node) -> str:
         if isinstance(node, Lookup):
             return f"{name(node.operands[0])}[{name(node.operands[1])}]"
-        if isinstance(node, Copy) or (isinstance(node, View) and node not in program.graph.names):
+        if isinstance(node, Copy) or (isinstance(node, View) and node not in entry.annotations.named):
             return name(node.operands[0])
         return names(node)
 
@@ -98,7 +101,9 @@ def schedule(plan: Plan) -> Iterator[Work]:
         others = [x for x in section.nodes if x not in products and x not in sums and _operations(x)]
         what = [" @ ".join(map(name, node.operands)) for node in products]
         if others:
-            named = [x for x in others if x in gradients or x in program.graph.names or x in program.roots]
+            named = [
+                x for x in others if x in gradients or x in entry.annotations.named or x in program.roots
+            ]
             shown = [each for node in named for each in gradients.get(node) or [names(node)]]
             what.append(", ".join(dict.fromkeys(shown)) or "intermediate values")
         if what:
@@ -122,8 +127,8 @@ def _parts(node: Node) -> list[Node]:
 
 
 def _when(plan: Plan, section: Section) -> str:
-    if section.part in _ONCE:
-        return _ONCE[section.part]
+    if section.phase in _ONCE:
+        return _ONCE[section.phase]
     loops = sum(each.loop for each in plan.sections)
     if not loops:
         return "all steps at once"

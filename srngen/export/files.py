@@ -2,21 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 
-from srngen.backends.base import Backend, render_template
+from srngen.backends.base import Backend
 from srngen.backends.names import identifier
 from srngen.backends.numpy import NumpyBackend
+from srngen.backends.rendering import render_template
 from srngen.export.build import Build
 from srngen.export.derivation import derivation
 from srngen.export.folder import INDEX
 from srngen.ir.nodes import constant_value
-from srngen.schedule.passes import Habits, Passes, make_programs
+from srngen.pipeline import make_module
 
 
 def render_folder(build: Build, backends: Sequence[Backend]) -> dict[str, str]:
     kernels = {each.name: build.render(each) for each in backends}
     setup = f"{identifier(build.spec.name)}_setup.py"
     files = {name: text for rendered in kernels.values() for name, text in rendered.items()}
-    readme = render_template("export/README.md.j2", build=build, kernels=kernels, setup=setup)
+    readme = render_template("README.md.j2", build=build, kernels=kernels, setup=setup)
     return {INDEX: readme, "derivation.md": derivation(build), setup: _setup(build), **files}
 
 
@@ -27,17 +28,19 @@ def _setup(build: Build) -> str:
     learned = [source for source in wanted if source in lowered.initial.nodes]
     program = ""
     if None in numbers.values():
-        passes = Passes(spec.name, spec.doc, make_programs(lowered.initial, learned or None, Habits()))
-        (program,) = NumpyBackend().render(passes, build.dtype).values()
+        module = make_module(
+            lowered.initial, lowered.declared, learned or None, NumpyBackend.capabilities, spec.name, spec.doc
+        )
+        (program,) = NumpyBackend().render(module, build.dtype).values()
 
     def shapes(names: Iterable[str]) -> dict[str, tuple[int, ...]]:
         return {name: () if name in build.symbols else build.shapes[name] for name in names}
 
     return render_template(
-        "export/setup.py.j2",
-        passes=spec,
+        "setup.py.j2",
+        module=spec,
         build=build,
-        groups={
+        collections={
             "PARAMS": shapes(spec.params),
             "INPUTS": shapes(spec.inputs),
             "STATICS": shapes(spec.statics),

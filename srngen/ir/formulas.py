@@ -11,7 +11,7 @@ from sympy.codegen.cfunctions import log1p
 from srngen.ir.exponentials import Exponentials, applies, extreme_of, is_complement_of_sigmoid, negative
 from srngen.ir.graph import Graph, a
 from srngen.ir.grouping import regrouped, whole
-from srngen.ir.nodes import Concat, Contract, Map, Node, Rank, base_of, constant_value, slot
+from srngen.ir.nodes import STEP, Concat, Contract, Map, Node, base_of, constant_value, slot
 from srngen.primitives import DEFINITIONS
 from srngen.scalars import COMPARISONS, INFINITY, Sigmoid, Softplus, Surrogate, Where
 
@@ -20,10 +20,7 @@ class Formulas:
     """`lower` gives the node of a sub-expression; `recurrent` tells whether a node depends on the state."""
 
     def __init__(
-        self,
-        graph: Graph,
-        lower: Callable[[sympy.Expr], Node],
-        recurrent: Callable[[Node], bool],
+        self, graph: Graph, lower: Callable[[sympy.Expr], Node], recurrent: Callable[[Node], bool]
     ) -> None:
         self.graph, self.lower, self.recurrent = graph, lower, recurrent
         self._bound: dict[sympy.Expr, Node] = {}
@@ -99,7 +96,7 @@ class Formulas:
         return self._apply(operation, groups[0])
 
     def _pace(self, node: Node) -> tuple[bool, int]:
-        return self.recurrent(node), node.rank
+        return self.recurrent(node), node.variability
 
     def _apply(self, operation: type, parts: Sequence[tuple[Node, sympy.Expr]]) -> Node:
         expr = operation(*(form.xreplace({a: slot(position)}) for position, (_, form) in enumerate(parts)))
@@ -221,7 +218,7 @@ def _ties(node: Node, other: Node) -> bool:
     base = base_of(node)
     while applies(base, -a):
         base = base_of(base.operands[0])
-    computed = isinstance(base, Map | Contract | Concat) and base.rank == Rank.STEP
+    computed = isinstance(base, Map | Contract | Concat) and base.variability == STEP
     return computed and extreme_of(other) is base
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import sympy
 
 from srngen.ir.nodes import (
+    CONSTANT,
     Arrange,
     Concat,
     Contract,
@@ -20,12 +21,12 @@ from srngen.ir.nodes import (
     Lookup,
     Map,
     Node,
-    Rank,
     Reduce,
     Reshape,
     Shape,
     Slice,
     Source,
+    Variability,
     constant_value,
     position_of,
     slot,
@@ -44,14 +45,12 @@ class Graph:
         self._nodes: dict[tuple[Any, ...], Any] = {}
         # For readers of generated code: what to call a node, and the equation that it serves.
         self.names: dict[Node, str] = {}
-        self.notes: dict[Node, str] = {}
-        self.note = ""
+        self.equations: dict[Node, str] = {}
         self.symbols: dict[Node, Node] = {}
 
     def make(self, kind: type[N], *fields: Any) -> N:
         if (node := self._nodes.get(key := (kind, *fields))) is None:
             node = self._nodes[key] = kind(*fields)
-            self.notes[node] = self.note
         return node
 
     def name(self, node: N, name: str | None) -> N:
@@ -59,14 +58,23 @@ class Graph:
             self.names.setdefault(node, name)
         return node
 
-    def source(self, group: str, name: str, shape: Shape, rank: Rank) -> Source:
-        return self.name(self.make(Source, shape, rank, (), group, name), name)
+    def serves(self, node: N, equation: str | None) -> N:
+        if equation and node.operands:
+            self.equations.setdefault(node, equation)
+        return node
+
+    def like(self, node: N, original: Node) -> N:
+        """Give a node the name and the equation of the one that it stands for."""
+        return self.serves(self.name(node, self.names.get(original)), self.equations.get(original))
+
+    def source(self, collection: str, name: str, shape: Shape, variability: Variability) -> Source:
+        return self.name(self.make(Source, shape, variability, (), collection, name), name)
 
     def constant(self, value: Any, shape: Shape = ()) -> Node:
-        return self.broadcast(self.make(Map, (), Rank.CONSTANT, (), sympy.sympify(value)), shape)
+        return self.broadcast(self.make(Map, (), CONSTANT, (), sympy.sympify(value)), shape)
 
     def index(self, size: int) -> Node:
-        return self.make(Index, (size,), Rank.CONSTANT, ())
+        return self.make(Index, (size,), CONSTANT, ())
 
     def one_hot(self, symbol: Node, size: int) -> Node:
         node = self.map(EQUAL, symbol, self.index(size))
@@ -76,10 +84,9 @@ class Graph:
     def identity(self, size: int) -> Node:
         return self.map(EQUAL, self.arrange(self.index(size), (0, None), (size, size)), self.index(size))
 
-    def copy(self, x: Node, rank: Rank | None = None) -> Node:
-        node = Copy(x.shape, x.rank if rank is None else rank, (x,))
-        self.notes[node] = self.notes[x]
-        return self.name(node, self.names.get(x))
+    def copy(self, x: Node, variability: Variability | None = None) -> Node:
+        node = Copy(x.shape, x.variability if variability is None else variability, (x,))
+        return self.like(node, x)
 
     def map(self, expr: sympy.Expr, *operands: Node) -> Node:
         """Apply an expression of slots, with NumPy's broadcasting."""
@@ -98,7 +105,7 @@ class Graph:
         ]
         small = tuple(shape[axis] for axis in varying)
         narrow = tuple(self.arrange(x, varying, small) for x in wide)
-        node = self.make(Map, small, max(x.rank for x in narrow), narrow, expr)
+        node = self.make(Map, small, max(x.variability for x in narrow), narrow, expr)
         return self.arrange(node, [_find(varying, axis) for axis in range(len(shape))], shape)
 
     def add(self, terms: Sequence[Node]) -> Node:
@@ -116,7 +123,7 @@ class Graph:
             return self.arrange(x.operands[0], [None if i is None else x.axes[i] for i in axes], shape)
         if shape == x.shape and all(axis == i or shape[i] == 1 for i, axis in enumerate(axes)):
             return x
-        return self.make(Arrange, shape, x.rank, (x,), axes)
+        return self.make(Arrange, shape, x.variability, (x,), axes)
 
     def align(self, x: Node, labels: Labels, wanted: Labels, sizes: dict[int, int]) -> Node:
         """Arrange a value whose axes have these labels so that they have the wanted ones."""
@@ -130,7 +137,7 @@ class Graph:
         long = [axis for axis, size in enumerate(x.shape) if size != 1]
         if [x.shape[axis] for axis in long] == [size for size in shape if size != 1]:
             return self.arrange(x, [None if size == 1 else long.pop(0) for size in shape], shape)
-        return self.make(Reshape, shape, x.rank, (x,))
+        return self.make(Reshape, shape, x.variability, (x,))
 
     def slice(self, x: Node, axis: int, start: int, stop: int) -> Node:
         shape = (*x.shape[:axis], stop - start, *x.shape[axis + 1 :])
@@ -146,44 +153,49 @@ class Graph:
         if isinstance(x, Concat) and x.axis == axis:
             overlaps = [(part, max(start - low, 0), min(stop, high) - low) for part, low, high in spans(x)]
             return self.concat([self.slice(part, axis, i, j) for part, i, j in overlaps if i < j], axis)
-        return self.make(Slice, shape, x.rank, (x,), axis, start)
+        return self.make(Slice, shape, x.variability, (x,), axis, start)
 
     def concat(self, parts: Sequence[Node], axis: int) -> Node:
         flat = [p for x in parts for p in (x.operands if isinstance(x, Concat) and x.axis == axis else [x])]
         if len(flat) == 1:
             return flat[0]
         shape = (*flat[0].shape[:axis], sum(x.shape[axis] for x in flat), *flat[0].shape[axis + 1 :])
-        return self.make(Concat, shape, max(x.rank for x in flat), tuple(flat), axis)
+        return self.make(Concat, shape, max(x.variability for x in flat), tuple(flat), axis)
 
     def lookup(self, table: Node, symbol: Node) -> Node:
-        return self.make(Lookup, table.shape[1:], symbol.rank, (table, symbol))
+        return self.make(Lookup, table.shape[1:], symbol.variability, (table, symbol))
 
-    def reduce(self, operation: str, x: Node, axes: Iterable[int], rank: Rank | None = None) -> Node:
-        axes, rank = tuple(sorted(axes)), x.rank if rank is None else min(rank, x.rank)
+    def reduce(
+        self, operation: str, x: Node, axes: Iterable[int], variability: Variability | None = None
+    ) -> Node:
+        axes, variability = (
+            tuple(sorted(axes)),
+            x.variability if variability is None else min(variability, x.variability),
+        )
         shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
-        if rank == x.rank and math.prod(shape) == x.size:
+        if variability == x.variability and math.prod(shape) == x.size:
             return self.reshape(x, shape)
         if isinstance(x, Reduce) and x.operation == operation and not axes:
-            return self.reduce(operation, x.operands[0], x.axes, rank)
-        return self.make(Reduce, shape, rank, (x,), operation, axes)
+            return self.reduce(operation, x.operands[0], x.axes, variability)
+        return self.make(Reduce, shape, variability, (x,), operation, axes)
 
-    def contract(self, terms: Sequence[Term], output: Labels, rank: Rank | None = None) -> Node:
-        """An einsum. Given a rank below its operands', it sums over the steps, or the batch too."""
+    def contract(self, terms: Sequence[Term], output: Labels, variability: Variability | None = None) -> Node:
+        """An einsum. Given less variability than its operands have, it sums over the steps, or the batch too."""
         sizes = {label: size for x, labels in terms for label, size in zip(labels, x.shape, strict=True)}
         terms = self._plain_terms(terms, sizes)
         present = [label for _, labels in terms for label in labels]
-        extent = max(x.rank for x, _ in terms)
-        rank = extent if rank is None else min(rank, extent)
+        extent = max(x.variability for x, _ in terms)
+        variability = extent if variability is None else min(variability, extent)
 
         # Sum first over what only one operand has.
         for position, (x, labels) in enumerate(terms):
             lone = [axis for axis, i in enumerate(labels) if present.count(i) == 1 and i not in output]
-            others = [other.rank for other, _ in terms[:position] + terms[position + 1 :]]
+            others = [other.variability for other, _ in terms[:position] + terms[position + 1 :]]
             kept = tuple(label for axis, label in enumerate(labels) if axis not in lone)
-            terms[position] = (self.reduce("sum", x, lone, max([rank, *others])), kept)
+            terms[position] = (self.reduce("sum", x, lone, max([variability, *others])), kept)
 
         found = tuple(label for label in output if label in present and sizes[label] != 1)
-        product = self._product(self._plain_terms(terms, sizes), found, rank, sizes)
+        product = self._product(self._plain_terms(terms, sizes), found, variability, sizes)
         repeats = math.prod(size for i, size in sizes.items() if i not in present and i not in output)
         return self.align(self.map(repeats * a, product), found, output, sizes)
 
@@ -206,31 +218,35 @@ class Graph:
             plain.append((x, tuple(distinct)))
         return plain
 
-    def _product(self, terms: list[Term], output: Labels, rank: Rank, sizes: dict[int, int]) -> Node:
+    def _product(
+        self, terms: list[Term], output: Labels, variability: Variability, sizes: dict[int, int]
+    ) -> Node:
         summed = any(label not in output for _, labels in terms for label in labels)
-        extent = max(x.rank for x, _ in terms)
-        outer = rank < extent and all(len(labels) < len(output) for _, labels in terms)
+        extent = max(x.variability for x, _ in terms)
+        outer = variability < extent and all(len(labels) < len(output) for _, labels in terms)
         if len(terms) == 1 or (len(terms) == 2 and not summed and not outer):
             factors = [self.align(x, labels, output, sizes) for x, labels in terms]
-            return self.reduce("sum", self.map(a * b, *factors) if factors[1:] else factors[0], (), rank)
+            return self.reduce(
+                "sum", self.map(a * b, *factors) if factors[1:] else factors[0], (), variability
+            )
         fresh = count()
         relabel = {i: next(fresh) for i in dict.fromkeys(output + sum((labels for _, labels in terms), ()))}
         inputs = tuple(tuple(relabel[i] for i in labels) for _, labels in terms)
         shape, operands = tuple(sizes[i] for i in output), tuple(x for x, _ in terms)
-        return self.make(Contract, shape, rank, operands, inputs, tuple(range(len(output))))
+        return self.make(Contract, shape, variability, operands, inputs, tuple(range(len(output))))
 
     def rebuild(self, node: Node, operands: Sequence[Node]) -> Node:
         """The same operation on other operands."""
         if tuple(operands) == node.operands:
             return node
-        rank = node.rank if node.accumulates else None
+        variability = node.variability if node.accumulates else None
         match node:
             case Map():
                 return self.map(node.expr, *operands)
             case Contract():
-                return self.contract(list(zip(operands, node.inputs, strict=True)), node.output, rank)
+                return self.contract(list(zip(operands, node.inputs, strict=True)), node.output, variability)
             case Reduce():
-                return self.reduce(node.operation, operands[0], node.axes, rank)
+                return self.reduce(node.operation, operands[0], node.axes, variability)
             case Concat():
                 return self.concat(operands, node.axis)
             case Slice():
@@ -240,13 +256,13 @@ class Graph:
             case Arrange():
                 return self.arrange(operands[0], node.axes, node.shape)
             case Copy():
-                return self.copy(operands[0], node.rank)
+                return self.copy(operands[0], node.variability)
         return self.replace(node, operands)
 
     def replace(self, node: N, operands: Sequence[Node]) -> N:
-        """`rebuild` with no simplification, for operands of the same shapes and ranks."""
+        """`rebuild` with no simplification, for operands of the same shapes and variabilities."""
         fields = [getattr(node, field.name) for field in dataclasses.fields(node)]
-        return self.make(type(node), node.shape, node.rank, tuple(operands), *fields[3:])
+        return self.make(type(node), node.shape, node.variability, tuple(operands), *fields[3:])
 
 
 def spans(concat: Concat) -> list[tuple[Node, int, int]]:

@@ -9,10 +9,10 @@ import sympy
 from srngen.errors import SpecError
 from srngen.ir.formulas import Formulas
 from srngen.ir.graph import Graph, Term, a, spans
-from srngen.ir.nodes import Concat, Contract, Delay, Map, Node, Rank, Shape, State
-from srngen.ir.program import Program, Result
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Concat, Contract, Delay, Map, Node, Shape, Source, State
+from srngen.ir.program import Program, Result, ancestors
 from srngen.language import limits, tensors
-from srngen.language.declarations import Declaration, Param, Read, Static
+from srngen.language.declarations import Declaration, Input, Param, Read, Static
 from srngen.language.recurrence import Equation, Recurrence
 from srngen.language.sizes import Size, evaluate, show
 
@@ -22,6 +22,8 @@ class Lowered:
     step: Program
     # Its outputs are the initial value of each State, by name.
     initial: Program
+    # The Params, Inputs and Statics, as the spec declares them.
+    declared: tuple[Source, ...]
     # For a written derivation: each Var's newest value, in order, and what the spec's Python names stand for.
     variables: dict[str, Node] = field(default_factory=dict)
     aliases: dict[str, Node] = field(default_factory=dict)
@@ -62,35 +64,41 @@ class _Lowering:
     def run(self) -> Lowered:
         spec, graph = self.spec, self.graph
         for name, declaration in spec.inputs.items():
-            self.signals[name, 0] = self._given(declaration, Rank.STEP)
+            self.signals[name, 0] = self._given(declaration)
         fed_by = self._delays()
         for equation in spec.ordered(self.sizes):
             self._define(equation)
-        graph.note = ""
         for node, name in self.product_names.items():
             graph.name(node, name)
         outputs = {
-            Result("outputs", var.name, Rank.STEP): self.signals[var.name, spec.offset(var.name)]
+            Result("outputs", var.name, STEP): self.signals[var.name, spec.offset(var.name)]
             for var in spec.outputs
         }
         step = Program(graph, outputs, {delay: self.signals[signal] for delay, signal in fed_by.items()})
         initial = {
-            Result("outputs", state.name, Rank.STEP): graph.broadcast(
+            Result("outputs", state.name, STEP): graph.broadcast(
                 self._whole(spec.declarations[state.name].initial), state.shape
             )
             for state in step.states
         }
         variables = {name: x for (name, lag), x in self.signals.items() if name in spec.vars and not lag}
         aliases = {alias: self.values[expr] for expr, alias in spec.aliases.items() if expr in self.values}
-        return Lowered(step.checked(), Program(graph, initial).checked(), variables, aliases)
+        declared = tuple(map(self._source, (spec.params | spec.inputs | spec.statics).values()))
+        return Lowered(step.checked(), Program(graph, initial).checked(), declared, variables, aliases)
 
-    def _given(self, declaration: Declaration, rank: Rank) -> Node:
-        shape = concrete_shape(declaration, self.sizes)
+    def _source(self, declaration: Declaration) -> Source:
+        name = declaration.name
+        shape = () if name in self.symbols else concrete_shape(declaration, self.sizes)
+        if isinstance(declaration, Param):
+            return self.graph.source("params", name, shape, CONSTANT)
+        variability = STEP if isinstance(declaration, Input) else SEQUENCE
+        return self.graph.source("inputs", name, shape, variability)
+
+    def _given(self, declaration: Declaration) -> Node:
+        source = self._source(declaration)
         if declaration.name in self.symbols:
-            return self.graph.one_hot(self.graph.source("inputs", declaration.name, (), rank), shape[0])
-        return self.graph.source(
-            "params" if rank == Rank.CONSTANT else "inputs", declaration.name, shape, rank
-        )
+            return self.graph.one_hot(source, *concrete_shape(declaration, self.sizes))
+        return source
 
     def _delays(self) -> dict[Delay, tuple[str, int]]:
         """A chain of delays for each signal, with a tap at each lag that is read."""
@@ -109,7 +117,7 @@ class _Lowering:
             shape, depth, newer = concrete_shape(spec.declarations[name], self.sizes), max(taps), 0
             state = State(name, shape, depth, stacked=depth > 1 or name in symbolic)
             for lag in sorted(taps)[1:]:
-                delay = self.graph.make(Delay, shape, Rank.STEP, (), state, depth - lag, lag - newer, False)
+                delay = self.graph.make(Delay, shape, STEP, (), state, depth - lag, lag - newer, False)
                 self.signals[name, lag] = self.graph.name(delay, _name_at(name, spec.offset(name) - lag))
                 self.on_state[delay] = name in spec.vars
                 fed_by[delay], newer = (name, newer), lag
@@ -119,8 +127,10 @@ class _Lowering:
         name, graph = equation.var.name, self.graph
         aliases = {expr: alias for expr, alias in self.spec.aliases.items() if expr != equation.value}
         self.where = equation.where
-        graph.note = f"{name}[t{' + 1' * equation.offset}] = {show(equation.value, aliases)}"
+        text = f"{name}[t{' + 1' * equation.offset}] = {show(equation.value, aliases)}"
         node = graph.broadcast(self._whole(equation.value), concrete_shape(equation.var, self.sizes))
+        for each in ancestors([node], lambda x: () if x in graph.equations else x.operands):
+            graph.serves(each, text)
         self.signals[name, 0] = graph.name(node, _name_at(name, equation.offset))
         if isinstance(node, Map) and len(node.operands) == 1:
             graph.name(node.operands[0], f"{name}_pre")
@@ -160,7 +170,7 @@ class _Lowering:
         if isinstance(tensor, Read):
             return self.signals[tensor.declaration.name, self.spec.lag(tensor, self.sizes, self.where)]
         if isinstance(tensor, Param | Static):
-            return self._given(tensor, Rank.CONSTANT if isinstance(tensor, Param) else Rank.SEQUENCE)
+            return self._given(tensor)
         operands = [self.value(operand) for operand in tensor.operands]
         x, shape = operands[0], concrete_shape(tensor, self.sizes)
         match tensor:
@@ -187,18 +197,18 @@ class _Lowering:
         for position, (x, labels) in enumerate(terms):
             others = terms[:position] + terms[position + 1 :]
             # (W @ a) @ b is one einsum, whose order is chosen by cost.
-            inner = isinstance(x, Contract) and len(x.shape) > 1 and x.rank != Rank.CONSTANT
+            inner = isinstance(x, Contract) and len(x.shape) > 1 and x.variability != CONSTANT
             if inner and others and len(others) + len(x.operands) <= limits.OPERANDS:
                 assert isinstance(x, Contract)
                 unused = max(label for _, each in terms for label in each) + 1
                 relabel = {i: labels[i] if i in x.output else unused + i for i in x.sizes}
                 inputs = [tuple(relabel[i] for i in each) for each in x.inputs]
-                if any(operand.rank == Rank.CONSTANT and operand.size > x.size for operand in x.operands):
+                if any(operand.variability == CONSTANT and operand.size > x.size for operand in x.operands):
                     return self._einsum([*zip(x.operands, inputs, strict=True), *others], output)
             # W @ concat(a, b) is a sum of two products, of which one may leave the loop.
-            if isinstance(x, Concat) and x.rank != Rank.CONSTANT and (cut := labels[x.axis]) not in output:
+            if isinstance(x, Concat) and x.variability != CONSTANT and (cut := labels[x.axis]) not in output:
                 holders = [other for other, each in others if cut in each]
-                if labels.count(cut) == 1 and holders and all(w.rank == Rank.CONSTANT for w in holders):
+                if labels.count(cut) == 1 and holders and all(w.variability == CONSTANT for w in holders):
                     parts = [
                         self._einsum([*self._cut(others, cut, start, stop), (part, labels)], output)
                         for part, start, stop in spans(x)

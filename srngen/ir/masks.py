@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from srngen.ir.nodes import Delay, Node, Rank
+from srngen.ir.nodes import STEP, Delay, Node
 from srngen.ir.program import Program
 
 
@@ -37,7 +37,7 @@ def with_resets(step: Program, initial: Program, names: OwnNames) -> Program:
     def restart(node: Node, _: list[Node]) -> Node | None:
         if not isinstance(node, Delay):
             return None
-        flag = graph.source("inputs", names.reset(node.length), (), Rank.STEP)
+        flag = graph.source("inputs", names.reset(node.length), (), STEP)
         return graph.where(flag, values[node.state.name], node)
 
     return step.rewrite(restart).checked()
@@ -46,7 +46,7 @@ def with_resets(step: Program, initial: Program, names: OwnNames) -> Program:
 def with_lengths(step: Program, names: OwnNames) -> Program:
     """Past its length, a sequence's outputs are zero, and each delay is fed what it gives."""
     graph = step.graph
-    live = graph.source("inputs", names.live, (), Rank.STEP)
+    live = graph.source("inputs", names.live, (), STEP)
     results = {result: graph.where(live, node, graph.constant(0)) for result, node in step.results.items()}
     feeds = {delay: graph.where(live, feed, delay) for delay, feed in step.feeds.items()}
     return replace(step, results=results, feeds=feeds).checked()

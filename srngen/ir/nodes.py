@@ -11,12 +11,15 @@ Shape = tuple[int, ...]
 Labels = tuple[int, ...]
 
 
-class Rank(IntEnum):
-    """How many leading axes a value has beyond its shape: none, (B,) or (T, B)."""
+class Variability(IntEnum):
+    """How often a value changes. It is also the number of leading axes of its array: none, B, or T and B."""
 
     CONSTANT = 0
     SEQUENCE = 1
     STEP = 2
+
+
+CONSTANT, SEQUENCE, STEP = Variability
 
 
 @cache
@@ -32,7 +35,7 @@ def position_of(symbol: sympy.Symbol) -> int:
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
     shape: Shape
-    rank: Rank
+    variability: Variability
     operands: tuple["Node", ...]
 
     @property
@@ -40,26 +43,26 @@ class Node:
         return math.prod(self.shape)
 
     @cached_property
-    def extent(self) -> Rank:
-        """The leading axes that computing it runs over. Those that its own rank lacks, it sums over."""
-        return max([self.rank, *(operand.rank for operand in self.operands)])
+    def extent(self) -> Variability:
+        """The leading axes that computing it runs over. It sums over those that it does not have itself."""
+        return max([self.variability, *(operand.variability for operand in self.operands)])
 
     @property
     def accumulates(self) -> bool:
-        return self.rank < self.extent
+        return self.variability < self.extent
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}<{self.rank.name} {self.shape}>"
+        return f"{type(self).__name__}<{self.variability.name} {self.shape}>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Source(Node):
-    """`group[name]` among a call's arrays: "params", "inputs", "d_outputs" or "tape".
+    """`collection[name]` among a call's arrays: "params", "inputs", "d_outputs" or "tape".
 
     A Delay's history on the tape has `extra` more rows than there are steps; step t is row `t + shift`.
     """
 
-    group: str
+    collection: str
     name: str
     extra: int = 0
     shift: int = 0
@@ -137,7 +140,7 @@ class Scatter(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Copy(Node):
-    """Its operand, in storage of its own. Its rank may be higher."""
+    """Its operand, in storage of its own. It may be repeated for each sequence or step."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

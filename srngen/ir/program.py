@@ -7,16 +7,19 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from srngen.ir.graph import Graph
-from srngen.ir.nodes import Concat, Contract, Delay, Map, Node, Rank, State
+from srngen.ir.nodes import STEP, Concat, Contract, Delay, Map, Node, State, Variability
+
+# The collection of the values that a forward pass keeps for its adjoint.
+TAPE = "tape"
 
 
 @dataclass(frozen=True)
 class Result:
-    """`group[name]` among what a call returns: "outputs", "tape", "d_params" or "d_inputs"."""
+    """`collection[name]` among what a call returns: "outputs", "tape", "d_params" or "d_inputs"."""
 
-    group: str
+    collection: str
     name: str
-    rank: Rank
+    variability: Variability
 
 
 @dataclass(frozen=True)
@@ -76,12 +79,8 @@ class Program:
         graph = self.graph
         new: dict[Node, Node] = {}
         for node in self.nodes:
-            graph.note = graph.notes[node]
             operands = [new[operand] for operand in node.operands]
-            new[node] = graph.name(
-                visit(node, operands) or graph.rebuild(node, operands), graph.names.get(node)
-            )
-        graph.note = ""
+            new[node] = graph.like(visit(node, operands) or graph.rebuild(node, operands), node)
         results = {result: new[node] for result, node in self.results.items()}
         feeds = {delay: new[feed] for delay, feed in self.feeds.items()}
         return replace(self, results=results, feeds=feeds, derivatives={})
@@ -98,7 +97,7 @@ class Program:
                     assert sum(x.size for x in node.operands) == node.size, node
                 case Delay():
                     assert self.feeds.get(node, node).shape == node.shape, node
-        assert all(node.rank <= result.rank for result, node in self.results.items())
+        assert all(node.variability <= result.variability for result, node in self.results.items())
         return self
 
 
@@ -130,6 +129,6 @@ def _post_order(
 
 def multiply_adds(nodes: Iterable[Node], per_element: int = 16) -> int:
     """The cost of one step of one sequence. An element of a map counts as a vector's worth of a product."""
-    stepwise = [node for node in nodes if node.extent == Rank.STEP]
+    stepwise = [node for node in nodes if node.extent == STEP]
     products = sum(math.prod(node.sizes.values()) for node in stepwise if isinstance(node, Contract))
     return products + per_element * sum(node.size for node in stepwise if isinstance(node, Map))

@@ -86,7 +86,7 @@ _known: WeakKeyDictionary[Network, Fingerprint] = WeakKeyDictionary()
 def _measured(net: Network, divisor: int) -> Fingerprint:
     names = [var.name for var in net.spec.outputs]
     probes = [_probe(net, names, divisor, dtype) for dtype in ("float64", "float32")]
-    steps = _FEWEST_STEPS + sum(state.depth - 1 for state in probes[0].signature.states)
+    steps = _FEWEST_STEPS + sum(state.depth - 1 for state in probes[0].interface.states)
     fine, coarse = (_responses(x, min(math.ceil(math.log2(steps)), _MOST_WINDOWS)) for x in probes)
     kept = np.where(np.isfinite(fine) & np.isclose(fine, coarse, 0, _STABLE), fine.round(12), np.nan)
     return Fingerprint(dict(zip(names, kept, strict=True)), divisor)

@@ -84,7 +84,7 @@ class Online:
         net, tangents = self.net, self._tangents
         backend, kind = net.backend_for(inputs, self._state, params)
         with backend.activate():
-            call = net.signature.check(
+            call = net.interface.check(
                 backend, params, inputs, self._state, lengths, resets, steps, self.batch
             )
             if tangents is None or backend is not tangents.backend:
@@ -100,15 +100,15 @@ class Online:
         """By each trainable parameter, given the cotangents of the newest outputs and of the state."""
         if (tangents := self._tangents) is None or not self._started:
             raise InputError("There is no step to differentiate yet: call advance first.")
-        signature, backend, xp = self.net.signature, tangents.backend, tangents.backend.xp
+        interface, backend, xp = self.net.interface, tangents.backend, tangents.backend.xp
         with backend.activate():
-            shapes = signature.output_shapes(self.batch)
-            d_outputs = signature.cotangents(backend, "The outputs' cotangent", d_outputs, shapes)
-            shapes = signature.state_shapes(self.batch)
-            d_state = signature.cotangents(backend, "The state's cotangent", d_state, shapes)
-            d_state |= {x: xp.zeros(shapes[x], signature.dtype) for x in shapes if x not in d_state}
+            shapes = interface.output_shapes(self.batch)
+            d_outputs = interface.cotangents(backend, "The outputs' cotangent", d_outputs, shapes)
+            shapes = interface.state_shapes(self.batch)
+            d_state = interface.cotangents(backend, "The state's cotangent", d_state, shapes)
+            d_state |= {x: xp.zeros(shapes[x], interface.dtype) for x in shapes if x not in d_state}
             totals: Arrays = {}
-            depths = signature.depths
+            depths = interface.depths
             for step in self._newest:
                 seen = {name: x[None] for name, x in _select(step.sequences, d_outputs, {}, {}).items()}
                 held = _select(step.sequences, d_state, {}, depths)
@@ -117,7 +117,7 @@ class Online:
                 d_state = _select(step.sequences, d_before, d_state, depths)
             if not self._newest:
                 totals = {
-                    name: xp.zeros(signature.params[name], signature.dtype) for name in signature.trainable
+                    name: xp.zeros(interface.params[name], interface.dtype) for name in interface.trainable
                 }
             add_into(totals, tangents.gradients(self._before, d_state))
             return move_all(totals, self._params_kind)

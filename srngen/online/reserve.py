@@ -30,7 +30,7 @@ class Reserves:
         """For a call with so many of lengths and resets, by a learner that has some steps `recorded`."""
         tangents, batch, size = self.tangents, self.tangents.batch, self.tangents.nbytes
         step_bytes = tangents.step_bytes + needs.returned(1, batch, False)
-        room = min(tangents.backend.span_bytes // 2, (self.limit or math.inf) * _PART)
+        room = min(tangents.backend.segment_bytes // 2, (self.limit or math.inf) * _PART)
         length = int(max(1, min(steps - 1, room // (step_bytes + 1))))
         # A step has its own parameters, inputs and state, and `gradient` makes as much twice over.
         arguments = needs.itemsize * (needs.weights + batch * needs.state) + needs.kept_inputs(1, batch)

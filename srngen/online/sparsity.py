@@ -16,7 +16,19 @@ from srngen.derive.activity import differentiable
 from srngen.derive.tangent import moved_by
 from srngen.ir.graph import spans
 from srngen.ir.lowering import Lowered
-from srngen.ir.nodes import Arrange, Concat, Contract, Labels, Node, Rank, Reduce, Shape, Slice, Source, State
+from srngen.ir.nodes import (
+    CONSTANT,
+    Arrange,
+    Concat,
+    Contract,
+    Labels,
+    Node,
+    Reduce,
+    Shape,
+    Slice,
+    Source,
+    State,
+)
 
 Pairs = Iterator[tuple[np.ndarray, np.ndarray]]
 # A node and the position of an operand; or a delay and what it is fed or starts from.
@@ -43,7 +55,7 @@ def pattern_of(lowered: Lowered, weight: Source) -> Pattern | None:
         return None
     links = _links(lowered, active)
     # The weights can only join blocks, so where there is one anyway their many elements need no look.
-    found = _blocks([x for x in links if _other(x).rank != Rank.CONSTANT], list(delays.values()))
+    found = _blocks([x for x in links if _other(x).variability != CONSTANT], list(delays.values()))
     of_weight = np.zeros((1,) * len(weight.shape), int)
     if any(found[delay].any() for delay in delays.values()):
         found = _blocks(links, list(delays.values()), weight)
@@ -56,11 +68,11 @@ def pattern_of(lowered: Lowered, weight: Source) -> Pattern | None:
     rows = tuple(sorted(varying + others[:1] * (len(others) > 1 or not varying)))
     blocks = of_weight.max(tuple(axis for axis in axes if axis not in rows))
     blocks = np.broadcast_to(blocks, [weight.shape[axis] for axis in rows])
-    colours = np.where(blocks < 0, -1, ranks(blocks))
+    colours = np.where(blocks < 0, -1, variabilities(blocks))
     return Pattern(weight, rows, colours, blocks, {state: found[x] for state, x in delays.items()})
 
 
-def ranks(blocks: np.ndarray) -> np.ndarray:
+def variabilities(blocks: np.ndarray) -> np.ndarray:
     """For each element, how many before it are in its block."""
     order = np.argsort(blocks, axis=None, kind="stable")
     ordered = blocks.ravel()[order]

@@ -14,26 +14,26 @@ from srngen.runtime.call import Call
 
 class Tangents:
     def __init__(self, net: Compiled, backend: Backend, sensitivities: list[Sensitivity], batch: int) -> None:
-        self.net, self.backend, signature = net, backend, net.signature
-        self.batch, self.nbytes = batch, sum(x.size for x in sensitivities) * batch * signature.dtype.itemsize
-        self.timed = {name for name, (_, leading) in signature.inputs.items() if leading == 2}
+        self.net, self.backend, interface = net, backend, net.interface
+        self.batch, self.nbytes = batch, sum(x.size for x in sensitivities) * batch * interface.dtype.itemsize
+        self.timed = {name for name, (_, leading) in interface.inputs.items() if leading == 2}
         self.tables = {each: each.tables(backend.xp) for each in sensitivities}
         self.seeds: Arrays = {}
         # Those with the same number of colours run as one Program.
         self.groups: dict[int, tuple[Direction, ...]] = defaultdict(tuple)
         for each in sensitivities:
             self.groups[each.colours] += (each.direction,)
-            self.seeds |= each.seeds(backend.xp, batch, signature.dtype)
+            self.seeds |= each.seeds(backend.xp, batch, interface.dtype)
         self.depths = {
             x.direction.of(state.name): state.depth for x in sensitivities for state in x.pattern.states
         }
         # In bytes, since each colour has its own copy of the inputs and the state: what a step takes, and
         # what is taken whatever the steps.
-        rows, itemsize = batch * max(self.groups, default=0), signature.dtype.itemsize
-        sizes = {name: math.prod(shape) for name, (shape, _) in signature.inputs.items()}
+        rows, itemsize = batch * max(self.groups, default=0), interface.dtype.itemsize
+        sizes = {name: math.prod(shape) for name, (shape, _) in interface.inputs.items()}
         self.step_bytes = rows * (itemsize * sum(sizes[name] for name in self.timed) + 1)
         untimed = sum(sizes[name] for name in sizes.keys() - self.timed)
-        untimed += 2 * sum(math.prod(state.array_shape(1)) for state in signature.states)
+        untimed += 2 * sum(math.prod(state.array_shape(1)) for state in interface.states)
         kept = [array for arrays in (self.seeds, *self.tables.values()) for array in arrays.values()]
         self.fixed_bytes = rows * (itemsize * untimed + 8) + sum(array.nbytes for array in kept)
         self.gradient_bytes = itemsize * max((each.working(batch) for each in sensitivities), default=0)
@@ -41,9 +41,9 @@ class Tangents:
     def carry(self, call: Call, tangents: Arrays) -> Arrays:
         """The tangents after a call's steps. Where none are given, they start as those of its state."""
         carried: Arrays = {}
-        states = self.net.signature.states
+        states = self.net.interface.states
         for colours, directions in self.groups.items():
-            runner = self.net.runner(self.backend, call, None, directions)
+            runner = self.net.runner(self.backend, call, directions=directions, training=False)
             state = None
             if call.state is not None:
                 state = {x.name: call.state[x.name].repeat(colours, int(x.stacked)) for x in states}

@@ -1,1 +1,1 @@
-"""Around the kernels: checking a call, its masks, and running it in pieces that fit in memory."""
+"""Around the kernels: checking a call, its masks, and running it in segments that fit in memory."""

@@ -12,14 +12,14 @@ from srngen.errors import TooLargeError
 from srngen.ir.program import Program, multiply_adds
 from srngen.runtime.call import Call
 from srngen.runtime.memory import TINY, free_for, size_text
-from srngen.runtime.needs import Needs, Request, Spans
-from srngen.runtime.pieces import Piece, thinning_pieces
+from srngen.runtime.needs import Needs, Request, Segmentation
+from srngen.runtime.segments import Segment, thinning_segments
 
 # A step costs about as much for fewer sequences as for this many, since it has to read the weights anyway.
 _FULL_BATCH = 8
 _STEP_OVERHEAD = 2000
-# A piece of a call is worth starting for this many rows, or this many multiply-adds if that is more.
-_PIECE_ROWS, _PIECE_WORK = 192, 20_000_000
+# A segment of a call is worth starting for this many rows, or this many multiply-adds if that is more.
+_SEGMENT_ROWS, _SEGMENT_WORK = 192, 20_000_000
 # Gathering or scattering an element takes as long as this many multiply-adds.
 _COPY_WORK = 48
 # The share of the free memory that a call takes, unless it cannot run in less.
@@ -32,8 +32,8 @@ _STACK = 8 << 20
 
 class Allowance(NamedTuple):
     request: Request
-    spans: Spans
-    # Whether the call is one piece, with its tape kept.
+    segmentation: Segmentation
+    # Whether the call is one segment, with its tape kept.
     whole: bool
     # The working memory that it may take, and what it does take.
     room: float
@@ -70,27 +70,27 @@ class Budget:
             raise _refusal(found.peak, "there is room for", rooms[-1])
         return found
 
-    def thinned(self, call: Call, allowed: Allowance) -> list[Piece] | None:
-        """Pieces that leave out the sequences that have ended, if that saves more than the copies cost.
+    def thinned(self, call: Call, allowed: Allowance) -> list[Segment] | None:
+        """Segments that leave out the sequences that have ended, if that saves more than the copies cost.
 
         On a GPU it would not: sequences run side by side there, and the lengths would have to be fetched.
         """
-        steps, batch, fewest = call.steps, call.batch, max(_PIECE_ROWS, _PIECE_WORK // self.work)
+        steps, batch, fewest = call.steps, call.batch, max(_SEGMENT_ROWS, _SEGMENT_WORK // self.work)
         if call.lengths is None or self.backend.xp is not np or steps * batch < 2 * fewest:
             return None
-        spans, needs = allowed.spans, self.needs
+        segmentation, needs = allowed.segmentation, self.needs
         returned = needs.returned(1, batch, allowed.request.training)
-        longest = min(spans.length, self.backend.span_bytes // (returned + 1) + 1)
+        longest = min(segmentation.length, self.backend.segment_bytes // (returned + 1) + 1)
 
         def fits(count: int) -> bool:
-            return needs.peak(allowed.request, spans._replace(length=longest), count) <= allowed.room
+            return needs.peak(allowed.request, segmentation._replace(length=longest), count) <= allowed.room
 
-        if spans.width < batch or not fits(steps // longest):
+        if segmentation.width < batch or not fits(steps // longest):
             return None
-        pieces = thinning_pieces(call.lengths, longest, fewest)
+        segments = thinning_segments(call.lengths, longest, fewest)
         work = self.work + _COPY_WORK * (needs.outputs + needs.inputs.per_row)
-        cost = sum(x.steps * x.batch + fewest // 4 for x in pieces) * work
-        return pieces if cost < 0.9 * steps * batch * self.work and fits(len(pieces)) else None
+        cost = sum(x.steps * x.batch + fewest // 4 for x in segments) * work
+        return segments if cost < 0.9 * steps * batch * self.work and fits(len(segments)) else None
 
     def _allow_within_limit(self, *fields: Any) -> Allowance:
         steps, batch, training, _, borrowed, reserved = request = Request(*fields)
@@ -104,42 +104,46 @@ class Budget:
         return found
 
     def _search(self, request: Request, rooms: list[float], extra: int) -> Allowance:
-        """The fastest spans that fit in the first room that any fit in; failing that, the leanest."""
+        """The fastest segmentation that fits the first room that any fits; failing that, the leanest."""
         steps, batch, training, *_ = request
         tried: list[Allowance] = []
         for room in dict.fromkeys(rooms):
-            for spans in self._choices(max(steps, 1), max(batch, 1), training):
-                peak = self.needs.peak(request, spans)
-                tried.append(Allowance(request, spans, spans == (steps, batch, False), room, peak, extra))
+            for segmentation in self._choices(max(steps, 1), max(batch, 1), training):
+                peak = self.needs.peak(request, segmentation)
+                tried.append(
+                    Allowance(request, segmentation, segmentation == (steps, batch, False), room, peak, extra)
+                )
                 if peak <= room:
                     return tried[-1]
         return min(tried, key=lambda each: each.peak)
 
-    def _choices(self, steps: int, batch: int, training: bool) -> Iterator[Spans]:
+    def _choices(self, steps: int, batch: int, training: bool) -> Iterator[Segmentation]:
         """From the fastest on."""
         backend, needs = self.backend, self.needs
         working, row = needs.per_step(batch, training), batch * needs.itemsize
         tape = training * row * needs.tape.per_row
         # A large tape that few products stand behind costs more to fault in than to compute again.
         wasteful = not self.limit and self.thin_tape and steps * tape > backend.tape_bytes
-        most = int(min(steps, backend.span_steps))
-        longest = int(min(most, backend.span_work / (self.work * max(batch / backend.workers, _FULL_BATCH))))
-        modest = steps * working <= max(backend.span_bytes, steps * row * needs.outputs // 2)
-        # Each span's results are made apart and then copied into the whole.
+        most = int(min(steps, backend.segment_steps))
+        longest = int(
+            min(most, backend.segment_work / (self.work * max(batch / backend.workers, _FULL_BATCH)))
+        )
+        modest = steps * working <= max(backend.segment_bytes, steps * row * needs.outputs // 2)
+        # Each segment's results are made apart and then copied into the whole.
         per_step = working + needs.returned(1, batch, training) + 1
-        length = max(1, min(longest, backend.span_bytes // per_step, -(-steps // 4)))
+        length = max(1, min(longest, backend.segment_bytes // per_step, -(-steps // 4)))
         if not wasteful:
             if longest == steps and modest:
-                yield Spans(steps, batch)
-            yield Spans(length, batch)
+                yield Segmentation(steps, batch)
+            yield Segmentation(length, batch)
 
         for width in _shrinking(batch, 1 / 2):
-            # At this length the checkpoints take as much as one span does.
+            # At this length the checkpoints take as much as one segment does.
             checkpoints = training * steps * row * needs.state * batch // width
             balanced = min(most, math.isqrt(checkpoints // (per_step + tape)))
-            first = max(1, balanced, min(length, backend.span_bytes // (per_step + tape)))
+            first = max(1, balanced, min(length, backend.segment_bytes // (per_step + tape)))
             for each in _shrinking(first, 3 / 4):
-                yield Spans(each, width, recompute=training)
+                yield Segmentation(each, width, recompute=training)
 
 
 def _shrinking(count: int, ratio: float) -> Iterator[int]:

@@ -39,7 +39,7 @@ class Call:
     reserved: int = 0
 
 
-class Signature:
+class Interface:
     """What a network's calls must look like. An array that is right already costs a few comparisons."""
 
     def __init__(

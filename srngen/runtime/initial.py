@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from srngen.backends.base import Arrays
-from srngen.backends.footprint import Footprint, Working, results_footprint
 from srngen.backends.numpy import NumpyBackend
 from srngen.ir.lowering import Lowered
 from srngen.ir.nodes import Source, State, constant_value
 from srngen.ir.program import Program
+from srngen.pipeline import make_module
 from srngen.runtime.call import Call
-from srngen.schedule.passes import Habits, Passes, make_programs
+from srngen.schedule.footprint import Footprint, Working, results_footprint
 
 
 class Initial:
@@ -36,14 +36,19 @@ class Initial:
         self._memory: list[Working] = [Footprint(0, sum(math.prod(x.shape) for x in self.deep))]
         self._gradient_memory: list[Working] = []
         if len(self.numbers) < len(values):
-            programs = make_programs(lowered.initial, used or None, Habits())
-            self.kernels = NumpyBackend(xp).load(Passes("initial", "", programs), dtype)
-            self._memory.append(self.kernels.working["infer"])
+            module = make_module(
+                lowered.initial, lowered.declared, used or None, NumpyBackend.capabilities, "initial"
+            )
+            programs = {name: entry.program for name, entry in module.entry_points.items()}
+            self.kernels = NumpyBackend(xp).load(module, dtype)
+            self._memory.append(self.kernels["infer"].working)
             if self.learned:
                 self.reread = inputs_read(programs["backward"])
-                groups = ("tape", "outputs", "d_params", "d_inputs")
-                self._gradient_memory += [results_footprint(x, y) for x in programs.values() for y in groups]
-                self._gradient_memory += [self.kernels.working[x] for x in ("forward", "backward")]
+                collections = ("tape", "outputs", "d_params", "d_inputs")
+                self._gradient_memory += [
+                    results_footprint(x, y) for x in programs.values() for y in collections
+                ]
+                self._gradient_memory += [self.kernels[x].working for x in ("forward", "backward")]
 
     def elements(self, batch: int, training: bool) -> int:
         return sum(each.at(1, batch) for each in self._memory + self._gradient_memory * training)
@@ -55,7 +60,7 @@ class Initial:
                 [state for state in self.states if self.numbers[state.name]] if skip_zeros else self.states
             )
             return {state.name: self._filled(state, call.batch) for state in states}, None
-        run = self.kernels.forward if record and self.learned else self.kernels.infer
+        run = self.kernels["forward" if record and self.learned else "infer"].run
         values, _, *tape = run(call.params, call.inputs, {}, 1, call.batch)
         return {name: self.xp.ascontiguousarray(value[0]) for name, value in values.items()}, tape and tape[0]
 
@@ -77,7 +82,7 @@ class Initial:
             if d_state is not None:
                 total += d_state[state.name].sum(axis=0) if state.stacked else d_state[state.name]
             cotangents[state.name] = total
-        return self.kernels.backward(tape, inputs, cotangents, {}, 1, batch)[:2]
+        return self.kernels["backward"].run(tape, inputs, cotangents, {}, 1, batch)[:2]
 
     def _filled(self, state: State, batch: int) -> Any:
         shape, number = (batch, *state.shape), self.numbers[state.name]
@@ -85,4 +90,4 @@ class Initial:
 
 
 def inputs_read(program: Program) -> set[str]:
-    return {x.name for x in program.nodes if isinstance(x, Source) and x.group == "inputs"}
+    return {x.name for x in program.nodes if isinstance(x, Source) and x.collection == "inputs"}

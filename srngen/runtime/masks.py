@@ -9,7 +9,7 @@ from srngen.ir.masks import OwnNames
 from srngen.ir.nodes import Delay, Source
 from srngen.ir.program import Program
 from srngen.runtime.call import Call
-from srngen.runtime.pieces import Piece
+from srngen.runtime.segments import Segment
 
 # The bytes of the counts, indices and booleans that are made for each step or lag of a sequence.
 _INDEX_BYTES = 32
@@ -29,7 +29,7 @@ class Masking:
         self.resets = bool(self.windows)
 
     def needs(self, batch: int, length: int, width: int, training: bool) -> int:
-        """The bytes that a call's Masks take, in pieces of this length and width."""
+        """The bytes that a call's Masks take, in segments of this length and width."""
         if not self.flags:
             return 0
         row = len(self.flags) * self.dtype.itemsize + (_INDEX_BYTES if self.long else 8 // width + 3)
@@ -58,14 +58,17 @@ class Masks:
             found = call.resets[recent, xp.arange(call.batch)] & (self.lengths > 0)
             self.last_reset = xp.where(found, recent, -(2**31)).max(axis=0)
 
-    def flags(self, piece: Piece) -> Arrays:
-        xp, masking, sequences, flags = self.xp, self.masking, piece.columns, {}
-        first = max(piece.start + 1 - masking.longest, 0) if masking.resets else piece.start
-        live, skipped = xp.arange(first, piece.stop)[:, None] < self.lengths[sequences], piece.start - first
+    def flags(self, segment: Segment) -> Arrays:
+        xp, masking, sequences, flags = self.xp, self.masking, segment.columns, {}
+        first = max(segment.start + 1 - masking.longest, 0) if masking.resets else segment.start
+        live, skipped = (
+            xp.arange(first, segment.stop)[:, None] < self.lengths[sequences],
+            segment.start - first,
+        )
         if masking.live in masking.flags:
             flags[masking.live] = live[skipped:].astype(masking.dtype)
         if self.resets is not None and masking.resets:
-            live &= self.resets[first : piece.stop, sequences]
+            live &= self.resets[first : segment.stop, sequences]
             count = xp.cumsum(live, axis=0, dtype=np.int32) if self.long else live
             for name, length in masking.windows.items():
                 recent = live

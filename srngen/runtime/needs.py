@@ -1,15 +1,16 @@
 """Every allocation that a Runner makes for a call, added up."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from srngen.backends.base import Kernels
-from srngen.backends.footprint import Footprint, results_footprint
+from srngen.backends.base import Kernel
 from srngen.ir.nodes import Source
-from srngen.ir.program import Program
 from srngen.runtime.initial import Initial
 from srngen.runtime.masks import Masking
+from srngen.schedule.footprint import Footprint, results_footprint
+from srngen.schedule.module import Module
 
 # The bytes of a Python object that holds an array, with its place in a dict.
 _OBJECT = 200
@@ -28,8 +29,8 @@ class Request(NamedTuple):
     reserved: int
 
 
-class Spans(NamedTuple):
-    """A call in pieces of `length` steps of `width` sequences."""
+class Segmentation(NamedTuple):
+    """A call in segments of `length` steps of `width` sequences."""
 
     length: int
     width: int
@@ -40,27 +41,25 @@ class Needs:
     """Its methods give bytes."""
 
     def __init__(
-        self,
-        programs: dict[str, Program],
-        kernels: Kernels,
-        initial: Initial,
-        masking: Masking,
-        itemsize: int,
+        self, module: Module, kernels: Mapping[str, Kernel], initial: Initial, masking: Masking, itemsize: int
     ) -> None:
-        self.working, self.initial, self.masking, self.itemsize = kernels.working, initial, masking, itemsize
+        self.working = {name: kernel.working for name, kernel in kernels.items()}
+        self.initial, self.masking, self.itemsize = initial, masking, itemsize
+        programs = {name: entry.program for name, entry in module.entry_points.items()}
+        padded = kernels.get("forward", kernels["infer"]).tape
         infer = programs["infer"]
         forward, backward = programs.get("forward", infer), programs.get("backward", infer)
         sources = [x for x in infer.nodes if isinstance(x, Source) and x.name not in masking.flags]
-        given = Footprint.total(Footprint.of(x.size, x.rank) for x in sources)
+        given = Footprint.total(Footprint.of(x.size, x.variability) for x in sources)
         self.weights, self.inputs = given.constant, given._replace(constant=0)
         self.state = sum(delay.length * delay.size for delay in infer.feeds)
         self.outputs = results_footprint(infer, "outputs").per_row
         self.d_params = results_footprint(backward, "d_params").constant
         self.d_inputs = results_footprint(backward, "d_inputs")
-        self.tape = kernels.tape or results_footprint(forward, "tape")
+        self.tape = padded or results_footprint(forward, "tape")
         self.on_host = initial.xp is np
         self.state_arrays = len(infer.states)
-        self.tape_arrays = 0 if kernels.tape else len(forward.results)
+        self.tape_arrays = 0 if padded else len(forward.results)
 
     def returned(self, steps: int, batch: int, training: bool) -> int:
         """The outputs, and the inputs' gradients."""
@@ -74,19 +73,17 @@ class Needs:
         return self.itemsize * max(self.tape.at(steps, batch), self.weights + batch * self.state)
 
     def per_step(self, batch: int, training: bool) -> int:
-        """The working memory that a piece takes for each step, the tape aside."""
-        passes = ("forward", "backward") if training else ("infer",)
-        return (
-            batch * self.itemsize * (max(self.working[x].per_row for x in passes) + len(self.masking.flags))
-        )
+        """The working memory that a segment takes for each step, the tape aside."""
+        names = ("forward", "backward") if training else ("infer",)
+        return batch * self.itemsize * (max(self.working[x].per_row for x in names) + len(self.masking.flags))
 
-    def peak(self, request: Request, spans: Spans, thinned: int = 0) -> int:
-        """The most that is held at once, besides what is `returned`. `thinned` counts uneven pieces."""
-        (steps, batch, training, fresh, *_), (length, width, recompute) = request, spans
+    def peak(self, request: Request, segmentation: Segmentation, thinned: int = 0) -> int:
+        """The most that is held at once, besides what is `returned`. `thinned` counts uneven segments."""
+        (steps, batch, training, fresh, *_), (length, width, recompute) = request, segmentation
         count = thinned or -(-steps // length) * -(-batch // width)
         apart, gathered = bool(count != 1 or recompute or thinned), bool(width < batch or thinned)
         outputs, state = length * width * self.outputs, width * self.state
-        # The whole state, and a piece's before and after it runs.
+        # The whole state, and a segment's before and after it runs.
         held = batch * self.state * ((fresh or apart or training) + bool(thinned)) + state * (1 + apart)
         held += gathered * self.inputs.at(length, width)
         held += self.initial.elements(batch, training)
@@ -94,7 +91,7 @@ class Needs:
         launch += apart * outputs
         objects = thinned * (_OBJECT + 8 * batch)
         if training:
-            # The final state and the weights' gradients are held too, and a piece has cotangents of its own.
+            # The final state and the weights' gradients are held too, and each segment's cotangents.
             held += batch * self.state + self.d_params
             backward = self.working["backward"].at(length, width) + outputs
             launch = max(launch, backward + apart * (self.d_params + self.d_inputs.at(length, width)))

@@ -9,15 +9,15 @@ import numpy as np
 from srngen.backends.base import Arrays, Backend
 from srngen.ir.lowering import Lowered
 from srngen.ir.masks import OwnNames
-from srngen.ir.nodes import Rank, Shape, Source
+from srngen.ir.nodes import STEP, Shape, Source
 from srngen.runtime.arrays import add_into
 from srngen.runtime.budget import Budget
 from srngen.runtime.call import Call
 from srngen.runtime.initial import Initial, inputs_read
 from srngen.runtime.masks import Masking, Masks
 from srngen.runtime.needs import Needs
-from srngen.runtime.pieces import Axes, EvenPieces, Piece, steps_run
-from srngen.schedule.passes import Passes
+from srngen.runtime.segments import Axes, EvenSegments, Segment, steps_run
+from srngen.schedule.module import Module
 
 
 @dataclass(slots=True)
@@ -29,10 +29,10 @@ class Recording:
     # What stands in for the call's inputs or adds to them: copies, and the flags of a call that ran whole.
     inputs: Arrays = field(default_factory=dict)
     # None if the call ran whole.
-    pieces: Sequence[Piece] | None = None
+    segments: Sequence[Segment] | None = None
     # The parameters as they were, if the tapes are to be recomputed.
     params: Arrays | None = None
-    # For each piece: its tape or, if that is to be recomputed, the state that it started from.
+    # For each segment: its tape or, if that is to be recomputed, the state that it started from.
     saved: list[Any] = field(default_factory=list)
 
 
@@ -43,37 +43,38 @@ class Runner:
         self,
         backend: Backend,
         lowered: Lowered,
-        passes: Passes,
+        module: Module,
         wanted: Collection[Source] | None,
         names: OwnNames,
         dtype: np.dtype,
         memory_limit: float | None,
     ) -> None:
         self.xp, self.dtype, self.wanted = backend.xp, dtype, wanted or ()
-        step, programs = lowered.step, passes.programs
-        self.kernels = backend.load(passes, dtype)
+        step, entries = lowered.step, module.entry_points
+        self.takes_absent_state = backend.takes_absent_state
+        self.kernels = backend.load(module, dtype)
         self.initial = Initial(lowered, wanted, backend.xp, dtype)
         self.masking = Masking(step, names, dtype)
-        needs = Needs(programs, self.kernels, self.initial, self.masking, dtype.itemsize)
-        self.budget = Budget(backend, programs["infer"], needs, memory_limit)
+        needs = Needs(module, self.kernels, self.initial, self.masking, dtype.itemsize)
+        self.budget = Budget(backend, entries["infer"].program, needs, memory_limit)
         self.outputs = {result.name: node.shape for result, node in step.results.items()}
-        inputs = [x for x in (*step.nodes, *self.wanted) if isinstance(x, Source) and x.group == "inputs"]
-        self.input_axes = {x.name: Axes(x.rank - 1, x.rank == Rank.STEP) for x in inputs}
+        inputs = [
+            x for x in (*step.nodes, *self.wanted) if isinstance(x, Source) and x.collection == "inputs"
+        ]
+        self.input_axes = {x.name: Axes(x.variability - 1, x.variability == STEP) for x in inputs}
         self.output_axes = dict.fromkeys(self.outputs, Axes(1, True))
         self.state_axes = {state.name: Axes(int(state.stacked), False) for state in step.states}
         # The inputs that going backward reads: from a tape, and from a checkpoint.
         self.reread = (
-            inputs_read(programs["backward"]) if wanted is not None else set()
+            inputs_read(entries["backward"].program) if wanted is not None else set()
         ) | self.initial.reread
         self.rerun = self.reread | inputs_read(step)
 
     def infer(self, call: Call) -> tuple[Arrays, Arrays]:
         if call.lengths is None and call.resets is None and self.budget.allow(call, False).whole:
             if (state := call.state) is None:
-                state = self.initial.state(
-                    self.initial.values(call, False, self.kernels.takes_absent_state)[0]
-                )
-            return self.kernels.infer(call.params, call.inputs, state, call.steps, call.batch)
+                state = self.initial.state(self.initial.values(call, False, self.takes_absent_state)[0])
+            return self.kernels["infer"].run(call.params, call.inputs, state, call.steps, call.batch)
         outputs, state, _ = self.forward(call, record=False)
         return outputs, state
 
@@ -91,26 +92,28 @@ class Runner:
 
         recording = Recording(masks, initial_tape)
         if masks and (thinned := self.budget.thinned(call, allowed)) is not None:
-            recording.pieces, masks.steps = thinned, steps_run(thinned, batch)
+            recording.segments, masks.steps = thinned, steps_run(thinned, batch)
         elif not allowed.whole:
-            recording.pieces = EvenPieces(steps, batch, allowed.spans.length, allowed.spans.width)
+            recording.segments = EvenSegments(
+                steps, batch, allowed.segmentation.length, allowed.segmentation.width
+            )
         elif masks:
-            recording.inputs = masks.flags(Piece(0, steps, batch))
-        if allowed.spans.recompute:
+            recording.inputs = masks.flags(Segment(0, steps, batch))
+        if allowed.segmentation.recompute:
             recording.params = copied(call.params)
         if call.borrowed:
             self._keep(call, recording)
 
         inputs = call.inputs | recording.inputs if recording.inputs else call.inputs
-        if recording.pieces is None:
+        if recording.segments is None:
             outputs, state = self._run(
                 call.params, inputs, state, steps, batch, recording if record else None
             )
         else:
             state = copied(state) if state is call.state else state
             outputs = self._zeros(self.outputs, steps, batch)
-            for each in recording.pieces:
-                state = self._run_piece(each, call.params, inputs, state, outputs, recording, record)
+            for each in recording.segments:
+                state = self._run_segment(each, call.params, inputs, state, outputs, recording, record)
         if masks:
             masks.settle(state, initial)
         return outputs, state, recording
@@ -119,20 +122,22 @@ class Runner:
         self, call: Call, recording: Recording, d_outputs: Arrays, d_state: Arrays
     ) -> tuple[Arrays, ...]:
         """The gradients of the parameters, the inputs and the starting state. A missing cotangent is zero."""
-        steps, batch, pieces = call.steps, call.batch, recording.pieces
+        steps, batch, segments = call.steps, call.batch, recording.segments
         inputs = call.inputs | recording.inputs
-        d_state = d_state.copy() if pieces is None else copied(d_state)
-        for state in () if self._skips_zeros(pieces is None, recording.masks) else self.initial.states:
+        d_state = d_state.copy() if segments is None else copied(d_state)
+        for state in () if self._skips_zeros(segments is None, recording.masks) else self.initial.states:
             if state.name not in d_state:
                 d_state[state.name] = self.xp.zeros(state.array_shape(batch), self.dtype)
         d_state, d_initial = recording.masks.unsettle(d_state) if recording.masks else (d_state, {})
-        if pieces is None:
+        if segments is None:
             found = self._pull_back(recording.saved[0], inputs, d_outputs, d_state, steps, batch)
             d_params, d_inputs, d_state = found
         else:
             totals = d_params, d_inputs = [self._zero_gradients(x, call) for x in ("params", "inputs")]
-            for piece, saved in zip(reversed(pieces), reversed(recording.saved), strict=True):
-                d_state = self._pull_back_piece(piece, saved, inputs, d_outputs, d_state, recording, *totals)
+            for segment, saved in zip(reversed(segments), reversed(recording.saved), strict=True):
+                d_state = self._pull_back_segment(
+                    segment, saved, inputs, d_outputs, d_state, recording, *totals
+                )
         if self.initial.learned and (call.state is None or d_initial):
             by_start = d_state if call.state is None else None
             by_params, by_inputs = self.initial.gradients(
@@ -144,7 +149,7 @@ class Runner:
 
     def _skips_zeros(self, whole: bool, masks: Masks | None) -> bool:
         """Whether a state of zeros can be left out, since only kernels that need none would read it."""
-        return self.kernels.takes_absent_state and whole and not (masks and self.initial.deep)
+        return self.takes_absent_state and whole and not (masks and self.initial.deep)
 
     def _keep(self, call: Call, recording: Recording) -> None:
         """Copy what the caller could change before the backward pass reads it."""
@@ -152,7 +157,7 @@ class Runner:
         for name, array in call.inputs.items():
             if name in read and name not in call.converted:
                 recording.inputs[name] = array.copy()
-        if recording.pieces is not None and recording.masks and call.resets is not None:
+        if recording.segments is not None and recording.masks and call.resets is not None:
             recording.masks.resets = call.resets.copy()
 
     def _run(
@@ -165,16 +170,16 @@ class Runner:
         recording: Recording | None,
     ) -> tuple[Arrays, Arrays]:
         if recording and recording.params is None:
-            outputs, state, tape = self.kernels.forward(params, inputs, state, steps, batch)
+            outputs, state, tape = self.kernels["forward"].run(params, inputs, state, steps, batch)
             recording.saved.append(tape)
             return outputs, state
         if recording:
             recording.saved.append(state)
-        return self.kernels.infer(params, inputs, state, steps, batch)
+        return self.kernels["infer"].run(params, inputs, state, steps, batch)
 
-    def _run_piece(
+    def _run_segment(
         self,
-        piece: Piece,
+        segment: Segment,
         params: Arrays,
         inputs: Arrays,
         state: Arrays,
@@ -183,10 +188,10 @@ class Runner:
         record: bool,
     ) -> Arrays:
         """Writes its part of the outputs, and returns the whole state."""
-        given = self._inputs_of(piece, inputs, recording), piece.take(state, self.state_axes)
-        made, ended = self._run(params, *given, piece.steps, piece.batch, recording if record else None)
-        piece.put(outputs, made, self.output_axes)
-        return piece.update(state, ended, self.state_axes)
+        given = self._inputs_of(segment, inputs, recording), segment.take(state, self.state_axes)
+        made, ended = self._run(params, *given, segment.steps, segment.batch, recording if record else None)
+        segment.put(outputs, made, self.output_axes)
+        return segment.update(state, ended, self.state_axes)
 
     def _pull_back(
         self, tape: Any, inputs: Arrays, d_outputs: Arrays, d_state: Arrays, steps: int, batch: int
@@ -194,11 +199,11 @@ class Runner:
         if len(d_outputs) < len(self.outputs):
             missing = {name: shape for name, shape in self.outputs.items() if name not in d_outputs}
             d_outputs = d_outputs | self._zeros(missing, steps, batch)
-        return self.kernels.backward(tape, inputs, d_outputs, d_state, steps, batch)
+        return self.kernels["backward"].run(tape, inputs, d_outputs, d_state, steps, batch)
 
-    def _pull_back_piece(
+    def _pull_back_segment(
         self,
-        piece: Piece,
+        segment: Segment,
         saved: Any,
         inputs: Arrays,
         d_outputs: Arrays,
@@ -208,24 +213,32 @@ class Runner:
         d_inputs: Arrays,
     ) -> Arrays:
         """Adds its part of the gradients, and returns the whole state's cotangent."""
-        given, sizes = self._inputs_of(piece, inputs, recording), (piece.steps, piece.batch)
+        given, sizes = self._inputs_of(segment, inputs, recording), (segment.steps, segment.batch)
         if recording.params is not None:
-            saved = self.kernels.forward(recording.params, given, saved, *sizes)[2]
-        cotangents = piece.take(d_outputs, self.output_axes), piece.take(d_state, self.state_axes)
+            saved = self.kernels["forward"].run(recording.params, given, saved, *sizes)[2]
+        cotangents = segment.take(d_outputs, self.output_axes), segment.take(d_state, self.state_axes)
         by_params, by_inputs, by_state = self._pull_back(saved, given, *cotangents, *sizes)
         add_into(d_params, by_params)
-        piece.put(d_inputs, by_inputs, self.input_axes)
-        return piece.update(d_state, by_state, self.state_axes)
+        segment.put(d_inputs, by_inputs, self.input_axes)
+        return segment.update(d_state, by_state, self.state_axes)
 
-    def _inputs_of(self, piece: Piece, inputs: Arrays, recording: Recording) -> Arrays:
-        return piece.take(inputs, self.input_axes) | (recording.masks.flags(piece) if recording.masks else {})
+    def _inputs_of(self, segment: Segment, inputs: Arrays, recording: Recording) -> Arrays:
+        return segment.take(inputs, self.input_axes) | (
+            recording.masks.flags(segment) if recording.masks else {}
+        )
 
     def _zeros(self, shapes: Mapping[str, Shape], *leading: int) -> Arrays:
         return {name: self.xp.zeros(leading + shape, self.dtype) for name, shape in shapes.items()}
 
-    def _zero_gradients(self, group: str, call: Call) -> Arrays:
+    def _zero_gradients(self, collection: str, call: Call) -> Arrays:
         leading = (call.steps, call.batch)
-        return self._zeros({x.name: leading[2 - x.rank :] + x.shape for x in self.wanted if x.group == group})
+        return self._zeros(
+            {
+                x.name: leading[2 - x.variability :] + x.shape
+                for x in self.wanted
+                if x.collection == collection
+            }
+        )
 
 
 def copied(arrays: Arrays) -> Arrays:

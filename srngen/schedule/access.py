@@ -28,21 +28,21 @@ def row_major(shape: Shape) -> Shape:
 
 
 def placements(program: Program) -> dict[Node, Access]:
-    """The homes of the parts of each Concat, once `place_parts` has run."""
-    homes: dict[Node, Access] = {}
+    """The places of the parts of each Concat, once `place_parts` has run."""
+    parts: dict[Node, Access] = {}
     for node in program.nodes:
         if isinstance(node, Concat):
             strides = row_major(node.shape)
-            homes |= {
+            parts |= {
                 part: Access(node, start * strides[node.axis], strides) for part, start, _ in spans(node)
             }
-    return homes
+    return parts
 
 
-def access(node: Node, homes: Mapping[Node, Access] | None = None) -> Access:
+def access(node: Node, parts: Mapping[Node, Access] | None = None) -> Access:
     if not isinstance(node, Slice | Arrange | Reshape | Lookup):
-        return (homes or {}).get(node) or Access(node, 0, row_major(node.shape))
-    inner = access(node.operands[0], homes)
+        return (parts or {}).get(node) or Access(node, 0, row_major(node.shape))
+    inner = access(node.operands[0], parts)
     match node:
         case Slice():
             return replace(inner, offset=inner.offset + node.start * inner.strides[node.axis])

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import combinations
 
 from srngen.ir.graph import Graph, Term, spans
-from srngen.ir.nodes import Concat, Contract, Labels, Node, Rank
+from srngen.ir.nodes import CONSTANT, Concat, Contract, Labels, Node
 from srngen.ir.program import Program
 
 # Relative to a multiply-add in a matrix product: one in a map, and keeping its result for the adjoint.
@@ -16,8 +16,12 @@ _MAP_COST, _KEEP_COST = 4, 8
 _LOOP_COST = 2
 
 
-def order_contractions(program: Program, hoist: bool = False) -> Program:
-    """With `hoist`, the order is for inference: nothing is kept, and work is cheaper outside the loop."""
+def has_choice_of_order(program: Program) -> bool:
+    return any(isinstance(node, Contract) and len(node.operands) > 2 for node in program.nodes)
+
+
+def order_contractions(program: Program, for_inference: bool = False) -> Program:
+    """In inference nothing is kept for an adjoint, and work is cheaper outside the loop."""
     graph = program.graph
 
     def visit(node: Node, operands: list[Node]) -> Node | None:
@@ -25,10 +29,10 @@ def order_contractions(program: Program, hoist: bool = False) -> Program:
             return None
         recurrent = {new for old, new in zip(node.operands, operands, strict=True) if old in program.cycles}
         terms = _with_lookups(graph, list(zip(operands, node.inputs, strict=True)), node.output, node.sizes)
-        pair = _cheapest_pair(graph, terms, node.output, node.sizes, recurrent if hoist else None)
+        pair = _cheapest_pair(graph, terms, node.output, node.sizes, recurrent if for_inference else None)
         return graph.contract(pair, node.output)
 
-    return program.rewrite(visit).checked()
+    return program.rewrite(visit)
 
 
 def _with_lookups(graph: Graph, terms: list[Term], output: Labels, sizes: dict[int, int]) -> list[Term]:
@@ -36,7 +40,7 @@ def _with_lookups(graph: Graph, terms: list[Term], output: Labels, sizes: dict[i
     for x, labels in terms:
         if x in graph.symbols and labels[0] not in output:
             holders = [term for term in terms if labels[0] in term[1] and term != (x, labels)]
-            if len(holders) == 1 and holders[0][0].rank == Rank.CONSTANT and terms.count((x, labels)) == 1:
+            if len(holders) == 1 and holders[0][0].variability == CONSTANT and terms.count((x, labels)) == 1:
                 weight, held = holders[0]
                 rest = tuple(sorted((i for i in held if i != labels[0]), key=lambda i: (i in output, i)))
                 row = graph.lookup(graph.align(weight, held, labels + rest, sizes), graph.symbols[x])
@@ -59,7 +63,7 @@ def _cheapest_pair(
         return inside if len(subset) == 1 else inside & outside
 
     def constant(subset: Subset) -> bool:
-        return all(terms[i][0].rank == Rank.CONSTANT for i in subset)
+        return all(terms[i][0].variability == CONSTANT for i in subset)
 
     def pair_cost(left: Subset, right: Subset) -> int:
         first, second, kept = labels_of(left), labels_of(right), labels_of(left | right)
@@ -121,14 +125,14 @@ def merge_contractions(program: Program) -> Program:
         merged = graph.name(
             graph.rebuild(node, operands), f"{graph.names.get(node.operands[1 - side], 'v')}_proj"
         )
-        _, start, stop = spans(Concat((), Rank.CONSTANT, tuple(weights), axis))[family.index(node)]
+        _, start, stop = spans(Concat((), CONSTANT, tuple(weights), axis))[family.index(node)]
         return graph.slice(merged, label, start, stop)
 
-    return program.rewrite(visit).checked()
+    return program.rewrite(visit)
 
 
 def _weight_side(node: Contract) -> int:
-    return int(node.operands[1].rank == Rank.CONSTANT)
+    return int(node.operands[1].variability == CONSTANT)
 
 
 def _stacking_labels(program: Program) -> dict[Contract, int]:
@@ -140,7 +144,7 @@ def _stacking_labels(program: Program) -> dict[Contract, int]:
     for node in program.nodes:
         if (
             isinstance(node, Contract)
-            and node.operands[side := _weight_side(node)].rank == Rank.CONSTANT < node.rank
+            and node.operands[side := _weight_side(node)].variability == CONSTANT < node.variability
         ):
             own[node] = [label for label in node.output if label not in node.inputs[1 - side]]
     votes = Counter((node.shape, label) for node, labels in own.items() for label in labels)

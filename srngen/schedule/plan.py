@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from srngen.ir.nodes import (
+    CONSTANT,
+    SEQUENCE,
+    STEP,
     Concat,
     Contract,
     Copy,
@@ -13,33 +16,33 @@ from srngen.ir.nodes import (
     Lookup,
     Map,
     Node,
-    Rank,
     Reduce,
     Scatter,
     Source,
+    Variability,
     View,
 )
 from srngen.ir.program import Program
 
 # A level orders the sections. From 0 on, even levels run over all steps at once and odd ones are loops.
 _SETUP, _START, _FINISH, _WRAP_UP = -2, -1, 1_000_000, 1_000_001
-_PARTS = {_SETUP: "setup", _START: "start", _FINISH: "finish", _WRAP_UP: "wrap_up"}
+_PHASES = {_SETUP: "setup", _START: "start", _FINISH: "finish", _WRAP_UP: "wrap_up"}
 
 
 @dataclass(frozen=True)
 class Section:
     """Nodes that run together over the leading axes of `extent`: at once, or in a loop over the steps."""
 
-    extent: Rank
+    extent: Variability
     loop: bool
     nodes: list[Node]
-    # "setup", "start", "phases", "finish" or "wrap_up".
-    part: str = "phases"
+    # "setup", "start", "steps", "finish" or "wrap_up".
+    phase: str = "steps"
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Sections in order: once a call, once a sequence, the phases over time, then the first two again.
+    """Sections in order: once a call, once a sequence, the sections over the steps, then the first two again.
 
     Sources, delays and views are in no section: they are read where they are.
     """
@@ -90,7 +93,7 @@ def make_plan(program: Program, fused: bool, sums_in_loop: bool = False) -> Plan
     levels = _earliest_levels(program, fused, sums_in_loop)
     readers = _readers(program)
     for node in reversed(program.nodes):
-        if isinstance(node, Map | Copy) and node.rank == Rank.STEP and node not in program.cycles:
+        if isinstance(node, Map | Copy) and node.variability == STEP and node not in program.cycles:
             expands = node.size > sum(x.size for x in set(reads(node)))
             elementwise = all(isinstance(user, Map | Copy | Reduce | Scatter) for user in program.users[node])
             fusable = fused and elementwise and levels[node] % 2 == 0
@@ -101,7 +104,7 @@ def make_plan(program: Program, fused: bool, sums_in_loop: bool = False) -> Plan
     for node in filter(_is_computed, program.nodes):
         by_level[levels[node]].append(node)
     sections = [
-        Section(nodes[0].extent, 0 < level < _FINISH and level % 2 == 1, nodes, _PARTS.get(level, "phases"))
+        Section(nodes[0].extent, 0 < level < _FINISH and level % 2 == 1, nodes, _PHASES.get(level, "steps"))
         for level, nodes in sorted(by_level.items())
     ]
     return Plan(program, sections)
@@ -115,12 +118,12 @@ def _earliest_levels(program: Program, fused: bool, sums_in_loop: bool) -> dict[
     while settled != (settled := dict(levels)):
         for node in program.nodes:
             after = [program.feeds[node]] if isinstance(node, Delay) else node.operands
-            level = max([0, *(levels[x] for x in after if x.rank == Rank.STEP)])
+            level = max([0, *(levels[x] for x in after if x.variability == STEP)])
             if node.accumulates or any(x in summed for x in node.operands):
                 summed.add(node)
-            if node.extent == Rank.CONSTANT:
+            if node.extent == CONSTANT:
                 level = _WRAP_UP if node in summed else _SETUP
-            elif node.extent == Rank.SEQUENCE:
+            elif node.extent == SEQUENCE:
                 level = _FINISH if node in summed else _START
             elif loop := program.cycles.get(node):
                 level = loops[loop] = max(loops[loop], level | 1)
@@ -140,7 +143,7 @@ def _leaves_loop(node: Node, fused: bool, sums_in_loop: bool) -> bool:
         return True
     if isinstance(node, Contract | Reduce):
         # A varying matrix is cheaper to shrink where it is made than to keep for every step.
-        matrices = [x for x in node.operands if x.rank == Rank.STEP and not isinstance(x, Lookup)]
-        weighted = any(x.rank == Rank.CONSTANT for x in node.operands)
+        matrices = [x for x in node.operands if x.variability == STEP and not isinstance(x, Lookup)]
+        weighted = any(x.variability == CONSTANT for x in node.operands)
         return weighted or not any(len(x.shape) > 1 and x.size > node.size for x in matrices)
     return False

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from srngen.ir.graph import Graph, a, b
-from srngen.ir.nodes import Arrange, Contract, Labels, Lookup, Node, Rank, Reshape, base_of
-from srngen.ir.program import Program
+from srngen.ir.nodes import CONSTANT, Arrange, Contract, Labels, Lookup, Node, Reshape, Source, base_of
+from srngen.ir.program import TAPE, Program
 from srngen.schedule.access import access, is_dense, joint_stride, row_major
 
 # With fewer columns than this, dot products fill a vector or a warp better than a matrix product does.
@@ -37,7 +37,7 @@ class Product:
 
     @property
     def has_weight(self) -> bool:
-        return self.right.rank == Rank.CONSTANT < self.left.rank
+        return self.right.variability == CONSTANT < self.left.variability
 
     def size(self, group: Labels) -> int:
         return math.prod(self.node.sizes[label] for label in group)
@@ -74,10 +74,14 @@ def _group_stride(labels: Labels, strides: Labels, group: Labels, sizes: dict[in
     return joint_stride([sizes[i] for i in group], [strides[labels.index(i)] for i in group])
 
 
-def lower_products(program: Program, staged: Callable[[Node], bool] = lambda base: False) -> Program:
-    """Also copies what a Reshape or Lookup needs dense, and products' operands whose base is `staged`."""
+def lower_products(program: Program, stage_arguments: bool = False) -> Program:
+    """Also copies what a Reshape or Lookup needs dense and, if asked, the operands in the caller's arrays."""
     graph = program.graph
     copies: dict[Node, Node] = {}
+
+    def staged(base: Node) -> bool:
+        varies = isinstance(base, Source) and base.collection != TAPE and base.variability != CONSTANT
+        return stage_arguments and varies
 
     def dense(x: Node) -> Node:
         """The same values, row-major. Rows of a table are laid out once, rather than at each look-up."""
@@ -124,7 +128,7 @@ def _lower(
         return _as_sum(graph, node, operands, dense)
 
     left, right = node.inputs[1 - side], node.inputs[side]
-    weighted = operands[side].rank == Rank.CONSTANT < operands[1 - side].rank
+    weighted = operands[side].variability == CONSTANT < operands[1 - side].variability
 
     def laid_out(x: Node, labels: Labels, groups: list[Labels], unit: bool) -> tuple[Node, Labels]:
         strides = [_group_stride(labels, access(x).strides, group, sizes) for group in groups]
@@ -143,7 +147,7 @@ def _lower(
     first, left = laid_out(operands[1 - side], left, [g, m, k], unit=False)
     second, right = laid_out(operands[side], right, [g, k, n], unit=not weighted)
     shape = tuple(sizes[label] for label in g + m + n)
-    product = graph.make(Contract, shape, node.rank, (first, second), (left, right), g + m + n)
+    product = graph.make(Contract, shape, node.variability, (first, second), (left, right), g + m + n)
     return graph.align(graph.name(product, graph.names.get(node)), g + m + n, node.output, sizes)
 
 
@@ -151,16 +155,16 @@ def _as_sum(graph: Graph, node: Contract, operands: list[Node], dense: Callable[
     """The largest operand that varies is read in order. A weight is laid out to follow it."""
     sizes, terms = node.sizes, list(zip(operands, node.inputs, strict=True))
     (_, first), (other, second) = sorted(
-        terms, key=lambda term: (term[0].rank == Rank.CONSTANT, -term[0].size)
+        terms, key=lambda term: (term[0].variability == CONSTANT, -term[0].size)
     )
     labels = (*(label for label in second if label not in first), *first)
-    if other.rank == Rank.CONSTANT:
+    if other.variability == CONSTANT:
         order = tuple(label for label in labels if label in second)
         weight = graph.align(other, second, order, sizes)
         terms[terms.index((other, second))] = weight if is_dense(weight) else dense(weight), order
     product = graph.map(a * b, *(graph.align(x, each, labels, sizes) for x, each in terms))
     summed = [axis for axis, label in enumerate(labels) if label not in node.output]
-    total = graph.reduce("sum", product, summed, node.rank)
+    total = graph.reduce("sum", product, summed, node.variability)
     return graph.align(total, tuple(i for i in labels if i in node.output), node.output, sizes)
 
 
@@ -172,7 +176,9 @@ def _right_side(node: Contract) -> int | None:
         # The result is transposed only once, so the wider side can go along the lanes.
         natural = int(node.output[-1:] == own[1][-1:])
         side = natural if widths[natural] >= min(widths[1 - natural], 16 * _NARROW) else 1 - natural
-        over_rows = node.rank == Rank.CONSTANT and node.operands[0].rank == node.operands[1].rank
+        over_rows = (
+            node.variability == CONSTANT and node.operands[0].variability == node.operands[1].variability
+        )
         return side if over_rows and widths[side] > 1 else None
     side = next((side for side in range(2) if own[side] and own[side][-1] == node.output[-1]), -1)
     if side < 0 or widths[side] < _NARROW:
@@ -180,5 +186,5 @@ def _right_side(node: Contract) -> int | None:
     x, labels = node.operands[side], node.inputs[side]
     # A matrix that varies is not worth transposing for a single vector.
     in_place = access(x).strides[labels.index(own[side][-1])] == 1
-    movable = base_of(x).rank == Rank.CONSTANT or widths[1 - side] >= _NARROW
+    movable = base_of(x).variability == CONSTANT or widths[1 - side] >= _NARROW
     return side if in_place or movable else None

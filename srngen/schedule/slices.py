@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from srngen.ir.nodes import Map, Node, Rank, Slice
+from srngen.ir.nodes import STEP, Map, Node, Slice
 from srngen.ir.program import Program
 
 
@@ -11,7 +11,7 @@ def push_slices(program: Program) -> Program:
     sliced: set[Node] = set()
     for node in reversed(program.nodes):
         in_slices = all(isinstance(user, Slice) or user in sliced for user in program.users[node])
-        if isinstance(node, Map) and node.rank == Rank.STEP and node not in program.roots and in_slices:
+        if isinstance(node, Map) and node.variability == STEP and node not in program.roots and in_slices:
             sliced.add(node)
     new: dict[Node, Node] = {}
 
@@ -20,8 +20,7 @@ def push_slices(program: Program) -> Program:
         if node not in sliced:
             return graph.slice(new[node], axis, start, stop)
         operands = [part(operand, axis, start, stop) for operand in node.operands]
-        graph.note = graph.notes[node]
-        return graph.rebuild(node, operands)
+        return graph.serves(graph.rebuild(node, operands), graph.equations.get(node))
 
     def visit(node: Node, operands: list[Node]) -> Node:
         if isinstance(node, Slice):
@@ -30,4 +29,4 @@ def push_slices(program: Program) -> Program:
             new[node] = graph.rebuild(node, operands)
         return new[node]
 
-    return program.rewrite(visit).checked()
+    return program.rewrite(visit)

@@ -1,4 +1,4 @@
-"""For compiled backends: a section as stages of matrix products and fused sweeps."""
+"""For compiled backends: a section as stages of matrix products and fused loops."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -9,22 +9,22 @@ from srngen.schedule.products import Product, product_of
 
 
 @dataclass(frozen=True)
-class Sweep:
+class FusedLoop:
     """One pass over a shape. Its maps hand values on in registers; Reduce and Scatter nodes end a chain."""
 
     shape: Shape
     nodes: list[Node]
-    # The nodes that something outside the sweep reads.
+    # The nodes that something outside the loop reads.
     stored: list[Node]
 
 
-# Steps that do not depend on one another.
-Stage = list[Product | Sweep]
+# Operations that do not depend on one another.
+Stage = list[Product | FusedLoop]
 
 
 def make_stages(plan: Plan, section: Section) -> list[Stage]:
     def gap(node: Node, reader: Node) -> int:
-        """0 if the reader takes the node element by element, and so can share its sweep."""
+        """0 if the reader takes the node element by element, and so can share its fused loop."""
         if isinstance(reader, Concat):
             return 0
         direct = node in reader.operands[: 1 if isinstance(reader, Scatter) else None]
@@ -40,14 +40,14 @@ def make_stages(plan: Plan, section: Section) -> list[Stage]:
         depth[node] = min(latest, default=depth[node])
 
     stages: dict[int, Stage] = defaultdict(list)
-    sweeps: dict[tuple[int, Shape], list[Node]] = defaultdict(list)
+    loops: dict[tuple[int, Shape], list[Node]] = defaultdict(list)
     for node in section.nodes:
         if isinstance(node, Contract):
             stages[depth[node]].append(product_of(node))
         elif not isinstance(node, Concat):
             shape = node.operands[0].shape if isinstance(node, Reduce | Scatter) else node.shape
-            sweeps[depth[node], shape].append(node)
-    for (level, shape), nodes in sweeps.items():
+            loops[depth[node], shape].append(node)
+    for (level, shape), nodes in loops.items():
         inside = set(nodes)
         stored = [
             node
@@ -56,7 +56,7 @@ def make_stages(plan: Plan, section: Section) -> list[Stage]:
             or node in plan.program.roots
             or not inside.issuperset(plan.readers[node])
         ]
-        stages[level].append(Sweep(shape, nodes, stored))
+        stages[level].append(FusedLoop(shape, nodes, stored))
     return [stages[level] for level in sorted(stages)]
 
 

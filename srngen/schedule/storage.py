@@ -1,30 +1,32 @@
-"""One home for each computed value: a delay's history, a result, a part of a Concat, or its own buffer."""
+"""Copies that let each value be computed straight into one buffer: a history, a result, or a Concat."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from srngen.ir.nodes import Concat, Contract, Copy, Delay, Map, Node, Rank, Reduce, Scatter
-from srngen.ir.program import Program, Result
+from srngen.ir.nodes import STEP, Concat, Contract, Copy, Delay, Map, Node, Reduce, Scatter, Variability
+from srngen.ir.program import TAPE, Program, Result
 
 
-def claim_homes(program: Program, copied: Callable[[Result], bool] = lambda result: False) -> Program:
-    """Give each feed and result a computed node of its own, by a Copy where need be or `copied` says so."""
+def separate_results(program: Program, copy_all: bool = False) -> Program:
+    """Give each feed and result a computed node of its own, by a Copy where need be.
+
+    With `copy_all`, whatever goes to the caller is a Copy.
+    """
     claimed: set[Node] = set()
 
-    def claim(node: Node, rank: Rank, force: bool = False) -> Node:
+    def claim(node: Node, variability: Variability, force: bool = False) -> Node:
         computed = isinstance(node, Map | Contract | Reduce | Scatter | Concat | Copy) and node.operands
-        if force or not computed or node.rank != rank or node in claimed:
-            node = program.graph.copy(node, rank)
+        if force or not computed or node.variability != variability or node in claimed:
+            node = program.graph.copy(node, variability)
         claimed.add(node)
         return node
 
     def claim_result(result: Result, node: Node) -> Node:
-        history = result.group == "tape" and isinstance(node, Delay)
-        return node if history else claim(node, result.rank, copied(result))
+        history = result.collection == TAPE and isinstance(node, Delay)
+        return node if history else claim(node, result.variability, copy_all and result.collection != TAPE)
 
-    feeds = {delay: claim(feed, Rank.STEP) for delay, feed in program.feeds.items()}
+    feeds = {delay: claim(feed, STEP) for delay, feed in program.feeds.items()}
     # The tape claims first, so that what is returned is never something that the adjoint reads.
-    order = sorted(program.results, key=lambda result: result.group != "tape")
+    order = sorted(program.results, key=lambda result: result.collection != TAPE)
     results = {result: claim_result(result, program.results[result]) for result in order}
     return replace(program, feeds=feeds, results={result: results[result] for result in program.results})
 
@@ -35,13 +37,13 @@ def place_parts(program: Program) -> Program:
 
     def fits(part: Node, concat: Node) -> bool:
         alone = concat.operands.count(part) == 1 and part not in program.roots
-        # The first Concat that has it is its home, and any others copy it from there.
+        # The first Concat that has it holds it, and any others copy it from there.
         others = (user for user in program.users[part] if not isinstance(user, Map | Reduce))
         elementwise = next(others) is concat and all(isinstance(user, Concat) for user in others)
         return (
             isinstance(part, Map)
             and bool(part.operands)
-            and part.rank == concat.rank
+            and part.variability == concat.variability
             and alone
             and elementwise
         )
@@ -51,7 +53,7 @@ def place_parts(program: Program) -> Program:
             return None
         pairs = zip(node.operands, operands, strict=True)
         return graph.replace(
-            node, [new if fits(old, node) else graph.copy(new, node.rank) for old, new in pairs]
+            node, [new if fits(old, node) else graph.copy(new, node.variability) for old, new in pairs]
         )
 
     return program.rewrite(visit)

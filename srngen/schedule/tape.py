@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from srngen.ir.nodes import Concat, Contract, Delay, Map, Node, Rank, Slice, Source, View
-from srngen.ir.program import Program, Result
+from srngen.ir.nodes import STEP, Concat, Contract, Delay, Map, Node, Slice, Source, View
+from srngen.ir.program import TAPE, Program, Result
 
 # A product outside the loop that is as large as this many states is computed again rather than kept.
 _STATES = 7
@@ -14,7 +14,7 @@ def cut_tape(forward: Program, backward: Program) -> tuple[Program, Program]:
     graph = forward.graph
     histories = {feed: delay for delay, feed in forward.feeds.items() if _shares_history(feed)}
     kept = _choose(forward, backward, histories)
-    weights = [x for x in _reached(backward, kept) if isinstance(x, Source) and x.group == "params"]
+    weights = [x for x in _reached(backward, kept) if isinstance(x, Source) and x.collection == "params"]
     entries: dict[Node, str] = {}
 
     def read(node: Node, _: list[Node]) -> Node | None:
@@ -28,11 +28,11 @@ def cut_tape(forward: Program, backward: Program) -> tuple[Program, Program]:
             entries[owner] = label
         extra = owner.length if isinstance(owner, Delay) else 0
         shift = extra if owner is not node else 0
-        return graph.make(Source, node.shape, node.rank, (), "tape", entries[owner], extra, shift)
+        return graph.make(Source, node.shape, node.variability, (), TAPE, entries[owner], extra, shift)
 
     backward = backward.rewrite(read).checked()
-    used = {x.name for x in backward.nodes if isinstance(x, Source) and x.group == "tape"}
-    tape = {Result("tape", name, node.rank): node for node, name in entries.items() if name in used}
+    used = {x.name for x in backward.nodes if isinstance(x, Source) and x.collection == TAPE}
+    tape = {Result(TAPE, name, node.variability): node for node, name in entries.items() if name in used}
     return replace(forward, results=forward.results | tape).checked(), backward
 
 
@@ -45,7 +45,7 @@ def _label(program: Program, node: Node) -> str:
 
 
 def _shares_history(feed: Node) -> bool:
-    return feed.rank == Rank.STEP and not isinstance(feed, Source | Delay | View)
+    return feed.variability == STEP and not isinstance(feed, Source | Delay | View)
 
 
 def _reached(program: Program, stop: set[Node]) -> list[Node]:
@@ -58,7 +58,7 @@ def _reached(program: Program, stop: set[Node]) -> list[Node]:
 
 
 def _choose(forward: Program, backward: Program, histories: dict[Node, Delay]) -> set[Node]:
-    computed = {x for x in forward.nodes if x.rank == Rank.STEP and not isinstance(x, Source)}
+    computed = {x for x in forward.nodes if x.variability == STEP and not isinstance(x, Source)}
     needed = computed.intersection(_reached(backward, computed))
     kept: set[Node] = set()
 

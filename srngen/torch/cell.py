@@ -47,9 +47,9 @@ class Cell:
             torch.float32: Compiled(spec, sizes, dtype="float32", memory_limit=limit),
             torch.float64: Compiled(spec, sizes, dtype="float64", memory_limit=limit),
         }
-        self.signature = signature = self.networks[torch.float32].signature
-        self.params, self.inputs = tuple(signature.params), tuple(signature.inputs)
-        self.outputs, self.states = tuple(signature.outputs), tuple(each.name for each in signature.states)
+        self.interface = interface = self.networks[torch.float32].interface
+        self.params, self.inputs = tuple(interface.params), tuple(interface.inputs)
+        self.outputs, self.states = tuple(interface.outputs), tuple(each.name for each in interface.states)
         self.frozen = frozenset(name for name, param in spec.params.items() if not param.trainable)
 
     @staticmethod
@@ -109,9 +109,9 @@ class Cell:
 
     def result_shapes(self, arguments: Arguments) -> list[tuple[Any, ...]]:
         """What `forward` would give, for sizes that may be symbolic."""
-        signature, steps = self.signature, arguments.steps
-        leading = [count for _, count in signature.inputs.values()]
-        batch_axes = [count - 1 for count in leading] + [int(each.stacked) for each in signature.states]
+        interface, steps = self.interface, arguments.steps
+        leading = [count for _, count in interface.inputs.values()]
+        batch_axes = [count - 1 for count in leading] + [int(each.stacked) for each in interface.states]
         batched: list[Any] = list(zip(arguments.tensors[len(self.params) :], batch_axes, strict=False))
         batched += [(arguments.lengths, 0), (arguments.resets, 1)]
         sizes = [x.shape[axis] for x, axis in batched if x is not None and x.ndim > axis]
@@ -120,8 +120,8 @@ class Cell:
             steps = batched[leading.index(2)][0].shape[0]
         if steps is None:
             raise InputError("This spec has no Input, so each call needs steps=T.")
-        outputs = [(steps, batch, *shape) for shape in signature.outputs.values()]
-        return outputs + [state.array_shape(batch) for state in signature.states]
+        outputs = [(steps, batch, *shape) for shape in interface.outputs.values()]
+        return outputs + [state.array_shape(batch) for state in interface.states]
 
     def _call(self, device: Device, arguments: Arguments) -> Call:
         _, tensors, lengths, resets, steps, batch, dtype = arguments
@@ -131,8 +131,8 @@ class Cell:
         state = dict(zip(self.states, arrays, strict=False)) or None
         lengths = None if lengths is None else device.array(lengths)
         resets = None if resets is None else device.array(resets)
-        signature = self.networks[dtype].signature
-        return signature.check(device.backend, params, inputs, state, lengths, resets, steps, batch)
+        interface = self.networks[dtype].interface
+        return interface.check(device.backend, params, inputs, state, lengths, resets, steps, batch)
 
     def _wrt(self, wanted: Sequence[bool]) -> frozenset[str]:
         return frozenset(compress(self.params + self.inputs, wanted))

@@ -50,7 +50,7 @@ class Layer(nn.Module):
         self._param_names: list[list[str]] = []
         for cell, suffix in zip(stack.cells, suffixes, strict=True):
             self._param_names.append([])
-            for name, shape in cell.signature.params.items():
+            for name, shape in cell.interface.params.items():
                 param = nn.Parameter(torch.empty(shape, device=device, dtype=dtype), name not in cell.frozen)
                 self._param_names[-1].append(self._register(name + suffix, param))
         self.reset_parameters()

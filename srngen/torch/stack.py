@@ -110,12 +110,12 @@ class Stack:
         fed = next(iter(spec.inputs.values()), None)
         if fed is None or len(fed.shape) != 1:
             raise InputError(f"{spec.name} cannot be stacked: its first Input has to be a vector.")
-        shape = below.signature.outputs[below.outputs[0]]
+        shape = below.interface.outputs[below.outputs[0]]
         width, size = math.prod(shape) * (1 + self.bidirectional), fed.shape[0]
         fitted = {size.name: width} if isinstance(size, Size) else {}
         above = Cell.of(spec, self.sizes | fitted, self.memory_limit)
-        needed = below.signature.inputs | {fed.name: ((width,), 2)}
-        if above.signature.inputs != needed or above.signature.outputs[above.outputs[0]] != shape:
+        needed = below.interface.inputs | {fed.name: ((width,), 2)}
+        if above.interface.inputs != needed or above.interface.outputs[above.outputs[0]] != shape:
             raise InputError(
                 f"{spec.name} cannot be stacked: above the first layer {fed.name} has {width} elements, so "
                 "it needs a size of its own, which no other input and no output uses."

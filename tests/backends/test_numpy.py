@@ -9,13 +9,14 @@ from sympy import Eq, erf
 import srngen
 from srngen import Input, Recurrence, Var, t
 from srngen.backends.numpy import NumpyBackend
-from srngen.pipeline import Variant, lower_variant, make_passes
+from srngen.pipeline import Variant, lower_variant, make_module
 
 
 def source(name, **variant):
     spec, backend = srngen.load(name), NumpyBackend()
-    passes = make_passes(spec, *lower_variant(spec, spec.sizes(), Variant(**variant)), backend.habits)
-    (text,) = backend.render(passes, np.dtype("float32")).values()
+    lowered, wanted = lower_variant(spec, spec.sizes(), Variant(**variant))
+    module = make_module(lowered.step, lowered.declared, wanted, backend.capabilities, spec.name, spec.doc)
+    (text,) = backend.render(module, np.dtype("float32")).values()
     return text
 
 

@@ -36,9 +36,7 @@ def test_cuda_shows_no_loop_where_it_launches_none():
     spec = Recurrence(Eq(y[t], Param("a", 8) * x[t - 1] * x[t]), outputs=[y])
     [cuda] = named_backends(["cuda"], "avx2", "sm_90")
     build = Build(spec, {})
-    assert not re.search(
-        r"forward_\d+_(loop|stage)", "".join(cuda.render(build.passes(cuda.habits), build.dtype).values())
-    )
+    assert not re.search(r"forward_\d+_(loop|stage)", "".join(build.render(cuda).values()))
     assert list(work_in(explanation(build, [cuda]), "Forward pass")) == ["all steps at once"]
 
 

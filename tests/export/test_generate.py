@@ -172,7 +172,7 @@ def test_the_readmes_example_runs_without_srngen(tmp_path, spec, dtype, symbols)
 def test_the_c_builds_and_runs_as_its_readme_and_comments_say(folder):
     srngen("generate", "cell.py", NUMPY, "--backend=cpu", "--cpu", Toolchain.on_host().target.name)
     subprocess.run(readme_block(folder, "sh"), shell=True, cwd=folder, check=True)
-    shutil.copy(ROOT / "tests" / "c_caller.py", folder / "cell_numpy.py")
+    shutil.copy(ROOT / "tests" / "support" / "c_caller.py", folder / "cell_numpy.py")
     assert_equals_the_library(run_alone(folder, readme_block(folder, "python")), "cell.py", "float32")
 
 

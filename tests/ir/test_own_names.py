@@ -30,7 +30,7 @@ def results(backend, names, rtrl):
         values = normal({plain[name]: shape for name, shape in shapes.items()}, seed)
         return run.put({name: values[plain[name]] for name in shapes})
 
-    params = drawn(run.net.signature.params, 0)
+    params = drawn(run.net.interface.params, 0)
     inputs = drawn({name: x.shape for name, x in run.draw(T, B).items()}, 1)
     masks = {"lengths": [5, 0, 3], "resets": np.arange(T)[:, None] == [1, 0, 9]}
     if rtrl:

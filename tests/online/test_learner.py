@@ -79,7 +79,7 @@ def test_a_pickled_learner_goes_on_in_another_process_and_on_other_kernels(tmp_p
 def test_a_long_call_in_parts_equals_one_that_is_whole(run, monkeypatch):
     whole, parts = run.net.rtrl(B), run.net.rtrl(B)
     outputs = advance(run, whole, 8, [8, 3])
-    monkeypatch.setattr(whole._tangents.backend, "span_bytes", 6 * whole._tangents.step_bytes)
+    monkeypatch.setattr(whole._tangents.backend, "segment_bytes", 6 * whole._tangents.step_bytes)
     run.net._shared.tangents.cache_clear()
     assert_close(advance(run, parts, 8, [8, 3]), outputs, 1e-12)
     assert_close(standing(run, parts), standing(run, whole), 1e-12)

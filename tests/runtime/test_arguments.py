@@ -7,7 +7,7 @@ from sympy import Eq, Heaviside, Max, Min, Piecewise, floor, log, sign, tanh
 import srngen
 from srngen import Input, InputError, Param, Recurrence, Static, Var, t
 from srngen.runtime import budget
-from srngen.runtime.needs import Spans
+from srngen.runtime.needs import Segmentation
 from srngen.verify import verify
 from tests.support.calls import Caller, assert_close, assert_same, cotangents
 
@@ -32,18 +32,22 @@ def spoil(*groups):
             array[...] = array * 0 + 1 if array.dtype.kind != "b" else ~array
 
 
-@pytest.mark.parametrize("spans", [None, Spans(4, B), Spans(4, 2, recompute=True)], ids=str)
+@pytest.mark.parametrize(
+    "segmentation", [None, Segmentation(4, B), Segmentation(4, 2, recompute=True)], ids=str
+)
 @pytest.mark.parametrize("carried", [False, True])
-def test_a_pullback_is_right_after_all_that_its_call_saw_is_refilled(backend, monkeypatch, spans, carried):
+def test_a_pullback_is_right_after_all_that_its_call_saw_is_refilled(
+    backend, monkeypatch, segmentation, carried
+):
     run = Caller(backend, cell())
     params, inputs, options = run.init(), run.draw(T, B), masks()
     state = run(params, inputs, **options)["state"] if carried else None
     expected = run.differentiate(params, inputs, state=state, **options)
     given = [run.put(each) for each in cotangents(expected["outputs"], expected["state"])]
-    if spans:
+    if segmentation:
         (runner,) = run.net._runners.values()
         runner.budget._within_limit.cache_clear()
-        monkeypatch.setattr(budget.Budget, "_choices", lambda *_: [spans])
+        monkeypatch.setattr(budget.Budget, "_choices", lambda *_: [segmentation])
 
     params, inputs, options, state = map(run.put, (params, inputs, options, state))
     outputs, final, pullback = run.net.vjp(params, inputs, state, **options)
@@ -75,7 +79,7 @@ def test_only_what_the_backward_pass_reads_is_copied_and_only_once():
 
     def kept(dtype, wrt):
         x = np.ones((T, B, *net.shapes["x"]), dtype)
-        call = net.signature.check(backend := net.backend_for()[0], net.init(), {"x": x})
+        call = net.interface.check(backend := net.backend_for()[0], net.init(), {"x": x})
         call.borrowed = True
         return list(net.runner(backend, call, wrt).forward(call)[2].inputs)
 

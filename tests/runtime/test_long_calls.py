@@ -1,4 +1,4 @@
-"""Long sequences: spans, checkpoints, refusals, and Ctrl-C."""
+"""Long sequences: segments, checkpoints, refusals, and Ctrl-C."""
 
 import signal
 import tracemalloc
@@ -8,7 +8,7 @@ import pytest
 
 import srngen
 from srngen import InputError
-from srngen.runtime import budget, pieces, runner
+from srngen.runtime import budget, runner, segments
 from tests.support.calls import assert_close
 
 
@@ -62,7 +62,7 @@ def test_leaving_out_sequences_that_have_ended_changes_nothing(monkeypatch, name
     whole, made = results(), []
     for constant, value in {"_PIECE_ROWS": 4, "_PIECE_WORK": 0, "_COPY_WORK": 0}.items():
         monkeypatch.setattr(budget, constant, value)
-    monkeypatch.setattr(runner, "steps_run", lambda *given: made.append(given) or pieces.steps_run(*given))
+    monkeypatch.setattr(runner, "steps_run", lambda *given: made.append(given) or segments.steps_run(*given))
     for expected, found in zip(whole, results(), strict=True):
         for key, array in expected.items():
             assert_close(found[key], array, 1e-10, key)
@@ -117,7 +117,7 @@ def test_what_cannot_fit_is_refused_with_its_size():
         net.vjp(net.init(), {"x": noise(1000, 8, 8)})
 
 
-def test_a_signal_is_heard_between_spans():
+def test_a_signal_is_heard_between_segments():
     net = srngen.compile("lstm", {"H": 256}, "cpu")
     params, inputs = net.init(), {"x": noise(40_000, 8, 8)}
     net(params, {"x": inputs["x"][:2]})
@@ -128,17 +128,17 @@ def test_a_signal_is_heard_between_spans():
             net(params, inputs)
     finally:
         signal.signal(signal.SIGALRM, previous)
-    (piece,) = [entry.locals["piece"] for entry in caught.traceback if "piece" in entry.locals]
-    assert piece.stop < 40_000
+    (segment,) = [entry.locals["segment"] for entry in caught.traceback if "segment" in entry.locals]
+    assert segment.stop < 40_000
 
 
 @pytest.mark.parametrize("memory_limit", [None, 100_000])
 def test_no_span_has_more_steps_than_the_backend_allows(monkeypatch, memory_limit):
     net = srngen.compile("elman", {"H": 5}, "numpy", "float64", memory_limit)
-    params, inputs, spans, run = net.init(), {"x": noise(400, 3, 8)}, [], runner.Runner._run
+    params, inputs, lengths, run = net.init(), {"x": noise(400, 3, 8)}, [], runner.Runner._run
     expected = srngen.compile("elman", {"H": 5}, "numpy", "float64")(params, inputs)[0]
-    monkeypatch.setattr(net.backend_for()[0], "span_steps", 7)
-    monkeypatch.setattr(runner.Runner, "_run", lambda *given: spans.append(given[4]) or run(*given))
+    monkeypatch.setattr(net.backend_for()[0], "segment_steps", 7)
+    monkeypatch.setattr(runner.Runner, "_run", lambda *given: lengths.append(given[4]) or run(*given))
     for call in net, net.vjp:
         np.testing.assert_allclose(call(params, inputs)[0]["y"], expected["y"], rtol=1e-12)
-    assert max(spans) == 7 and sum(spans) == 800
+    assert max(lengths) == 7 and sum(lengths) == 800

@@ -19,8 +19,8 @@ from srngen.backends import caps
 from srngen.backends.cpu import launch
 from srngen.language.loading import bundled
 from srngen.runtime import budget
-from srngen.runtime.needs import Spans
-from srngen.runtime.pieces import EvenPieces
+from srngen.runtime.needs import Segmentation
+from srngen.runtime.segments import EvenSegments
 from tests.support.calls import Caller, assert_close
 from tests.support.command import python
 from tests.support.memory_cases import (
@@ -163,11 +163,11 @@ def test_numpy_holds_no_more_than_is_counted(spec, masked):
     case = Case(spec, 20, 200, None, masked=masked)
     net = case.compile("numpy")
     arguments = case.arguments(net)
-    call = net.signature.check(backend := net.backend_for()[0], **arguments)
+    call = net.interface.check(backend := net.backend_for()[0], **arguments)
     for mode in "infer", "train":
         MODES[mode](net, arguments)
         call.borrowed = mode == "train"
-        allowed = net.runner(backend, call).budget.allow(call, mode == "train")
+        allowed = net.runner(backend, call, training=mode == "train").budget.allow(call, mode == "train")
         assert traced(lambda mode=mode: MODES[mode](net, arguments) * 0) < allowed.peak + allowed.extra
 
 
@@ -197,9 +197,14 @@ def test_what_c_allocates_is_counted_closely_for_any_threads(monkeypatch, tmp_pa
 
     def counted(launcher, groups, tape, steps, batch):
         made = run(launcher, groups, tape, steps, batch)
-        (runner,) = net._runners.values()
+        working = next(
+            x.working
+            for each in net._runners.values()
+            for x in each.kernels.values()
+            if x.run.__self__ is launcher
+        )
         asked = ctypes.c_ulong.in_dll(launcher.library(), "asked").value
-        ratios.append(asked / (4 * runner.kernels.working[launcher.name].at(steps, batch)))
+        ratios.append(asked / (4 * working.at(steps, batch)))
         return made
 
     monkeypatch.setattr(launch.Launcher, "run", counted)
@@ -210,8 +215,10 @@ def test_what_c_allocates_is_counted_closely_for_any_threads(monkeypatch, tmp_pa
     assert np.median(ratios) > 0.7 and max(ratios) <= 1
 
 
-@pytest.mark.parametrize("spans", [Spans(3, 2, True), Spans(7, 2, True), Spans(2, 5)], ids=str)
-def test_any_pieces_give_the_results_of_the_whole(backend, monkeypatch, spans):
+@pytest.mark.parametrize(
+    "segmentation", [Segmentation(3, 2, True), Segmentation(7, 2, True), Segmentation(2, 5)], ids=str
+)
+def test_any_segments_give_the_results_of_the_whole(backend, monkeypatch, segmentation):
     x, plan = Input("x", 2), Static("plan", 2)
     h = Var("h", 2, initial=Param("start", 2) * plan)
     step = sigmoid(Param("W", 2, 2) @ h[t - 1] + plan * h[t - 5] * x[t - 2])
@@ -222,7 +229,7 @@ def test_any_pieces_give_the_results_of_the_whole(backend, monkeypatch, spans):
     expected = whole.differentiate(*arguments, **masks)
     (runner,) = whole.net._runners.values()
     runner.budget._within_limit.cache_clear()
-    monkeypatch.setattr(budget.Budget, "_choices", lambda *_: [spans])
+    monkeypatch.setattr(budget.Budget, "_choices", lambda *_: [segmentation])
     assert_close(whole.differentiate(*arguments, **masks), expected, 1e-12)
 
 
@@ -238,10 +245,10 @@ def test_padding_is_skipped_within_a_limit_too(monkeypatch):
     assert sum(rows) < 400 * 64
 
 
-def test_pieces_are_not_listed():
-    pieces = []
-    assert traced(lambda: pieces.append(EvenPieces(10**6, 5, 1, 2)) or 0) < 10_000
-    assert len(pieces[0]) == 3 * 10**6 and pieces[0][-1] == (10**6 - 1, 10**6, 1, slice(4, 5))
+def test_segments_are_not_listed():
+    segments = []
+    assert traced(lambda: segments.append(EvenSegments(10**6, 5, 1, 2)) or 0) < 10_000
+    assert len(segments[0]) == 3 * 10**6 and segments[0][-1] == (10**6 - 1, 10**6, 1, slice(4, 5))
 
 
 @pytest.fixture

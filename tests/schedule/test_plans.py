@@ -10,7 +10,7 @@ from sympy import Eq, tanh
 import srngen
 from srngen import Input, Param, Recurrence, Var, sigmoid, split, t
 from srngen.export.build import Build, named_backends
-from srngen.ir.nodes import Contract, Map, Rank
+from srngen.ir.nodes import CONSTANT, STEP, Contract, Map
 
 # All different, so that a size says which value it is.
 X, H, Y = 24, 64, 40
@@ -43,7 +43,7 @@ def plans(cell, backend_name):
     sizes = {name: size for name, size in {"X": X, "H": H, "Y": Y}.items() if name in spec.dims}
     build = Build(spec, spec.sizes(sizes))
     (backend,) = named_backends([backend_name], "avx512", "sm_90")
-    return backend.plans(build.passes(backend.habits), build.dtype)
+    return {name: entry.plan for name, entry in build.module(backend).entry_points.items()}
 
 
 def products(plan):
@@ -65,7 +65,7 @@ def work_by_step(plan):
     return [
         (each.loop, Counter((type(node), node.shape, getattr(node, "expr", None)) for node in each.nodes))
         for each in plan.sections
-        if each.extent == Rank.STEP
+        if each.extent == STEP
     ]
 
 
@@ -74,13 +74,17 @@ def mapped_elements(plan):
     return [
         sum((Counter({node.expr: node.size}) for node in each.nodes if isinstance(node, Map)), Counter())
         for each in plan.sections
-        if each.extent == Rank.STEP
+        if each.extent == STEP
     ]
 
 
-def tape(cell, backend_name, rank):
+def tape(cell, backend_name, variability):
     results = plans(cell, backend_name)["forward"].program.results
-    return {key.name: node.size for key, node in results.items() if key.group == "tape" and key.rank == rank}
+    return {
+        key.name: node.size
+        for key, node in results.items()
+        if key.collection == "tape" and key.variability == variability
+    }
 
 
 @pytest.mark.parametrize("name", BACKENDS)
@@ -130,11 +134,11 @@ def test_stacked_and_separate_gates_cost_numpy_the_same_arithmetic(title):
     ],
 )
 def test_the_tape_holds_only_what_the_slopes_need(cell, kept, name):
-    assert tape(cell, name, Rank.STEP) == kept
+    assert tape(cell, name, STEP) == kept
 
 
 @pytest.mark.parametrize("name", BACKENDS)
 @pytest.mark.parametrize("cell", SPECS)
 def test_an_lstms_tape_is_six_vectors_a_step_and_its_matrices_once(cell, name):
-    assert list(tape(cell, name, Rank.STEP).values()) == [H] * 6
-    assert sum(tape(cell, name, Rank.CONSTANT).values()) == 4 * H * (X + H)
+    assert list(tape(cell, name, STEP).values()) == [H] * 6
+    assert sum(tape(cell, name, CONSTANT).values()) == 4 * H * (X + H)

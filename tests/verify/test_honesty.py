@@ -198,7 +198,7 @@ def test_one_wrong_element_in_a_large_call_is_found(monkeypatch):
     assert "a batch of 67 in inference" in str(verify(cell(tanh(drive)), backends=["numpy"]))
 
 
-def test_a_long_call_under_a_memory_limit_runs_in_pieces(monkeypatch):
+def test_a_long_call_under_a_memory_limit_runs_in_segments(monkeypatch):
     plan, counts, right = Static("plan", X), [], Runner.backward
     y = Var("y", H, initial=tanh(W @ plan))
     spec = Recurrence(Eq(h[t], tanh(drive + y[t - 3])), Eq(y[t], h[t] * c + W @ x[t - 1]), outputs=[y])

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import sympy
 
-from srngen.backends.base import Backend, Kernels, render_template
+from srngen.backends.base import Backend, Kernel
 from srngen.backends.cpu.buffers import TapeLayout
 from srngen.backends.cpu.function import Function
 from srngen.backends.cpu.launch import Launcher, Scratch, thread_limit
 from srngen.backends.cpu.target import LIBMVEC_FUNCTIONS, TARGETS, Target
 from srngen.backends.cpu.toolchain import Toolchain
-from srngen.backends.footprint import Footprint
 from srngen.backends.names import identifier
 from srngen.backends.printer import CPrinter
+from srngen.backends.rendering import render_template
 from srngen.backends.scalar_functions import definitions, used_primitives
-from srngen.schedule.passes import Passes
-from srngen.schedule.plan import Plan
+from srngen.schedule.footprint import Footprint
+from srngen.schedule.module import Capabilities, Module
 
 __all__ = ["TARGETS", "CpuBackend"]
 
@@ -28,9 +28,9 @@ _FEW_PRODUCTS = 20
 
 class CpuBackend(Backend):
     name = "cpu"
-    fused = hoists = True
-    span_work = 1e10
-    span_bytes = 32 << 20
+    capabilities = Capabilities(fuses=True, chunks_time=True)
+    segment_work = 1e10
+    segment_bytes = 32 << 20
     # glibc maps fresh pages for every block of this size or more.
     tape_bytes = 32 << 20
     # The address of GOMP_parallel, to run on that OpenMP runtime's threads.
@@ -50,13 +50,13 @@ class CpuBackend(Backend):
         np.empty(31 << 20, np.uint8)
         return CpuBackend(toolchain.target, toolchain, threads)
 
-    def render(self, passes: Passes, dtype: np.dtype) -> dict[str, str]:
-        return {f"{identifier(passes.name)}.c": self._source(passes, self._functions(passes, dtype), dtype)}
+    def render(self, module: Module, dtype: np.dtype) -> dict[str, str]:
+        return {f"{identifier(module.name)}.c": self._source(module, self._functions(module, dtype), dtype)}
 
-    def load(self, passes: Passes, dtype: np.dtype) -> Kernels:
+    def load(self, module: Module, dtype: np.dtype) -> dict[str, Kernel]:
         assert self.toolchain is not None
-        functions = self._functions(passes, dtype)
-        source, toolchain = self._source(passes, functions, dtype), self.toolchain
+        functions = self._functions(module, dtype)
+        source, toolchain = self._source(module, functions, dtype), self.toolchain
 
         # Inference and training are built apart, each when it is first called.
         @cache
@@ -69,34 +69,33 @@ class CpuBackend(Backend):
             each.name: Launcher(each, partial(library, each.name != "infer"), dtype, self.threads, self.team)
             for each in functions
         }
-        return Kernels(
-            working={x.name: Scratch(x, _largest_group(x, functions), launchers[x.name]) for x in functions},
-            tape=Footprint(*functions[0].tape.coefficients()),
-            **{name: getattr(launcher, name) for name, launcher in launchers.items()},
-        )
+        return {
+            x.name: Kernel(
+                getattr(launchers[x.name], x.name),
+                Scratch(x, _largest_group(x, functions), launchers[x.name]),
+                Footprint(*x.tape.coefficients()),
+            )
+            for x in functions
+        }
 
-    def plans(self, passes: Passes, dtype: np.dtype) -> dict[str, Plan]:
-        return {each.name: each.plan for each in self._functions(passes, dtype)}
-
-    def describe(self, passes: Passes, dtype: np.dtype) -> str:
+    def describe(self, module: Module, dtype: np.dtype) -> str:
         return "\n".join(
             f"{each.name}: {each.lanes} lanes ({self.target.name}). A thread takes up to "
             f"{each.largest_group} sequences at a time, in chunks of about {each.chunk_rows} rows."
-            for each in self._functions(passes, dtype)
+            for each in self._functions(module, dtype)
         )
 
-    def _functions(self, passes: Passes, dtype: np.dtype) -> list[Function]:
-        programs = passes.programs
-        tape = TapeLayout.of(
-            programs.get("forward", programs["infer"]), self.target.vector_bytes // dtype.itemsize
-        )
-        return [Function(name, program, tape, self.target, dtype) for name, program in programs.items()]
+    def _functions(self, module: Module, dtype: np.dtype) -> list[Function]:
+        entries = module.entry_points
+        lanes = self.target.vector_bytes // dtype.itemsize
+        tape = TapeLayout.of(entries.get("forward", entries["infer"]).program, lanes)
+        return [Function(entry, tape, self.target, dtype) for entry in entries.values()]
 
-    def _source(self, passes: Passes, functions: list[Function], dtype: np.dtype) -> str:
+    def _source(self, module: Module, functions: list[Function], dtype: np.dtype) -> str:
         panels = {panel for each in functions for writer in each.products.values() for panel in writer.panels}
         context = {"target": self.target, "single": dtype == np.float32, "lanes": functions[0].lanes}
         scalar_functions = definitions(
-            used_primitives(passes, "c"),
+            used_primitives(module, "c"),
             "cpu/math.c.j2",
             libmvec_functions=LIBMVEC_FUNCTIONS,
             number=CPrinter(dtype).number,
@@ -106,7 +105,7 @@ class CpuBackend(Backend):
         )
         return render_template(
             "cpu/kernels.c.j2",
-            passes=passes,
+            module=module,
             functions=functions,
             inline_rows=max(len(each.products) for each in functions) <= _FEW_PRODUCTS,
             panels=sorted(panels, key=lambda panel: panel.name),

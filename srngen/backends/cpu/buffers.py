@@ -10,7 +10,7 @@ from enum import Enum, auto
 
 from srngen.backends.names import Names
 from srngen.backends.statements import plus, times
-from srngen.ir.nodes import Delay, Node, Rank, Reduce, Scatter, Source
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Delay, Node, Reduce, Scatter, Source, Variability
 from srngen.ir.program import Program
 from srngen.schedule.access import access, placements
 from srngen.schedule.plan import Plan
@@ -31,7 +31,7 @@ class Place(Enum):
 class Buffer:
     name: str
     place: Place
-    rank: Rank
+    variability: Variability
     # The distance between rows.
     pitch: int
     # A history's further steps, and the row at which this value's step 0 is.
@@ -41,10 +41,10 @@ class Buffer:
     key: tuple[str, str] = ("", "")
 
     def row(self, t: str = "t", b: str = "b") -> str:
-        if self.rank == Rank.CONSTANT:
+        if self.variability == CONSTANT:
             return self.name
         if self.place == Place.CALLER:
-            index = plus(times(plus("t0", t), "B") if self.rank == Rank.STEP else 0, "b0", b)
+            index = plus(times(plus("t0", t), "B") if self.variability == STEP else 0, "b0", b)
         elif self.place == Place.GROUP:
             index = b
         else:
@@ -79,11 +79,11 @@ class TapeLayout:
     @staticmethod
     def of(forward: Program, lanes: int) -> "TapeLayout":
         entries = {}
-        for result, node in sorted(forward.results.items(), key=lambda item: item[0].rank):
-            if result.group == "tape":
-                pitch = pitch_of(node.size if result.rank == Rank.STEP else max(node.size, lanes), lanes)
+        for result, node in sorted(forward.results.items(), key=lambda item: item[0].variability):
+            if result.collection == "tape":
+                pitch = pitch_of(node.size if result.variability == STEP else max(node.size, lanes), lanes)
                 extra, key = node.length if isinstance(node, Delay) else 0, ("tape", result.name)
-                entries[result.name] = Buffer("", Place.TAPE, result.rank, pitch, extra, key=key)
+                entries[result.name] = Buffer("", Place.TAPE, result.variability, pitch, extra, key=key)
         # Narrow entries go last, where they cannot put the wide ones off their alignment.
         return TapeLayout(dict(sorted(entries.items(), key=lambda item: item[1].pitch < lanes)), lanes)
 
@@ -91,14 +91,14 @@ class TapeLayout:
         """(c, s, r): the entries, or those before one, take `c + s * B + r * T * B` elements."""
         names = list(self.entries)
         earlier = [self.entries[name] for name in names[: None if before is None else names.index(before)]]
-        constant = sum(each.pitch for each in earlier if each.rank == Rank.CONSTANT)
-        stepwise = [each for each in earlier if each.rank == Rank.STEP]
+        constant = sum(each.pitch for each in earlier if each.variability == CONSTANT)
+        stepwise = [each for each in earlier if each.variability == STEP]
         constant += 2 * self.lanes if before is None else 0
         return constant, sum(x.extra * x.pitch for x in stepwise), sum(x.pitch for x in stepwise)
 
     def address(self, buffer: Buffer) -> str:
         constant, per_sequence, per_step = self.coefficients(before=buffer.key[1])
-        own = times(f"b0 * ({plus('T', buffer.extra)})", buffer.pitch) if buffer.rank == Rank.STEP else 0
+        own = times(f"b0 * ({plus('T', buffer.extra)})", buffer.pitch) if buffer.variability == STEP else 0
         return plus("tape", constant, times("B", per_sequence), times("T * B", per_step), own)
 
 
@@ -115,19 +115,24 @@ class Buffers:
         self.plan, self.tape, self.names, self.lanes = plan, tape, names, tape.lanes
         program = plan.program
         self.homes = placements(program)
-        self.of = {node: self._given(node, x.group, x.name, x.rank) for x, node in program.results.items()}
+        self.of = {
+            node: self._given(node, x.collection, x.name, x.variability)
+            for x, node in program.results.items()
+        }
         for delay, feed in program.feeds.items():
             pitch = pitch_of(delay.size, self.lanes)
             if delay in overwritten:
-                self.of[delay] = self.of[feed] = Buffer(names(feed, "buffer"), Place.GROUP, Rank.STEP, pitch)
+                self.of[delay] = self.of[feed] = Buffer(names(feed, "buffer"), Place.GROUP, STEP, pitch)
                 continue
-            own = Buffer(names(delay, "history"), Place.CHUNK, Rank.STEP, pitch, delay.length)
+            own = Buffer(names(delay, "history"), Place.CHUNK, STEP, pitch, delay.length)
             early = self.of.get(delay, own)
             late = replace(early, shift=delay.length)
             self.of[delay], self.of[feed] = (late, early) if delay.reverse else (early, late)
         for node in program.nodes:
             if isinstance(node, Source):
-                self.of[node] = replace(self._given(node, node.group, node.name, node.rank), shift=node.shift)
+                self.of[node] = replace(
+                    self._given(node, node.collection, node.name, node.variability), shift=node.shift
+                )
         self.of |= {
             node: self._own(node) for node in stored if node not in self.of and node not in self.homes
         }
@@ -137,29 +142,29 @@ class Buffers:
         for node, buffer in self.of.items():
             if isinstance(node, Scatter):
                 room = whole_vectors(busy_rows(node) * node.operands[0].size, self.lanes)
-                self.totals[node] = Buffer(names(node, "totals"), Place.SPILL, node.rank, room)
+                self.totals[node] = Buffer(names(node, "totals"), Place.SPILL, node.variability, room)
                 room = whole_vectors(node.shape[0] + 1, self.lanes)
-                self.counts[node] = Buffer(names(node, "counts"), Place.SUM, node.rank, room)
-            elif node.accumulates and node.rank == Rank.SEQUENCE:
+                self.counts[node] = Buffer(names(node, "counts"), Place.SUM, node.variability, room)
+            elif node.accumulates and node.variability == SEQUENCE:
                 self.totals[node] = replace(buffer, name=names(node, "total"))
 
-    def _given(self, node: Node, group: str, name: str, rank: Rank) -> Buffer:
+    def _given(self, node: Node, group: str, name: str, variability: Variability) -> Buffer:
         identifier = self.names.get(
             (group, name), name if group in ("params", "inputs") else f"{group} {name}"
         )
         if group == "tape":
             return replace(self.tape.entries[name], name=identifier)
-        return Buffer(identifier, Place.CALLER, rank, node.size, key=(group, name))
+        return Buffer(identifier, Place.CALLER, variability, node.size, key=(group, name))
 
     def _own(self, node: Node) -> Buffer:
         name = self.names(node, "buffer")
-        if node.rank == Rank.CONSTANT:
+        if node.variability == CONSTANT:
             summed = Place.TALLY if isinstance(node, Reduce) else Place.SUM
             place = summed if node.accumulates else Place.SHARED
-            return Buffer(name, place, node.rank, whole_vectors(node.size, self.lanes))
-        stepwise = node.rank == Rank.STEP and not self.plan.is_local(node)
+            return Buffer(name, place, node.variability, whole_vectors(node.size, self.lanes))
+        stepwise = node.variability == STEP and not self.plan.is_local(node)
         return Buffer(
-            name, Place.CHUNK if stepwise else Place.GROUP, node.rank, pitch_of(node.size, self.lanes)
+            name, Place.CHUNK if stepwise else Place.GROUP, node.variability, pitch_of(node.size, self.lanes)
         )
 
     def at(self, *places: Place) -> list[Buffer]:

@@ -10,16 +10,16 @@ from srngen.backends.cpu.buffers import Buffer, Buffers, Place, TapeLayout, busy
 from srngen.backends.cpu.loops import Loop, counting, nest
 from srngen.backends.cpu.products import ProductWriter
 from srngen.backends.cpu.steps import Step, Steps
-from srngen.backends.cpu.sweeps import SweepWriter
+from srngen.backends.cpu.sweeps import FusedLoopWriter
 from srngen.backends.cpu.target import Target
-from srngen.backends.names import Names, describe_nodes
+from srngen.backends.names import Names
 from srngen.backends.printer import CPrinter
 from srngen.backends.statements import plus, times
-from srngen.ir.nodes import Copy, Delay, Lookup, Node, Rank, Scatter, Source
-from srngen.ir.program import Program
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Copy, Delay, Lookup, Node, Scatter, Source
+from srngen.schedule.module import EntryPoint
 from srngen.schedule.plan import Section
 from srngen.schedule.products import Product
-from srngen.schedule.stages import Sweep
+from srngen.schedule.stages import FusedLoop
 
 # The bytes that a group's step, and a chunk's steps, may take where the weights are too few to ask for more.
 _STEP_BYTES, _CHUNK_BYTES = 32 << 10, 192 << 10
@@ -39,13 +39,12 @@ class Code:
 
 
 class Function:
-    def __init__(
-        self, name: str, program: Program, tape: TapeLayout, target: Target, dtype: np.dtype
-    ) -> None:
-        self.name, self.tape, self.itemsize, self.lanes = name, tape, dtype.itemsize, tape.lanes
-        steps = Steps(program)
+    def __init__(self, entry: EntryPoint, tape: TapeLayout, target: Target, dtype: np.dtype) -> None:
+        self.name, self.tape, self.itemsize, self.lanes = entry.name, tape, dtype.itemsize, tape.lanes
+        steps = Steps(entry.plan)
+        self.annotations = entry.annotations
         self.program, self.plan = steps.program, steps.plan
-        self.names, self.printer = Names(describe_nodes(self.program), suffix="_"), CPrinter(dtype)
+        self.names, self.printer = Names(entry.annotations.names, suffix="_"), CPrinter(dtype)
         self.buffers = Buffers(self.plan, steps.stored, steps.overwritten(self.lanes), tape, self.names)
         self.products = {
             step.node: ProductWriter(step, self.buffers, self.names(step.node, "weights"), target, self.lanes)
@@ -56,15 +55,19 @@ class Function:
         self.code: dict[str, list[Code]] = defaultdict(list)
         for section, each in steps.sections:
             lines = [line for step in each for line in self._lines(section, step)]
-            self.code[section.part].append(Code(section.loop, lines))
+            self.code[section.phase].append(Code(section.loop, lines))
 
     @property
     def arguments(self) -> list[tuple[str, str]]:
         """The keys of the arrays that it takes: those it reads, and then those it writes."""
         program, group = self.program, "d_state" if self.program.reverse else "state"
-        read = [(x.group, x.name) for x in program.nodes if isinstance(x, Source) and x.group != "tape"]
+        read = [
+            (x.collection, x.name) for x in program.nodes if isinstance(x, Source) and x.collection != "tape"
+        ]
         read += [(group, state.name) for state in program.states]
-        written = [(result.group, result.name) for result in program.results if result.group != "tape"]
+        written = [
+            (result.collection, result.name) for result in program.results if result.collection != "tape"
+        ]
         written += [(f"new_{group}", state.name) for state in program.states]
         return read + written + [("tape", "")] * (self.name != "infer")
 
@@ -83,7 +86,7 @@ class Function:
     def sequence_sums(self) -> list[tuple[Buffer, Buffer]]:
         """Each sum over one sequence's steps, and where it is set aside."""
         return [
-            (self.buffers.of[node], x) for node, x in self.buffers.totals.items() if x.rank == Rank.SEQUENCE
+            (self.buffers.of[node], x) for node, x in self.buffers.totals.items() if x.variability == SEQUENCE
         ]
 
     @property
@@ -157,30 +160,30 @@ class Function:
         ]
 
     def _lines(self, section: Section, step: Step) -> list[str]:
-        whole_chunk = section.extent == Rank.STEP and not section.loop
+        whole_chunk = section.extent == STEP and not section.loop
         rows = [counting("t", "steps")] if whole_chunk else []
-        rows += [counting("b", "nb")] if section.extent != Rank.CONSTANT else []
+        rows += [counting("b", "nb")] if section.extent != CONSTANT else []
         if isinstance(step, Product):
             count, t = "steps * nb" if whole_chunk else "nb", "t" if section.loop else "0"
             return self.products[step.node].lines(rows, count, t)
-        writer = partial(SweepWriter, step, self.buffers, self.names, self.printer, self.program.graph)
+        writer = partial(FusedLoopWriter, step, self.buffers, self.names, self.printer, self.annotations)
         lines = writer().lines(rows, "t - 1" if section.loop and self.program.reverse else "t + 1")
         if tables := [node for node in step.nodes if node in self.buffers.counts]:
             lines += nest(
                 rows, [f"count_row({self.tables[x]}, {self.buffers.symbol(x.operands[1])});" for x in tables]
             )
         if (symbol := self._sole_symbol(step)) and writer().sizes[:-1][:1] == [step.shape[0]]:
-            count = "T * B" if symbol.rank == Rank.STEP else "B"
+            count = "T * B" if symbol.variability == STEP else "B"
             few = Loop(f"if ({count} * {_ROW_ALONE} <= {step.shape[0]})")
             return [*nest([few], writer().looked_up_rows(symbol, count))[:-1], *nest([Loop("} else")], lines)]
         return lines
 
-    def _sole_symbol(self, sweep: Sweep) -> Node | None:
+    def _sole_symbol(self, sweep: FusedLoop) -> Node | None:
         """The call's symbols, if the sweep lays out a weight that is only looked up by them."""
         table, *others = sweep.nodes
-        of_weight = isinstance(table, Copy) and table.rank == Rank.CONSTANT
+        of_weight = isinstance(table, Copy) and table.variability == CONSTANT
         if others or not of_weight or table in self.program.roots:
             return None
         symbols = {x.operands[1] if isinstance(x, Lookup) else None for x in self.program.users[table]}
         symbol = symbols.pop() if len(symbols) == 1 else None
-        return symbol if isinstance(symbol, Source) and symbol.group == "inputs" else None
+        return symbol if isinstance(symbol, Source) and symbol.collection == "inputs" else None

@@ -51,9 +51,10 @@ class Launcher:
         self.tape = function.tape.coefficients()
         groups = {"params": 0, "tape": 0, "inputs": 1, "d_outputs": 2, "state": 2, "d_state": 3}
         self.given = [(groups[group], name) for group, name in function.arguments if group in groups and name]
-        results = [(result, node) for result, node in program.results.items() if result.group != "tape"]
+        results = [(result, node) for result, node in program.results.items() if result.collection != "tape"]
         self.results = [
-            (int(each.group == "d_inputs"), each.name, 2 - each.rank, node.shape) for each, node in results
+            (int(each.collection == "d_inputs"), each.name, 2 - each.variability, node.shape)
+            for each, node in results
         ]
         self.states = program.states
         self.shapes = lru_cache(maxsize=64)(self._shapes)

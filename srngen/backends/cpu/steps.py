@@ -3,27 +3,18 @@
 from dataclasses import replace
 
 from srngen.backends.cpu.products import weight_blocks
-from srngen.ir.nodes import Concat, Contract, Copy, Delay, Map, Node, Rank, Source, View
-from srngen.ir.program import Program
+from srngen.ir.nodes import Concat, Contract, Copy, Delay, Map, Node, View
 from srngen.schedule.access import is_dense
-from srngen.schedule.plan import Section, make_plan, reads
-from srngen.schedule.products import Product, lower_products, product_of
-from srngen.schedule.stages import Sweep, make_stages
-from srngen.schedule.storage import claim_homes, place_parts
+from srngen.schedule.plan import Plan, Section, reads
+from srngen.schedule.products import Product, product_of
+from srngen.schedule.stages import FusedLoop, make_stages
 
-Step = Product | Sweep
-
-
-def _in_callers_array(node: Node) -> bool:
-    return isinstance(node, Source) and node.group != "tape" and node.rank != Rank.CONSTANT
+Step = Product | FusedLoop
 
 
 class Steps:
-    def __init__(self, program: Program) -> None:
-        # Products read and write only the function's own buffers, whose rows are evenly spaced.
-        program = lower_products(program, staged=_in_callers_array)
-        self.program = place_parts(claim_homes(program, copied=lambda result: result.group != "tape"))
-        self.plan = make_plan(self.program, fused=True, sums_in_loop=True)
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.program = plan, plan.program
         self._unmade = self._weights_read_in_parts()
         self.sections = [(section, self._steps(section)) for section in self.plan.sections]
         self.all = [step for _, steps in self.sections for step in steps]
@@ -32,13 +23,13 @@ class Steps:
     def stored(self) -> list[Node]:
         concats = [x for x in self.program.nodes if isinstance(x, Concat) and x not in self._unmade]
         return [
-            x for step in self.all for x in (step.stored if isinstance(step, Sweep) else [step.node])
+            x for step in self.all for x in (step.stored if isinstance(step, FusedLoop) else [step.node])
         ] + concats
 
     def overwritten(self, lanes: int) -> list[Delay]:
         """The delays whose old value is used up before the new one is written, all within one loop."""
         plan = self.plan
-        nodes = [step.nodes if isinstance(step, Sweep) else [step.node] for step in self.all]
+        nodes = [step.nodes if isinstance(step, FusedLoop) else [step.node] for step in self.all]
         order = {node: position for position, each in enumerate(nodes) for node in each}
 
         def earlier(reader: Node, delay: Delay, feed: Node) -> bool:
@@ -74,14 +65,16 @@ class Steps:
     def _steps(self, section: Section) -> list[Step]:
         made = replace(section, nodes=[node for node in section.nodes if node not in self._unmade])
         steps = [step for stage in make_stages(self.plan, made) for step in stage]
-        return [part for step in steps for part in (_apart(step) if isinstance(step, Sweep) else [step])]
+        return [part for step in steps for part in (_apart(step) if isinstance(step, FusedLoop) else [step])]
 
 
-def _apart(sweep: Sweep) -> list[Sweep]:
+def _apart(sweep: FusedLoop) -> list[FusedLoop]:
     """Copies of views each get a sweep of their own, since those that transpose have a faster form."""
     used = {x for node in sweep.nodes for x in node.operands}
     copies = [
         x for x in sweep.stored if isinstance(x, Copy) and x not in used and not is_dense(x.operands[0])
     ]
-    rest = Sweep(sweep.shape, *([x for x in each if x not in copies] for each in (sweep.nodes, sweep.stored)))
-    return [Sweep(sweep.shape, [copy], [copy]) for copy in copies] + [rest] * bool(rest.nodes)
+    rest = FusedLoop(
+        sweep.shape, *([x for x in each if x not in copies] for each in (sweep.nodes, sweep.stored))
+    )
+    return [FusedLoop(sweep.shape, [copy], [copy]) for copy in copies] + [rest] * bool(rest.nodes)

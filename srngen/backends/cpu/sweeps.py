@@ -1,4 +1,4 @@
-"""A Sweep as a loop nest, with its last axis along the vector lanes."""
+"""A FusedLoop as a loop nest, with its last axis along the vector lanes."""
 
 import math
 
@@ -6,21 +6,23 @@ from srngen.backends.cpu.buffers import Buffers, Place
 from srngen.backends.cpu.loops import Loop, counting, nest
 from srngen.backends.names import Names
 from srngen.backends.printer import CPrinter
-from srngen.backends.statements import SweepBody, plus, times
-from srngen.ir.graph import Graph
-from srngen.ir.nodes import Copy, Node, Rank, Reduce, Scatter, Shape
+from srngen.backends.statements import FusedLoopBody, plus, times
+from srngen.ir.annotations import Annotations
+from srngen.ir.nodes import STEP, Copy, Node, Reduce, Scatter, Shape
 from srngen.schedule.access import access, joint_stride, row_major
-from srngen.schedule.stages import Sweep
+from srngen.schedule.stages import FusedLoop
 
 # A matrix's row of at most this many vectors is written out, so that its last one has a fixed length.
 _UNROLLED = 4
 
 
-class SweepWriter(SweepBody):
+class FusedLoopWriter(FusedLoopBody):
     value_type = "vec"
 
-    def __init__(self, sweep: Sweep, buffers: Buffers, names: Names, printer: CPrinter, graph: Graph) -> None:
-        super().__init__(sweep, names, printer, graph)
+    def __init__(
+        self, sweep: FusedLoop, buffers: Buffers, names: Names, printer: CPrinter, annotations: Annotations
+    ) -> None:
+        super().__init__(sweep, names, printer, annotations)
         self.buffers, lanes = buffers, buffers.lanes
         self.symbols: dict[Node, str] = {}
         self.sizes, self.strides = _merge_axes(
@@ -100,7 +102,7 @@ class SweepWriter(SweepBody):
         def streams(node: Node) -> bool:
             buffer = self.buffers.base(node)
             whole = self.strides[node][-1] == 1 and 0 not in self.strides[node]
-            return whole and buffer.rank == Rank.STEP and buffer.place in (Place.CALLER, Place.TAPE)
+            return whole and buffer.variability == STEP and buffer.place in (Place.CALLER, Place.TAPE)
 
         nodes = filter(streams, self.loaded + self.sweep.stored)
         return [f"prefetch({self._element(node, t=ahead)});" for node in nodes]

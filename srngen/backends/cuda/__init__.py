@@ -6,19 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from srngen.backends.base import Backend, Kernels, execute, render_template
-from srngen.backends.cuda.description import as_launched, description
+from srngen.backends.base import Backend, Kernel
+from srngen.backends.cuda.description import description
 from srngen.backends.cuda.device import ARCHITECTURES, Device
 from srngen.backends.cuda.function import Function
 from srngen.backends.cuda.memory import elements, tape_of
 from srngen.backends.cuda.working import working_memory
-from srngen.backends.footprint import Footprint
 from srngen.backends.names import identifier
 from srngen.backends.options import STRATEGIES, checked_strategy
+from srngen.backends.rendering import execute, render_template
 from srngen.backends.scalar_functions import definitions, used_primitives
 from srngen.errors import InputError
-from srngen.schedule.passes import Passes
-from srngen.schedule.plan import Plan
+from srngen.schedule.footprint import Footprint
+from srngen.schedule.module import Capabilities, Module
 
 __all__ = ["ARCHITECTURES", "STRATEGIES", "CudaBackend"]
 
@@ -29,15 +29,16 @@ _WATCHED_WORK, _WATCHED_STEPS = 2e9, 1 << 13
 
 class CudaBackend(Backend):
     name = "cuda"
-    fused = True
-    span_work = 1e12
-    span_bytes = 512 << 20
+    capabilities = Capabilities(fuses=True, resident_loops=True)
+    takes_absent_state = True
+    segment_work = 1e12
+    segment_bytes = 512 << 20
 
     def __init__(self, device: Device, strategy: str | None = None, number: int = 0) -> None:
         self.device, self.strategy, self.number = device, checked_strategy(strategy), number
         if device.watchdog:
-            self.span_work = min(self.span_work, _WATCHED_WORK * device.processors)
-            self.span_steps = _WATCHED_STEPS
+            self.segment_work = min(self.segment_work, _WATCHED_WORK * device.processors)
+            self.segment_steps = _WATCHED_STEPS
 
     @classmethod
     def for_arch(cls, arch: str, strategy: str | None = None) -> Self:
@@ -73,41 +74,38 @@ class CudaBackend(Backend):
             free, limit = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes(), pool.get_limit()
             return max(min(free, limit - pool.used_bytes()), 0) if limit else free
 
-    def render(self, passes: Passes, dtype: np.dtype) -> dict[str, str]:
-        return self._render(passes, self._functions(passes, dtype), dtype)
+    def render(self, module: Module, dtype: np.dtype) -> dict[str, str]:
+        return self._render(module, self._functions(module, dtype), dtype)
 
-    def load(self, passes: Passes, dtype: np.dtype) -> Kernels:
-        functions = self._functions(passes, dtype)
-        python, (_, source) = self._render(passes, functions, dtype).items()
-        module = vars(execute(*python))
-        module["read_source"], module["WrongDeviceError"] = lambda: source, InputError
-        working = {
-            name: Footprint.largest(working_memory(x) for x in functions if x.name == name)
-            for name in passes.programs
+    def load(self, module: Module, dtype: np.dtype) -> dict[str, Kernel]:
+        functions = self._functions(module, dtype)
+        python, (_, source) = self._render(module, functions, dtype).items()
+        loaded = vars(execute(*python))
+        loaded["read_source"], loaded["WrongDeviceError"] = lambda: source, InputError
+        return {
+            name: Kernel(
+                loaded[name], Footprint.largest(working_memory(x) for x in functions if x.name == name)
+            )
+            for name in module.entry_points
         }
-        kernels = {name: module[name] for name in passes.programs}
-        return Kernels(working=working, takes_absent_state=True, **kernels)
 
-    def plans(self, passes: Passes, dtype: np.dtype) -> dict[str, Plan]:
-        return {each.title: as_launched(each) for each in self._functions(passes, dtype)}
+    def describe(self, module: Module, dtype: np.dtype) -> str:
+        return "\n".join(line for each in self._functions(module, dtype) for line in description(each))
 
-    def describe(self, passes: Passes, dtype: np.dtype) -> str:
-        return "\n".join(line for each in self._functions(passes, dtype) for line in description(each))
-
-    def _functions(self, passes: Passes, dtype: np.dtype) -> list[Function]:
-        programs = passes.programs
-        tape = tape_of(programs.get("forward", programs["infer"]))
+    def _functions(self, module: Module, dtype: np.dtype) -> list[Function]:
+        entries = module.entry_points
+        tape = tape_of(entries.get("forward", entries["infer"]).program)
         functions = []
-        for name, program in programs.items():
-            make = partial(Function, name, program, tape, self.device, dtype, self.strategy)
+        for entry in entries.values():
+            make = partial(Function, entry, tape, self.device, dtype, self.strategy)
             functions += [first := make(), *([make(first)] if first.largest_batch else [])]
         return functions
 
-    def _render(self, passes: Passes, functions: list[Function], dtype: np.dtype) -> dict[str, str]:
-        stem = identifier(passes.name)
-        context = {"passes": passes, "functions": functions, "dtype": dtype, "elements": elements}
+    def _render(self, module: Module, functions: list[Function], dtype: np.dtype) -> dict[str, str]:
+        stem = identifier(module.name)
+        context = {"module": module, "functions": functions, "dtype": dtype, "elements": elements}
         kernels = render_template("cuda/kernels.cu.j2", **context)
-        scalar_functions = definitions(used_primitives(passes, "cuda"), "cuda/scalars.cuh.j2", dtype=dtype)
+        scalar_functions = definitions(used_primitives(module, "cuda"), "cuda/scalars.cuh.j2", dtype=dtype)
         return {
             f"{stem}_cuda.py": render_template("cuda/module.py.j2", stem=stem, **context),
             f"{stem}.cu": render_template(

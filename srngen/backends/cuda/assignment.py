@@ -21,7 +21,7 @@ from srngen.backends.cuda.division import Chip, Origin
 from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.memory import Buffer
 from srngen.backends.cuda.tasks import Deal, Digit, LocalRef, Ownership, Task
-from srngen.ir.nodes import Node, Rank, Reduce
+from srngen.ir.nodes import STEP, Node, Reduce
 
 # So many tasks are tried as the first seed, each in its cheapest few ways.
 _SEEDS, _WAYS = 3, 2
@@ -191,9 +191,9 @@ def _with_partial_sums(task: Task, spelling: Spelling) -> list[Task]:
     strides, size = task.dense_strides(axes)
     firsts, reads, writes = dict(task.writes), dict[Node, LocalRef](), dict[Node, LocalRef]()
     for node in task.totals:
-        buffer = Buffer(spelling.names(node, "partial"), teams.size * size, Rank.STEP)
+        buffer = Buffer(spelling.names(node, "partial"), teams.size * size, STEP)
         firsts[node] = reads[node] = LocalRef(buffer, (*strides, size), chip=Chip(buffer, Origin.MADE))
-        total = spelling.graph.make(Reduce, node.shape, node.rank, (node,), node.operation, ())
+        total = spelling.graph.make(Reduce, node.shape, node.variability, (node,), node.operation, ())
         writes[total] = task.writes[node]
     second = replace(task, nodes=list(writes), reads=reads, writes=writes).with_digits(
         [*kept, teams._replace(role="j")],

@@ -66,7 +66,7 @@ def task_cost(task: Task, at_hand: Callable[[LocalRef], bool] = lambda ref: Fals
         instructions += _ACCESS * count
         wavefronts += count * (each := _wavefronts(_dealt_runs(task, ref))[0])
         stalls += count * (each - 1) * SCHEDULERS
-    for ref in (ref for ref in task.writes.values() if ref.buffer.group != WORK or not at_hand(ref)):
+    for ref in (ref for ref in task.writes.values() if ref.buffer.collection != WORK or not at_hand(ref)):
         # Most values that leave a thread go to device memory too, where scattered ones fill many sectors.
         count = task.passes(task.varying(ref))
         instructions += 2 * _ACCESS * count

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.memory import Buffer, Ref
-from srngen.ir.nodes import Node, Rank, Reduce
+from srngen.ir.nodes import STEP, Node, Reduce
 
 # Only so many axes are tried, those of the largest jobs first.
 _MOST_SEEDS = 6
@@ -145,7 +145,9 @@ class Division:
         """Where a job reads a value."""
         buffer, cut = ref.buffer, cut_of(job, ref)
         if buffer not in self.cuts:
-            return Chip(buffer, Origin.STREAMED if buffer.rank == Rank.STEP else Origin.FIXED, cut, ref.shift)
+            return Chip(
+                buffer, Origin.STREAMED if buffer.variability == STEP else Origin.FIXED, cut, ref.shift
+            )
         return (
             self.made(buffer)
             if self.cuts[buffer] in (None, cut)
@@ -161,14 +163,14 @@ class Division:
 def _halves(job: Job, parts: int, spelling: Spelling) -> list[Job]:
     kept = [axis for axis, role in enumerate(job.roles) if role == "i"]
     size, count = job.count("i"), len(job.totals)
-    partial = Buffer(spelling.names(job.totals[0], "shares"), parts * count * size, Rank.STEP)
+    partial = Buffer(spelling.names(job.totals[0], "shares"), parts * count * size, STEP)
     own, reads, writes = dict(job.writes), dict[Node, Ref](), dict[Node, Ref]()
     for number, node in enumerate(job.totals):
         result = job.writes[node]
         strides = (*(result.strides[axis] for axis in kept), 0)
         own[node] = Ref(partial, result.strides, number * size, part_stride=count * size)
         reads[node] = Ref(partial, (*strides[:-1], count * size), number * size)
-        total = spelling.graph.make(Reduce, node.shape, node.rank, (node,), node.operation, ())
+        total = spelling.graph.make(Reduce, node.shape, node.variability, (node,), node.operation, ())
         writes[total] = replace(result, strides=strides)
     sizes, roles = (*(job.sizes[axis] for axis in kept), parts), "i" * len(kept) + "j"
     return [replace(job, writes=own), Job(sizes, roles, list(writes), reads, writes, job.extent, job.rows)]

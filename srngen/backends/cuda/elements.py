@@ -10,11 +10,12 @@ from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.memory import Ref
 from srngen.backends.names import Names, comment
 from srngen.backends.printer import CPrinter, Text
-from srngen.backends.statements import SweepBody, indented
+from srngen.backends.statements import FusedLoopBody, indented
+from srngen.ir.annotations import Annotations
 from srngen.ir.graph import Graph
 from srngen.ir.nodes import Node, Reduce, Scatter, constant_value
 from srngen.schedule.access import row_major
-from srngen.schedule.stages import Sweep
+from srngen.schedule.stages import FusedLoop
 
 
 class CudaPrinter(CPrinter):
@@ -41,18 +42,13 @@ class Spelling:
     names: Names
     printer: CudaPrinter
     graph: Graph
-
-    def plain_copy(self, node: Node) -> Node:
-        """A copy that serves no equation, and so gets no comment."""
-        copy = self.graph.copy(node)
-        self.graph.notes[copy] = ""
-        return copy
+    annotations: Annotations
 
     def note(self, node: Node) -> list[str]:
-        return [f"// {comment(note)}" for note in [self.graph.notes[node]] if note]
+        return [f"// {comment(note)}" for note in [self.annotations.equations.get(node)] if note]
 
 
-class Element(SweepBody):
+class Element(FusedLoopBody):
     """`read` gives the expression for an element, and `write` the statements that store a value in one.
 
     Its terms of a total count only if the test `counted` holds.
@@ -68,8 +64,8 @@ class Element(SweepBody):
         write: Callable[[Ref, str], list[str]],
         counted: str = "",
     ) -> None:
-        sweep = Sweep(job.sizes, job.nodes, list(job.writes))
-        super().__init__(sweep, spelling.names, spelling.printer, spelling.graph)
+        sweep = FusedLoop(job.sizes, job.nodes, list(job.writes))
+        super().__init__(sweep, spelling.names, spelling.printer, spelling.annotations)
         self.job, self.read, self.write, self.counted = job, read, write, counted
 
     def load(self, node: Node) -> str:

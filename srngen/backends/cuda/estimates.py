@@ -37,7 +37,7 @@ def on_chip_cycles(layout: Layout, batch: int) -> float:
     gatherings = division.gatherings.values()
     exchange = sum(_MEETING * each.meeting + _FAR_READ + fetching(each.chips) for each in gatherings)
     work = _step_cost(layout, sequences).cycles(layout.threads // WARP, blocks)
-    made = [division.made(buffer) for buffer in division.cuts if buffer.group != WORK]
+    made = [division.made(buffer) for buffer in division.cuts if buffer.collection != WORK]
     streams = [*made, *(chip for chip in division.chips if chip.origin == Origin.STREAMED)]
     moved = batch * layout.itemsize * sum(chip.buffer.size for chip in streams)
     return max(

@@ -7,7 +7,6 @@ from itertools import count
 import numpy as np
 
 from srngen.backends.cuda.bundles import Bundle, in_levels
-from srngen.backends.cuda.concats import plan_with_whole_concats
 from srngen.backends.cuda.device import Device
 from srngen.backends.cuda.division import Division
 from srngen.backends.cuda.elements import CudaPrinter, Spelling
@@ -18,11 +17,9 @@ from srngen.backends.cuda.loop import Carry, LoopKernel
 from srngen.backends.cuda.memory import TAPE, WORK, Arena, Buffer, Memory
 from srngen.backends.cuda.planner import FASTER_THAN_GRID, Choice, choose
 from srngen.backends.cuda.wide import WideKernel, with_partial_sums
-from srngen.backends.names import Names, describe_nodes
-from srngen.ir.nodes import Rank
-from srngen.ir.program import Program
-from srngen.schedule.products import lower_products
-from srngen.schedule.storage import claim_homes, place_parts
+from srngen.backends.names import Names
+from srngen.ir.nodes import SEQUENCE, STEP
+from srngen.schedule.module import EntryPoint
 
 # A kernel that is launched once, or some that are launched in every step.
 Launch = Kernel | list[Kernel]
@@ -31,8 +28,7 @@ Launch = Kernel | list[Kernel]
 class Function:
     def __init__(
         self,
-        name: str,
-        program: Program,
+        entry: EntryPoint,
         tape: dict[str, Buffer],
         device: Device,
         dtype: np.dtype,
@@ -40,14 +36,18 @@ class Function:
         small: "Function | None" = None,
     ) -> None:
         """Given the pass's form for `small` batches, it is that for batches past its `largest_batch`."""
+        name, plan, self.annotations = entry.name, entry.plan, entry.annotations
         self.name, self.title = name, f"stepwise_{name}" if small else name
         self.device, self._numbers = device, count(1)
-        plan = plan_with_whole_concats(place_parts(claim_homes(lower_products(program))))
         self.program = program = plan.program
-        hints = describe_nodes(program)
-        self.spelling = Spelling(Names(hints, suffix="_"), CudaPrinter(dtype), program.graph)
+        hints = entry.annotations.names
+        self.spelling = Spelling(
+            Names(hints, suffix="_"), CudaPrinter(dtype), program.graph, entry.annotations
+        )
         memory = Memory(program, tape, self.spelling.names)
-        sections = _without_dead([section_jobs(plan, section, memory, hints) for section in plan.sections])
+        sections = _without_dead(
+            [section_jobs(plan, section, memory, entry.annotations) for section in plan.sections]
+        )
         self._transfers = {
             memory.ref(delay).buffer: (
                 transfer(delay, True, plan, memory),
@@ -71,7 +71,7 @@ class Function:
         self.largest_batch = min(filter(None, (choice.largest_batch for choice in self.loops)), default=None)
         self.launches = list(self._launches(sections, choices))
 
-        work = (buffer for kernel in self.kernels for buffer in kernel.buffers if buffer.group == WORK)
+        work = (buffer for kernel in self.kernels for buffer in kernel.buffers if buffer.collection == WORK)
         self.arenas = {TAPE: Arena(tape.values()), WORK: Arena(work)}
 
     @property
@@ -86,8 +86,8 @@ class Function:
         )
         shapes: dict[str, dict[str, tuple[int | str, ...]]] = {group: {} for group in groups}
         for result, node in self.program.results.items():
-            if result.group != TAPE:
-                shapes[result.group][result.name] = (*"TB"[2 - result.rank :], *node.shape)
+            if result.collection != TAPE:
+                shapes[result.collection][result.name] = (*"TB"[2 - result.variability :], *node.shape)
         shapes[state] = {x.name: (*(x.depth,) * x.stacked, "B", *x.shape) for x in self.program.states}
         return {
             group: {name: str(shape).replace("'", "") for name, shape in each.items()}
@@ -120,14 +120,14 @@ class Function:
         private = [
             buffer
             for buffer in _buffers(jobs)
-            if buffer.group == WORK
+            if buffer.collection == WORK
             and self._sections_using[buffer] == 1
             and (buffer in carried or not buffer.extra)
         ]
         if choice.layout is None:
             # What is made and used up within a step needs the rows of only that step.
             for buffer in private:
-                buffer.rank = Rank.STEP if buffer.extra else Rank.SEQUENCE
+                buffer.variability = STEP if buffer.extra else SEQUENCE
             return list(self._wide(in_levels(jobs), stepwise=True))
         carries = []
         for history in carried:
@@ -137,7 +137,7 @@ class Function:
         return LoopKernel(self._next_name("loop"), choice.layout, carries, public, self.spelling)
 
     def _library(self, job: Job, stepwise: bool = False) -> LibraryCall | None:
-        return LibraryCall.of(job, self.program.graph.notes[job.nodes[0]], stepwise)
+        return LibraryCall.of(job, self.annotations.equations.get(job.nodes[0], ""), stepwise)
 
     def _wide(self, levels: list[list[Bundle]], stepwise: bool = False) -> Iterator[Kernel]:
         for level in levels:
@@ -161,7 +161,7 @@ def _without_dead(sections: list[list[Job]]) -> list[list[Job]]:
     read = {ref.buffer for jobs in sections for job in jobs for ref in job.inputs}
 
     def matters(buffer: Buffer) -> bool:
-        return buffer in read or buffer.group != WORK or buffer.extra > 0
+        return buffer in read or buffer.collection != WORK or buffer.extra > 0
 
     return [[job for job in jobs if any(matters(x.buffer) for x in job.writes.values())] for jobs in sections]
 

@@ -8,14 +8,27 @@ from functools import cached_property
 
 from srngen.backends.cuda.memory import Buffer, Memory, Ref
 from srngen.backends.statements import loaded_by, plus, times
+from srngen.ir.annotations import Annotations
 from srngen.ir.graph import a, b
-from srngen.ir.nodes import Contract, Delay, Node, Rank, Reduce, Scatter, Shape, constant_value
+from srngen.ir.nodes import (
+    CONSTANT,
+    SEQUENCE,
+    STEP,
+    Contract,
+    Delay,
+    Node,
+    Reduce,
+    Scatter,
+    Shape,
+    Variability,
+    constant_value,
+)
 from srngen.schedule.access import row_major
 from srngen.schedule.plan import Plan, Section
 from srngen.schedule.products import Product
-from srngen.schedule.stages import Sweep, make_stages
+from srngen.schedule.stages import FusedLoop, make_stages
 
-ROWS = {Rank.CONSTANT: "1", Rank.SEQUENCE: "B", Rank.STEP: "T * B"}
+ROWS = {CONSTANT: "1", SEQUENCE: "B", STEP: "T * B"}
 # Two varying matrices are multiplied in tiles only if the result is this large both ways.
 _SMALLEST_TILED = 16
 # The number of some evenly spaced elements, and their stride.
@@ -35,7 +48,7 @@ class Job:
     nodes: list[Node]
     reads: dict[Node, Ref]
     writes: dict[Node, Ref]
-    extent: Rank
+    extent: Variability
     rows: str
     # The axis that a loop divides among blocks.
     unit: int | None = None
@@ -113,12 +126,12 @@ def position(counter: str, runs: list[Run]) -> str:
     return plus(*reversed(terms))
 
 
-def section_jobs(plan: Plan, section: Section, memory: Memory, hints: dict[Node, str]) -> list[Job]:
-    """The views that it makes of products' operands are added to the `hints` for names."""
+def section_jobs(plan: Plan, section: Section, memory: Memory, annotations: Annotations) -> list[Job]:
+    """The views that it makes of products' operands are added to the `annotations`."""
     jobs = []
     for step in (step for stage in make_stages(plan, section) for step in stage):
         if isinstance(step, Product):
-            jobs.append(_product_job(step, plan, section, memory, hints))
+            jobs.append(_product_job(step, plan, section, memory, annotations))
         else:
             jobs += _sweep_jobs(step, section.extent, memory)
     return jobs
@@ -128,17 +141,16 @@ def transfer(delay: Delay, inward: bool, plan: Plan, memory: Memory) -> Job:
     """Copy a delay's part of the state into its history, or the last of its history out."""
     group = ("" if inward else "new_") + ("d_state" if delay.reverse else "state")
     strides = row_major(delay.shape)
-    state = Ref(memory.given(group, delay.state.name, delay.size, Rank.STEP), strides, shift=delay.start)
+    state = Ref(memory.given(group, delay.state.name, delay.size, STEP), strides, shift=delay.start)
     history = replace(memory.ref(delay), shift="T" if inward == delay.reverse else 0)
     source, target = (state, history) if inward else (history, state)
     copy, roles = plan.program.graph.copy(delay), "i" * len(delay.shape)
-    plan.program.graph.notes[copy] = ""
     rows = times("B", delay.length)
-    return Job(delay.shape, roles, [copy], {delay: source}, {copy: target}, Rank.STEP, rows)
+    return Job(delay.shape, roles, [copy], {delay: source}, {copy: target}, STEP, rows)
 
 
 def _product_job(
-    product: Product, plan: Plan, section: Section, memory: Memory, hints: dict[Node, str]
+    product: Product, plan: Plan, section: Section, memory: Memory, annotations: Annotations
 ) -> Job:
     node, graph, extent = product.node, plan.program.graph, section.extent
     groups = {"g": product.g, "m": product.m, "n": product.n, "k": product.k}
@@ -147,26 +159,28 @@ def _product_job(
     left, right = (
         graph.align(x, each, labels, node.sizes) for x, each in zip(node.operands, node.inputs, strict=True)
     )
+    hints = annotations.names
     hints |= {view: hints[x] for view, x in [(left, product.left), (right, product.right)] if x in hints}
     reads = {x: memory.ref(x) for x in (left, right)}
     result = memory.ref(graph.align(node, node.output, labels, node.sizes))
 
     narrow = section.loop or min(product.size(product.m), product.size(product.n)) < _SMALLEST_TILED
-    if product.right.rank == Rank.CONSTANT or node.accumulates or not narrow:
+    if product.right.variability == CONSTANT or node.accumulates or not narrow:
         return Job(sizes, roles, [node], reads, {node: result}, extent, ROWS[extent])
-    graph.note, summed = graph.notes[node], tuple(range(len(node.shape), len(labels)))
+    summed = tuple(range(len(node.shape), len(labels)))
     terms = graph.map(a * b, left, right)
-    total = graph.make(Reduce, node.shape, node.rank, (terms,), "sum", summed)
-    graph.note, roles = "", "i" * len(node.shape) + "j" * len(summed)
+    total = graph.make(Reduce, node.shape, node.variability, (terms,), "sum", summed)
+    annotations.equations.update(dict.fromkeys((terms, total), annotations.equations.get(node, "")))
+    roles = "i" * len(node.shape) + "j" * len(summed)
     return Job(sizes, roles, [terms, total], reads, {total: result}, extent, ROWS[extent])
 
 
-def _sweep_jobs(sweep: Sweep, extent: Rank, memory: Memory) -> list[Job]:
+def _sweep_jobs(sweep: FusedLoop, extent: Variability, memory: Memory) -> list[Job]:
     """Sums along different axes need different teams of threads. Each job computes the maps that it needs."""
     families: dict[object, list[Node]] = defaultdict(list)
     for node in sweep.stored:
         if isinstance(node, Reduce):
-            families[node.operation, node.axes, node.rank].append(node)
+            families[node.operation, node.axes, node.variability].append(node)
         else:
             families[node if isinstance(node, Scatter) else None].append(node)
     jobs = [_sweep_job(sweep, stored, extent, memory) for stored in families.values()]
@@ -178,7 +192,7 @@ def _sweep_jobs(sweep: Sweep, extent: Rank, memory: Memory) -> list[Job]:
     return jobs
 
 
-def _sweep_job(sweep: Sweep, stored: list[Node], extent: Rank, memory: Memory) -> Job:
+def _sweep_job(sweep: FusedLoop, stored: list[Node], extent: Variability, memory: Memory) -> Job:
     needed = set(stored)
     for node in reversed(sweep.nodes):
         if node in needed:

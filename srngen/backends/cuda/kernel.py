@@ -29,12 +29,12 @@ class Kernel(ABC):
         """The arrays that it takes, each as a parameter in CUDA and as an argument in Python."""
         buffers = self.buffers
         callers = [(f"{kind} {x.name}", array_of(x)) for x, kind in buffers.items() if x.is_callers]
-        arenas = [group for group in (TAPE, WORK) if any(buffer.group == group for buffer in buffers)]
+        arenas = [group for group in (TAPE, WORK) if any(buffer.collection == group for buffer in buffers)]
         return callers + [(f"real* {group}", group) for group in arenas]
 
 
 def array_of(buffer: Buffer) -> str:
     """The array that holds a buffer, in the generated Python."""
     if buffer.is_optional:
-        return f"{buffer.group}.get({quoted(buffer.key)}, 0)"
-    return f"{buffer.group}[{quoted(buffer.key)}]" if buffer.is_callers else buffer.group
+        return f"{buffer.collection}.get({quoted(buffer.key)}, 0)"
+    return f"{buffer.collection}[{quoted(buffer.key)}]" if buffer.is_callers else buffer.collection

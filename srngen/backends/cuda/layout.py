@@ -11,7 +11,7 @@ from srngen.backends.cuda.division import Chip, Division, Origin
 from srngen.backends.cuda.registers import Registers
 from srngen.backends.cuda.tasks import Task
 from srngen.backends.cuda.tiling import SUMS, Tiling, tiling_of
-from srngen.ir.nodes import Rank
+from srngen.ir.nodes import CONSTANT
 
 # Of a group: its sequences, and those of them that one thread takes in turn to make more use of its weights.
 _MOST_SEQUENCES, MOST_REPEATS = 16, 4
@@ -115,7 +115,7 @@ class Layout:
         """The rows of several sequences start in different banks, as `Chip` in the templates has them."""
         size, cut, lanes = chip.buffer.size, chip.cut, self.block.sequence_lanes
         own = size // cut.units * self.each(cut.units) if cut else size
-        if min(sequences, lanes) == 1 or chip.buffer.rank == Rank.CONSTANT:
+        if min(sequences, lanes) == 1 or chip.buffer.variability == CONSTANT:
             return 4 * ceil_div(own, 4)
         return (skew := max(4, WARP // lanes)) * (ceil_div(own, skew) | 1)
 
@@ -181,7 +181,7 @@ class Layout:
         )
         per_step = 0
         for chip in self.shared:
-            rows = self.pitch(chip, sequences) * (1 if chip.buffer.rank == Rank.CONSTANT else sequences)
+            rows = self.pitch(chip, sequences) * (1 if chip.buffer.variability == CONSTANT else sequences)
             if chip.origin == Origin.STREAMED:
                 per_step += 2 * rows
             else:

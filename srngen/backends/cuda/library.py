@@ -7,7 +7,7 @@ from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.kernel import Kernel, array_of
 from srngen.backends.cuda.memory import Arena, Buffer, Ref, elements
 from srngen.backends.statements import plus, times
-from srngen.ir.nodes import Rank
+from srngen.ir.nodes import CONSTANT, STEP
 
 # Up to this many weights, a launch of its own costs more than the library's better kernel saves.
 _LARGEST_FUSED = 1 << 16
@@ -25,11 +25,11 @@ class _Matrix:
 
     def text(self, arenas: dict[str, Arena], rows: str, step: str) -> str:
         ref, buffer = self.ref, self.ref.buffer
-        start = 0 if buffer.is_callers else elements(arenas[buffer.group].starts[buffer])
-        skipped = times(plus(step, ref.shift), "B") if buffer.rank == Rank.STEP else 0
+        start = 0 if buffer.is_callers else elements(arenas[buffer.collection].starts[buffer])
+        skipped = times(plus(step, ref.shift), "B") if buffer.variability == STEP else 0
         left = ref.offset % self.pitch
         start = plus(start, times(skipped, buffer.size), ref.offset - left)
-        height = self.height if buffer.rank == Rank.CONSTANT else times(rows, self.height)
+        height = self.height if buffer.variability == CONSTANT else times(rows, self.height)
         columns = f"[:, {left}:{left + self.width}]" * (self.width < self.pitch)
         return f"matrix({array_of(buffer)}, {start}, {height}, {self.pitch}){columns}{'.T' * self.transposed}"
 
@@ -47,7 +47,7 @@ class LibraryCall(Kernel):
             return None
         node, (left, right), (result,) = job.nodes[0], job.reads.values(), job.writes.values()
         reused = job.count("mn" if node.accumulates else "nk")
-        if reused <= _LARGEST_FUSED or not (node.accumulates or right.buffer.rank == Rank.CONSTANT):
+        if reused <= _LARGEST_FUSED or not (node.accumulates or right.buffer.variability == CONSTANT):
             return None
         # The rows lengthen the axis that is summed, or else the left operand's own.
         stacked = "k" if node.accumulates else "m"
@@ -67,7 +67,7 @@ class LibraryCall(Kernel):
 
 
 def _matrix(job: Job, ref: Ref, roles: str, stacked: str) -> _Matrix | None:
-    varies = ref.buffer.rank != Rank.CONSTANT
+    varies = ref.buffer.variability != CONSTANT
     for outer, inner in permutations(roles):
         lines, columns = job.runs(outer, ref.strides), job.runs(inner, ref.strides)
         height, pitch = lines[0] if lines else (1, ref.buffer.size)

@@ -10,7 +10,7 @@ from srngen.backends.cuda.layout import Layout
 from srngen.backends.cuda.memory import Buffer, Ref
 from srngen.backends.cuda.thread_code import Storage, ThreadCode, rows_in
 from srngen.backends.statements import plus, times
-from srngen.ir.nodes import Rank
+from srngen.ir.nodes import CONSTANT
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,19 @@ class LoopKernel(Kernel):
     def saves(self) -> bool:
         return not self.saved.isdisjoint(self.division.cuts)
 
-    def chips(self, origin: str, rank: int | None = None) -> list[Chip]:
-        return [x for x in self.layout.shared if x.origin == Origin[origin] and rank in (None, x.buffer.rank)]
+    def chips(self, origin: str, variability: int | None = None) -> list[Chip]:
+        return [
+            x
+            for x in self.layout.shared
+            if x.origin == Origin[origin] and variability in (None, x.buffer.variability)
+        ]
 
     def chip_type(self, chip: Chip) -> str:
         slots = "2 * CHUNK" if chip.origin == Origin.STREAMED else self.layout.slots(chip)
         shape = [chip.buffer.size]
         if cut := chip.cut:
             shape += [cut.stride * cut.units, cut.stride * self.layout.each(cut.units)]
-        holder = "Constant" if chip.buffer.rank == Rank.CONSTANT else "Sequences"
+        holder = "Constant" if chip.buffer.variability == CONSTANT else "Sequences"
         return f"Chip<{holder}, {slots}, {', '.join(map(str, shape))}>"
 
     def by_variant(self, value: Callable[[int], int]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from srngen.backends.names import Names
 from srngen.backends.statements import plus, times
-from srngen.ir.nodes import Delay, Node, Rank, Shape, Source
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Delay, Node, Shape, Source, Variability
 from srngen.ir.program import Program
 from srngen.schedule.access import access, placements
 
@@ -21,9 +21,9 @@ class Buffer:
 
     name: str
     size: int
-    rank: Rank
+    variability: Variability
     # TAPE, WORK, or the dict of the caller's that has it under `key`.
-    group: str = WORK
+    collection: str = WORK
     key: str = ""
     # A history's further steps.
     extra: int = 0
@@ -32,18 +32,18 @@ class Buffer:
 
     @property
     def is_callers(self) -> bool:
-        return self.group not in (TAPE, WORK)
+        return self.collection not in (TAPE, WORK)
 
     @property
     def is_optional(self) -> bool:
         """Whether the caller may leave it out, for zeros. The kernel then gets a null pointer."""
-        return self.group in ("state", "d_state")
+        return self.collection in ("state", "d_state")
 
     @property
     def extent(self) -> Extent:
-        if self.chunks or self.rank == Rank.CONSTANT:
+        if self.chunks or self.variability == CONSTANT:
             return self.size * (self.chunks or 1), 0, 0
-        return (0, self.size, 0) if self.rank == Rank.SEQUENCE else (0, self.extra * self.size, self.size)
+        return (0, self.size, 0) if self.variability == SEQUENCE else (0, self.extra * self.size, self.size)
 
 
 @dataclass(frozen=True)
@@ -85,12 +85,12 @@ def tape_of(forward: Program) -> dict[str, Buffer]:
         result.name: Buffer(
             names.get(result, result.name.removesuffix(" history")),
             node.size,
-            result.rank,
+            result.variability,
             TAPE,
             extra=node.length if isinstance(node, Delay) else 0,
         )
         for result, node in forward.results.items()
-        if result.group == TAPE
+        if result.collection == TAPE
     }
 
 
@@ -101,27 +101,30 @@ class Memory:
         # For each node that is no view: its buffer, and the step at which its own step 0 lies.
         self._places: dict[Node, tuple[Buffer, int]] = {}
         for result, node in program.results.items():
-            self._places[node] = self.given(result.group, result.name, node.size, result.rank), 0
+            self._places[node] = self.given(result.collection, result.name, node.size, result.variability), 0
         for delay, feed in program.feeds.items():
-            own = Buffer(names(delay, "history"), delay.size, Rank.STEP, extra=delay.length)
+            own = Buffer(names(delay, "history"), delay.size, STEP, extra=delay.length)
             history, _ = self._places.get(delay, (own, 0))
             early, late = (feed, delay) if delay.reverse else (delay, feed)
             self._places |= {early: (history, 0), late: (history, delay.length)}
         for node in program.nodes:
             if isinstance(node, Source):
-                self._places[node] = self.given(node.group, node.name, node.size, node.rank), node.shift
+                self._places[node] = (
+                    self.given(node.collection, node.name, node.size, node.variability),
+                    node.shift,
+                )
 
-    def given(self, group: str, key: str, size: int, rank: Rank) -> Buffer:
+    def given(self, group: str, key: str, size: int, variability: Variability) -> Buffer:
         if group == TAPE:
             return self.tape[key]
         name = self.names.get((group, key), key if group in ("params", "inputs") else f"{group} {key}")
-        return self._callers.setdefault((group, key), Buffer(name, size, rank, group, key))
+        return self._callers.setdefault((group, key), Buffer(name, size, variability, group, key))
 
     def ref(self, node: Node) -> Ref:
         found = access(node, self.homes)
         base = found.base
         if base not in self._places:
-            self._places[base] = Buffer(self.names(base, "buffer"), base.size, base.rank), 0
+            self._places[base] = Buffer(self.names(base, "buffer"), base.size, base.variability), 0
         buffer, shift = self._places[base]
         symbol = self.ref(found.symbol) if found.symbol else None
         return Ref(buffer, found.strides, found.offset, shift, symbol, found.symbol_stride)

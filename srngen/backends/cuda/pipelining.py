@@ -16,7 +16,7 @@ from srngen.backends.cuda.layout import VALUE_REGISTERS, Layout
 from srngen.backends.cuda.memory import Buffer
 from srngen.backends.cuda.tasks import LocalRef, Task
 from srngen.backends.statements import loaded_by
-from srngen.ir.nodes import Map, Node, Rank
+from srngen.ir.nodes import STEP, Map, Node
 
 
 class Ahead(Enum):
@@ -82,16 +82,16 @@ def _hoisted(task: Task, reads: Collection[Node], kind: Ahead, spelling: Spellin
             early.add(node)
             axes[node] = {axis for x in varying for axis in axes[x]}
 
-    stores = {node: spelling.plain_copy(node) if node in early else node for node in task.writes}
+    stores = {node: spelling.graph.copy(node) if node in early else node for node in task.writes}
     late = [node for node in task.nodes if node not in early]
     late += [copy for node, copy in stores.items() if copy is not node]
     handed = {}
     for node in (node for node in loaded_by(late) if node in early):
         strides, size = task.dense_strides(axes[node])
         name = spelling.names.get((task, node), f"{spelling.names.hint(node)} {kind.value}")
-        buffer = Buffer(name, size, Rank.STEP, extra=lag)
+        buffer = Buffer(name, size, STEP, extra=lag)
         handed[node] = LocalRef(buffer, strides, chip=Chip(buffer, Origin.PREPARED))
-    copies = {spelling.plain_copy(node): replace(ref, shift=lag) for node, ref in handed.items()}
+    copies = {spelling.graph.copy(node): replace(ref, shift=lag) for node, ref in handed.items()}
     ahead = [*(node for node in task.nodes if node in early), *copies]
     first = replace(task, nodes=ahead, reads=_reads(task.reads, ahead), writes=copies)
     writes = {stores[node]: ref for node, ref in task.writes.items()}

@@ -12,7 +12,7 @@ from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.kernel import Kernel
 from srngen.backends.cuda.memory import Buffer, Ref
 from srngen.backends.statements import plus, times
-from srngen.ir.nodes import Node, Rank, Reduce, Scatter
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Node, Reduce, Scatter
 from srngen.schedule.access import row_major
 
 # As in the templates: a block's threads, a tile's room in shared memory, and the least chunk of rows.
@@ -26,7 +26,9 @@ _ROW = "long long row"
 
 def with_partial_sums(job: Job, device: Device, spelling: Spelling) -> list[Job]:
     """A sum over all rows is taken in chunks, which are then added in order. Atomics would not repeat."""
-    sums = {node: ref for node, ref in job.writes.items() if node.accumulates and node.rank == Rank.CONSTANT}
+    sums = {
+        node: ref for node, ref in job.writes.items() if node.accumulates and node.variability == CONSTANT
+    }
     # A table's entries have to be cleared in each chunk, however few of them are used.
     entries = max((node.size // 16 for node in sums if isinstance(node, Scatter)), default=1)
     chunks = device.processors * _BUSY // max(_threads_per_row(job), entries, THREADS * 2)
@@ -34,12 +36,12 @@ def with_partial_sums(job: Job, device: Device, spelling: Spelling) -> list[Job]
         return [job]
     partial, totals = dict(job.writes), []
     for node, ref in sums.items():
-        buffer = Buffer(spelling.names(node, "partial"), node.size, Rank.STEP, chunks=chunks)
+        buffer = Buffer(spelling.names(node, "partial"), node.size, STEP, chunks=chunks)
         partial[node] = replace(ref, buffer=buffer)
-        total = spelling.graph.make(Reduce, node.shape, Rank.CONSTANT, (node,), "sum", ())
+        total = spelling.graph.make(Reduce, node.shape, CONSTANT, (node,), "sum", ())
         whole = Ref(buffer, row_major(node.shape))
         reads, writes = {node: whole}, dict[Node, Ref]({total: replace(whole, buffer=ref.buffer)})
-        totals.append(Job(node.shape, "i" * len(node.shape), [total], reads, writes, Rank.CONSTANT, job.rows))
+        totals.append(Job(node.shape, "i" * len(node.shape), [total], reads, writes, CONSTANT, job.rows))
     return [replace(job, writes=partial), *totals]
 
 
@@ -100,7 +102,7 @@ class _WideJob:
         elif taken:
             self.rows, self.span = "1", "0, 1"
             self.summands = f"all_of(chunk_count({job.rows}, {taken}))"
-        elif last.accumulates and last.rank == Rank.SEQUENCE:
+        elif last.accumulates and last.variability == SEQUENCE:
             self.rows, self.span, self.summands = "B", "0, B", "all_steps(T, B)"
         elif last.accumulates:
             most = result.buffer.chunks or 1
@@ -147,7 +149,7 @@ class _WideJob:
     @property
     def _stacks_rows(self) -> bool:
         """Whether all rows meet the same right operand, and so make one tall matrix."""
-        return self.job.is_product and self.job.nodes[0].operands[1].rank == Rank.CONSTANT
+        return self.job.is_product and self.job.nodes[0].operands[1].variability == CONSTANT
 
     @property
     def _owners(self) -> int:
@@ -174,9 +176,9 @@ class _WideJob:
     def _at(self, ref: Ref) -> str:
         buffer = ref.buffer
         row = plus("row", "B" if ref.shift == 1 else times(ref.shift, "B"))
-        if buffer.rank == Rank.CONSTANT:
+        if buffer.variability == CONSTANT:
             row = "0"
-        elif buffer.rank < self.job.extent:
+        elif buffer.variability < self.job.extent:
             row = "row % B"
         symbol = times(f"int({self._at(ref.symbol)})", ref.symbol_stride) if ref.symbol else 0
         index = plus(times(row, buffer.size), symbol, ref.offset, self.job.index(ref.strides))

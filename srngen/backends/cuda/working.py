@@ -3,7 +3,7 @@
 from srngen.backends.cuda.function import Function
 from srngen.backends.cuda.library import LibraryCall
 from srngen.backends.cuda.memory import WORK
-from srngen.backends.footprint import Footprint
+from srngen.schedule.footprint import Footprint
 
 # Each group of sequences counts its blocks' arrivals at a barrier in a cache line of its own.
 _BARRIERS = Footprint(per_sequence=32)
@@ -17,4 +17,4 @@ def working_memory(function: Function) -> Footprint:
 def _copies(call: LibraryCall) -> Footprint:
     """`cupy.dot` goes through a contiguous copy of each matrix that has gaps between its lines."""
     gapped = [matrix for matrix in call.matrices if matrix.width < matrix.pitch]
-    return Footprint.total(Footprint.of(x.height * x.width, x.ref.buffer.rank) for x in gapped)
+    return Footprint.total(Footprint.of(x.height * x.width, x.ref.buffer.variability) for x in gapped)

@@ -5,47 +5,42 @@ from types import ModuleType
 
 import numpy as np
 
-from srngen.backends.base import Backend, Kernels, execute, render_template
+from srngen.backends.base import Backend, Kernel
 from srngen.backends.names import identifier
 from srngen.backends.numpy.expressions import ArrayPrinter
-from srngen.backends.numpy.function import Function
+from srngen.backends.numpy.function import NumpyFunction
 from srngen.backends.numpy.working import working_memory
+from srngen.backends.rendering import execute, render_template
 from srngen.backends.scalar_functions import definitions, used_primitives
-from srngen.schedule.passes import Passes
-from srngen.schedule.plan import Plan
+from srngen.schedule.module import Module
 
 
 class NumpyBackend(Backend):
     name = "numpy"
-    fused = False
-    span_work = math.inf
-    span_bytes = 16 << 20
+    segment_work = math.inf
+    segment_bytes = 16 << 20
 
     def __init__(self, xp: ModuleType = np) -> None:
         """With CuPy for `xp`, the same lines run on a GPU."""
         self.xp = xp
 
-    def render(self, passes: Passes, dtype: np.dtype) -> dict[str, str]:
-        return self._render(passes, dtype)[0]
+    def render(self, module: Module, dtype: np.dtype) -> dict[str, str]:
+        return self._render(module, dtype)[0]
 
-    def load(self, passes: Passes, dtype: np.dtype) -> Kernels:
-        files, functions = self._render(passes, dtype)
-        module = vars(execute(*files.popitem()))
-        working = {function.name: working_memory(function) for function in functions}
-        return Kernels(working=working, **{name: module[name] for name in passes.programs})
+    def load(self, module: Module, dtype: np.dtype) -> dict[str, Kernel]:
+        files, functions = self._render(module, dtype)
+        loaded = vars(execute(*files.popitem()))
+        return {each.name: Kernel(loaded[each.name], working_memory(each)) for each in functions}
 
-    def plans(self, passes: Passes, dtype: np.dtype) -> dict[str, Plan]:
-        return {each.name: each.plan for each in self._render(passes, dtype)[1]}
-
-    def describe(self, passes: Passes, dtype: np.dtype) -> str:
+    def describe(self, module: Module, dtype: np.dtype) -> str:
         return "A Python loop over the steps; all else runs as whole-array operations."
 
-    def _render(self, passes: Passes, dtype: np.dtype) -> tuple[dict[str, str], list[Function]]:
-        printer, used = ArrayPrinter(), used_primitives(passes, "numpy")
-        functions = [Function(name, program, printer) for name, program in passes.programs.items()]
+    def _render(self, module: Module, dtype: np.dtype) -> tuple[dict[str, str], list[NumpyFunction]]:
+        printer, used = ArrayPrinter(), used_primitives(module, "numpy")
+        functions = [NumpyFunction(entry, printer) for entry in module.entry_points.values()]
         text = render_template(
             "numpy/module.py.j2",
-            passes=passes,
+            module=module,
             functions=functions,
             dtype=dtype.name,
             xp=self.xp.__name__,
@@ -53,4 +48,4 @@ class NumpyBackend(Backend):
             primitives=[each.name for each in used],
             scalar_functions=definitions(used, "numpy/scalars.py.j2", xp=self.xp.__name__),
         )
-        return {f"{identifier(passes.name)}_numpy.py": text}, functions
+        return {f"{identifier(module.name)}_numpy.py": text}, functions

@@ -6,18 +6,19 @@ from collections.abc import Collection, Sequence
 import sympy
 
 from srngen.backends.names import Names
-from srngen.backends.numpy.products import Axes, ScatterOuter, as_matmul
+from srngen.backends.numpy.products import Axes, as_matmul
 from srngen.backends.printer import Binding, Formulas, Printer, Text
 from srngen.ir import nodes as ir
-from srngen.ir.nodes import Node, Rank
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Node, Variability
 from srngen.primitives import PRIMITIVES, Handwritten, name_of
 from srngen.scalars import Where
+from srngen.schedule.array_operations import ScatterOuter
 from srngen.schedule.plan import Section
 
 # The functions other than primitives that the module defines for itself, when it needs them.
 HELPERS = ("whole_power", "scatter", "scatter_outer")
 
-_LEADING: dict[Rank, tuple[str, ...]] = {Rank.CONSTANT: (), Rank.SEQUENCE: ("B",), Rank.STEP: ("T", "B")}
+_LEADING: dict[Variability, tuple[str, ...]] = {CONSTANT: (), SEQUENCE: ("B",), STEP: ("T", "B")}
 
 
 class ArrayPrinter(Printer):
@@ -69,40 +70,40 @@ class Expressions:
         self.printer, self.names, self.section, self.local = printer, names, section, local
         self.formulas = Formulas(printer, section.nodes, kept, self._read, self._spell)
         self._computed = set(section.nodes)
-        self._outside = Expressions(printer, names, Section(Rank.STEP, False, [])) if section.loop else self
+        self._outside = Expressions(printer, names, Section(STEP, False, [])) if section.loop else self
         # The statements that a loop needs before it starts, by the names that they define.
         self.hoisted: dict[str, str] = {}
 
-    def _leading(self, rank: Rank) -> tuple[str, ...]:
-        return _LEADING[rank][-1:] if self.section.loop else _LEADING[rank]
+    def _leading(self, variability: Variability) -> tuple[str, ...]:
+        return _LEADING[variability][-1:] if self.section.loop else _LEADING[variability]
 
-    def _shape(self, node: Node, rank: Rank) -> str:
-        return shape_text(self._leading(rank), node.shape)
+    def _shape(self, node: Node, variability: Variability) -> str:
+        return shape_text(self._leading(variability), node.shape)
 
     def _atom(self, node: Node) -> str:
         return self.printer.bound(self.formulas.value(node), Binding.ATOM)
 
-    def _is_narrow(self, node: Node, rank: Rank) -> bool:
-        """Whether its text lacks leading axes of this rank, or leaves repeated axes at length 1."""
+    def _is_narrow(self, node: Node, variability: Variability) -> bool:
+        """Whether its text lacks leading axes of this variability, or leaves repeated axes at length 1."""
         repeats = isinstance(node, ir.Arrange) and node.size != node.operands[0].size
-        return repeats or self._leading(node.rank) != self._leading(rank)
+        return repeats or self._leading(node.variability) != self._leading(variability)
 
-    def _full(self, node: Node, rank: Rank) -> str:
+    def _full(self, node: Node, variability: Variability) -> str:
         """With every axis at its true length."""
         if ir.constant_value(node) is not None:
-            return self._new(node, rank)
-        if self._is_narrow(node, rank):
-            return f"np.broadcast_to({self._atom(node)}, {self._shape(node, rank)})"
+            return self._new(node, variability)
+        if self._is_narrow(node, variability):
+            return f"np.broadcast_to({self._atom(node)}, {self._shape(node, variability)})"
         return self._atom(node)
 
-    def _new(self, node: Node, rank: Rank) -> str:
+    def _new(self, node: Node, variability: Variability) -> str:
         """The same, in an array of its own."""
         if (value := ir.constant_value(node)) == 0:
-            return f"np.zeros({self._shape(node, rank)}, real)"
-        if value is None and not self._is_narrow(node, rank):
+            return f"np.zeros({self._shape(node, variability)}, real)"
+        if value is None and not self._is_narrow(node, variability):
             return f"{self._atom(node)}.copy()"
         filling = self.formulas.value(node) if value is None else self.printer.format(value, [])
-        return f"np.full({self._shape(node, rank)}, {filling.code}, real)"
+        return f"np.full({self._shape(node, variability)}, {filling.code}, real)"
 
     def _precedes_loop(self, node: Node) -> bool:
         while isinstance(node, ir.View) and not isinstance(node, ir.Lookup):
@@ -111,13 +112,13 @@ class Expressions:
 
     def _hoist(self, node: Node, role: str, code: str) -> str:
         self.hoisted[name := self.names.get((node, code), f"{self.names.hint(node)} {role}")] = code
-        return name + "[t]" * (node.rank == Rank.STEP)
+        return name + "[t]" * (node.variability == STEP)
 
     def _read(self, node: Node) -> Text:
         if ir.constant_value(node) is not None:
-            return Text(self._new(node, node.rank))
+            return Text(self._new(node, node.variability))
         if not isinstance(node, ir.View):
-            stepped = self.section.loop and node.rank == Rank.STEP and node not in self.local
+            stepped = self.section.loop and node.variability == STEP and node not in self.local
             return Text(self.names(node) + "[t]" * stepped)
         if self._precedes_loop(node):
             return Text(self._hoist(node, "", self._outside._view(node)))
@@ -133,11 +134,11 @@ class Expressions:
             case ir.Lookup():
                 return self._lookup(*node.operands)
             case ir.Arrange():
-                return self._atom(x) + _arranged(node, len(self._leading(node.rank)))
-        return f"{self._full(x, x.rank)}.reshape({self._shape(node, node.rank)})"
+                return self._atom(x) + _arranged(node, len(self._leading(node.variability)))
+        return f"{self._full(x, x.variability)}.reshape({self._shape(node, node.variability)})"
 
     def _lookup(self, table: Node, symbol: Node) -> str:
-        rows = self._outside._full(table, table.rank)
+        rows = self._outside._full(table, table.variability)
         if not self._precedes_loop(symbol):
             return f"{rows}[{self._atom(symbol)}.astype(int)]"
         index = self._hoist(symbol, "index", f"{self._outside._atom(symbol)}.astype(int)")
@@ -150,18 +151,23 @@ class Expressions:
             case ir.Index():
                 return Text(f"np.arange({node.size}, dtype=real)")
             case ir.Concat():
-                parts = ", ".join(self._full(part, node.rank) for part in node.operands)
+                parts = ", ".join(self._full(part, node.variability) for part in node.operands)
                 return Text(f"np.concatenate([{parts}], axis={node.axis - len(node.shape)})")
             case ir.Reduce():
                 (x,) = node.operands
-                axes = (*range(x.rank - node.rank), *(axis - len(x.shape) for axis in node.axes))
-                return Text(f"{self._full(x, x.rank)}.{node.operation}(axis={axes if axes[1:] else axes[0]})")
+                axes = (
+                    *range(x.variability - node.variability),
+                    *(axis - len(x.shape) for axis in node.axes),
+                )
+                return Text(
+                    f"{self._full(x, x.variability)}.{node.operation}(axis={axes if axes[1:] else axes[0]})"
+                )
             case ir.Scatter():
-                values, symbol, *factor = (self._full(x, node.operands[1].rank) for x in node.operands)
+                values, symbol, *factor = (self._full(x, node.operands[1].variability) for x in node.operands)
                 arguments = [str(node.shape[0]), f"{symbol}.astype(int)", values, *factor]
                 helper = "scatter_outer" if isinstance(node, ScatterOuter) else "scatter"
                 return self.printer.call(helper, list(map(Text, arguments)), [])
-        return Text(self._new(node.operands[0], node.rank))
+        return Text(self._new(node.operands[0], node.variability))
 
     def _contract(self, node: ir.Contract) -> Text:
         output = self._axes(node, node.output)
@@ -170,9 +176,11 @@ class Expressions:
         unshared = [axis for axis in output if any(axis not in axes for _, axes in terms)]
         (x, left), (y, right) = terms[::-1] if unshared and unshared[0] in terms[1][1] else terms
         if left == right and left[:-1] == output:
-            return Text(f'np.einsum("...k,...k", {self._full(x, x.rank)}, {self._full(y, y.rank)})')
+            return Text(
+                f'np.einsum("...k,...k", {self._full(x, x.variability)}, {self._full(y, y.variability)})'
+            )
         # Weights are laid out to suit the result, and all else to suit the larger operand.
-        varying = sorted((term for term in terms if term[0].rank), key=lambda term: -term[0].size)
+        varying = sorted((term for term in terms if term[0].variability), key=lambda term: -term[0].size)
         order = tuple(axis for _, axes in varying for axis in axes) + output + left + right
         matmul = as_matmul(left, right, output, node.sizes, order)
         first, second = self._matrix(x, matmul.left), self._matrix(y, matmul.right)
@@ -184,12 +192,12 @@ class Expressions:
         return Text(f"({product}){result}") if result else Text(product, Binding.PRODUCT)
 
     def _axes(self, node: Node, labels: ir.Labels) -> Axes:
-        return (*self._leading(node.rank), *labels)
+        return (*self._leading(node.variability), *labels)
 
     def _matrix(self, node: Node, layout: str) -> str:
-        if self.section.loop and node.rank != Rank.STEP and layout not in ("", ".T"):
-            return self._hoist(node, "matrix", self._outside._full(node, node.rank) + layout)
-        return self._full(node, node.rank) + layout
+        if self.section.loop and node.variability != STEP and layout not in ("", ".T"):
+            return self._hoist(node, "matrix", self._outside._full(node, node.variability) + layout)
+        return self._full(node, node.variability) + layout
 
 
 def _arranged(node: ir.Arrange, leading: int) -> str:

@@ -3,21 +3,20 @@
 import keyword
 from dataclasses import dataclass
 
-from srngen.backends.names import Names, comment, describe_nodes, quoted
+from srngen.backends.names import Names, comment, quoted
 from srngen.backends.numpy.expressions import HELPERS, ArrayPrinter, Expressions, shape_text
-from srngen.backends.numpy.products import fuse_products
 from srngen.ir import nodes as ir
-from srngen.ir.nodes import Node, Rank
-from srngen.ir.program import Program
+from srngen.ir.nodes import STEP, Node
+from srngen.ir.program import TAPE
+from srngen.ir.signature import Collection
 from srngen.primitives import PRIMITIVES, Handwritten, name_of
-from srngen.schedule.plan import Section, make_plan
-from srngen.schedule.storage import claim_homes
+from srngen.schedule.module import EntryPoint
+from srngen.schedule.plan import Section
 
 _RESERVED = (
     *keyword.kwlist,
     *HELPERS,
     *("np", "math", "real", "one", "int", "range", "reversed", "t", "T", "B"),
-    *("params", "inputs", "state", "tape", "outputs", "d_outputs", "d_state", "d_params", "d_inputs"),
 )
 
 
@@ -29,13 +28,14 @@ class Block:
     stepwise: list[str]
 
 
-class Function:
-    def __init__(self, name: str, program: Program, printer: ArrayPrinter) -> None:
-        self.name, self.printer = name, printer
-        self.program = program = claim_homes(_repeat_biases(fuse_products(program)))
-        self.plan = plan = make_plan(program, fused=False)
+class NumpyFunction:
+    def __init__(self, entry: EntryPoint, printer: ArrayPrinter) -> None:
+        self.name, self.signature, self.printer = entry.name, entry.signature, printer
+        self.buffers, self.annotations = entry.buffers, entry.annotations
+        self.program, self.plan = program, plan = entry.program, entry.plan
         defined = (name_of(x) for x, entry in PRIMITIVES.items() if isinstance(entry.numpy, Handwritten))
-        self.names = Names(describe_nodes(program), [*_RESERVED, *defined])
+        collections = (each.name for each in (*self.signature.reads, *self.signature.writes))
+        self.names = Names(entry.annotations.names, [*_RESERVED, *defined, *collections, TAPE])
         self.fed = set(program.feeds.values())
         # What is made and used up within one step.
         self.local = {
@@ -58,21 +58,28 @@ class Function:
         outside = [node for node, section in self.plan.section_of.items() if not section.loop]
         lookups = {x for node in outside for x in node.operands if _is_looked_up(x)}
         held = [*self.plan.section_of.keys() - self.local, *lookups]
-        return sum(node.size for node in held if node.rank == Rank.STEP)
+        return sum(node.size for node in held if node.variability == STEP)
 
-    def results(self, group: str) -> list[tuple[str, str]]:
-        formulas = Expressions(self.printer, self.names, Section(Rank.STEP, False, [])).formulas
+    def results(self, collection: Collection) -> list[tuple[str, str]]:
+        """The entries of a dict that it returns."""
+        if collection is self.signature.state(written=True):
+            return self._final_state()
+        formulas = Expressions(self.printer, self.names, Section(STEP, False, [])).formulas
 
         def value(node: Node) -> str:
             if isinstance(node, ir.Delay):
                 return self._history(node)
             code = formulas.formula(node).code if node in self.returned else self.names(node)
-            return code if node.rank or node.shape else f"np.asarray({code})"
+            return code if node.variability or node.shape else f"np.asarray({code})"
 
         results = self.program.results.items()
-        return [(quoted(result.name), value(node)) for result, node in results if result.group == group]
+        return [
+            (quoted(result.name), value(node))
+            for result, node in results
+            if result.collection == collection.name
+        ]
 
-    def final_state(self) -> list[tuple[str, str]]:
+    def _final_state(self) -> list[tuple[str, str]]:
         entries = []
         for state in self.program.states:
             delays = sorted((d for d in self.program.feeds if d.state == state), key=lambda d: d.start)
@@ -83,35 +90,41 @@ class Function:
         return entries
 
     def _history(self, delay: ir.Delay) -> str:
-        return self.names.get((delay, "history"), f"{'d ' * delay.reverse}{delay.state.name} history")
+        return self.names.get((delay, "history"), self.annotations.history(delay))
+
+    def _steps(self, node: Node) -> str:
+        """The slice of its buffer that holds a value's T steps."""
+        buffer, shift = self.buffers.rows(node)
+        return (f"[{shift}:]" if shift else "[:T]") if buffer.extra else ""
 
     def _arguments(self) -> list[str]:
         lines = []
         for node in self.program.nodes:
             if isinstance(node, ir.Source):
-                window = (f"[{node.shift}:]" if node.shift else "[:T]") if node.extra else ""
-                lines.append(f"{self.names(node)} = {node.group}[{quoted(node.name)}]{window}")
+                lines.append(
+                    f"{self.names(node)} = {node.collection}[{quoted(node.name)}]{self._steps(node)}"
+                )
         for delay, feed in self.program.feeds.items():
             history, length = self._history(delay), delay.length
-            early, late = f"{history}[:T]", f"{history}[{length}:]"
-            given = f"{'d_state' if delay.reverse else 'state'}[{quoted(delay.state.name)}]"
-            rows = f"[{delay.start}:{delay.start + length}]" if length < delay.state.depth else ""
-            first, windows = ("T:", (late, early)) if delay.reverse else (f":{length}", (early, late))
+            state, start = self.buffers.state(delay, written=False)
+            given = f"{state.collection}[{quoted(state.key)}]"
+            rows = f"[{start}:{start + length}]" if length < delay.state.depth else ""
+            first, windows = "T:" if delay.reverse else f":{length}", map(self._steps, (delay, feed))
             lines += [
                 f"{history} = np.empty({shape_text((f'{length} + T', 'B'), delay.shape)}, real)",
                 f"{history}[{first}] = {given}{rows}",
-                f"{self.names(delay)}, {self.names(feed)} = {', '.join(windows)}",
+                f"{self.names(delay)}, {self.names(feed)} = {', '.join(history + each for each in windows)}",
             ]
         return lines
 
     def _block(self, section: Section) -> Block:
         expressions = Expressions(self.printer, self.names, section, self._kept(section), self.local)
-        formulas, notes = expressions.formulas, self.program.graph.notes
+        formulas, notes = expressions.formulas, self.annotations.equations
         allocations, lines, note = [], [], ""
         for node in section.nodes:
             if node in formulas.inlined or node in self.returned or _is_number(node):
                 continue
-            if notes[node] not in ("", note):
+            if notes.get(node, "") not in ("", note):
                 lines.append(f"# {comment(note := notes[node])}")
             target, index = self.names(node), "[...]" * (node in self.fed)
             if section.loop and node not in self.local:
@@ -127,7 +140,7 @@ class Function:
     def _kept(self, section: Section) -> set[Node]:
         """The nodes that get a statement, however few their uses: among them, those that the spec names."""
         program, inside = self.program, set(section.nodes) - self.returned
-        named = {} if self.name == "backward" else program.graph.names
+        named = () if self.signature.reads_tape else self.annotations.named
         return {
             node
             for node in section.nodes
@@ -145,21 +158,3 @@ def _is_number(node: Node) -> bool:
 
 def _is_looked_up(node: Node) -> bool:
     return isinstance(node, ir.Lookup) or (isinstance(node, ir.View) and _is_looked_up(node.operands[0]))
-
-
-def _repeat_biases(program: Program) -> Program:
-    """Vectors that a loop reads get a row for each sequence: broadcasting doubles a small ufunc's time."""
-    graph = program.graph
-    repeated: dict[Node, Node] = {}
-
-    def rows(x: Node) -> Node:
-        if x.rank == Rank.CONSTANT and x not in repeated:
-            repeated[x] = graph.copy(x, Rank.SEQUENCE)
-        return repeated.get(x, x)
-
-    def visit(node: Node, operands: list[Node]) -> Node | None:
-        if isinstance(node, ir.Map) and node in program.cycles and len(node.shape) == 1:
-            return graph.replace(node, list(map(rows, operands)))
-        return None
-
-    return program.rewrite(visit)

@@ -2,52 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
-
-from srngen.ir.graph import a, b
-from srngen.ir.nodes import Arrange, Map, Node, Reduce, Scatter
-from srngen.ir.program import Program
 
 # An axis is a Contract's label, or "T" or "B", whose lengths generated code knows by those names.
 Axes = tuple[int | str, ...]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ScatterOuter(Scatter):
-    """Operands (left, symbol, right): a Scatter of outer products, which are never formed."""
-
-
-def fuse_products(program: Program) -> Program:
-    """A product that is only summed or scattered is not computed element by element."""
-    graph = program.graph
-
-    def visit(node: Node, operands: list[Node]) -> Node | None:
-        if not isinstance(node, Reduce | Scatter) or len(program.users[node.operands[0]]) > 1:
-            return None
-        product = operands[0]
-        if not isinstance(product, Map) or product.expr not in (a * b, a**2):
-            return None
-        left, right, axes = product.operands[0], product.operands[-1], tuple(range(len(product.shape)))
-        if isinstance(node, Reduce) and node.operation == "sum":
-            kept = tuple(axis for axis in axes if axis not in node.axes)
-            return graph.contract([(left, axes), (right, axes)], kept, node.rank)
-        if isinstance(node, Scatter) and (factors := _outer_factors(left, right, operands[1])):
-            return graph.make(ScatterOuter, node.shape, node.rank, (factors[0], operands[1], factors[1]))
-        return None
-
-    return program.rewrite(visit)
-
-
-def _outer_factors(left: Node, right: Node, symbol: Node) -> tuple[Node, Node] | None:
-    for first, second in ((left, right), (right, left)):
-        if isinstance(first, Arrange) and isinstance(second, Arrange):
-            x, y = first.operands[0], second.operands[0]
-            leads = first.axes == (*range(len(x.shape)), *[None] * len(y.shape))
-            trails = second.axes == (*[None] * len(x.shape), *range(len(y.shape)))
-            if leads and trails and x.rank == y.rank == symbol.rank:
-                return x, y
-    return None
 
 
 class Matmul(NamedTuple):

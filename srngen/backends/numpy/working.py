@@ -2,29 +2,31 @@
 
 import sympy
 
-from srngen.backends.footprint import Footprint
-from srngen.backends.numpy.function import Function
-from srngen.ir.nodes import Contract, Map, Node, Rank, Reshape, Scatter, View
+from srngen.backends.numpy.function import NumpyFunction
+from srngen.ir.nodes import SEQUENCE, STEP, Contract, Map, Node, Reshape, Scatter, Variability, View
+from srngen.schedule.footprint import Footprint
 
 # Each of these is a call of NumPy's, where any other function may be a helper with values of its own.
 _UFUNCS = (sympy.Add, sympy.Mul, sympy.exp, sympy.tanh)
 
 
-def working_memory(function: Function) -> Footprint:
+def working_memory(function: NumpyFunction) -> Footprint:
     """Every value lasts until the function returns, and the temporaries of one statement come on top."""
     plan, feeds = function.plan, function.program.feeds
     held = [Footprint(0, sum(delay.length * delay.size for delay in feeds), function.working_size())]
     temporaries = []
     for node, section in plan.section_of.items():
-        top = Rank.SEQUENCE if section.loop else Rank.STEP
-        if node.rank != Rank.STEP or node in function.local:
-            held.append(Footprint.of(node.size, min(node.rank, top)))
+        top = SEQUENCE if section.loop else STEP
+        if node.variability != STEP or node in function.local:
+            held.append(Footprint.of(node.size, min(node.variability, top)))
         copied = [x for x in node.operands if isinstance(node, Contract | Scatter) or _is_reshaped(x)]
         # A loop lays out beforehand the operands that are the same at each step, or known for all of them.
-        laid_out = [x for x in copied if section.loop and (x.rank != Rank.STEP or _is_reshaped(x))]
-        held += [Footprint.of(x.size, x.rank) for x in laid_out]
-        sizes = [(x.size, x.rank) for x in copied if x not in laid_out] + _intermediates(node)
-        temporaries.append(Footprint.total(Footprint.of(size, min(rank, top)) for size, rank in sizes))
+        laid_out = [x for x in copied if section.loop and (x.variability != STEP or _is_reshaped(x))]
+        held += [Footprint.of(x.size, x.variability) for x in laid_out]
+        sizes = [(x.size, x.variability) for x in copied if x not in laid_out] + _intermediates(node)
+        temporaries.append(
+            Footprint.total(Footprint.of(size, min(variability, top)) for size, variability in sizes)
+        )
     return Footprint.total([*held, Footprint.largest(temporaries)])
 
 
@@ -42,14 +44,14 @@ def _is_plain(expr: sympy.Basic) -> bool:
     return (square or isinstance(expr, _UFUNCS)) and len(nested) <= 1 and all(map(_is_plain, nested))
 
 
-def _intermediates(node: Node) -> list[tuple[int, Rank]]:
+def _intermediates(node: Node) -> list[tuple[int, Variability]]:
     if isinstance(node, Scatter):
         # Two arrays of 64-bit places.
-        return [(4 * node.operands[0].size, node.extent), (node.size, node.rank)]
+        return [(4 * node.operands[0].size, node.extent), (node.size, node.variability)]
     if isinstance(node, Map) and node.expr.has(sympy.erf, sympy.erfc):
         # These go through a list of Python floats.
-        return [(10 * node.size, node.rank)]
+        return [(10 * node.size, node.variability)]
     if isinstance(node, Map) and not _is_plain(node.expr):
-        return [(3 * node.size, node.rank)]
+        return [(3 * node.size, node.variability)]
     # A partial result, or the value from the step before.
-    return [(node.size, node.rank)]
+    return [(node.size, node.variability)]

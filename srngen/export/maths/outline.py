@@ -13,15 +13,17 @@ from srngen.export.maths.forms import needs_indices
 from srngen.export.maths.notation import Mark, Symbol
 from srngen.ir.lowering import Lowered
 from srngen.ir.nodes import (
+    SEQUENCE,
+    STEP,
     Arrange,
     Concat,
     Copy,
     Delay,
     Map,
     Node,
-    Rank,
     Reshape,
     Source,
+    Variability,
     View,
     constant_value,
     slot,
@@ -49,7 +51,7 @@ class Outline:
         self.spec, self.lowered = spec, lowered
         self.names = Names({}, reserved=["t"])
         self.spelled = {name: self.names.get(name, name) for name in [*spec.declarations, *lowered.aliases]}
-        weights = [x for x in wanted if x.group == "params"]
+        weights = [x for x in wanted if x.collection == "params"]
         direction = Direction("θ", tuple((x.name, tuple(range(len(x.shape)))) for x in weights))
         self.tangent_of = {direction.of(name): name for name in spec.declarations}
         self.backward = adjoint(lowered.step, wanted, guards=False)
@@ -63,7 +65,7 @@ class Outline:
         online += self._carried() + self._starts(Mark.TANGENT)
         self.symbols: dict[Node, Symbol] = {}
         for line in [*values, *gradients, *online]:
-            timed_alike = (line.node.rank == Rank.STEP) == (line.symbol.step is not None)
+            timed_alike = (line.node.variability == STEP) == (line.symbol.step is not None)
             if timed_alike and not _is_given(line.node) and constant_value(line.node) is None:
                 self.symbols.setdefault(line.node, line.symbol)
         self._name_the_rest([line.node for line in [*values, *gradients, *online]])
@@ -75,10 +77,12 @@ class Outline:
 
     def symbol_of(self, node: Node) -> Symbol | None:
         """What a node is written as, unless it is written out."""
-        if isinstance(node, Source) and node.group == "d_state":
+        if isinstance(node, Source) and node.collection == "d_state":
             return Symbol(self.names.get(node, f"{self.spelled[node.name]}_start"), Mark.COTANGENT)
         if isinstance(node, Source):
-            return self._symbol(node.name, Mark.GIVEN if node.group == "d_outputs" else Mark.VALUE, node.rank)
+            return self._symbol(
+                node.name, Mark.GIVEN if node.collection == "d_outputs" else Mark.VALUE, node.variability
+            )
         if isinstance(node, Delay) and not node.reverse:
             return self._delayed(node, Mark.VALUE)
         return self.symbols.get(node)
@@ -90,16 +94,16 @@ class Outline:
             return node.operands[0].operands
         return [self.backward.feeds[node]] if isinstance(node, Delay) and node.reverse else node.operands
 
-    def _symbol(self, name: str, mark: Mark, rank: Rank, step: int = 0) -> Symbol:
+    def _symbol(self, name: str, mark: Mark, variability: Variability, step: int = 0) -> Symbol:
         if name in self.tangent_of:
             name, mark = self.tangent_of[name], Mark.TANGENT
-        return Symbol(self.spelled[name], mark, step if rank == Rank.STEP else None)
+        return Symbol(self.spelled[name], mark, step if variability == STEP else None)
 
     def _offset(self, name: str) -> int:
         return self.spec.offset(self.tangent_of.get(name, name))
 
     def _newest(self, name: str, mark: Mark, lag: int = 0) -> Symbol:
-        return self._symbol(name, mark, Rank.STEP, self._offset(name) - lag)
+        return self._symbol(name, mark, STEP, self._offset(name) - lag)
 
     def _delayed(self, delay: Delay, mark: Mark) -> Symbol:
         return self._newest(delay.state.name, mark, lag=delay.state.depth - delay.start)
@@ -111,13 +115,13 @@ class Outline:
             node, symbol = derivatives.get(origin), self._newest(name, mark)
             if mark == Mark.COTANGENT and isinstance(node, Delay):
                 symbol, node = self._newest(name, mark, lag=node.length), self.backward.feeds[node]
-            if node and (mark != Mark.COTANGENT or (node.rank == Rank.STEP and not _is_given(node))):
+            if node and (mark != Mark.COTANGENT or (node.variability == STEP and not _is_given(node))):
                 lines.append(Line(symbol, node))
         taken = {line.node for line in lines}
         for alias, origin in self.lowered.aliases.items():
             node = derivatives.get(origin)
             if node and node.operands and node not in taken and alias not in self.spec.declarations:
-                lines.append(Line(self._symbol(alias, mark, node.rank), node))
+                lines.append(Line(self._symbol(alias, mark, node.variability), node))
                 taken.add(node)
         return lines
 
@@ -126,13 +130,16 @@ class Outline:
         graph = self.backward.graph
 
         def from_state(node: Node, _: list[Node]) -> Node | None:
-            if isinstance(node, Source) and node.group == "d_outputs":
-                return graph.make(Source, node.shape, Rank.SEQUENCE, (), "d_state", node.name)
+            if isinstance(node, Source) and node.collection == "d_outputs":
+                return graph.make(Source, node.shape, SEQUENCE, (), "d_state", node.name)
             return None
 
         by_start = adjoint(self.lowered.initial, wanted, guards=False).rewrite(from_state).results
         return [
-            Line(self._symbol(result.name, Mark.COTANGENT, result.rank), graph.add([node, by_start[result]]))
+            Line(
+                self._symbol(result.name, Mark.COTANGENT, result.variability),
+                graph.add([node, by_start[result]]),
+            )
             for result, node in self.backward.results.items()
         ]
 
@@ -154,7 +161,7 @@ class Outline:
         return [
             Line(symbol, node, f"t < {self._offset(result.name)}")
             for result, node in self.tangents.initial.results.items()
-            if (symbol := self._symbol(result.name, Mark.VALUE, Rank.STEP)).mark == mark
+            if (symbol := self._symbol(result.name, Mark.VALUE, STEP)).mark == mark
         ]
 
     def _name_the_rest(self, roots: list[Node]) -> None:
@@ -168,7 +175,7 @@ class Outline:
         for node in (x for x in nodes if x in unwieldy and x not in self.symbols):
             mark = Mark.COTANGENT if node in values_of else Mark.TANGENT
             origin = self.symbols.get(values_of.get(node) or tangents_of.get(node, node))
-            step = 0 if node.rank == Rank.STEP else None
+            step = 0 if node.variability == STEP else None
             symbol = origin and replace(origin, mark=mark, step=None if step is None else origin.step or 0)
             if symbol is None or symbol in used:
                 activation = activations.get((node,))

@@ -10,6 +10,7 @@ from srngen.export.maths.forms import factors, is_transpose, long_axes, needs_in
 from srngen.export.maths.notation import Plain, offset
 from srngen.export.maths.outline import Line, Outline
 from srngen.ir.nodes import (
+    STEP,
     Arrange,
     Concat,
     Contract,
@@ -18,7 +19,6 @@ from srngen.ir.nodes import (
     Index,
     Map,
     Node,
-    Rank,
     Reduce,
     Reshape,
     Shape,
@@ -214,7 +214,7 @@ def _viewed(view: Arrange | Slice, positions: Sequence[Position]) -> list[Positi
 
 
 def _sums_steps(node: Node) -> bool:
-    return node.accumulates and node.extent == Rank.STEP
+    return node.accumulates and node.extent == STEP
 
 
 def _unguarded(expr: sympy.Expr) -> sympy.Expr:

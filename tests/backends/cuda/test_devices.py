@@ -88,7 +88,7 @@ def test_a_watchdog_bounds_the_steps_of_a_launch(watchdog):
 def test_a_watchdog_bounds_the_work_of_a_launch_by_the_gpus_size():
     def work(**settings):
         with emulated(**settings):
-            return srngen.compile(LINEAR, backend="cuda").backend_for()[0].span_work
+            return srngen.compile(LINEAR, backend="cuda").backend_for()[0].segment_work
 
     assert (
         10 * work(watchdog=True, processors=10) == work(watchdog=True, processors=100) < work(processors=100)

@@ -46,7 +46,7 @@ def render(spec, arch="sm_90", strategy=None, dtype="float32", **sizes):
 
 def describe(spec, arch="sm_90", strategy=None, **sizes):
     backend, build = CudaBackend.for_arch(arch, strategy), _build(spec, sizes, "float32")
-    return backend.describe(build.passes(backend.habits), build.dtype)
+    return backend.describe(build.module(backend), build.dtype)
 
 
 def assert_agrees(backend, spec, sizes=ODD, T=5, B=3, dtype="float64", symbols=None, strategy=None, **call):

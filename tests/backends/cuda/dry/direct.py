@@ -65,7 +65,7 @@ def test_a_call_keeps_to_the_current_stream_and_never_waits(driver):
 @pytest.mark.parametrize("put", [np.asarray, cupy.asarray])
 def test_lengths_resets_and_symbols(driver, put):
     net = srngen.compile("narx", backend="cuda")
-    (name,), (output,) = net.spec.inputs, net.signature.outputs
+    (name,), (output,) = net.spec.inputs, net.interface.outputs
     masks = {"lengths": put([5, 0, 3]), "resets": put(np.eye(5, 3, dtype=bool))}
     outputs, state, pullback = net.vjp(CUDA.put(net.init()), {name: put(np.zeros((5, 3), int))}, **masks)
     grads = pullback(outputs, state)

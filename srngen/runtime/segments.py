@@ -1,4 +1,4 @@
-"""A call as pieces: some steps of all sequences, of a run of them, or of those that have not yet ended."""
+"""A call as segments: some steps of all sequences, of a run of them, or of those that have not yet ended."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ class Axes(NamedTuple):
     timed: bool
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     start: int
     stop: int
     batch: int
@@ -31,7 +31,7 @@ class Piece(NamedTuple):
         return slice(None) if self.sequences is None else self.sequences
 
     def take(self, arrays: Arrays, axes: Mapping[str, Axes]) -> Arrays:
-        """This piece of each array that has `axes`, contiguous. Of only some sequences, it is a copy."""
+        """This segment of each array that has `axes`, contiguous. Of only some sequences, it is a copy."""
         during = {
             name: x[self.start : self.stop] if axes[name].timed else x
             for name, x in arrays.items()
@@ -44,7 +44,7 @@ class Piece(NamedTuple):
         return {name: array.take(self.sequences, axes[name].batch) for name, array in during.items()}
 
     def place(self, axes: Axes) -> tuple[slice | np.ndarray, ...]:
-        """The index of this piece in a whole array."""
+        """The index of this segment in a whole array."""
         before = slice(self.start, self.stop) if axes.timed else slice(None)
         return *[before] * axes.batch, self.columns
 
@@ -57,7 +57,7 @@ class Piece(NamedTuple):
                 whole[name][self.place(axes[name])] += array
 
     def update(self, state: Arrays, part: Arrays, axes: Mapping[str, Axes]) -> Arrays:
-        """The whole state, given this piece's new one."""
+        """The whole state, given this segment's new one."""
         if self.sequences is None:
             return part
         for name, array in part.items():
@@ -65,7 +65,7 @@ class Piece(NamedTuple):
         return state
 
 
-class EvenPieces(Sequence[Piece]):
+class EvenSegments(Sequence[Segment]):
     """Each is made when it is asked for, since there may be millions."""
 
     def __init__(self, steps: int, batch: int, length: int, width: int) -> None:
@@ -76,26 +76,26 @@ class EvenPieces(Sequence[Piece]):
 
     def __getitem__(self, index: Any) -> Any:
         starts, firsts = self.starts, self.firsts
-        span, run = divmod(range(len(self))[index], len(firsts))
-        start, first = starts[span], firsts[run]
+        segment, run = divmod(range(len(self))[index], len(firsts))
+        start, first = starts[segment], firsts[run]
         stop, last = min(start + starts.step, starts.stop), min(first + firsts.step, firsts.stop)
-        return Piece(start, stop, last - first, slice(first, last) if len(firsts) > 1 else None)
+        return Segment(start, stop, last - first, slice(first, last) if len(firsts) > 1 else None)
 
 
-def thinning_pieces(lengths: np.ndarray, longest: int, fewest_rows: int) -> list[Piece]:
-    """A new piece starts when a quarter of the sequences in one have ended."""
-    pieces, start, ends = [], 0, np.sort(lengths)[::-1].tolist()
+def thinning_segments(lengths: np.ndarray, longest: int, fewest_rows: int) -> list[Segment]:
+    """A new segment starts when a quarter of the sequences in one have ended."""
+    segments, start, ends = [], 0, np.sort(lengths)[::-1].tolist()
     while (live := np.flatnonzero(lengths > start)).size:
         stop = max(ends[len(live) * 3 // 4], start + fewest_rows // len(live))
         stop = min(stop, start + longest, ends[0])
-        pieces.append(Piece(start, stop, len(live), None if len(live) == len(lengths) else live))
+        segments.append(Segment(start, stop, len(live), None if len(live) == len(lengths) else live))
         start = stop
-    return pieces
+    return segments
 
 
-def steps_run(pieces: Iterable[Piece], batch: int) -> np.ndarray:
+def steps_run(segments: Iterable[Segment], batch: int) -> np.ndarray:
     """By each sequence, its padding included."""
     steps = np.zeros(batch, np.int64)
-    for piece in pieces:
-        steps[piece.place(Axes(0, False))] = piece.stop
+    for segment in segments:
+        steps[segment.place(Axes(0, False))] = segment.stop
     return steps

@@ -1,14 +1,14 @@
-"""The memory that a pass takes, as a function of T and B."""
+"""The memory that an entry point takes, as a function of T and B."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from srngen.ir.nodes import Delay, Rank
+from srngen.ir.nodes import Delay, Variability
 from srngen.ir.program import Program
 
 
 class Working(Protocol):
-    """All that a pass allocates besides its results and its tape, in elements."""
+    """All that an entry point allocates besides its results and its tape, in elements."""
 
     @property
     def per_row(self) -> int:
@@ -29,8 +29,8 @@ class Footprint(NamedTuple):
         return self.constant + batch * (self.per_sequence + steps * self.per_row)
 
     @staticmethod
-    def of(size: int, rank: Rank) -> "Footprint":
-        return Footprint(*(size * (rank == each) for each in Rank))
+    def of(size: int, variability: Variability) -> "Footprint":
+        return Footprint(*(size * (variability == each) for each in Variability))
 
     @staticmethod
     def total(parts: Iterable["Footprint"]) -> "Footprint":
@@ -41,9 +41,9 @@ class Footprint(NamedTuple):
         return Footprint(*map(max, zip(*parts, strict=True)))
 
 
-def results_footprint(program: Program, group: str) -> Footprint:
-    results = [(result, node) for result, node in program.results.items() if result.group == group]
-    histories = [x.length * x.size for _, x in results if group == "tape" and isinstance(x, Delay)]
+def results_footprint(program: Program, collection: str) -> Footprint:
+    results = [(result, node) for result, node in program.results.items() if result.collection == collection]
+    histories = [x.length * x.size for _, x in results if collection == "tape" and isinstance(x, Delay)]
     return Footprint.total(
-        [Footprint(0, sum(histories)), *(Footprint.of(x.size, y.rank) for y, x in results)]
+        [Footprint(0, sum(histories)), *(Footprint.of(x.size, y.variability) for y, x in results)]
     )

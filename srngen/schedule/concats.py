@@ -12,9 +12,9 @@ def plan_with_whole_concats(program: Program) -> Plan:
     # A Copy can move to its Concat's section, since nothing else reads it.
     while maps := {part for part in _strays(plan) if not isinstance(part, Copy)}:
         plan = make_plan(_with_copies(plan.program, maps), fused=True)
-    homes = plan.section_of | {part: plan.section_of[concat] for part, concat in _strays(plan).items()}
+    moved = plan.section_of | {part: plan.section_of[concat] for part, concat in _strays(plan).items()}
     nodes = plan.program.nodes
-    sections = [replace(each, nodes=[x for x in nodes if homes.get(x) is each]) for each in plan.sections]
+    sections = [replace(each, nodes=[x for x in nodes if moved.get(x) is each]) for each in plan.sections]
     return Plan(plan.program, [section for section in sections if section.nodes])
 
 

@@ -1,0 +1,47 @@
+"""What the pipeline has to know of a backend, and what it hands to one."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from srngen.ir.annotations import Annotations
+from srngen.ir.program import Program
+from srngen.ir.signature import Signature
+from srngen.schedule.buffers import BufferAssignment
+from srngen.schedule.plan import Plan
+
+
+class Capabilities(NamedTuple):
+    # It fuses maps into kernels of its own. Otherwise it calls a library of array operations for each.
+    fuses: bool = False
+    # It takes a few steps at a time through all sections, so what one hands to the next is still in cache.
+    chunks_time: bool = False
+    # Its loops keep their values on the chip, where only what the loop itself computes can be written.
+    resident_loops: bool = False
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    """One function of the generated code. A backend renders it, and `explain` prints it."""
+
+    name: str
+    signature: Signature
+    plan: Plan
+    buffers: BufferAssignment
+    annotations: Annotations
+
+    @property
+    def program(self) -> Program:
+        return self.plan.program
+
+    @property
+    def uses_tape(self) -> bool:
+        return self.signature.reads_tape or self.signature.writes_tape
+
+
+@dataclass(frozen=True)
+class Module:
+    """The entry points of one network. Those that use a tape share it."""
+
+    name: str
+    doc: str
+    entry_points: dict[str, EntryPoint]
