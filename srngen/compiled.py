@@ -11,10 +11,10 @@ from srngen.backends.choice import NAMES, open_backend
 from srngen.backends.options import Options, checked_strategy
 from srngen.derive.tangent import Direction
 from srngen.errors import InputError
-from srngen.ir.lowering import concrete_shape, lower
 from srngen.ir.masks import OwnNames
 from srngen.language.loading import Spec, load
 from srngen.language.sizes import is_count
+from srngen.lowering.equations import concrete_shape, lower
 from srngen.pipeline import Variant, lower_variant, make_module
 from srngen.runtime.arrays import locate
 from srngen.runtime.call import Call, Interface

@@ -13,12 +13,12 @@ from typing import NamedTuple
 from srngen.derive.adjoint import adjoint
 from srngen.derive.tangent import Direction, with_tangents
 from srngen.ir.annotations import annotate
-from srngen.ir.lowering import Lowered, lower
 from srngen.ir.masks import OwnNames, with_lengths, with_resets
 from srngen.ir.nodes import Source
-from srngen.ir.program import Program
+from srngen.ir.program import Lowered, Program
 from srngen.ir.signature import Signature, adjoint_signature, forward_signature
 from srngen.language.recurrence import Recurrence
+from srngen.lowering.equations import lower
 from srngen.schedule.array_operations import fuse_products, repeat_biases
 from srngen.schedule.buffers import BufferAssignment, Tape, tape_of
 from srngen.schedule.composites import expand_composites

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from srngen.derive.activity import dependents, differentiable
 from srngen.derive.slopes import chain
 from srngen.ir.graph import Term
-from srngen.ir.lowering import Lowered
 from srngen.ir.nodes import (
     CONSTANT,
     SEQUENCE,
@@ -25,7 +24,7 @@ from srngen.ir.nodes import (
     Source,
     State,
 )
-from srngen.ir.program import Program, Result, ancestors
+from srngen.ir.program import Lowered, Program, Result, ancestors
 
 # The axes that an Arrange drops have size 1, and one label serves for all of them.
 _DROPPED = -1000

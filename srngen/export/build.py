@@ -9,9 +9,10 @@ from srngen.backends.cpu import TARGETS, CpuBackend
 from srngen.backends.cuda import CudaBackend
 from srngen.backends.numpy import NumpyBackend
 from srngen.errors import InputError
-from srngen.ir.lowering import Lowered, concrete_shape
 from srngen.ir.nodes import Source
+from srngen.ir.program import Lowered
 from srngen.language.recurrence import Recurrence
+from srngen.lowering.equations import concrete_shape
 from srngen.pipeline import Variant, lower_variant, make_module
 from srngen.schedule.module import Module
 

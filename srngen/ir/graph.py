@@ -180,7 +180,7 @@ class Graph:
         return self.make(Reduce, shape, variability, (x,), operation, axes)
 
     def contract(self, terms: Sequence[Term], output: Labels, variability: Variability | None = None) -> Node:
-        """An einsum. Given less variability than its operands have, it sums over the steps, or the batch too."""
+        """An einsum. It sums over the steps, or the batch too, if it is to vary less than its operands."""
         sizes = {label: size for x, labels in terms for label, size in zip(labels, x.shape, strict=True)}
         terms = self._plain_terms(terms, sizes)
         present = [label for _, labels in terms for label in labels]

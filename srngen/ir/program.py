@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from srngen.ir.graph import Graph
-from srngen.ir.nodes import STEP, Concat, Contract, Delay, Map, Node, State, Variability
+from srngen.ir.nodes import STEP, Concat, Contract, Delay, Map, Node, Source, State, Variability
 
 # The collection of the values that a forward pass keeps for its adjoint.
 TAPE = "tape"
@@ -99,6 +99,20 @@ class Program:
                     assert self.feeds.get(node, node).shape == node.shape, node
         assert all(node.variability <= result.variability for result, node in self.results.items())
         return self
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A spec at fixed sizes."""
+
+    step: Program
+    # Its outputs are the initial value of each State, by name.
+    initial: Program
+    # The Params, Inputs and Statics, as the spec declares them.
+    declared: tuple[Source, ...]
+    # For a written derivation: each Var's newest value, in order, and what the spec's Python names stand for.
+    variables: dict[str, Node] = field(default_factory=dict)
+    aliases: dict[str, Node] = field(default_factory=dict)
 
 
 def ancestors(

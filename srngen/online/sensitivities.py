@@ -8,10 +8,10 @@ import numpy as np
 
 from srngen.backends.base import Array, Arrays
 from srngen.derive.tangent import Direction
-from srngen.ir.lowering import Lowered
 from srngen.ir.masks import OwnNames
 from srngen.ir.nodes import Source
-from srngen.online.sparsity import Pattern, pattern_of, variabilities
+from srngen.ir.program import Lowered
+from srngen.online.sparsity import Pattern, pattern_of, ranks
 from srngen.runtime.arrays import move
 
 
@@ -48,7 +48,7 @@ class Sensitivity:
             "": move(np.where(pattern.blocks < 0, -1, pattern.colours * self.blocks + pattern.blocks), xp)
         }
         for state, blocks in pattern.states.items():
-            places = variabilities(blocks.ravel())
+            places = ranks(blocks.ravel())
             members = np.full((self.blocks, places.max() + 1), -1)
             members[blocks.ravel(), places] = np.arange(blocks.size)
             tables[state.name] = move(members, xp)

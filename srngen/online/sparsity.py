@@ -15,7 +15,6 @@ from scipy.sparse.csgraph import connected_components
 from srngen.derive.activity import differentiable
 from srngen.derive.tangent import moved_by
 from srngen.ir.graph import spans
-from srngen.ir.lowering import Lowered
 from srngen.ir.nodes import (
     CONSTANT,
     Arrange,
@@ -29,6 +28,7 @@ from srngen.ir.nodes import (
     Source,
     State,
 )
+from srngen.ir.program import Lowered
 
 Pairs = Iterator[tuple[np.ndarray, np.ndarray]]
 # A node and the position of an operand; or a delay and what it is fed or starts from.
@@ -68,11 +68,11 @@ def pattern_of(lowered: Lowered, weight: Source) -> Pattern | None:
     rows = tuple(sorted(varying + others[:1] * (len(others) > 1 or not varying)))
     blocks = of_weight.max(tuple(axis for axis in axes if axis not in rows))
     blocks = np.broadcast_to(blocks, [weight.shape[axis] for axis in rows])
-    colours = np.where(blocks < 0, -1, variabilities(blocks))
+    colours = np.where(blocks < 0, -1, ranks(blocks))
     return Pattern(weight, rows, colours, blocks, {state: found[x] for state, x in delays.items()})
 
 
-def variabilities(blocks: np.ndarray) -> np.ndarray:
+def ranks(blocks: np.ndarray) -> np.ndarray:
     """For each element, how many before it are in its block."""
     order = np.argsort(blocks, axis=None, kind="stable")
     ordered = blocks.ravel()[order]

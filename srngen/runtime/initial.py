@@ -9,9 +9,8 @@ import numpy as np
 
 from srngen.backends.base import Arrays
 from srngen.backends.numpy import NumpyBackend
-from srngen.ir.lowering import Lowered
 from srngen.ir.nodes import Source, State, constant_value
-from srngen.ir.program import Program
+from srngen.ir.program import Lowered, Program
 from srngen.pipeline import make_module
 from srngen.runtime.call import Call
 from srngen.schedule.footprint import Footprint, Working, results_footprint

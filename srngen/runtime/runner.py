@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from srngen.backends.base import Arrays, Backend
-from srngen.ir.lowering import Lowered
 from srngen.ir.masks import OwnNames
 from srngen.ir.nodes import STEP, Shape, Source
+from srngen.ir.program import Lowered
 from srngen.runtime.arrays import add_into
 from srngen.runtime.budget import Budget
 from srngen.runtime.call import Call

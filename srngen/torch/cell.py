@@ -12,9 +12,9 @@ from torch import Tensor
 
 from srngen.compiled import Compiled, Tape
 from srngen.errors import InputError
-from srngen.ir.lowering import lower
 from srngen.ir.program import Program
 from srngen.language.recurrence import Recurrence
+from srngen.lowering.equations import lower
 from srngen.runtime.call import Call
 from srngen.torch.choice import device_of
 from srngen.torch.devices import Device

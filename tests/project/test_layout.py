@@ -12,7 +12,7 @@ from tests.support.command import ROOT, python
 # Each may import only those before it.
 STAGES = [
     *("errors", "writing", "scalars", "primitives"),
-    *("language", "ir", "derive", "schedule", "pipeline", "backends"),
+    *("language", "ir", "derive", "lowering", "schedule", "pipeline", "backends"),
     *("runtime", "compiled", "online", "network", "verify", "learn", "torch", "export", "commands", "cli"),
     "__main__",
 ]

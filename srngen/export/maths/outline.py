@@ -11,7 +11,6 @@ from srngen.derive.adjoint import adjoint
 from srngen.derive.tangent import Direction, with_tangents
 from srngen.export.maths.forms import needs_indices
 from srngen.export.maths.notation import Mark, Symbol
-from srngen.ir.lowering import Lowered
 from srngen.ir.nodes import (
     SEQUENCE,
     STEP,
@@ -28,7 +27,7 @@ from srngen.ir.nodes import (
     constant_value,
     slot,
 )
-from srngen.ir.program import Program, ancestors
+from srngen.ir.program import Lowered, Program, ancestors
 from srngen.language.recurrence import Recurrence
 
 # The most symbols and operations in a formula that is written in place: once, and any number of times.

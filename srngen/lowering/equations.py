@@ -1,32 +1,19 @@
-"""From a Recurrence and concrete sizes to a Program."""
+"""Each equation in turn, and each tensor in it, as nodes."""
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 
 import sympy
 
 from srngen.errors import SpecError
-from srngen.ir.formulas import Formulas
 from srngen.ir.graph import Graph, Term, a, spans
 from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Concat, Contract, Delay, Map, Node, Shape, Source, State
-from srngen.ir.program import Program, Result, ancestors
+from srngen.ir.program import Lowered, Program, Result, ancestors
 from srngen.language import limits, tensors
 from srngen.language.declarations import Declaration, Input, Param, Read, Static
 from srngen.language.recurrence import Equation, Recurrence
 from srngen.language.sizes import Size, evaluate, show
-
-
-@dataclass(frozen=True)
-class Lowered:
-    step: Program
-    # Its outputs are the initial value of each State, by name.
-    initial: Program
-    # The Params, Inputs and Statics, as the spec declares them.
-    declared: tuple[Source, ...]
-    # For a written derivation: each Var's newest value, in order, and what the spec's Python names stand for.
-    variables: dict[str, Node] = field(default_factory=dict)
-    aliases: dict[str, Node] = field(default_factory=dict)
+from srngen.lowering.formulas import Formulas
 
 
 def lower(spec: Recurrence, sizes: Mapping[str, int], symbols: Collection[str] = ()) -> Lowered:

@@ -8,10 +8,10 @@ from itertools import groupby, product
 import sympy
 from sympy.codegen.cfunctions import log1p
 
-from srngen.ir.exponentials import Exponentials, applies, extreme_of, is_complement_of_sigmoid, negative
 from srngen.ir.graph import Graph, a
-from srngen.ir.grouping import regrouped, whole
 from srngen.ir.nodes import STEP, Concat, Contract, Map, Node, base_of, constant_value, slot
+from srngen.lowering.brackets import regrouped, whole
+from srngen.lowering.exponentials import Exponentials, applies, extreme_of, is_complement_of_sigmoid, negative
 from srngen.primitives import DEFINITIONS
 from srngen.scalars import COMPARISONS, INFINITY, Sigmoid, Softplus, Surrogate, Where
 

@@ -1,0 +1,1 @@
+"""From a Recurrence and concrete sizes to a Program."""
