@@ -1,4 +1,4 @@
-"""The command that runs the rows, saves each as it finishes, and writes the table and the plot."""
+"""The command that runs the rows, saves each as it finishes, and writes the CSV, the summary and the plot."""
 
 import gc
 import time
@@ -50,10 +50,11 @@ def publish(saved: Path) -> None:
     if not rows:
         raise typer.BadParameter(f"No rows are saved in {saved}.")
     saved.with_suffix(".md").write_text(report.markdown(rows), encoding="utf-8")
+    report.write_csv(rows, saved.with_suffix(".csv"))
     if rated := [record for record in rows if record.ratio]:
         report.plot(rated, saved.with_suffix(".png"))
     rate = max(record.product_rate for record in rows)
-    print(f"All saved rows are in {saved.with_suffix('.md')}:")
+    print(f"All saved rows are in {saved.with_suffix('.csv')}:")
     for title, group in report.by_mode(rows).items():
         print(f"  {title}: {report.summary(group, rate)}")
 
@@ -71,8 +72,8 @@ def main(
     seconds: Annotated[float, Option(help="Time spent timing each contestant in a row.")] = 0.3,
     minutes: Annotated[float | None, Option(help="Start no new row after this long.")] = None,
     resume: Annotated[bool, Option("--resume", help="Skip the rows that are saved already.")] = False,
-    report_only: Annotated[bool, Option("--report", help="Only write the table and plot again.")] = False,
-    out: Annotated[Path, Option(help="The folder for the rows, table and plot.")] = Path("out/benchmarks"),
+    report_only: Annotated[bool, Option("--report", help="Only write the results again.")] = False,
+    out: Annotated[Path, Option(help="The folder for the CSV, summary and plot.")] = Path("out/benchmarks"),
 ) -> None:
     """Times srngen against PyTorch and JAX in float32, after checking that they agree.
 

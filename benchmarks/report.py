@@ -1,5 +1,6 @@
-"""The table and the plot, made from saved rows."""
+"""The CSV, the summary and the plot, made from saved rows."""
 
+import csv
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean
@@ -15,11 +16,11 @@ TITLES = {"inference": "Inference", "training": "Forward plus gradient"}
 
 
 def per_step(record: Record, result: Result | None) -> str:
-    return f"{result.seconds / record.steps * 1e6:,.2f}" if result and result.seconds else "-"
+    return f"{result.seconds / record.steps * 1e6:.2f}" if result and result.seconds else ""
 
 
 def megabytes(result: Result | None) -> str:
-    return f"{result.peak_bytes / 1e6:,.1f}" if result and result.peak_bytes is not None else "-"
+    return f"{result.peak_bytes / 1e6:.1f}" if result and result.peak_bytes is not None else ""
 
 
 def ratio(record: Record) -> str:
@@ -63,27 +64,31 @@ def summary(records: Sequence[Record], product_rate: float) -> str:
     )
 
 
-def table(records: Sequence[Record], product_rate: float) -> str:
+def write_csv(records: Sequence[Record], path: Path) -> None:
+    """A line for each row. Times are in µs a step, and what was not measured is left empty."""
+    product_rate = max(record.product_rate for record in records)
     peers = [
         (peer, tf32) for tf32 in (False, True) for peer in PEERS if any(r.best(peer, tf32) for r in records)
     ]
-    names = [f"{peer} TF32" if tf32 else peer for peer, tf32 in peers]
-    header = ["cell", "T,B,X,H", "ratio", "srngen", *names, "share of rate", "srngen MB", "best peer MB"]
+    times = ["srngen_us", *(f"{peer}_tf32_us" if tf32 else f"{peer}_us" for peer, tf32 in peers)]
+    header = ["mode", "cell", *"TBXH", "ratio", *times, "share_of_rate", "srngen_mb", "best_peer_mb"]
     body = [
         [
+            record.mode,
             record.cell,
-            record.row,
-            ratio(record),
+            *record.row.split(","),
+            f"{record.ratio:.2f}" if record.ratio else "",
             per_step(record, record.ours),
             *(per_step(record, record.best(peer, tf32)) for peer, tf32 in peers),
-            f"{share(record, product_rate):.0%}",
+            f"{share(record, product_rate):.2f}" if record.ours.seconds else "",
             megabytes(record.ours),
             megabytes(record.best()),
         ]
-        for record in records
+        for group in by_mode(records).values()
+        for record in group
     ]
-    rule = ["---", "---", *["---:"] * (len(header) - 2)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rule, *body])
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([header, *body])
 
 
 def by_mode(records: Sequence[Record]) -> dict[str, list[Record]]:
@@ -92,14 +97,15 @@ def by_mode(records: Sequence[Record]) -> dict[str, list[Record]]:
 
 
 def markdown(records: Sequence[Record]) -> str:
+    """What the CSV does not hold: the machine, each mode's summary, and why a contestant was not timed."""
     product_rate = max(record.product_rate for record in records)
     machines = " and ".join(sorted({record.machine for record in records}))
     parts = [
         f"{machines}. The float32 matrix-product rate is {product_rate / 1e9:,.0f} GFLOP/s.",
-        "Times are in µs a step. A ratio is the fastest float32 peer's time over srngen's, in the same run.",
+        "A ratio is the fastest float32 peer's time over srngen's, in the same run.",
     ]
     for title, group in by_mode(records).items():
-        parts += [f"### {title}", summary(group, product_rate), table(group, product_rate)]
+        parts += [f"### {title}", summary(group, product_rate)]
     if failed := [failure for record in records for failure in failures(record)]:
         parts += ["### Not timed", "\n".join(f"    {failure}" for failure in failed)]
     return "\n\n".join(parts) + "\n"

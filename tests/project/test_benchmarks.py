@@ -1,7 +1,10 @@
 """The benchmark's peers compute what srngen does, and its harness checks, saves and reports them."""
 
+import csv
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
+from statistics import geometric_mean
 
 import numpy as np
 import pytest
@@ -17,11 +20,16 @@ from benchmarks import contest, features, records, report
 from benchmarks.cells import CELLS, Row, with_heads
 from benchmarks.contestants import jax_scan, ours, peer_entries
 from benchmarks.memory import HostMeter
-from benchmarks.problem import Entry, Problem
+from benchmarks.problem import MODES, Entry, Problem
 from benchmarks.records import Record, Result
+from tests.support.command import ROOT
 
 TINY = Row(5, 3, 7, 6)
 ON_NUMPY = Entry("srngen", "", partial(ours.direct, backend="numpy"))
+
+
+def rows_of(path):
+    return list(csv.DictReader(path.read_text("utf-8").splitlines()))
 
 
 def worst(contestant, expected):
@@ -89,7 +97,7 @@ def test_a_peer_that_raises_is_reported_and_the_rest_go_on():
     assert "jax: MemoryError: no room" in report.markdown([record])
 
 
-def test_the_report_takes_the_fastest_float32_peer():
+def test_the_report_takes_the_fastest_float32_peer(tmp_path):
     def record(cell, seconds):
         results = [
             Result("srngen", "", False, seconds=seconds),
@@ -99,9 +107,35 @@ def test_the_report_takes_the_fastest_float32_peer():
         ]
         return Record(cell, "1000,1,8,16", "training", "a machine", 1e9, 500_000, results)
 
-    text = report.markdown([record("lstm", 0.001), record("gru", 0.016)])
-    assert "| lstm | 1000,1,8,16 | 8.00x | 1.00 | 8.00 | 1.00 | 50% |" in text
-    assert "Geometric mean 2.00x, lowest 0.50x. 1 of 2 rows" in text
+    both = [record("lstm", 0.001), record("gru", 0.016)]
+    report.write_csv(both, tmp_path / "rows.csv")
+    assert (tmp_path / "rows.csv").read_text("utf-8").splitlines() == [
+        "mode,cell,T,B,X,H,ratio,srngen_us,jax_us,jax_tf32_us,share_of_rate,srngen_mb,best_peer_mb",
+        "training,lstm,1000,1,8,16,8.00,1.00,8.00,1.00,0.50,,",
+        "training,gru,1000,1,8,16,0.50,16.00,8.00,1.00,0.03,,",
+    ]
+    assert "Geometric mean 2.00x, lowest 0.50x. 1 of 2 rows" in report.markdown(both)
+
+
+def test_the_published_csv_has_the_columns_and_rows_of_a_whole_run(tmp_path):
+    results = [Result(peer, "", False, seconds=1) for peer in ("srngen", "torch.nn", "jax", "loop")]
+    whole_run = command.select("cpu", list(CELLS), None, MODES)
+    report.write_csv(
+        [Record(cell, str(row), mode, "", 1, 1, results) for cell, row, mode in whole_run],
+        tmp_path / "cpu.csv",
+    )
+    published, written = rows_of(ROOT / "docs" / "cpu.csv"), rows_of(tmp_path / "cpu.csv")
+    assert list(published[0]) == list(written[0])
+    key = itemgetter("mode", "cell", *"TBXH")
+    assert sorted(map(key, published)) == sorted(map(key, written))
+
+
+@pytest.mark.parametrize(("page", "digits"), [("README.md", 1), ("docs/performance.md", 2)])
+@pytest.mark.parametrize("mode", MODES)
+def test_the_docs_sum_up_the_published_csv(page, digits, mode):
+    ratios = [float(row["ratio"]) for row in rows_of(ROOT / "docs" / "cpu.csv") if row["mode"] == mode]
+    line = f"| {report.TITLES[mode]} | {geometric_mean(ratios):.{digits}f}x | {min(ratios):.{digits}f}x |"
+    assert line in (ROOT / page).read_text("utf-8")
 
 
 def test_the_host_meter_sees_a_freed_peak():
@@ -143,7 +177,9 @@ def test_the_command_runs_in_parts(tmp_path, monkeypatch):
         ("inference", "torch.nn"),
         ("training", "torch.nn"),
     ]
-    assert (tmp_path / "cpu.md").read_text(encoding="utf-8").count(f"| elman | {TINY} |") == 2
+    written = [(row["mode"], row["cell"], row["H"]) for row in rows_of(tmp_path / "cpu.csv")]
+    assert written == [("inference", "elman", "6"), ("training", "elman", "6")]
+    assert (tmp_path / "cpu.md").read_text("utf-8").count("Geometric mean") == 2
     assert (tmp_path / "cpu.png").read_bytes().startswith(b"\x89PNG")
 
 
