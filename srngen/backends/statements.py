@@ -62,19 +62,21 @@ class FusedLoopBody(ABC):
         formulas = Formulas(self.printer, sweep.nodes, {*sweep.stored, *named}, lambda x: Text(names(x)))
         used = {x for node in sweep.nodes for x in node.operands}
         lines = [f"const {self.value_type} {names(node)} = {self.load(node)};" for node in self.loaded]
-        note = ""
-        for node in (node for node in sweep.nodes if node not in formulas.inlined):
-            if self.annotations.equations.get(node, "") not in ("", note):
-                lines.append(f"// {comment(note := self.annotations.equations[node])}")
-            value = self._value(node, formulas)
-            if isinstance(node, Reduce | Scatter):
-                lines.append(self.accumulate(node, value))
-            elif isinstance(node, Copy) and node not in used:
-                lines += self.store(node, value)
-            else:
-                lines.append(f"const {self.value_type} {names(node)} = {value};")
-                lines += self.store(node, names(node)) if node in sweep.stored else []
+        for equation, nodes in self.annotations.by_equation(
+            [x for x in sweep.nodes if x not in formulas.inlined]
+        ):
+            lines += [f"// {comment(equation)}"] * bool(equation)
+            for node in nodes:
+                lines += self._statement(node, self._value(node, formulas), node in used)
         return lines
+
+    def _statement(self, node: Node, value: str, used: bool) -> list[str]:
+        if isinstance(node, Reduce | Scatter):
+            return [self.accumulate(node, value)]
+        if isinstance(node, Copy) and not used:
+            return self.store(node, value)
+        stores = self.store(node, self.names(node)) if node in self.sweep.stored else []
+        return [f"const {self.value_type} {self.names(node)} = {value};", *stores]
 
     def _value(self, node: Node, formulas: Formulas) -> str:
         if isinstance(node, Index):

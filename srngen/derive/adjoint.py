@@ -7,6 +7,7 @@ from itertools import pairwise
 from srngen.derive.activity import dependents
 from srngen.derive.guards import Guards
 from srngen.derive.slopes import chain
+from srngen.ir.descriptions import describe
 from srngen.ir.graph import spans
 from srngen.ir.nodes import (
     CONSTANT,
@@ -57,9 +58,14 @@ class _Adjoint:
             self._add(feed, back)
 
         totals: dict[Node, Node] = {}
+        # A value keeps these words where the adjoint computes it again.
+        words = describe(self.forward)
+        for node, text in words.items():
+            graph.describe(node, text)
         for node in reversed(self.forward.nodes):
             if (total := self._total(node)) is not None:
                 totals[node] = graph.name(total, f"d_{graph.names[node]}" if node in graph.names else None)
+                graph.describe(total, f"d_{words[node]}")
                 self._propagate(node, total)
 
         def gradient(node: Node) -> Node:

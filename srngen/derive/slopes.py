@@ -58,6 +58,8 @@ def chain(
         local = graph.map(piece, *arguments)
         if node in graph.names and count == 1 and not piece.is_Atom:
             graph.name(local, f"{graph.names[node]}_slope")
+        elif node in graph.descriptions and not piece.is_Atom:
+            graph.describe(local, f"{graph.descriptions[node]} slope")
         unbounded = _has_pole(node.expr) or may_diverge(piece)
         risky = not plain and constant_value(local) is None and (guard or unbounded)
         zeros = [sympy.Eq(a, 0)] * risky + [sympy.Eq(b, 0)] * saturates

@@ -18,14 +18,6 @@ from srngen.ir.graph import a, b
 from srngen.ir.nodes import STEP, Concat, Contract, Copy, Lookup, Map, Node, Reduce, Scatter, View
 from srngen.network import Network
 from srngen.schedule.module import EntryPoint
-from srngen.schedule.plan import Plan, Section
-
-_ONCE = {
-    "setup": "once a call",
-    "start": "once a sequence",
-    "finish": "at a sequence's end",
-    "wrap_up": "at the call's end",
-}
 
 
 @dataclass(frozen=True)
@@ -110,7 +102,7 @@ def schedule(entry: EntryPoint) -> Iterator[Work]:
             multiply_adds = sum(
                 math.prod(x.sizes.values() if isinstance(x, Contract) else x.shape) for x in products
             )
-            yield Work(_when(plan, section), multiply_adds, sum(map(_operations, others)), what)
+            yield Work(plan.when(section), multiply_adds, sum(map(_operations, others)), what)
 
 
 def _sums_products(node: Node) -> bool:
@@ -124,17 +116,6 @@ def _parts(node: Node) -> list[Node]:
     if isinstance(node, Copy | Concat | View):
         return [part for operand in node.operands for part in _parts(operand)]
     return [node]
-
-
-def _when(plan: Plan, section: Section) -> str:
-    if section.phase in _ONCE:
-        return _ONCE[section.phase]
-    loops = sum(each.loop for each in plan.sections)
-    if not loops:
-        return "all steps at once"
-    begun = sum(each.loop for each in plan.sections[: plan.sections.index(section) + 1])
-    where = "in" if section.loop else "after" if begun else "before"
-    return f"{where} the loop" if loops == 1 else f"{where} loop {begun or 1}"
 
 
 def _operations(node: Node) -> int:

@@ -1,11 +1,14 @@
 """For readers of generated code: what to call each value, and the equation that it serves."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import sympy
-
-from srngen.ir.nodes import Contract, Copy, Delay, Map, Node, Source, View, base_of
-from srngen.ir.program import Program
+from srngen.ir.descriptions import describe
+from srngen.ir.nodes import (
+    Delay,
+    Node,
+)
+from srngen.ir.program import Program, ancestors
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,40 @@ class Annotations:
     def history(self, delay: Delay) -> str:
         return f"{'d ' * delay.reverse}{delay.state.name} history"
 
+    def by_equation(self, nodes: Sequence[Node]) -> Iterator[tuple[str, list[Node]]]:
+        """Statements in runs, each with its equation. One has two runs only if another must come between."""
+        own = set(nodes)
+        needs = {
+            x: own.intersection(ancestors(x.operands, lambda y: () if y in own else y.operands))
+            for x in nodes
+        }
+        waiting: dict[str, list[Node]] = {}
+        for node in nodes:
+            waiting.setdefault(self.equations.get(node, ""), []).append(node)
+        done: set[Node] = set()
+
+        def ready(equation: str) -> list[Node]:
+            run: dict[Node, None] = {}
+            for node in waiting[equation]:
+                if all(x in done or x in run for x in needs[node]):
+                    run[node] = None
+            return list(run)
+
+        while waiting:
+            whole = (x for x in waiting if len(ready(x)) == len(waiting[x]))
+            if (equation := next(whole, None)) is None:
+                equation = next(x for x in waiting if ready(x))
+            yield equation, (run := ready(equation))
+            done.update(run)
+            waiting[equation] = [node for node in waiting[equation] if node not in done]
+            if not waiting[equation]:
+                del waiting[equation]
+
 
 def annotate(program: Program) -> Annotations:
-    graph = program.graph
-    return Annotations(_names(program), _equations(program), graph.names.keys() & set(program.nodes))
+    return Annotations(
+        describe(program), _equations(program), program.graph.names.keys() & set(program.nodes)
+    )
 
 
 def _equations(program: Program) -> dict[Node, str]:
@@ -35,31 +68,3 @@ def _equations(program: Program) -> dict[Node, str]:
         if node not in equations and (users := [x for x in program.users[node] if x in equations]):
             equations[node] = equations[users[0]]
     return equations
-
-
-def _names(program: Program) -> dict[Node, str]:
-    """A node that has no name is called after its operands, or else after its user."""
-    given, hints = program.graph.names, dict[Node, str]()
-    for node in program.nodes:
-        parts = [given.get(x) or hints.get(base_of(x), "") for x in node.operands]
-        expr = node.expr if isinstance(node, Map) else sympy.S.Zero
-        if isinstance(node, Copy) and parts[0] and program.users[node]:
-            hints[node] = (
-                f"{parts[0]} {'rows' if node.variability > node.operands[0].variability else 'copy'}"
-            )
-        elif node in given:
-            hints[node] = given[node]
-        elif isinstance(node, Source):
-            hints[node] = node.name
-        elif not all(parts) or len(" ".join(parts)) > 20:
-            continue
-        elif isinstance(node, View):
-            hints[node] = f"{parts[0]} view"
-        elif expr.is_Function and len(parts) == 1:
-            hints[node] = f"{expr.func.__name__.lower()} {parts[0]}"
-        elif len(parts) == 2 and (isinstance(node, Contract) or expr.is_Mul):
-            hints[node] = " ".join(parts)
-    for node in reversed(program.nodes):
-        if node not in hints and (users := [hints[x] for x in program.users[node] if x in hints]):
-            hints[node] = f"{users[0].removesuffix(' part')} part"
-    return hints

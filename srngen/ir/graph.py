@@ -43,8 +43,10 @@ EQUAL = Where(sympy.Eq(a, b), 1, 0)
 class Graph:
     def __init__(self) -> None:
         self._nodes: dict[tuple[Any, ...], Any] = {}
-        # For readers of generated code: what to call a node, and the equation that it serves.
+        # For readers of generated code: the spec's name for a node or its derivative, words for a node that
+        # has been differentiated or is a derivative, and the equation that a node serves. See annotations.py.
         self.names: dict[Node, str] = {}
+        self.descriptions: dict[Node, str] = {}
         self.equations: dict[Node, str] = {}
         self.symbols: dict[Node, Node] = {}
 
@@ -58,6 +60,11 @@ class Graph:
             self.names.setdefault(node, name)
         return node
 
+    def describe(self, node: N, words: str | None) -> N:
+        if words and node.operands:
+            self.descriptions.setdefault(node, words)
+        return node
+
     def serves(self, node: N, equation: str | None) -> N:
         if equation and node.operands:
             self.equations.setdefault(node, equation)
@@ -65,7 +72,8 @@ class Graph:
 
     def like(self, node: N, original: Node) -> N:
         """Give a node the name and the equation of the one that it stands for."""
-        return self.serves(self.name(node, self.names.get(original)), self.equations.get(original))
+        self.describe(self.name(node, self.names.get(original)), self.descriptions.get(original))
+        return self.serves(node, self.equations.get(original))
 
     def source(self, collection: str, name: str, shape: Shape, variability: Variability) -> Source:
         return self.name(self.make(Source, shape, variability, (), collection, name), name)

@@ -7,7 +7,20 @@ import sympy
 
 from srngen.errors import SpecError
 from srngen.ir.graph import Graph, Term, a, spans
-from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Concat, Contract, Delay, Map, Node, Shape, Source, State
+from srngen.ir.nodes import (
+    CONSTANT,
+    SEQUENCE,
+    STEP,
+    Concat,
+    Contract,
+    Delay,
+    Map,
+    Node,
+    Shape,
+    Source,
+    State,
+    View,
+)
 from srngen.ir.program import Lowered, Program, Result, ancestors
 from srngen.language import limits, tensors
 from srngen.language.declarations import Declaration, Input, Param, Read, Static
@@ -44,8 +57,7 @@ class _Lowering:
         self.values: dict[sympy.Expr, Node] = {}
         self.signals: dict[tuple[str, int], Node] = {}
         self.on_state: dict[Node, bool] = {}
-        # What to call a product to which the spec gives no name.
-        self.product_names: dict[Node, str] = {}
+        self.right_sides = {equation.value for equation in spec.equations.values()}
         self.where, self.nesting = spec.where, 0
 
     def run(self) -> Lowered:
@@ -55,8 +67,6 @@ class _Lowering:
         fed_by = self._delays()
         for equation in spec.ordered(self.sizes):
             self._define(equation)
-        for node, name in self.product_names.items():
-            graph.name(node, name)
         outputs = {
             Result("outputs", var.name, STEP): self.signals[var.name, spec.offset(var.name)]
             for var in spec.outputs
@@ -112,15 +122,19 @@ class _Lowering:
 
     def _define(self, equation: Equation) -> None:
         name, graph = equation.var.name, self.graph
-        aliases = {expr: alias for expr, alias in self.spec.aliases.items() if expr != equation.value}
         self.where = equation.where
-        text = f"{name}[t{' + 1' * equation.offset}] = {show(equation.value, aliases)}"
         node = graph.broadcast(self._whole(equation.value), concrete_shape(equation.var, self.sizes))
-        for each in ancestors([node], lambda x: () if x in graph.equations else x.operands):
-            graph.serves(each, text)
+        self._label(node, f"{name}[t{' + 1' * equation.offset}]", equation.value)
         self.signals[name, 0] = graph.name(node, _name_at(name, equation.offset))
         if isinstance(node, Map) and len(node.operands) == 1:
             graph.name(node.operands[0], f"{name}_pre")
+
+    def _label(self, node: Node, left: str, right: sympy.Expr) -> None:
+        """An equation is served by the nodes that no earlier one needs."""
+        aliases = {expr: alias for expr, alias in self.spec.aliases.items() if expr != right}
+        text, known = f"{left} = {show(right, aliases)}", self.graph.equations
+        for each in ancestors([node], lambda x: () if x in known else x.operands):
+            self.graph.serves(each, text)
 
     def recurrent(self, node: Node) -> bool:
         stack = [node]
@@ -148,7 +162,9 @@ class _Lowering:
                 node = self.graph.constant(self.sizes[expr.name])
             else:
                 node = self._tensor(expr) if isinstance(expr, tensors.Tensor) else self.formulas.formula(expr)
-            self.values[expr] = self.graph.name(node, self.spec.aliases.get(expr))
+            self.values[expr] = self.graph.name(node, alias := self.spec.aliases.get(expr))
+            if alias and not isinstance(node, View) and expr not in self.right_sides:
+                self._label(node, alias, expr)
             self.nesting -= 1
         return self.values[expr]
 
@@ -201,11 +217,7 @@ class _Lowering:
                         for part, start, stop in spans(x)
                     ]
                     return self.formulas.combine(sympy.Add, [(part, a) for part in parts])
-        names = [graph.names.get(x) for x, _ in terms]
-        node = graph.contract(terms, output)
-        if all(names) and len(names) > 1:
-            self.product_names[node] = "_".join(map(str, names))
-        return node
+        return graph.contract(terms, output)
 
     def _cut(self, terms: list[Term], label: int, start: int, stop: int) -> list[Term]:
         cut = []

@@ -1,4 +1,11 @@
-"""How many steps and sequences run at a time, and whether the tape is kept or recomputed."""
+"""The memory budget: how many steps and sequences run at a time, and whether the tape is kept.
+
+A call runs whole if it can. Otherwise it is cut into segments, and the choices are tried from the fastest to
+the leanest: segments of fewer steps that keep their tapes; then segments that keep only the state that they
+start from, and are run again on the way back; and then the same with fewer sequences too. `Needs` gives the
+peak memory of each choice, and the first that fits is taken. That choice is cached for `memory_limit`. The
+machine's free memory changes, so it is asked for at each call that is not tiny, and may force a leaner one.
+"""
 
 import math
 from collections.abc import Iterator

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from functools import cache
 from itertools import combinations
 
+from srngen.ir.descriptions import describe
 from srngen.ir.graph import Graph, Term, spans
 from srngen.ir.nodes import CONSTANT, Concat, Contract, Labels, Node
 from srngen.ir.program import Program
@@ -113,6 +114,7 @@ def merge_contractions(program: Program) -> Program:
         families[node.operands[1 - side], side, node.inputs, label, others, program.cycles.get(node)].append(
             node
         )
+    words = describe(program)
     family_of = {node: family for family in families.values() if len(family) > 1 for node in family}
 
     def visit(node: Node, operands: list[Node]) -> Node | None:
@@ -120,11 +122,9 @@ def merge_contractions(program: Program) -> Program:
             return None
         side, label, family = _weight_side(node), labels[node], family_of[node]
         weights, axis = [member.operands[side] for member in family], node.inputs[side].index(label)
-        name = "_".join(graph.names.get(weight, "W") for weight in weights[:4])
-        operands[side] = graph.name(graph.concat(weights, axis), name)
-        merged = graph.name(
-            graph.rebuild(node, operands), f"{graph.names.get(node.operands[1 - side], 'v')}_proj"
-        )
+        purpose = f"The products with {', '.join(words[weight] for weight in weights)}, as one"
+        operands[side] = graph.concat(weights, axis)
+        merged = graph.serves(graph.rebuild(node, operands), purpose)
         _, start, stop = spans(Concat((), CONSTANT, tuple(weights), axis))[family.index(node)]
         return graph.slice(merged, label, start, stop)
 

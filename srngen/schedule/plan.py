@@ -1,4 +1,11 @@
-"""Hoisting: only what lies on a cycle through a delay has to be computed step by step."""
+"""The Plan: what runs once a call, once a sequence, for all steps at once, and step by step.
+
+Only a node on a cycle through a delay has to run step by step. Each node gets a level: the earliest at which
+all its operands are ready. Even levels run over all steps at once, and odd levels are loops, so a node on a
+cycle rounds its level up to an odd one, and a product that no cycle needs rounds up to an even one. A delay's
+level depends on its feed's, which comes later in the Program, so the levels are raised until none changes.
+Then a map moves down to its first reader, if that saves storing it. The nodes of one level are a section.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -27,6 +34,12 @@ from srngen.ir.program import Program
 # A level orders the sections. From 0 on, even levels run over all steps at once and odd ones are loops.
 _SETUP, _START, _FINISH, _WRAP_UP = -2, -1, 1_000_000, 1_000_001
 _PHASES = {_SETUP: "setup", _START: "start", _FINISH: "finish", _WRAP_UP: "wrap_up"}
+_ONCE = {
+    "setup": "once a call",
+    "start": "once a sequence",
+    "finish": "at a sequence's end",
+    "wrap_up": "at the call's end",
+}
 
 
 @dataclass(frozen=True)
@@ -58,6 +71,17 @@ class Plan:
     def readers(self) -> dict[Node, list[Node]]:
         """The computed nodes that read each node, directly or through views."""
         return _readers(self.program)
+
+    def when(self, section: Section) -> str:
+        """When a section runs, in words."""
+        if section.phase in _ONCE:
+            return _ONCE[section.phase]
+        loops = sum(each.loop for each in self.sections)
+        if not loops:
+            return "all steps at once"
+        begun = sum(each.loop for each in self.sections[: self.sections.index(section) + 1])
+        where = "in" if section.loop else "after" if begun else "before"
+        return f"{where} the loop" if loops == 1 else f"{where} loop {begun or 1}"
 
     def is_local(self, node: Node) -> bool:
         """Whether it is made and used up within one step of one loop."""

@@ -1,7 +1,9 @@
 """What the forward pass keeps for the adjoint. Whatever maps can recompute from less is not kept."""
 
 from dataclasses import replace
+from itertools import chain, count
 
+from srngen.ir.descriptions import describe
 from srngen.ir.nodes import STEP, Concat, Contract, Delay, Map, Node, Slice, Source, View
 from srngen.ir.program import TAPE, Program, Result
 
@@ -15,17 +17,17 @@ def cut_tape(forward: Program, backward: Program) -> tuple[Program, Program]:
     histories = {feed: delay for delay, feed in forward.feeds.items() if _shares_history(feed)}
     kept = _choose(forward, backward, histories)
     weights = [x for x in _reached(backward, kept) if isinstance(x, Source) and x.collection == "params"]
+    words = describe(backward) | describe(forward)
     entries: dict[Node, str] = {}
 
     def read(node: Node, _: list[Node]) -> Node | None:
         if node not in kept and node not in weights:
             return None
         owner = histories.get(node, node)
-        label = f"{owner.state.name} history" if isinstance(owner, Delay) else _label(forward, owner)
+        label = f"{owner.state.name} history" if isinstance(owner, Delay) else words[owner]
         if owner not in entries:
-            while label in entries.values():
-                label += f" {len(entries)}"
-            entries[owner] = label
+            labels = chain([label], (f"{label} {number}" for number in count(2)))
+            entries[owner] = next(each for each in labels if each not in entries.values())
         extra = owner.length if isinstance(owner, Delay) else 0
         shift = extra if owner is not node else 0
         return graph.make(Source, node.shape, node.variability, (), TAPE, entries[owner], extra, shift)
@@ -34,14 +36,6 @@ def cut_tape(forward: Program, backward: Program) -> tuple[Program, Program]:
     used = {x.name for x in backward.nodes if isinstance(x, Source) and x.collection == TAPE}
     tape = {Result(TAPE, name, node.variability): node for node, name in entries.items() if name in used}
     return replace(forward, results=forward.results | tape).checked(), backward
-
-
-def _label(program: Program, node: Node) -> str:
-    """A node's name, or else that of the nearest value that it is a part of."""
-    names, suffix = program.graph.names, ""
-    while node not in names and program.users[node]:
-        node, suffix = program.users[node][0], " part"
-    return names.get(node, "value") + suffix
 
 
 def _shares_history(feed: Node) -> bool:

@@ -45,7 +45,7 @@ def test_a_pullback_is_right_after_all_that_its_call_saw_is_refilled(
     expected = run.differentiate(params, inputs, state=state, **options)
     given = [run.put(each) for each in cotangents(expected["outputs"], expected["state"])]
     if segmentation:
-        (runner,) = run.net._runners.values()
+        *_, runner = run.net._runners.values()
         runner.budget._within_limit.cache_clear()
         monkeypatch.setattr(budget.Budget, "_choices", lambda *_: [segmentation])
 

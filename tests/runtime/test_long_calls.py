@@ -60,7 +60,7 @@ def test_leaving_out_sequences_that_have_ended_changes_nothing(monkeypatch, name
         return [outputs, state, *net(net.init(), inputs, **options), *pullback(*cotangents)]
 
     whole, made = results(), []
-    for constant, value in {"_PIECE_ROWS": 4, "_PIECE_WORK": 0, "_COPY_WORK": 0}.items():
+    for constant, value in {"_SEGMENT_ROWS": 4, "_SEGMENT_WORK": 0, "_COPY_WORK": 0}.items():
         monkeypatch.setattr(budget, constant, value)
     monkeypatch.setattr(runner, "steps_run", lambda *given: made.append(given) or segments.steps_run(*given))
     for expected, found in zip(whole, results(), strict=True):

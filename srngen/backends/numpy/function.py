@@ -24,6 +24,7 @@ _RESERVED = (
 class Block:
     """Statements that run once, then those that run at each step."""
 
+    title: str
     once: list[str]
     stepwise: list[str]
 
@@ -51,7 +52,7 @@ class NumpyFunction:
             for node in program.results.values()
             if isinstance(node, ir.Copy) and not plan.section_of[node].loop
         }
-        self.blocks = [Block(self._arguments(), []), *map(self._block, plan.sections)]
+        self.blocks = [Block("", self._arguments(), []), *map(self._block, plan.sections)]
 
     def working_size(self) -> int:
         """The elements that one step of one sequence takes."""
@@ -119,23 +120,26 @@ class NumpyFunction:
 
     def _block(self, section: Section) -> Block:
         expressions = Expressions(self.printer, self.names, section, self._kept(section), self.local)
-        formulas, notes = expressions.formulas, self.annotations.equations
-        allocations, lines, note = [], [], ""
-        for node in section.nodes:
-            if node in formulas.inlined or node in self.returned or _is_number(node):
-                continue
-            if notes.get(node, "") not in ("", note):
-                lines.append(f"# {comment(note := notes[node])}")
-            target, index = self.names(node), "[...]" * (node in self.fed)
-            if section.loop and node not in self.local:
-                index = "[t]"
-                if node not in self.fed:
-                    allocations.append(f"{target} = np.empty({shape_text(('T', 'B'), node.shape)}, real)")
-            assigned = index and isinstance(node, ir.Copy)
-            text = formulas.value(node.operands[0]) if assigned else formulas.formula(node)
-            lines.append(f"{target}{index} = {text.code}")
+        unwritten = self.returned.union(expressions.formulas.inlined)
+        written = [node for node in section.nodes if node not in unwritten and not _is_number(node)]
+        lines = []
+        for equation, nodes in self.annotations.by_equation(written):
+            lines += [f"# {comment(equation)}"] * bool(equation)
+            lines += [line for node in nodes for line in self._statement(node, section, expressions)]
+        allocations = [
+            f"{self.names(node)} = np.empty({shape_text(('T', 'B'), node.shape)}, real)"
+            for node in written
+            if section.loop and node not in self.local and node not in self.fed
+        ]
         hoisted = [f"{name} = {code}" for name, code in expressions.hoisted.items()]
-        return Block(hoisted + allocations, lines) if section.loop else Block(lines, [])
+        title = self.plan.when(section).capitalize()
+        return Block(title, hoisted + allocations, lines) if section.loop else Block(title, lines, [])
+
+    def _statement(self, node: Node, section: Section, expressions: Expressions) -> list[str]:
+        index = "[t]" if section.loop and node not in self.local else "[...]" * (node in self.fed)
+        assigned, formulas = index and isinstance(node, ir.Copy), expressions.formulas
+        text = formulas.value(node.operands[0]) if assigned else formulas.formula(node)
+        return [f"{self.names(node)}{index} = {text.code}"]
 
     def _kept(self, section: Section) -> set[Node]:
         """The nodes that get a statement, however few their uses: among them, those that the spec names."""

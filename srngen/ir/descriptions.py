@@ -1,0 +1,134 @@
+"""Words for the values that the spec does not name.
+
+A value is described by its operands where that is short, as in `tanh c` or `W x`. Otherwise it is described
+by the named value that it goes into: `z from x` is the part of the sum z that varies with x.
+"""
+
+from collections.abc import Sequence
+from os.path import commonprefix
+
+import sympy
+
+from srngen.ir.graph import a, b
+from srngen.ir.nodes import (
+    CONSTANT,
+    STEP,
+    Concat,
+    Contract,
+    Copy,
+    Index,
+    Lookup,
+    Map,
+    Node,
+    Reduce,
+    Slice,
+    Source,
+    View,
+    base_of,
+    constant_value,
+)
+from srngen.ir.program import Program
+
+# In characters: the longest description that is made of other values' words.
+_LONGEST = 30
+_FORMS = {
+    -a: "minus {}",
+    1 - a: "one minus {}",
+    a**2: "{} squared",
+    1 / a: "inverse {}",
+    1 / sympy.sqrt(a): "rsqrt {}",
+    sympy.sqrt(a): "sqrt {}",
+    a + b: "{} plus {}",
+    a - b: "{} minus {}",
+    b - a: "{1} minus {0}",
+    a * b: "{} times {}",
+    a / b: "{} over {}",
+}
+
+
+def describe(program: Program) -> dict[Node, str]:
+    graph = program.graph
+    given = {x: name for x in program.nodes if (name := graph.names.get(x) or graph.descriptions.get(x))}
+    # For each node: the nearest named value that it goes into, and the named ones that it varies with.
+    targets = {node: result.name for result, node in program.results.items()}
+    for node in reversed(program.nodes):
+        if users := program.users[node]:
+            targets[node] = given.get(users[0]) or targets.get(users[0], "value")
+    origins: dict[Node, frozenset[str]] = {}
+    # What stands for a node among the words of its users. One that is described by its target has nothing.
+    short: dict[Node, str] = {}
+    words: dict[Node, str] = {}
+    for node in program.nodes:
+        below, target = frozenset().union(*(origins[x] for x in node.operands)), targets.get(node, "value")
+        origins[node] = (
+            frozenset([given[node]]) if node in graph.names and node.variability == STEP else below
+        )
+        parts = [short.get(x, "") for x in node.operands]
+        if own := given.get(node) or (all(parts) and _by_operands(node, parts, target)):
+            words[node] = short[node] = own
+        elif isinstance(node, View | Copy):
+            words[node] = words[node.operands[0]]
+        else:
+            words[node] = _by_target(node, target, sorted(below - {target}))
+        if isinstance(node, Copy) and program.users[node]:
+            words[node] += " rows" if node.variability > node.operands[0].variability else " copy"
+    return words
+
+
+def _by_operands(node: Node, parts: Sequence[str], target: str) -> str:
+    match node:
+        case Source():
+            return node.name
+        case Index():
+            return "index"
+        case Slice():
+            return f"{parts[0]} for {target.rpartition('_')[2] or target}"
+        case Lookup():
+            return f"{parts[0]} row"
+        case View() | Copy():
+            return parts[0]
+        case Concat() if node.variability == CONSTANT:
+            return f"{commonprefix(parts).strip('_ ') or 'weights'} stacked"
+        case Contract():
+            weights_first = sorted(zip(node.operands, parts, strict=True), key=lambda x: x[0].variability)
+            text = " ".join(name for _, name in weights_first)
+        case Reduce():
+            text = f"{node.operation} {parts[0]}"
+        case Map() if node.operands:
+            text = _formula(node, parts)
+        case _:
+            return ""
+    return text if len(text) <= _LONGEST else ""
+
+
+def _formula(node: Map, parts: Sequence[str]) -> str:
+    expr, first = node.expr, base_of(node.operands[0])
+    if (
+        isinstance(first, Reduce)
+        and first.operation == "sum"
+        and expr == a * first.size / first.operands[0].size
+    ):
+        return f"mean {parts[0].removeprefix('sum ')}"
+    if expr == a - b and parts[1] == f"mean {parts[0]}":
+        return f"centred {parts[0]}"
+    if expr in _FORMS:
+        return _FORMS[expr].format(*(sorted(parts) if expr in (a + b, a * b) else parts))
+    if expr.is_Function and expr.args == (a,):
+        return f"{expr.func.__name__.lower()} {parts[0]}"
+    return f"scaled {parts[0]}" if expr.as_coeff_Mul()[1] == a else ""
+
+
+def _by_target(node: Node, target: str, origins: Sequence[str]) -> str:
+    """Such as `h tanh`, for the hyperbolic tangent in the equation of h."""
+    expr = node.expr if isinstance(node, Map) else None
+    if constant_value(node) is not None:
+        return "number"
+    if expr is None:
+        kind = "product" if isinstance(node, Contract) else getattr(node, "operation", type(node).__name__)
+    elif expr.is_Add:
+        kind = f"from {' '.join(origins)}" if 0 < len(origins) <= 2 else "sum"
+    elif expr.is_Mul or expr.is_Pow:
+        kind = "scale" if expr.is_Pow and expr.exp.is_negative else "term"
+    else:
+        kind = expr.func.__name__
+    return f"{target} {kind.lower() if kind.istitle() else kind}"
