@@ -22,11 +22,11 @@ from srngen.lowering.equations import lower
 from srngen.schedule.array_operations import fuse_products, repeat_biases
 from srngen.schedule.buffers import BufferAssignment, Tape, tape_of
 from srngen.schedule.composites import expand_composites
-from srngen.schedule.concats import plan_with_whole_concats
 from srngen.schedule.contractions import has_choice_of_order, merge_contractions, order_contractions
 from srngen.schedule.module import Capabilities, EntryPoint, Module
 from srngen.schedule.plan import make_plan
 from srngen.schedule.products import lower_products
+from srngen.schedule.resident import make_resident_plan
 from srngen.schedule.slices import push_slices
 from srngen.schedule.storage import place_parts, separate_results
 from srngen.schedule.tape import cut_tape
@@ -109,7 +109,7 @@ def schedule(
     else:
         program = _run(program, fuse_products, repeat_biases, separate_results)
     if backend.resident_loops:
-        plan = plan_with_whole_concats(program)
+        plan = make_resident_plan(program)
     else:
         plan = make_plan(program, fused=backend.fuses, sums_in_loop=backend.chunks_time)
     buffers = BufferAssignment(plan.program, signature, tape, in_place=backend.fuses)

@@ -36,14 +36,12 @@ def loop_launches(
 ) -> dict[str, list[LoopLaunch]]:
     """For "forward" and "backward", in float32. A stepwise loop has no such kernel, and is left out."""
     recurrence = load(spec)
-    python, source = (
-        Build(recurrence, recurrence.sizes(sizes)).render(CudaBackend.for_arch(arch, strategy)).values()
-    )
-    processors, cupy = Device.named(arch).processors, mock.MagicMock()
-    cupy.cuda.Device().attributes = {"MultiProcessorCount": processors}
+    files = Build(recurrence, recurrence.sizes(sizes)).render(CudaBackend.for_arch(arch, strategy))
+    sms, cupy = Device.named(arch).sms, mock.MagicMock()
+    cupy.cuda.Device().attributes = {"MultiProcessorCount": sms}
     with mock.patch.dict(sys.modules, cupy=cupy):
-        module = vars(execute("launcher.py", python))
-    module["read_source"] = lambda: source
+        module = vars(execute(*next(iter(files.items()))))
+    module["read_file"] = files.__getitem__
     started: list[LoopLaunch] = []
 
     def raw_kernel(code: str, name: str, options: tuple[str, ...], **_: Any) -> mock.Mock:
@@ -52,8 +50,8 @@ def loop_launches(
             defines = tuple(each.removeprefix("-D") for each in options if each.startswith("-D"))
             (asked,) = (int(each.partition("=")[2]) for each in defines if each.startswith("MOST_SEQUENCES="))
             sequences = min(asked, max(loop.shared_bytes))
-            blocks = min(ceil_div(grid[0], processors), loop.blocks_per_processor)
-            waves = ceil_div(ceil_div(batch, sequences) * loop.parts, min(grid[0], blocks * processors))
+            blocks = min(ceil_div(grid[0], sms), loop.blocks_per_sm)
+            waves = ceil_div(ceil_div(batch, sequences) * loop.shards, min(grid[0], blocks * sms))
             started.append(LoopLaunch(code, arch, name, batch, defines, sequences, blocks, waves))
 
         return mock.Mock(side_effect=record if name in module["LOOPS"] else None)

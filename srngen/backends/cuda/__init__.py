@@ -9,20 +9,19 @@ import numpy as np
 from srngen.backends.base import Backend, Kernel
 from srngen.backends.cuda.description import description
 from srngen.backends.cuda.device import ARCHITECTURES, Device
-from srngen.backends.cuda.function import Function
-from srngen.backends.cuda.memory import elements, tape_of
+from srngen.backends.cuda.files import render_files
+from srngen.backends.cuda.sequence import LaunchSequence
 from srngen.backends.cuda.working import working_memory
 from srngen.backends.names import identifier
 from srngen.backends.options import STRATEGIES, checked_strategy
-from srngen.backends.rendering import execute, render_template
-from srngen.backends.scalar_functions import definitions, used_primitives
+from srngen.backends.rendering import execute
 from srngen.errors import InputError
 from srngen.schedule.footprint import Footprint
 from srngen.schedule.module import Capabilities, Module
 
 __all__ = ["ARCHITECTURES", "STRATEGIES", "CudaBackend"]
 
-# A watchdog allows a launch two seconds. In one, the slowest processor does about this many float64
+# A watchdog allows a launch two seconds. In one, the slowest SM does about this many float64
 # multiply-adds, or this many of the longest steps that fit on the chip.
 _WATCHED_WORK, _WATCHED_STEPS = 2e9, 1 << 13
 
@@ -37,7 +36,7 @@ class CudaBackend(Backend):
     def __init__(self, device: Device, strategy: str | None = None, number: int = 0) -> None:
         self.device, self.strategy, self.number = device, checked_strategy(strategy), number
         if device.watchdog:
-            self.segment_work = min(self.segment_work, _WATCHED_WORK * device.processors)
+            self.segment_work = min(self.segment_work, _WATCHED_WORK * device.sms)
             self.segment_steps = _WATCHED_STEPS
 
     @classmethod
@@ -75,44 +74,27 @@ class CudaBackend(Backend):
             return max(min(free, limit - pool.used_bytes()), 0) if limit else free
 
     def render(self, module: Module, dtype: np.dtype) -> dict[str, str]:
-        return self._render(module, self._functions(module, dtype), dtype)
+        return render_files(module, self._sequences(module, dtype), self.device, dtype)
 
     def load(self, module: Module, dtype: np.dtype) -> dict[str, Kernel]:
-        functions = self._functions(module, dtype)
-        python, (_, source) = self._render(module, functions, dtype).items()
-        loaded = vars(execute(*python))
-        loaded["read_source"], loaded["WrongDeviceError"] = lambda: source, InputError
+        sequences = self._sequences(module, dtype)
+        files = render_files(module, sequences, self.device, dtype)
+        loaded = vars(execute(*next(iter(files.items()))))
+        # There is no folder, so the launcher is given the texts that it would read from one.
+        loaded["read_file"], loaded["WrongDeviceError"] = files.__getitem__, InputError
         return {
             name: Kernel(
-                loaded[name], Footprint.largest(working_memory(x) for x in functions if x.name == name)
+                loaded[name], Footprint.largest(working_memory(x) for x in sequences if x.entry is entry)
             )
-            for name in module.entry_points
+            for name, entry in module.entry_points.items()
         }
 
     def describe(self, module: Module, dtype: np.dtype) -> str:
-        return "\n".join(line for each in self._functions(module, dtype) for line in description(each))
+        return "\n".join(line for each in self._sequences(module, dtype) for line in description(each))
 
-    def _functions(self, module: Module, dtype: np.dtype) -> list[Function]:
-        entries = module.entry_points
-        tape = tape_of(entries.get("forward", entries["infer"]).program)
-        functions = []
-        for entry in entries.values():
-            make = partial(Function, entry, tape, self.device, dtype, self.strategy)
-            functions += [first := make(), *([make(first)] if first.largest_batch else [])]
-        return functions
-
-    def _render(self, module: Module, functions: list[Function], dtype: np.dtype) -> dict[str, str]:
-        stem = identifier(module.name)
-        context = {"module": module, "functions": functions, "dtype": dtype, "elements": elements}
-        kernels = render_template("cuda/kernels.cu.j2", **context)
-        scalar_functions = definitions(used_primitives(module, "cuda"), "cuda/scalars.cuh.j2", dtype=dtype)
-        return {
-            f"{stem}_cuda.py": render_template("cuda/module.py.j2", stem=stem, **context),
-            f"{stem}.cu": render_template(
-                "cuda/source.cu.j2",
-                kernels=kernels,
-                scalar_functions=scalar_functions,
-                device=self.device,
-                **context,
-            ),
-        }
+    def _sequences(self, module: Module, dtype: np.dtype) -> list[LaunchSequence]:
+        sequences = []
+        for entry in module.entry_points.values():
+            make = partial(LaunchSequence, entry, identifier(module.name), self.device, dtype, self.strategy)
+            sequences += [first := make(), *([make(first)] if first.largest_batch else [])]
+        return sequences

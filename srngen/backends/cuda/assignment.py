@@ -17,11 +17,10 @@ from typing import NamedTuple
 
 from srngen.backends.cuda.costs import task_cost
 from srngen.backends.cuda.device import WARP, ceil_div, next_power_of_two, powers_of_two
-from srngen.backends.cuda.division import Chip, Origin
 from srngen.backends.cuda.elements import Spelling
-from srngen.backends.cuda.memory import Buffer
+from srngen.backends.cuda.partition import Origin, Replica
 from srngen.backends.cuda.tasks import Deal, Digit, LocalRef, Ownership, Task
-from srngen.ir.nodes import STEP, Node, Reduce
+from srngen.ir.nodes import Node
 
 # So many tasks are tried as the first seed, each in its cheapest few ways.
 _SEEDS, _WAYS = 3, 2
@@ -63,13 +62,13 @@ def assignments(tasks: list[Task], block: Block, spelling: Spelling) -> Iterator
                 _spread(task, own, tasks, dealt, block)
         if (key := [(dealt[task].digits, dealt[task].deals) for task in tasks]) not in seen:
             seen.append(key)
-            yield [half for task in tasks for half in _with_partial_sums(dealt[task], spelling)]
+            yield [half for task in tasks for half in _across_warps(dealt[task], spelling)]
 
 
 def _ways(task: Task, block: Block) -> list[Task]:
     """The ways in which a task may deal its elements by itself, the cheapest first."""
 
-    def most(role: str, taken: int = 1) -> int:
+    def max_threads(role: str, taken: int = 1) -> int:
         return min(next_power_of_two(task.count(role)), block.places // taken)
 
     if task.is_product:
@@ -77,8 +76,8 @@ def _ways(task: Task, block: Block) -> list[Task]:
         matrices = next_power_of_two(task.count("g"))
         if matrices > block.places:
             return []
-        rows = most("n", matrices)
-        role, teams = ("g", matrices) if matrices > 1 else ("m", most("m", rows))
+        rows = max_threads("n", matrices)
+        role, teams = ("g", matrices) if matrices > 1 else ("m", max_threads("m", rows))
         stride = block.threads // teams
         # With fewer teams of more lanes, the rows may divide more evenly, which saves registers.
         padded = {x: x * ceil_div(task.count("n"), x) for x in powers_of_two(max(stride // WARP, 1), rows)}
@@ -88,13 +87,15 @@ def _ways(task: Task, block: Block) -> list[Task]:
             for count in [rows, *reversed(evener)]
         ]
     if not task.totals:
-        return [_dealing(task, v=("i", Deal(most("i"), block.threads // most("i"))))]
+        return [_dealing(task, v=("i", Deal(max_threads("i"), block.threads // max_threads("i"))))]
     inner, outer = ("j", "i") if task.sums_neighbours else ("i", "j")
     low = block.sequence_lanes
     ways = [
         _dealing(task, u=(outer, Deal(across, low * along)), v=(inner, Deal(along, low)))
-        for along in (powers_of_two(1, most("j")) if inner == "j" else [most("i")])
-        for across in (powers_of_two(1, most("j", along)) if inner == "i" else [most("i", along)])
+        for along in (powers_of_two(1, max_threads("j")) if inner == "j" else [max_threads("i")])
+        for across in (
+            powers_of_two(1, max_threads("j", along)) if inner == "i" else [max_threads("i", along)]
+        )
     ]
     return sorted(ways, key=lambda way: task_cost(way).cycles(block.threads // WARP))
 
@@ -111,27 +112,27 @@ def _dealing(task: Task, **deals: tuple[str, Deal]) -> Task:
 
 def _spread(seed: Task, way: Task, tasks: list[Task], dealt: dict[Task, Task], block: Block) -> None:
     """Deal a task in this way, and likewise all that it reaches through the values that the block makes."""
-    users: dict[Chip | None, list[tuple[Task, LocalRef]]] = defaultdict(list)
+    users: dict[Replica | None, list[tuple[Task, LocalRef]]] = defaultdict(list)
     for task in tasks:
         for ref in _made(task) if task not in dealt else []:
-            users[ref.chip].append((task, ref))
+            users[ref.replica].append((task, ref))
     dealt[seed], waiting = way, [way]
     for leader in waiting:
-        owned = [(ref.chip, ownership) for ref in _made(leader) if (ownership := leader.ownership(ref))]
+        owned = [(ref.replica, ownership) for ref in _made(leader) if (ownership := leader.ownership(ref))]
         # A value that both Deals move through says the most about a neighbour.
-        for chip, ownership in sorted(owned, key=lambda pair: -len(pair[1])):
-            for task, ref in users[chip]:
+        for replica, ownership in sorted(owned, key=lambda pair: -len(pair[1])):
+            for task, ref in users[replica]:
                 follower = None if task in dealt else _following(task, ref, ownership)
                 fair = task.count("gmnij") / block.places
-                if follower and follower.passes(follower.loops) <= max(_FEW, 2 * fair):
+                if follower and follower.trips(follower.loops) <= max(_FEW, 2 * fair):
                     dealt[task] = follower
                     waiting.append(follower)
 
 
 def _made(task: Task) -> list[LocalRef]:
     """Its Refs that could be to registers. A product's input is read by all threads, so it never is."""
-    refs = [*([] if task.is_product else task.chip_reads), *task.writes.values()]
-    return [ref for ref in refs if ref.chip and ref.chip.origin == Origin.MADE]
+    refs = [*([] if task.is_product else task.replica_reads), *task.writes.values()]
+    return [ref for ref in refs if ref.replica and ref.replica.origin == Origin.MADE]
 
 
 def _following(task: Task, ref: LocalRef, ownership: Ownership) -> Task | None:
@@ -157,15 +158,15 @@ def _following(task: Task, ref: LocalRef, ownership: Ownership) -> Task | None:
         digits = [digit._replace(role=name) if digit.role == "*" else digit for digit in digits]
         deals[name], summed = deal, summed + name * (role == "j")
     follower = task.with_digits(digits, deals=deals, summed=summed)
-    one_matrix = task.count("g") == 1 or (follower.count("g"), follower.passes("u")) == (1, 1)
+    one_matrix = task.count("g") == 1 or (follower.count("g"), follower.trips("u")) == (1, 1)
     return follower if one_matrix and follower.ownership(ref) == ownership else None
 
 
 def _split_off(digits: list[Digit], ref: LocalRef, size: int, stride: int) -> Digit | None:
     """Give the role "*" to a digit that covers the start of a run. It is returned with its former role."""
     for position, digit in enumerate(digits):
-        step = ref.strides[digit.axis] * digit.inner
-        if digit.role in "*uv" or not step or stride % step or digit.size % (low := stride // step):
+        spacing = ref.strides[digit.axis] * digit.inner
+        if digit.role in "*uv" or not spacing or stride % spacing or digit.size % (low := stride // spacing):
             continue
         taken = min(size, digit.size // low)
         if taken > 1 and size % taken == 0 and digit.size % (low * taken) == 0:
@@ -176,12 +177,12 @@ def _split_off(digits: list[Digit], ref: LocalRef, size: int, stride: int) -> Di
     return None
 
 
-def _with_partial_sums(task: Task, spelling: Spelling) -> list[Task]:
+def _across_warps(task: Task, spelling: Spelling) -> list[Task]:
     """A sum across warps is two tasks: teams "w" write their own totals, and all threads add those up."""
     if task.shuffled_bits < WARP:
         return [task]
     kept = [digit for digit in task.digits if digit.role not in task.summed]
-    each = len(task.totals) * task.passes({digit.role for digit in kept})
+    each = len(task.totals) * task.trips({digit.role for digit in kept})
     bits = task.shuffled_bits
     high = 1 << bits.bit_length()
     stride = max(bits & -bits, min(WARP, high // next_power_of_two(max(_PARTIAL_SUMS // each, 1))))
@@ -191,10 +192,9 @@ def _with_partial_sums(task: Task, spelling: Spelling) -> list[Task]:
     strides, size = task.dense_strides(axes)
     firsts, reads, writes = dict(task.writes), dict[Node, LocalRef](), dict[Node, LocalRef]()
     for node in task.totals:
-        buffer = Buffer(spelling.names(node, "partial"), teams.size * size, STEP)
-        firsts[node] = reads[node] = LocalRef(buffer, (*strides, size), chip=Chip(buffer, Origin.MADE))
-        total = spelling.graph.make(Reduce, node.shape, node.variability, (node,), node.operation, ())
-        writes[total] = task.writes[node]
+        buffer = spelling.partial_sums(node, "warp", teams.size * size)
+        firsts[node] = reads[node] = LocalRef(buffer, (*strides, size), replica=Replica(buffer, Origin.MADE))
+        writes[spelling.total_of(node)] = task.writes[node]
     second = replace(task, nodes=list(writes), reads=reads, writes=writes).with_digits(
         [*kept, teams._replace(role="j")],
         shape=(*task.shape, teams.size),

@@ -9,11 +9,11 @@ import sympy
 
 from srngen.backends.cuda.device import WARP, ceil_div
 from srngen.backends.cuda.jobs import Job
-from srngen.backends.cuda.memory import WORK
 from srngen.backends.cuda.tasks import LocalRef, Ownership, Task
 from srngen.ir.nodes import Map
 from srngen.primitives import entry_of
 from srngen.scalars import Where
+from srngen.schedule.buffers import WORK
 
 # Cycles, after published figures for Hopper: an arithmetic instruction, a load from shared memory, a shuffle
 # with its addition, a library function such as tanh, and a barrier with the stores before it.
@@ -27,7 +27,7 @@ class Cost(NamedTuple):
     # Cycles in which the warp has nothing to issue.
     stalls: float = 0
     instructions: float = 0
-    # Turns at the port of shared memory and L1, which serves one warp of a processor at a time.
+    # Turns at the port of shared memory and L1, which serves one warp of an SM at a time.
     wavefronts: float = 0
 
     def plus(self, other: "Cost") -> "Cost":
@@ -38,7 +38,7 @@ class Cost(NamedTuple):
         return Cost(self.stalls, repeats * self.instructions, repeats * self.wavefronts)
 
     def cycles(self, warps: int, blocks: int = 1) -> float:
-        """A block's warps stall together. Other blocks on the processor can fill those stalls."""
+        """A block's warps stall together. Other blocks on the SM can fill those stalls."""
 
         def busy(warps: int) -> float:
             loads = sorted([self.instructions * ceil_div(warps, SCHEDULERS), self.wavefronts * warps])
@@ -57,23 +57,23 @@ def element_cost(job: Job) -> Cost:
 
 def task_cost(task: Task, at_hand: Callable[[LocalRef], bool] = lambda ref: False) -> Cost:
     """For one sequence, and without a product's multiplication. What is `at_hand` is in a register."""
-    stalls, instructions, wavefronts = element_cost(task).times(task.passes(task.loops))
-    reads = [] if task.is_product else [ref for ref in task.chip_reads if not at_hand(ref)]
+    stalls, instructions, wavefronts = element_cost(task).times(task.trips(task.loops))
+    reads = [] if task.is_product else [ref for ref in task.replica_reads if not at_hand(ref)]
     for ref in reads:
         # One instruction loads four neighbours that are all a thread's own.
         neighbours = any(task.runs(role, ref.strides)[:1] == [(task.count(role), 1)] for role in "ij")
-        count = ceil_div(task.passes(task.varying(ref)), 4 if neighbours else 1)
+        count = ceil_div(task.trips(task.varying(ref)), 4 if neighbours else 1)
         instructions += _ACCESS * count
         wavefronts += count * (each := _wavefronts(_dealt_runs(task, ref))[0])
         stalls += count * (each - 1) * SCHEDULERS
     for ref in (ref for ref in task.writes.values() if ref.buffer.collection != WORK or not at_hand(ref)):
-        # Most values that leave a thread go to device memory too, where scattered ones fill many sectors.
-        count = task.passes(task.varying(ref))
+        # Most values that leave a thread go to global memory too, where scattered ones fill many sectors.
+        count = task.trips(task.varying(ref))
         instructions += 2 * _ACCESS * count
         wavefronts += count * _wavefronts(_dealt_runs(task, ref))[1]
     if task.totals:
         levels = (task.shuffled_bits % WARP).bit_count()
-        totals = len(task.totals) * task.passes(role for role in task.loops if role not in task.summed)
+        totals = len(task.totals) * task.trips(role for role in task.loops if role not in task.summed)
         instructions += 4 * levels * totals
         wavefronts += levels * totals
         stalls += SHUFFLE * levels + (BARRIER + LOAD) * (task.shuffled_bits >= WARP)
@@ -93,7 +93,7 @@ def _dealt_runs(task: Task, ref: LocalRef) -> tuple:
 
 @lru_cache(maxsize=4096)
 def _wavefronts(deals: Ownership) -> tuple[int, int]:
-    """Of one access by a warp: in shared memory, whose banks give a word each, and in device memory."""
+    """Of one access by a warp: in shared memory, whose banks give a word each, and in global memory."""
 
     def place(lane: int) -> int:
         total = 0

@@ -6,7 +6,7 @@ from types import ModuleType
 from srngen.errors import InputError
 
 WARP = 32
-# The same from sm_75 on: for a processor, and for one thread.
+# The same from sm_75 on: for an SM, and for one thread.
 REGISTERS, THREAD_REGISTERS = 65536, 255
 _OLDEST = 75
 
@@ -14,7 +14,7 @@ _OLDEST = 75
 @dataclass(frozen=True)
 class Device:
     arch: str
-    processors: int
+    sms: int
     # The most that one block may ask for.
     shared_bytes: int
     # Whether a launch that runs for more than a few seconds is killed, as on a GPU that drives a display.
@@ -44,8 +44,8 @@ class Device:
 
 # A common card stands for each architecture: T4, A100, A10, L4, H100, B200 and RTX 5090.
 ARCHITECTURES = {
-    arch: Device(arch, processors, kibibytes << 10)
-    for arch, processors, kibibytes in [
+    arch: Device(arch, sms, kibibytes << 10)
+    for arch, sms, kibibytes in [
         ("sm_75", 40, 64),
         ("sm_80", 108, 163),
         ("sm_86", 72, 99),

@@ -7,13 +7,13 @@ from typing import ClassVar
 import sympy
 
 from srngen.backends.cuda.jobs import Job
-from srngen.backends.cuda.memory import Ref
+from srngen.backends.cuda.memory import DeviceBuffer, Ref, scratch
 from srngen.backends.names import Names, comment
 from srngen.backends.printer import CPrinter, Text
 from srngen.backends.statements import FusedLoopBody, indented
 from srngen.ir.annotations import Annotations
 from srngen.ir.graph import Graph
-from srngen.ir.nodes import Node, Reduce, Scatter, constant_value
+from srngen.ir.nodes import STEP, Node, Reduce, Scatter, constant_value
 from srngen.schedule.access import row_major
 from srngen.schedule.stages import FusedLoop
 
@@ -44,7 +44,18 @@ class Spelling:
     graph: Graph
     annotations: Annotations
 
+    def partial_sums(self, node: Node, among: str, size: int, splits: int = 0) -> DeviceBuffer:
+        """A buffer for the first half of a sum that is split in two, where each share has a total of its own."""
+        hint = f"{self.names.hint(node)} by {among}"
+        return scratch(self.names, (node, among), hint, size, STEP, splits=splits)
+
+    def total_of(self, node: Node) -> Reduce:
+        """The second half of such a sum: a node that joins the totals which `node` has left for it."""
+        operation = node.operation if isinstance(node, Reduce) else "sum"
+        return self.graph.make(Reduce, node.shape, node.variability, (node,), operation, ())
+
     def note(self, node: Node) -> list[str]:
+        """The comment that gives a node's equation, if it has one."""
         return [f"// {comment(note)}" for note in [self.annotations.equations.get(node)] if note]
 
 
@@ -64,8 +75,8 @@ class Element(FusedLoopBody):
         write: Callable[[Ref, str], list[str]],
         counted: str = "",
     ) -> None:
-        sweep = FusedLoop(job.sizes, job.nodes, list(job.writes))
-        super().__init__(sweep, spelling.names, spelling.printer, spelling.annotations)
+        fused = FusedLoop(job.sizes, job.nodes, list(job.writes))
+        super().__init__(fused, spelling.names, spelling.printer, spelling.annotations)
         self.job, self.read, self.write, self.counted = job, read, write, counted
 
     def load(self, node: Node) -> str:

@@ -2,12 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from srngen.backends.cuda.memory import Buffer, Memory, Ref
-from srngen.backends.statements import loaded_by, plus, times
+from srngen.backends.affine import Affine, affine, variable
+from srngen.backends.cuda.memory import B, DeviceBuffer, Memory, Ref, T
+from srngen.backends.statements import loaded_by
 from srngen.ir.annotations import Annotations
 from srngen.ir.graph import a, b
 from srngen.ir.nodes import (
@@ -23,12 +24,11 @@ from srngen.ir.nodes import (
     Variability,
     constant_value,
 )
-from srngen.schedule.access import row_major
 from srngen.schedule.plan import Plan, Section
 from srngen.schedule.products import Product
 from srngen.schedule.stages import FusedLoop, make_stages
 
-ROWS = {CONSTANT: "1", SEQUENCE: "B", STEP: "T * B"}
+ROWS = {CONSTANT: affine(1), SEQUENCE: B, STEP: T * B}
 # Two varying matrices are multiplied in tiles only if the result is this large both ways.
 _SMALLEST_TILED = 16
 # The number of some evenly spaced elements, and their stride.
@@ -49,7 +49,7 @@ class Job:
     reads: dict[Node, Ref]
     writes: dict[Node, Ref]
     extent: Variability
-    rows: str
+    rows: Affine
     # The axis that a loop divides among blocks.
     unit: int | None = None
 
@@ -70,26 +70,27 @@ class Job:
         return [*self.inputs, *self.writes.values()]
 
     @property
-    def accesses(self) -> list[tuple[Buffer, bool]]:
+    def accesses(self) -> list[tuple[DeviceBuffer, bool]]:
         """Each buffer that it uses, with whether it writes to it."""
         return [(ref.buffer, number >= len(self.inputs)) for number, ref in enumerate(self.refs)]
 
     @property
     def mixes_rows(self) -> bool:
-        return self.nodes[-1].accumulates or any(ref.buffer.chunks for ref in self.inputs)
+        """Whether a row of its result depends on other rows than the same one of its operands."""
+        return self.nodes[-1].accumulates or any(ref.buffer.splits for ref in self.inputs)
 
     @cached_property
     def sums_neighbours(self) -> bool:
         """Whether threads that each took a whole total would read far apart, where a team would not."""
 
-        def step(role: str, ref: Ref) -> float:
+        def spacing(role: str, ref: Ref) -> float:
             return next((stride for _, stride in self.runs(role, ref.strides)), math.inf)
 
-        return any(0 < step("j", ref) < step("i", ref) for ref in self.reads.values())
+        return any(0 < spacing("j", ref) < spacing("i", ref) for ref in self.reads.values())
 
     @property
     def instructions(self) -> int:
-        """About how many one element takes."""
+        """About how many instructions one element takes."""
         return 3 * len(self.nodes) + 2 * len(self.refs)
 
     def count(self, roles: str) -> int:
@@ -99,9 +100,19 @@ class Job:
         axes = zip(self.sizes, self.roles, strides, strict=False)
         return joined((size, stride) for size, each, stride in axes if each == role)
 
-    def index(self, strides: Shape) -> str:
+    def index(self, strides: Shape) -> Affine:
         """`sum(index * strides)`, in the variables of the roles."""
-        return plus(*(position(role, self.runs(role, strides)) for role in dict.fromkeys(self.roles)))
+        return sum((position(x, self.runs(x, strides)) for x in dict.fromkeys(self.roles)), Affine())
+
+    def moved(self, buffers: Mapping[DeviceBuffer, DeviceBuffer]) -> "Job":
+        """The same work, with some of its buffers replaced by others."""
+
+        def move(ref: Ref) -> Ref:
+            symbol = ref.symbol and move(ref.symbol)
+            return replace(ref, buffer=buffers.get(ref.buffer, ref.buffer), symbol=symbol)
+
+        reads, writes = ({node: move(ref) for node, ref in x.items()} for x in (self.reads, self.writes))
+        return replace(self, reads=reads, writes=writes)
 
 
 def joined(axes: Iterable[Run]) -> list[Run]:
@@ -115,38 +126,34 @@ def joined(axes: Iterable[Run]) -> list[Run]:
     return runs
 
 
-def position(counter: str, runs: list[Run]) -> str:
+def position(counter: str, runs: list[Run]) -> Affine:
     """Where a variable that counts through some runs has got to. The innermost run is the first."""
-    terms, inner = [], 1
+    total, inner = Affine(), 1
     for number, (size, stride) in enumerate(runs, start=1):
-        terms.append(
-            times(counter + f" / {inner}" * (inner > 1) + f" % {size}" * (number < len(runs)), stride)
-        )
+        digit = variable(counter) // inner
+        total = (digit % size if number < len(runs) else digit) * stride + total
         inner *= size
-    return plus(*reversed(terms))
+    return total
 
 
 def section_jobs(plan: Plan, section: Section, memory: Memory, annotations: Annotations) -> list[Job]:
-    """The views that it makes of products' operands are added to the `annotations`."""
+    """A section's jobs, in order. The views that this makes of products' operands are added to the `annotations`."""
     jobs = []
-    for step in (step for stage in make_stages(plan, section) for step in stage):
-        if isinstance(step, Product):
-            jobs.append(_product_job(step, plan, section, memory, annotations))
+    for each in (each for stage in make_stages(plan, section) for each in stage):
+        if isinstance(each, Product):
+            jobs.append(_product_job(each, plan, section, memory, annotations))
         else:
-            jobs += _sweep_jobs(step, section.extent, memory)
+            jobs += _fused_jobs(each, section.extent, memory)
     return jobs
 
 
 def transfer(delay: Delay, inward: bool, plan: Plan, memory: Memory) -> Job:
-    """Copy a delay's part of the state into its history, or the last of its history out."""
-    group = ("" if inward else "new_") + ("d_state" if delay.reverse else "state")
-    strides = row_major(delay.shape)
-    state = Ref(memory.given(group, delay.state.name, delay.size, STEP), strides, shift=delay.start)
-    history = replace(memory.ref(delay), shift="T" if inward == delay.reverse else 0)
+    """Copy a delay's rows of the state into its history, or the last of its history out."""
+    state = memory.state(delay, written=not inward)
+    history = replace(memory.ref(delay), shift=T if inward == delay.reverse else 0)
     source, target = (state, history) if inward else (history, state)
     copy, roles = plan.program.graph.copy(delay), "i" * len(delay.shape)
-    rows = times("B", delay.length)
-    return Job(delay.shape, roles, [copy], {delay: source}, {copy: target}, STEP, rows)
+    return Job(delay.shape, roles, [copy], {delay: source}, {copy: target}, STEP, B * delay.length)
 
 
 def _product_job(
@@ -175,30 +182,30 @@ def _product_job(
     return Job(sizes, roles, [terms, total], reads, {total: result}, extent, ROWS[extent])
 
 
-def _sweep_jobs(sweep: FusedLoop, extent: Variability, memory: Memory) -> list[Job]:
+def _fused_jobs(fused: FusedLoop, extent: Variability, memory: Memory) -> list[Job]:
     """Sums along different axes need different teams of threads. Each job computes the maps that it needs."""
     families: dict[object, list[Node]] = defaultdict(list)
-    for node in sweep.stored:
+    for node in fused.stored:
         if isinstance(node, Reduce):
             families[node.operation, node.axes, node.variability].append(node)
         else:
             families[node if isinstance(node, Scatter) else None].append(node)
-    jobs = [_sweep_job(sweep, stored, extent, memory) for stored in families.values()]
+    jobs = [_fused_job(fused, stored, extent, memory) for stored in families.values()]
     # A sum of neighbours within a row visits the elements in order, so it can store the maps on its way.
     hosts = [job for job in jobs if job.sums_neighbours and not job.nodes[-1].accumulates]
     if hosts and None in families:
-        both = _sweep_job(sweep, [*families[None], *hosts[0].totals], extent, memory)
+        both = _fused_job(fused, [*families[None], *hosts[0].totals], extent, memory)
         return [both, *(job for job in jobs if job is not hosts[0] and list(job.writes) != families[None])]
     return jobs
 
 
-def _sweep_job(sweep: FusedLoop, stored: list[Node], extent: Variability, memory: Memory) -> Job:
+def _fused_job(fused: FusedLoop, stored: list[Node], extent: Variability, memory: Memory) -> Job:
     needed = set(stored)
-    for node in reversed(sweep.nodes):
+    for node in reversed(fused.nodes):
         if node in needed:
             needed.update(node.operands)
-    nodes = [node for node in sweep.nodes if node in needed]
-    last, axes = stored[-1], range(len(sweep.shape))
+    nodes = [node for node in fused.nodes if node in needed]
+    last, axes = stored[-1], range(len(fused.shape))
     roles = "".join("j" if isinstance(last, Reduce) and axis in last.axes else "i" for axis in axes)
 
     def written(node: Node) -> Ref:
@@ -212,4 +219,4 @@ def _sweep_job(sweep: FusedLoop, stored: list[Node], extent: Variability, memory
     reads = {x: memory.ref(x) for x in loaded_by(nodes) if constant_value(x) is None}
     if isinstance(last, Scatter):
         reads.setdefault(last.operands[1], memory.ref(last.operands[1]))
-    return Job(sweep.shape, roles, nodes, reads, {x: written(x) for x in stored}, extent, ROWS[extent])
+    return Job(fused.shape, roles, nodes, reads, {x: written(x) for x in stored}, extent, ROWS[extent])

@@ -7,23 +7,23 @@ from srngen.backends.cuda.assignment import Block
 from srngen.backends.cuda.barriers import Step, make_step
 from srngen.backends.cuda.costs import ARITHMETIC, BARRIER, Cost, task_cost
 from srngen.backends.cuda.device import REGISTERS, THREAD_REGISTERS, WARP, Device, ceil_div, powers_of_two
-from srngen.backends.cuda.division import Chip, Division, Origin
+from srngen.backends.cuda.partition import Origin, Partition, Replica
 from srngen.backends.cuda.registers import Registers
 from srngen.backends.cuda.tasks import Task
 from srngen.backends.cuda.tiling import SUMS, Tiling, tiling_of
 from srngen.ir.nodes import CONSTANT
 
 # Of a group: its sequences, and those of them that one thread takes in turn to make more use of its weights.
-_MOST_SEQUENCES, MOST_REPEATS = 16, 4
+_MAX_SEQUENCES, MAX_REPEATS = 16, 4
 # Streams are fetched up to so many steps ahead, into so many bytes for each warp.
-_MOST_AHEAD, _STREAM_BYTES = 16, 16 << 10
+_MAX_AHEAD, _STREAM_BYTES = 16, 16 << 10
 # Steps are unrolled up to about so many instructions.
-_UNROLLED, _MOST_UNROLLED_STEPS = 256, 4
-# On a processor of any architecture.
-_MOST_BLOCKS = 16
+_UNROLLED, _MAX_UNROLLED_STEPS = 256, 4
+# On an SM of any architecture.
+_MAX_BLOCKS = 16
 # Found by trial: with these, ptxas spills in none of the bundled specs.
 _SPARE_REGISTERS, _SUM_REGISTERS, _GATHER_REGISTERS = 40, 28, 12
-# For a store's addresses in shared and device memory, and its condition.
+# For a store's addresses in shared and global memory, and its condition.
 _ADDRESS_REGISTERS = 4
 # The most registers for a thread's values: those that it makes, and those that it has ahead.
 VALUE_REGISTERS = 64
@@ -31,10 +31,10 @@ VALUE_REGISTERS = 64
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """`parts` blocks take a group of sequences through all its steps, by these tasks."""
+    """`shards` blocks take a group of sequences through all its steps, by these tasks."""
 
-    division: Division
-    parts: int
+    partition: Partition
+    shards: int
     block: Block
     device: Device
     itemsize: int
@@ -49,16 +49,16 @@ class Layout:
 
     @staticmethod
     def of(
-        division: Division, parts: int, block: Block, tasks: list[Task], device: Device, itemsize: int
+        partition: Partition, shards: int, block: Block, tasks: list[Task], device: Device, itemsize: int
     ) -> "Layout":
         """The values that a thread makes have the first claim on its registers, and weights the next."""
-        spare = _spare_registers(division, tasks, itemsize)
+        spare = _spare_registers(partition, tasks, itemsize)
         free = (THREAD_REGISTERS - spare) * 4 // itemsize
-        registers = Registers.of(tasks, division, min(VALUE_REGISTERS * 4 // itemsize, free))
+        registers = Registers.of(tasks, partition, min(VALUE_REGISTERS * 4 // itemsize, free))
         products = [task for task in tasks if task.is_product]
         room = (free - registers.elements) // max(len(products), 1)
         tilings = {task: tiling_of(task, *block, 16 // itemsize, room) for task in products}
-        return Layout(division, parts, block, device, itemsize, tasks, registers, tilings, spare)
+        return Layout(partition, shards, block, device, itemsize, tasks, registers, tilings, spare)
 
     @property
     def threads(self) -> int:
@@ -66,34 +66,34 @@ class Layout:
 
     @property
     def cooperative(self) -> bool:
-        return bool(self.division.gatherings)
+        return bool(self.partition.gatherings)
 
     @cached_property
-    def carried(self) -> list[Chip]:
-        return [self.division.made(history) for history in self.division.carried]
+    def carried(self) -> list[Replica]:
+        return [self.partition.made(history) for history in self.partition.carried]
 
     @cached_property
     def step(self) -> Step:
-        return make_step(self.tasks, self.division.gatherings, self.registers.holds, self.carried)
+        return make_step(self.tasks, self.partition.gatherings, self.registers.holds, self.carried)
 
     @cached_property
-    def shared(self) -> list[Chip]:
-        """The chips in shared memory. The state passes through there even if registers hold it meanwhile."""
+    def shared(self) -> list[Replica]:
+        """The replicas in shared memory. The state passes through there even if registers hold it meanwhile."""
         tasks = [*self.loading, *self.preparing, *self.tasks]
-        refs = (ref for task in tasks for ref in task.chip_reads if not self.registers.holds(task, ref))
-        return list(dict.fromkeys([*self.carried, *(ref.chip for ref in refs if ref.chip)]))
+        refs = (ref for task in tasks for ref in task.replica_reads if not self.registers.holds(task, ref))
+        return list(dict.fromkeys([*self.carried, *(ref.replica for ref in refs if ref.replica)]))
 
     @cached_property
     def cost(self) -> Cost:
         """Of a step for one sequence, without the products' multiplications."""
-        total, made = Cost(), dict[Chip | None, float]()
+        total, made = Cost(), dict[Replica | None, float]()
         for task in [*self.preparing, *self.tasks]:
             cost = task_cost(task, partial(self.registers.holds, task))
             # Tasks that do not wait for one another stall at the same time.
-            done = cost.stalls + max((made.get(ref.chip, 0) for ref in task.chip_reads), default=0)
-            made |= {ref.chip: done for ref in task.writes.values()}
+            done = cost.stalls + max((made.get(ref.replica, 0) for ref in task.replica_reads), default=0)
+            made |= {ref.replica: done for ref in task.writes.values()}
             total = total.plus(cost)._replace(stalls=max(total.stalls, done))
-        barriers = sum(stage.barrier for stage in self.step.stages)
+        barriers = sum(action.barrier for action in self.step.actions)
         waits = barriers * (BARRIER if self.threads > WARP else ARITHMETIC)
         # Outside a product, one warp issues an instruction only every other cycle or so.
         return total.plus(Cost(waits + total.instructions))
@@ -102,20 +102,20 @@ class Layout:
     def unrolling(self) -> int:
         """The steps in one turn of the compiled loop. A short one spends much of its time on the jump."""
         instructions = self.cost.instructions + sum(x.runs * x.run for x in self.tilings.values())
-        return powers_of_two(1, max(1, min(_UNROLLED // int(instructions), _MOST_UNROLLED_STEPS)))[-1]
+        return powers_of_two(1, max(1, min(_UNROLLED // int(instructions), _MAX_UNROLLED_STEPS)))[-1]
 
     def each(self, units: int) -> int:
-        return ceil_div(units, self.parts)
+        return ceil_div(units, self.shards)
 
-    def slots(self, chip: Chip) -> int:
+    def slots(self, replica: Replica) -> int:
         """For all but a stream, the steps that shared memory holds."""
-        return self.division.lags(chip) + 1 + (chip in self.step.doubled)
+        return self.partition.lags(replica) + 1 + (replica in self.step.doubled)
 
-    def pitch(self, chip: Chip, sequences: int = 1) -> int:
-        """The rows of several sequences start in different banks, as `Chip` in the templates has them."""
-        size, cut, lanes = chip.buffer.size, chip.cut, self.block.sequence_lanes
-        own = size // cut.units * self.each(cut.units) if cut else size
-        if min(sequences, lanes) == 1 or chip.buffer.variability == CONSTANT:
+    def pitch(self, replica: Replica, sequences: int = 1) -> int:
+        """The rows of several sequences start in different banks, as `SharedRows` in the templates has them."""
+        size, sharding, lanes = replica.buffer.size, replica.sharding, self.block.sequence_lanes
+        own = size // sharding.units * self.each(sharding.units) if sharding else size
+        if min(sequences, lanes) == 1 or replica.buffer.variability == CONSTANT:
             return 4 * ceil_div(own, 4)
         return (skew := max(4, WARP // lanes)) * (ceil_div(own, skew) | 1)
 
@@ -140,7 +140,7 @@ class Layout:
         """The steps that are fetched at once."""
         settled, per_step = self._shared_elements(sequences)
         room = min(self.device.shared_bytes - self.itemsize * settled, _STREAM_BYTES * self.threads // WARP)
-        return powers_of_two(1, max(1, min(room // (self.itemsize * per_step or 1), _MOST_AHEAD)))[-1]
+        return powers_of_two(1, max(1, min(room // (self.itemsize * per_step or 1), _MAX_AHEAD)))[-1]
 
     def shared_bytes(self, sequences: int) -> int:
         settled, per_step = self._shared_elements(sequences)
@@ -149,26 +149,26 @@ class Layout:
     @cached_property
     def variants(self) -> list[int]:
         """The numbers of sequences in a group that fit; none if the layout is impossible."""
-        if self.cooperative and self.parts > self.device.processors:
+        if self.cooperative and self.shards > self.device.sms:
             return []
-        most = min(
-            _MOST_SEQUENCES,
-            self.block.sequence_lanes * (MOST_REPEATS if self.tilings or self.cooperative else 1),
+        max_sequences = min(
+            _MAX_SEQUENCES,
+            self.block.sequence_lanes * (MAX_REPEATS if self.tilings or self.cooperative else 1),
         )
         fitting = (
             count
-            for count in powers_of_two(1, most)
+            for count in powers_of_two(1, max_sequences)
             if self.register_count(count) <= THREAD_REGISTERS
             and self.shared_bytes(count) <= self.device.shared_bytes
         )
         return [count for number, count in enumerate(fitting) if count == 1 << number]
 
     @cached_property
-    def blocks_per_processor(self) -> int:
+    def blocks_per_sm(self) -> int:
         """Of a cooperative kernel only one is sure to fit, whatever the compiler makes of it."""
         by_memory = self.device.shared_bytes // (self.shared_bytes(1) + 1024)
         by_registers = REGISTERS // (self.threads * self.register_count(1))
-        return 1 if self.cooperative else max(1, min(by_memory, by_registers, _MOST_BLOCKS))
+        return 1 if self.cooperative else max(1, min(by_memory, by_registers, _MAX_BLOCKS))
 
     def elements_in(self, registers: int) -> int:
         return registers * 4 // self.itemsize
@@ -180,17 +180,19 @@ class Layout:
             (tiling.runs - held[task]) * tiling.run for task, tiling in self.tilings.items()
         )
         per_step = 0
-        for chip in self.shared:
-            rows = self.pitch(chip, sequences) * (1 if chip.buffer.variability == CONSTANT else sequences)
-            if chip.origin == Origin.STREAMED:
+        for replica in self.shared:
+            rows = self.pitch(replica, sequences) * (
+                1 if replica.buffer.variability == CONSTANT else sequences
+            )
+            if replica.origin == Origin.STREAMED:
                 per_step += 2 * rows
             else:
-                settled += self.slots(chip) * rows
+                settled += self.slots(replica) * rows
         return settled, per_step
 
     def _unweighted_registers(self, sequences: int) -> int:
         tallest = max((tiling.height for tiling in self.tilings.values()), default=0)
-        results = max((task.passes("vn") for task in self.tilings), default=0)
+        results = max((task.trips("vn") for task in self.tilings), default=0)
         repeats = self.repeats(sequences)
         elements = (
             2 * max(tallest - SUMS // 2, 0) + repeats * self.registers.elements + (repeats - 1) * results
@@ -198,12 +200,12 @@ class Layout:
         return self.spare_registers + elements * self.itemsize // 4
 
 
-def _spare_registers(division: Division, tasks: list[Task], itemsize: int) -> int:
-    refs = sum(len(job.refs) for job in division.jobs)
-    uneven = sum(task.passes(task.uneven(ref)) - 1 for task in tasks for ref in task.writes.values())
-    uneven += sum(min(task.passes(task.deals) - 1, 6) for task in tasks if task.bound and task.totals)
+def _spare_registers(partition: Partition, tasks: list[Task], itemsize: int) -> int:
+    refs = sum(len(job.refs) for job in partition.jobs)
+    uneven = sum(task.trips(task.uneven(ref)) - 1 for task in tasks for ref in task.writes.values())
+    uneven += sum(min(task.trips(task.deals) - 1, 6) for task in tasks if task.bound and task.totals)
     more_products = max(sum(task.is_product for task in tasks) - 1, 0)
     addresses = _ADDRESS_REGISTERS * (uneven + 2 * more_products) + _GATHER_REGISTERS * bool(
-        division.gatherings
+        partition.gatherings
     )
     return _SPARE_REGISTERS + addresses + (_SUM_REGISTERS + min(refs // 2, 44)) * itemsize // 4

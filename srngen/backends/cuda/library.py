@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from itertools import permutations
 
+from srngen.backends.affine import Affine, variable
 from srngen.backends.cuda.jobs import Job
-from srngen.backends.cuda.kernel import Kernel, array_of
-from srngen.backends.cuda.memory import Arena, Buffer, Ref, elements
-from srngen.backends.statements import plus, times
+from srngen.backends.cuda.launch import Launch, array_of
+from srngen.backends.cuda.memory import Arena, B, DeviceBuffer, Ref
 from srngen.ir.nodes import CONSTANT, STEP
 
 # Up to this many weights, a launch of its own costs more than the library's better kernel saves.
@@ -23,18 +23,19 @@ class _Matrix:
     pitch: int
     transposed: bool
 
-    def text(self, arenas: dict[str, Arena], rows: str, step: str) -> str:
+    def text(self, arenas: dict[str, Arena], rows: Affine | int, step: Affine | int) -> str:
+        """A view, in Python, of so many rows of the buffer from this step on."""
         ref, buffer = self.ref, self.ref.buffer
-        start = 0 if buffer.is_callers else elements(arenas[buffer.collection].starts[buffer])
-        skipped = times(plus(step, ref.shift), "B") if buffer.variability == STEP else 0
+        start = 0 if buffer.is_callers else arenas[buffer.collection].starts[buffer]
+        skipped = (step + ref.shift) * B if buffer.variability == STEP else 0
         left = ref.offset % self.pitch
-        start = plus(start, times(skipped, buffer.size), ref.offset - left)
-        height = self.height if buffer.variability == CONSTANT else times(rows, self.height)
+        start += skipped * buffer.size + ref.offset - left
+        height = self.height if buffer.variability == CONSTANT else rows * self.height
         columns = f"[:, {left}:{left + self.width}]" * (self.width < self.pitch)
         return f"matrix({array_of(buffer)}, {start}, {height}, {self.pitch}){columns}{'.T' * self.transposed}"
 
 
-class LibraryCall(Kernel):
+class LibraryCall(Launch):
     kind = "library"
 
     def __init__(self, job: Job, matrices: list[_Matrix], note: str, stepwise: bool) -> None:
@@ -43,6 +44,7 @@ class LibraryCall(Kernel):
 
     @staticmethod
     def of(job: Job, note: str, stepwise: bool) -> "LibraryCall | None":
+        """None unless the job is a large product whose operands and result are all plain matrices."""
         if not job.is_product or job.count("g") > 1:
             return None
         node, (left, right), (result,) = job.nodes[0], job.reads.values(), job.writes.values()
@@ -57,12 +59,12 @@ class LibraryCall(Kernel):
         matrices = [each for each in found if each]
         return LibraryCall(job, matrices, note, stepwise) if len(matrices) == len(found) else None
 
-    def accesses(self) -> list[tuple[Buffer, bool]]:
+    def accesses(self) -> list[tuple[DeviceBuffer, bool]]:
         return self.job.accesses
 
     def operands(self, arenas: dict[str, Arena]) -> list[str]:
         """The left and right operands and the result, in Python."""
-        rows, step = ("B", "t") if self.stepwise else (self.job.rows, "0")
+        rows, step = (B, variable("t")) if self.stepwise else (self.job.rows, 0)
         return [matrix.text(arenas, rows, step) for matrix in self.matrices]
 
 

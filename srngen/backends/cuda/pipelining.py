@@ -10,10 +10,10 @@ from dataclasses import replace
 from enum import Enum
 
 from srngen.backends.cuda.device import THREAD_REGISTERS
-from srngen.backends.cuda.division import Chip, Origin
 from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.layout import VALUE_REGISTERS, Layout
-from srngen.backends.cuda.memory import Buffer
+from srngen.backends.cuda.memory import scratch
+from srngen.backends.cuda.partition import Origin, Replica
 from srngen.backends.cuda.tasks import LocalRef, Task
 from srngen.backends.statements import loaded_by
 from srngen.ir.nodes import STEP, Map, Node
@@ -52,16 +52,16 @@ def pipelined(plain: Layout, spelling: Spelling) -> Layout:
         return without(task.reads_of(Origin.FIXED), task, Ahead.GROUP, loading)
 
     # After the last barrier, the assembler can move a load ahead by itself. A look-up needs longer.
-    has_barrier = any(stage.barrier for stage in step.stages)
-    last = [stage.task for stage in step.stages[step.last_barrier :]] if has_barrier else []
+    has_barrier = any(action.barrier for action in step.actions)
+    last = [action.task for action in step.actions[step.last_barrier :]] if has_barrier else []
     for task in plain.tasks:
         early = task not in last or any(ref.symbol for ref in task.reads.values())
-        exchanges = any(ref.chip in step.exchanged for ref in task.writes.values())
+        exchanges = any(ref.replica in step.exchanged for ref in task.writes.values())
         task = without_fixed(
             without(task.reads_of(Origin.STREAMED) if early else [], task, Ahead.STEP, preparing)
         )
-        # The assembler moves no load past a store to shared memory, so each pass would wait for its own.
-        if exchanges and task.passes(task.loops) > 1:
+        # The assembler moves no load past a store to shared memory, so each trip would wait for its own.
+        if exchanges and task.trips(task.loops) > 1:
             shared = [node for node, ref in task.reads.items() if not registers.holds(task, ref)]
             task = without(shared, task, Ahead.TASK, tasks)
         tasks.append(task)
@@ -71,10 +71,13 @@ def pipelined(plain: Layout, spelling: Spelling) -> Layout:
 
 
 def _hoisted(task: Task, reads: Collection[Node], kind: Ahead, spelling: Spelling) -> tuple[Task, Task]:
-    """The first task hands its results to the second through new chips."""
+    """The first task hands its results to the second through new replicas."""
     early, lag = {*reads}, int(kind == Ahead.STEP)
     fixed = task.reads_of(Origin.FIXED)
-    axes = {node: {axis for axis, step in enumerate(ref.strides) if step} for node, ref in task.reads.items()}
+    axes = {
+        node: {axis for axis, spacing in enumerate(ref.strides) if spacing}
+        for node, ref in task.reads.items()
+    }
     for node in task.nodes if lag else []:
         # An operand that is neither read nor computed here is a number.
         varying = [x for x in node.operands if x in task.reads or x in task.nodes]
@@ -88,9 +91,9 @@ def _hoisted(task: Task, reads: Collection[Node], kind: Ahead, spelling: Spellin
     handed = {}
     for node in (node for node in loaded_by(late) if node in early):
         strides, size = task.dense_strides(axes[node])
-        name = spelling.names.get((task, node), f"{spelling.names.hint(node)} {kind.value}")
-        buffer = Buffer(name, size, STEP, extra=lag)
-        handed[node] = LocalRef(buffer, strides, chip=Chip(buffer, Origin.PREPARED))
+        hint = f"{spelling.names.hint(node)} {kind.value}"
+        buffer = scratch(spelling.names, (task, node), hint, size, STEP, extra=lag)
+        handed[node] = LocalRef(buffer, strides, replica=Replica(buffer, Origin.PREPARED))
     copies = {spelling.graph.copy(node): replace(ref, shift=lag) for node, ref in handed.items()}
     ahead = [*(node for node in task.nodes if node in early), *copies]
     first = replace(task, nodes=ahead, reads=_reads(task.reads, ahead), writes=copies)

@@ -9,29 +9,29 @@ from typing import NamedTuple
 
 from srngen.backends.cuda.assignment import Block, assignments
 from srngen.backends.cuda.device import REGISTERS, WARP, Device, ceil_div, next_power_of_two, powers_of_two
-from srngen.backends.cuda.division import Division, divisions, sums_units
 from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.estimates import on_chip_cycles, rough_cycles, stepwise_cycles
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.layout import Layout
+from srngen.backends.cuda.partition import Partition, partitions, sums_units
 from srngen.backends.cuda.pipelining import pipelined
 from srngen.backends.cuda.tasks import block_share
 from srngen.errors import InputError
 
 # With no more threads than this, each may have all the registers that a thread can address.
-_MOST_THREADS = 256
+_MAX_THREADS = 256
 # One layout serves every batch size, so it is judged at these, each with a weight.
 _BATCHES = {1: 0.5, 16: 1, 128: 0.25, 2048: 0.05}
-_MOST_PARTS, _MOST_SHAPES = 4096, 24
+_MAX_SHARDS, _MAX_SHAPES = 4096, 24
 # A thread takes at least so many terms of a product, and no more rows than this while others have none.
-_LEAST_DEPTH, _MOST_ROWS = 8, 16
+_MIN_DEPTH, _MAX_ROWS = 8, 16
 # Grid gives way to stepwise at one of these batch sizes, if it is slower there by this factor.
 _SWITCHES, _MARGIN = powers_of_two(1, 4096), 1.2
 
 
 class _Shape(NamedTuple):
-    division: Division
-    parts: int
+    partition: Partition
+    shards: int
     block: Block
 
 
@@ -68,7 +68,7 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
         guesses = {
             shape: score(rough_cycles(*shape, device, itemsize), cooperative)
             for shape in shapes
-            if bool(shape.division.gatherings) == cooperative
+            if bool(shape.partition.gatherings) == cooperative
         }
         fitting = (
             _layouts(x, device, spelling)
@@ -76,7 +76,7 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
             if guesses[x] < to_beat
         )
         best = None
-        for layouts in islice(filter(None, fitting), _MOST_SHAPES):
+        for layouts in islice(filter(None, fitting), _MAX_SHAPES):
             for layout in layouts:
                 if (time := score(partial(on_chip_cycles, layout), cooperative)) < to_beat:
                     to_beat, best = time, layout
@@ -87,7 +87,7 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
     grid = None if forced == "resident" else search(True, math.inf if forced else time)[1]
     # A loop that has nothing to exchange runs alike under both names.
     if not (best := grid or resident):
-        room = "one processor" if forced == "resident" else f"the {device.processors} processors"
+        room = "one SM" if forced == "resident" else f"the {device.sms} SMs"
         reason = f"{needs} do not fit in the registers and shared memory of {room} of this {device.arch}"
         if forced:
             raise InputError(
@@ -102,33 +102,35 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
     slower = next((B for B in _SWITCHES if on_chip_cycles(best, B) > _MARGIN * stepwise[B]), None)
     if slower == 1:
         return FASTER_THAN_GRID
-    reason = "it is estimated to be faster than resident" if resident else f"{needs} exceed one processor"
+    reason = "it is estimated to be faster than resident" if resident else f"{needs} exceed one SM"
     return Choice("grid", "it was asked for" if forced else reason, best, slower and slower // 2)
 
 
 def _shapes(jobs: list[Job], device: Device, spelling: Spelling) -> Iterator[_Shape]:
     room = (4 * REGISTERS + device.shared_bytes) // spelling.printer.dtype.itemsize
-    distinct = {(units, tuple((x.unit, x.sizes) for x in each.jobs)): each for each, units in divisions(jobs)}
-    for (units, _), division in distinct.items():
+    distinct = {
+        (units, tuple((x.unit, x.sizes) for x in each.jobs)): each for each, units in partitions(jobs)
+    }
+    for (units, _), partition in distinct.items():
         # So many units to a block make whole warps, or else leave room for a round number of groups.
         shares = {1 << power for power in range(units.bit_length())}
-        shares |= {ceil_div(units, max(device.processors // groups, 1)) for groups in powers_of_two(1, 32)}
-        divided = any(job.unit is not None for job in division.jobs)
-        exchanges = division.gatherings or any(map(sums_units, division.jobs))
-        for parts in sorted({ceil_div(units, share) for share in shares}):
-            if divided == (parts > 1) and parts <= (device.processors if exchanges else _MOST_PARTS):
-                among = division.among(parts, spelling)
+        shares |= {ceil_div(units, max(device.sms // groups, 1)) for groups in powers_of_two(1, 32)}
+        divided = any(job.unit is not None for job in partition.jobs)
+        exchanges = partition.gatherings or any(map(sums_units, partition.jobs))
+        for shards in sorted({ceil_div(units, share) for share in shares}):
+            if divided == (shards > 1) and shards <= (device.sms if exchanges else _MAX_SHARDS):
+                among = partition.among(shards, spelling)
                 sizes = {
-                    job: ceil_div(job.count(job.roles), 1 if job.unit is None else parts)
+                    job: ceil_div(job.count(job.roles), 1 if job.unit is None else shards)
                     for job in among.jobs
                 }
                 if sum(size // job.count("m") for job, size in sizes.items() if job.is_product) <= room:
-                    yield from (_Shape(among, parts, block) for block in _blocks(sizes))
+                    yield from (_Shape(among, shards, block) for block in _blocks(sizes))
 
 
 def _layouts(shape: _Shape, device: Device, spelling: Spelling) -> list[Layout]:
     """Those that fit."""
-    tasks = [block_share(job, shape.division, shape.parts) for job in shape.division.jobs]
+    tasks = [block_share(job, shape.partition, shape.shards) for job in shape.partition.jobs]
     itemsize = spelling.printer.dtype.itemsize
     layouts = (
         Layout.of(*shape, dealt, device, itemsize) for dealt in assignments(tasks, shape.block, spelling)
@@ -139,10 +141,10 @@ def _layouts(shape: _Shape, device: Device, spelling: Spelling) -> list[Layout]:
 def _blocks(sizes: dict[Job, int]) -> Iterator[Block]:
     """Given each job's terms in a block: those that leave neither most threads idle nor a few overloaded."""
     elements = next_power_of_two(max(ceil_div(size, job.count("k")) for job, size in sizes.items()))
-    work = max(elements, max(sizes.values()) // _LEAST_DEPTH)
-    for threads in powers_of_two(WARP, min(max(work, WARP), _MOST_THREADS)):
+    work = max(elements, max(sizes.values()) // _MIN_DEPTH)
+    for threads in powers_of_two(WARP, min(max(work, WARP), _MAX_THREADS)):
         idle = min(max(threads // elements, 1), WARP)
         # Lanes that share a product's depth are not idle, and with more of them the rows divide more evenly.
         for lanes in powers_of_two(idle, WARP if any(job.is_product for job in sizes) else idle):
-            if lanes == idle or elements * lanes <= _MOST_ROWS * threads:
+            if lanes == idle or elements * lanes <= _MAX_ROWS * threads:
                 yield Block(threads, lanes)

@@ -7,15 +7,15 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from srngen.backends.cuda.device import ceil_div
-from srngen.backends.cuda.division import Chip, Division, Origin, is_digit
 from srngen.backends.cuda.jobs import Job, Run, joined
 from srngen.backends.cuda.memory import Ref
+from srngen.backends.cuda.partition import Origin, Partition, Replica, is_digit
 from srngen.ir.nodes import Node, Shape
 from srngen.schedule.access import row_major
 
 
 class Deal(NamedTuple):
-    """Thread n takes index `n // stride % threads`, and then every `threads`-th one after it, a pass each."""
+    """Thread n takes index `n // stride % threads`, and then every `threads`-th one after it, a trip each."""
 
     threads: int
     stride: int
@@ -35,7 +35,7 @@ class Digit(NamedTuple):
     role: str
 
 
-# For each Deal that moves through a chip, from the lowest up: the elements that it runs over.
+# For each Deal that moves through a replica, from the lowest up: the elements that it runs over.
 Ownership = tuple[tuple[Deal, tuple[Run, ...]], ...]
 
 
@@ -49,10 +49,10 @@ class Bound(NamedTuple):
 
 @dataclass(frozen=True)
 class LocalRef(Ref):
-    """A Ref into a block's chip, with the one into device memory. Weights and tables have no chip."""
+    """A Ref into a block's replica, with the one into global memory. Weights and tables have no replica."""
 
-    chip: Chip | None = None
-    far: Ref | None = None
+    replica: Replica | None = None
+    in_global: Ref | None = None
     symbol: "LocalRef | None" = None
 
 
@@ -75,16 +75,16 @@ class Task(Job):
     summed: str = "j"
 
     @cached_property
-    def chip_reads(self) -> list[LocalRef]:
+    def replica_reads(self) -> list[LocalRef]:
         """Its operands, with a look-up's symbol in place of the table and without a product's weight."""
-        return [ref.symbol or ref for ref in self.reads.values() if ref.symbol or ref.chip]
+        return [ref.symbol or ref for ref in self.reads.values() if ref.symbol or ref.replica]
 
     def reads_of(self, origin: Origin) -> list[Node]:
-        """The operands that come from chips of one origin, or are looked up by a symbol that does."""
+        """The operands that come from replicas of one origin, or are looked up by a symbol that does."""
         return [
             node
             for node, ref in self.reads.items()
-            if (chip := (ref.symbol or ref).chip) and chip.origin == origin
+            if (replica := (ref.symbol or ref).replica) and replica.origin == origin
         ]
 
     @cached_property
@@ -102,12 +102,12 @@ class Task(Job):
         runs = _runs(self.digits, ref.strides)
         return [role for role in self.loops if any(stride for _, stride in runs[role])]
 
-    def passes(self, roles: Iterable[str]) -> int:
+    def trips(self, roles: Iterable[str]) -> int:
         """How many elements of these roles one thread takes."""
-        return math.prod(self._passes.get(role, 1) for role in roles)
+        return math.prod(self._trips.get(role, 1) for role in roles)
 
     @cached_property
-    def _passes(self) -> dict[str, int]:
+    def _trips(self) -> dict[str, int]:
         return {
             x: ceil_div(self.count(x), self.deals[x].threads if x in self.deals else 1) for x in self.roles
         }
@@ -128,13 +128,13 @@ class Task(Job):
         """Two Refs of one Ownership reach each element from the same threads. None is irregular."""
         return (
             None
-            if ref.part_stride
+            if ref.shard_stride
             else _ownership(self.digits, (*self.deals.items(),), ref.strides, ref.offset)
         )
 
     def uneven(self, ref: LocalRef) -> list[str]:
-        """The dealt roles whose passes are unevenly spaced in device memory, and so each need an address."""
-        return [role for role in self.deals if len(self.runs(role, (ref.far or ref).strides)) > 1]
+        """The dealt roles whose trips are unevenly spaced in global memory, and so each need an address."""
+        return [role for role in self.deals if len(self.runs(role, (ref.in_global or ref).strides)) > 1]
 
     def dense_strides(self, axes: Collection[int]) -> tuple[Shape, int]:
         """Of a new buffer for a value that varies along these axes, with the buffer's size."""
@@ -150,8 +150,10 @@ class Task(Job):
 # The planner asks these of the same few digits and strides for thousands of tasks.
 @lru_cache(maxsize=1 << 14)
 def _runs(digits: tuple[Digit, ...], strides: Shape) -> dict[str, list[Run]]:
-    steps = [(x.role, x.size, strides[x.axis] * x.inner if x.axis < len(strides) else 0) for x in digits]
-    return {x.role: joined((size, step) for role, size, step in steps if role == x.role) for x in digits}
+    spaced = [(x.role, x.size, strides[x.axis] * x.inner if x.axis < len(strides) else 0) for x in digits]
+    return {
+        x.role: joined((size, spacing) for role, size, spacing in spaced if role == x.role) for x in digits
+    }
 
 
 @lru_cache(maxsize=1 << 14)
@@ -165,42 +167,45 @@ def _ownership(
     return tuple(sorted(owned, key=lambda pair: pair[0].stride)) if regular else None
 
 
-def block_share(job: Job, division: Division, parts: int) -> Task:
+def block_share(job: Job, partition: Partition, shards: int) -> Task:
     """The units of a Job that one of so many blocks takes, all on one thread."""
-    shape = tuple(ceil_div(size, parts) if axis == job.unit else size for axis, size in enumerate(job.sizes))
+    shape = tuple(ceil_div(size, shards) if axis == job.unit else size for axis, size in enumerate(job.sizes))
 
-    def local(ref: Ref, chip: Chip | None) -> LocalRef:
+    def local(ref: Ref, replica: Replica | None) -> LocalRef:
         skipped = ref.strides[job.unit] * shape[job.unit] if job.unit and any(ref.strides) else 0
-        near = far = replace(ref, part_stride=ref.part_stride + skipped)
-        if chip and chip.cut:
+        in_block = in_global = replace(ref, shard_stride=ref.shard_stride + skipped)
+        if replica and replica.sharding:
             period, run = (
-                chip.cut.stride * units for units in (chip.cut.units, ceil_div(chip.cut.units, parts))
+                replica.sharding.stride * units
+                for units in (replica.sharding.units, ceil_div(replica.sharding.units, shards))
             )
-            offset, *strides = (step // period * run + step % period for step in (ref.offset, *ref.strides))
-            near = Ref(ref.buffer, tuple(strides), offset, ref.shift)
-        symbol = local(ref.symbol, division.chip(job, ref.symbol)) if ref.symbol else None
+            offset, *strides = (
+                spacing // period * run + spacing % period for spacing in (ref.offset, *ref.strides)
+            )
+            in_block = Ref(ref.buffer, tuple(strides), offset, ref.shift)
+        symbol = local(ref.symbol, partition.replica(job, ref.symbol)) if ref.symbol else None
         return LocalRef(
             ref.buffer,
-            near.strides,
-            near.offset,
+            in_block.strides,
+            in_block.offset,
             ref.shift,
             symbol,
             ref.symbol_stride,
-            near.part_stride,
-            chip,
-            far,
+            in_block.shard_stride,
+            replica,
+            in_global,
         )
 
-    chips = {id(ref): chip for ref, chip in division.inputs(job)}
-    ragged = job.unit is not None and job.sizes[job.unit] % parts
+    replicas = {id(ref): replica for ref, replica in partition.inputs(job)}
+    ragged = job.unit is not None and job.sizes[job.unit] % shards
     return Task(
         shape,
         job.roles,
         job.nodes,
         extent=job.extent,
         rows=job.rows,
-        reads={node: local(ref, chips.get(id(ref))) for node, ref in job.reads.items()},
-        writes={node: local(ref, division.made(ref.buffer)) for node, ref in job.writes.items()},
+        reads={node: local(ref, replicas.get(id(ref))) for node, ref in job.reads.items()},
+        writes={node: local(ref, partition.made(ref.buffer)) for node, ref in job.writes.items()},
         job=job,
         shape=shape,
         digits=(),

@@ -4,20 +4,22 @@ They have no branches, so that the assembler can fill the stalls of one task wit
 thread with no element of its own repeats another's, and only its stores and its terms of a sum are left out.
 """
 
-import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from srngen.backends.cuda.division import Chip, Origin, sums_units
+from srngen.backends.affine import Affine, variable, variables
 from srngen.backends.cuda.elements import Element, Spelling, call_with, counters
 from srngen.backends.cuda.jobs import position
 from srngen.backends.cuda.layout import Layout
-from srngen.backends.cuda.memory import Buffer, Ref
+from srngen.backends.cuda.memory import B, DeviceBuffer, Ref
+from srngen.backends.cuda.partition import Origin, Replica, sums_units
 from srngen.backends.cuda.registers import can_unroll, register_strides
 from srngen.backends.cuda.tasks import LocalRef, Task
-from srngen.backends.statements import indented, plus, times
+from srngen.backends.statements import indented
 
-_FEW_PASSES = 16
+_FEW_TRIPS = 16
+# In a loop kernel: the block's shard, the first row of its group in this step, and a sequence of that group.
+_SHARD, _ROW, _SEQUENCE = variables("shard row s")
 
 
 @dataclass(frozen=True)
@@ -25,26 +27,25 @@ class Storage:
     """Where a kernel keeps its values, and what it calls those places."""
 
     layout: Layout
-    # The buffers that reach device memory.
-    saved: Collection[Buffer]
+    # The buffers that reach global memory.
+    saved: Collection[DeviceBuffer]
     spelling: Spelling
 
-    def shared(self, chip: Chip) -> str:
-        return self._name(chip, "all" if chip.origin == Origin.GATHERED else "shared")
+    def shared(self, replica: Replica) -> str:
+        return self._name(replica, "all" if replica.origin == Origin.GATHERED else "shared")
 
-    def private(self, chip: Chip) -> str:
-        return chip.buffer.name if chip.origin == Origin.PREPARED else self._name(chip, "own")
+    def private(self, replica: Replica) -> str:
+        return replica.buffer.name if replica.origin == Origin.PREPARED else self._name(replica, "own")
 
-    def is_written(self, chip: Chip) -> bool:
+    def is_written(self, replica: Replica) -> bool:
         """Whether the steps write a value to shared memory."""
         layout = self.layout
-        return chip in layout.step.exchanged or (
-            chip in layout.carried and chip not in layout.registers.chips
+        return replica in layout.step.exchanged or (
+            replica in layout.carried and replica not in layout.registers.replicas
         )
 
-    def _name(self, chip: Chip, place: str) -> str:
-        stem = re.sub(r"_(kept|buffer_|history_)?$", "", chip.buffer.name)
-        return self.spelling.names.get((chip, place), f"{stem} {place}")
+    def _name(self, replica: Replica, place: str) -> str:
+        return self.spelling.names.get((replica, place), f"{replica.buffer.hint} {place}")
 
 
 class ThreadCode:
@@ -61,7 +62,7 @@ class ThreadCode:
         if not task.totals:
             return self._nest(["s", *task.loops], element.statements())
         # One chain of additions would stall at every term.
-        chains = min(4, max(1, task.passes(summed) // 2))
+        chains = min(4, max(1, task.trips(summed) // 2))
         lines = [f"{element.totals_type(chains)} totals;", *self._nest(summed, element.statements())]
         lines += [f"totals.join_lanes<{task.shuffled_bits}>();", *element.stored_totals()]
         return self._nest(["s", *(role for role in task.loops if role not in summed)], lines)
@@ -76,15 +77,15 @@ class ThreadCode:
         value = ["k += ahead;", f"return {element};"]
         if len(runs) == 1:
             # With an address for each of its weights at once, a thread would run out of registers.
-            value = [f"return settled(&{element})[{times('ahead', runs[0][1])}];"]
+            value = [f"return settled(&{element})[{variable('ahead') * runs[0][1]}];"]
         return call_with(opening, (counters(["v", "n", "k", "ahead"]), matrix + value))
 
     def transfer(self, ref: LocalRef, inward: bool) -> list[str]:
         """Copy each lag of a history that this task writes between shared memory and registers."""
-        assert ref.chip is not None
-        lags, name = self.layout.division.lags(ref.chip), self.storage.shared(ref.chip)
+        assert ref.replica is not None
+        lags, name = self.layout.partition.lags(ref.replica), self.storage.shared(ref.replica)
         shared = f"{name}({name}.slot_of(lag), s)[{self._index(ref)}]"
-        private = f"{self.storage.private(ref.chip)}(lag, s)[{self._register(ref)}]"
+        private = f"{self.storage.private(ref.replica)}(lag, s)[{self._register(ref)}]"
         line = (
             f"{private} = {shared};"
             if inward
@@ -98,7 +99,7 @@ class ThreadCode:
         task, tiling = self.task, self.layout.tilings[self.task]
         (vectors, _), (result,) = task.reads.values(), task.writes.values()
         rows = [role for role in task.loops if role in "vn"]
-        row = plus(times("v.pass", task.count("n")) if "v" in rows else 0, "n" if "n" in rows else 0)
+        row = variable("v.trip") * task.count("n") * ("v" in rows) + variable("n") * ("n" in rows)
         lines = call_with(
             f"auto sums = {self._weights_name}.multiply<{tiling.widest}>(group",
             (counters("sk"), [f"return &{self._read(vectors)};"]),
@@ -126,9 +127,9 @@ class ThreadCode:
             return ["{", *indented(body), "}"] if scoped else body
         task = self.task
         # Only constants can index registers. Without those, a long loop that is unrolled only crowds them.
-        refs = [*task.chip_reads, *task.writes.values()]
-        indexes = any(ref.chip in self.layout.registers.chips for ref in refs)
-        unrolled |= can_unroll(task) and (indexes or task.passes(task.loops) <= _FEW_PASSES)
+        refs = [*task.replica_reads, *task.writes.values()]
+        indexes = any(ref.replica in self.layout.registers.replicas for ref in refs)
+        unrolled |= can_unroll(task) and (indexes or task.trips(task.loops) <= _FEW_TRIPS)
         pragmas = {
             role: "UNROLLED" if unrolled else "PARTLY_UNROLLED" if [role] == task.loops[-1:] else "ROLLED"
             for role in roles
@@ -138,81 +139,77 @@ class ThreadCode:
 
     def _read(self, ref: Ref) -> str:
         assert isinstance(ref, LocalRef)
-        if ref.chip is None:
+        if ref.replica is None:
             return self._weight(ref)
         if self.layout.registers.holds(self.task, ref):
             return self._private(ref)
         return self._shared(ref)
 
     def _write(self, ref: Ref, value: str) -> list[str]:
-        assert isinstance(ref, LocalRef) and ref.chip is not None
+        assert isinstance(ref, LocalRef) and ref.replica is not None
         layout, lines = self.layout, []
-        if ref.chip in layout.registers.chips:
+        if ref.replica in layout.registers.replicas:
             lines.append(f"{self._private(ref)} = {value};")
-        if self.storage.is_written(ref.chip):
+        if self.storage.is_written(ref.replica):
             lines.append(f"store_shared({self._stores(ref)}, &{self._shared(ref)}, {value});")
         if ref.buffer in self.storage.saved:
-            repeated = " && part == 0" * (layout.parts > 1 and self.task.job.unit is None)
+            repeated = " && shard == 0" * (layout.shards > 1 and self.task.job.unit is None)
             lines.append(f"store_global({self._stores(ref)}{repeated}, {self._target(ref)}, {value});")
         return lines
 
     def _row(self, ref: LocalRef) -> str:
-        """What picks a sequence's row in a chip: of the value that this step makes, or that it is given."""
-        assert ref.chip is not None
-        if ref.chip.origin == Origin.STREAMED:
+        """What picks a sequence's row in a replica: of the value that this step makes, or that it is given."""
+        assert ref.replica is not None
+        if ref.replica.origin == Origin.STREAMED:
             return "(slot, s)" if self.task in self.layout.preparing else "(first_slot + step, s)"
         made = (
             ref.buffer.extra
-            if ref.chip.origin == Origin.PREPARED
-            else self.layout.division.shifts.get(ref.buffer)
+            if ref.replica.origin == Origin.PREPARED
+            else self.layout.partition.shifts.get(ref.buffer)
         )
-        return ".given(s)" if self.layout.division.lags(ref.chip) and ref.shift != made else "(s)"
+        return ".given(s)" if self.layout.partition.lags(ref.replica) and ref.shift != made else "(s)"
 
-    def _register(self, ref: LocalRef) -> str:
+    def _register(self, ref: LocalRef) -> Affine:
         offset, runs = register_strides(self.task, ref)
-        return plus(
-            offset, *(position(f"{x}.pass", each) for x, each in runs.items() if self.task.passes(x) > 1)
-        )
+        terms = (position(f"{role}.trip", each) for role, each in runs.items() if self.task.trips(role) > 1)
+        return sum(terms, Affine()) + offset
 
     def _private(self, ref: LocalRef) -> str:
-        assert ref.chip is not None
-        return f"{self.storage.private(ref.chip)}{self._row(ref)}[{self._register(ref)}]"
+        assert ref.replica is not None
+        return f"{self.storage.private(ref.replica)}{self._row(ref)}[{self._register(ref)}]"
 
     def _shared(self, ref: LocalRef) -> str:
-        assert ref.chip is not None
-        index = _within(self._index(ref), self._exists([], bounded=ref.part_stride > 0))
-        return f"{self.storage.shared(ref.chip)}{self._row(ref)}[{index}]"
+        assert ref.replica is not None
+        index = _within(self._index(ref), self._exists([], bounded=ref.shard_stride > 0))
+        return f"{self.storage.shared(ref.replica)}{self._row(ref)}[{index}]"
 
     def _weight(self, ref: LocalRef) -> str:
-        """An element of a product's weight, or of a table's row, in device memory."""
-        symbol = times(f"int({self._read(ref.symbol)})", ref.symbol_stride) if ref.symbol else 0
-        exists = ["group.has(s)"] * bool(ref.symbol) + self._exists([], bounded=ref.part_stride > 0)
-        return f"{ref.buffer.name}[{_within(plus(symbol, self._index(ref)), exists)}]"
+        """An element of a product's weight, or of a table's row, in global memory."""
+        symbol = variable(f"int({self._read(ref.symbol)})") * ref.symbol_stride if ref.symbol else 0
+        exists = ["group.has(s)"] * bool(ref.symbol) + self._exists([], bounded=ref.shard_stride > 0)
+        return f"{ref.buffer.name}[{_within(symbol + self._index(ref), exists)}]"
 
     def _target(self, ref: LocalRef) -> str:
-        """The address of a result in device memory. A thread's passes share one, and add constants to it."""
-        task, far = self.task, ref.far
-        assert far is not None
-        starts: list[str | int] = [
-            times(plus("row", "s", rows_in(far.shift)), far.buffer.size),
-            far.offset,
-            times("part", far.part_stride),
-        ]
-        steps = []
-        for role in task.varying(far):
-            runs = task.runs(role, far.strides)
-            if task.passes(role) == 1 or role in task.uneven(ref):
-                starts.append(position(role, runs))
+        """The address of a result in global memory. A thread's trips share one, and add constants to it."""
+        task, target = self.task, ref.in_global
+        assert target is not None
+        start = (_ROW + _SEQUENCE + target.shift * B) * target.buffer.size
+        start += target.offset + _SHARD * target.shard_stride
+        constants = []
+        for role in task.varying(target):
+            runs = task.runs(role, target.strides)
+            if task.trips(role) == 1 or role in task.uneven(ref):
+                start += position(role, runs)
             elif role in task.deals:
-                starts.append(position(f"{role}.first()", runs))
-                steps.append(times(f"{role}.pass", task.deals[role].threads * runs[0][1]))
+                start += position(f"{role}.first()", runs)
+                constants.append(variable(f"{role}.trip") * task.deals[role].threads * runs[0][1])
             else:
-                steps.append(position(role, runs))
-        address = f"&{far.buffer.name}[{plus(*starts)}]"
-        return plus(f"settled({address})", *steps) if steps else address
+                constants.append(position(role, runs))
+        address = f"&{target.buffer.name}[{start}]"
+        return str(sum(constants, variable(f"settled({address})"))) if constants else address
 
-    def _index(self, ref: Ref) -> str:
-        return plus(ref.offset, times("part", ref.part_stride), self.task.index(ref.strides))
+    def _index(self, ref: Ref) -> Affine:
+        return ref.offset + _SHARD * ref.shard_stride + self.task.index(ref.strides)
 
     def _exists(self, roles: Iterable[str], bounded: bool) -> list[str]:
         """Tests that the indices along these roles, and if `bounded` the block's unit, are in range."""
@@ -220,7 +217,7 @@ class ThreadCode:
         tests = [f"{x}.exists()" for x in roles if x in task.deals and task.count(x) % task.deals[x].threads]
         if bound and bounded:
             unit = task.index(tuple(int(axis == bound.axis) for axis in range(len(task.shape))))
-            tests.append(f"{plus(times('part', bound.each), unit)} < {bound.units}")
+            tests.append(f"{_SHARD * bound.each + unit} < {bound.units}")
         return tests
 
     def _stores(self, ref: LocalRef) -> str:
@@ -234,10 +231,6 @@ class ThreadCode:
         )
 
 
-def rows_in(steps: int | str) -> str:
-    return "B" if str(steps) == "1" else times(steps, "B")
-
-
-def _within(index: str, tests: list[str]) -> str:
+def _within(index: Affine, tests: list[str]) -> str:
     """Where an element does not exist, any one that does is read instead."""
-    return f"{' && '.join(tests)} ? {index} : 0" if tests else index
+    return f"{' && '.join(tests)} ? {index} : 0" if tests else str(index)

@@ -49,15 +49,15 @@ def tiling_of(task: Task, threads: int, sequence_lanes: int, vector: int, room: 
     ref = next(iter(task.reads.values()))
     starts = [
         ref.offset,
-        ref.part_stride,
-        *(step for role in "um" for _, step in task.runs(role, ref.strides)),
+        ref.shard_stride,
+        *(spacing for role in "um" for _, spacing in task.runs(role, ref.strides)),
     ]
-    dense = [step for _, step in task.runs("k", ref.strides)] == [1]
+    dense = [spacing for _, spacing in task.runs("k", ref.strides)] == [1]
     run = vector if dense and not any(start % vector for start in starts) else 1
     # All of a team multiplies the same vector, so "u" is the same throughout it.
     team = min(WARP, task.deals["u"].stride if "u" in task.deals else threads)
     rows, stride = task.deals.get("v", (1, team))
-    shape = (task.passes("vn"), task.count("k"), stride, min(team, rows * stride))
+    shape = (task.trips("vn"), task.count("k"), stride, min(team, rows * stride))
     return _best_tiling(*shape, run, threads // WARP, sequence_lanes, room)
 
 

@@ -1,17 +1,17 @@
-"""The device memory that a pass takes besides its results and its tape."""
+"""The global memory that an entry point takes besides its results and its tape."""
 
-from srngen.backends.cuda.function import Function
 from srngen.backends.cuda.library import LibraryCall
-from srngen.backends.cuda.memory import WORK
+from srngen.backends.cuda.sequence import LaunchSequence
+from srngen.schedule.buffers import WORK
 from srngen.schedule.footprint import Footprint
 
 # Each group of sequences counts its blocks' arrivals at a barrier in a cache line of its own.
 _BARRIERS = Footprint(per_sequence=32)
 
 
-def working_memory(function: Function) -> Footprint:
-    copies = [_copies(kernel) for kernel in function.kernels if isinstance(kernel, LibraryCall)]
-    return Footprint.total([Footprint(*function.arenas[WORK].extent), _BARRIERS, Footprint.largest(copies)])
+def working_memory(sequence: LaunchSequence) -> Footprint:
+    copies = [_copies(launch) for launch in sequence.launches if isinstance(launch, LibraryCall)]
+    return Footprint.total([sequence.arenas[WORK].footprint, _BARRIERS, Footprint.largest(copies)])
 
 
 def _copies(call: LibraryCall) -> Footprint:

@@ -55,34 +55,34 @@ __device__ __forceinline__ void multiply_tile(int height, int width, long long d
 }
 
 // body(layer, top, side, height, width) for this block's share of the tiles of some matrices.
-template <int WIDTH, class Body> __device__ __forceinline__ void each_tile(Span span, long long layers, long long height, Body body) {
+template <int WIDTH, class Body> __device__ __forceinline__ void each_tile(RowRange range, long long layers, long long height, Body body) {
     constexpr int ACROSS = ceil_div(WIDTH, TILE);
     const long long down = ceil_div<long long>(height, TILE);
 #pragma unroll 1
-    for (long long tile = span.block; tile < layers * down * ACROSS; tile += span.blocks) {
+    for (long long tile = range.block; tile < layers * down * ACROSS; tile += range.blocks) {
         const long long top = tile / ACROSS % down * TILE;
         const int side = tile % ACROSS * TILE;
-        body(tile / ACROSS / down, top, side, int(least<long long>(TILE, height - top)), least(TILE, WIDTH - side));
+        body(tile / ACROSS / down, top, side, int(min_of<long long>(TILE, height - top)), min_of(TILE, WIDTH - side));
     }
 }
 
 // store(row, g, m, n, sum over k of left(row, g, m, k) * right(row, g, n, k)), where right is the same in all rows.
 template <int G, int M, int N, int K, bool LEFT_ALONG_DEPTH, bool RIGHT_ALONG_DEPTH, class Left, class Right, class Store>
-__device__ __forceinline__ void multiply_stacked(Span span, Left left, Right right, Store store) {
-    each_tile<N>(span, G, span.rows * M, [&](int g, long long top, int side, int height, int width) {
+__device__ __forceinline__ void multiply_stacked(RowRange range, Left left, Right right, Store store) {
+    each_tile<N>(range, G, range.count * M, [&](int g, long long top, int side, int height, int width) {
         multiply_tile<LEFT_ALONG_DEPTH, RIGHT_ALONG_DEPTH>(
             height, width, K,
-            [&](int m, int k) { return left(span.first + (top + m) / M, g, (top + m) % M, k); },
+            [&](int m, int k) { return left(range.first + (top + m) / M, g, (top + m) % M, k); },
             [&](int n, int k) { return right(0, g, side + n, k); },
-            [&](int m, int n, real sum) { store(span.first + (top + m) / M, g, (top + m) % M, side + n, sum); });
+            [&](int m, int n, real sum) { store(range.first + (top + m) / M, g, (top + m) % M, side + n, sum); });
     });
 }
 
 // The same product where both vary, summed over the rows that make up each row of the result.
 template <int G, int M, int N, int K, bool LEFT_ALONG_DEPTH, bool RIGHT_ALONG_DEPTH, class Left, class Right, class Store>
-__device__ __forceinline__ void multiply_summed(Span span, Summands summands, Left left, Right right, Store store) {
-    each_tile<N>(span, span.rows * G, M, [&](long long layer, int top, int side, int height, int width) {
-        const long long row = span.first + layer / G;
+__device__ __forceinline__ void multiply_summed(RowRange range, Summands summands, Left left, Right right, Store store) {
+    each_tile<N>(range, range.count * G, M, [&](long long layer, int top, int side, int height, int width) {
+        const long long row = range.first + layer / G;
         const int g = layer % G;
         multiply_tile<LEFT_ALONG_DEPTH, RIGHT_ALONG_DEPTH>(
             height, width, summands.number(row) * K,

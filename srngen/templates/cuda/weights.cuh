@@ -1,3 +1,5 @@
+// A loop kernel's matrix products, whose weights stay on the chip.
+
 // Neighbours that are loaded by one instruction.
 template <int COUNT> struct alignas(COUNT * sizeof(real)) Run {
     real values[COUNT];
@@ -9,7 +11,7 @@ template <int COUNT> struct alignas(COUNT * sizeof(real)) Run {
 // them, so that reading the one kind overlaps multiplying by the other.
 template <class Group, class Rows, int N, int K, int LANES, int RUN, int HELD> struct Weights {
     // The team's lanes fall into OWNERS sets, each with OWN rows.
-    static constexpr int THREADS = Group::THREADS, OWNERS = ceil_div(LANES, Rows::STRIDE), OWN = Rows::PASSES * N;
+    static constexpr int THREADS = Group::THREADS, OWNERS = ceil_div(LANES, Rows::STRIDE), OWN = Rows::TRIPS * N;
     static constexpr int HEIGHT = OWNERS * OWN, TURNS = ceil_div(K, LANES * RUN), RUNS = TURNS * HEIGHT;
     Run<RUN> held[HELD ? HELD : 1];
     Run<RUN>* overflow;
@@ -48,7 +50,7 @@ template <class Group, class Rows, int N, int K, int LANES, int RUN, int HELD> s
     // This lane's terms of the team's sums, for WIDTH vectors. input(w, k) is the address of an element.
     template <int WIDTH, class Input> __device__ __forceinline__ void add_terms(real (&sums)[WIDTH][HEIGHT], Input input) const {
         // A few long chains of additions would stall, and the assembler would put off all but the most urgent.
-        constexpr int CHAINS = least(least(ceil_div(8, WIDTH * HEIGHT), 4), ceil_div(TURNS * RUN, 4));
+        constexpr int CHAINS = min_of(min_of(ceil_div(8, WIDTH * HEIGHT), 4), ceil_div(TURNS * RUN, 4));
         Totals<Sum, WIDTH * HEIGHT, CHAINS> totals;
         UNROLLED for (int turn = 0; turn < TURNS; ++turn) {
             Run<RUN> weights[HEIGHT];
@@ -76,7 +78,7 @@ template <class Group, class Rows, int N, int K, int LANES, int RUN, int HELD> s
         UNROLLED for (int bit = 1; bit < LANES / OWNERS; bit *= 2)
         UNROLLED for (int w = 0; w < WIDTH; ++w)
         UNROLLED for (int row = 0; row < OWN; ++row) {
-            if (w % least(2 * bit, SHARED)) continue;
+            if (w % min_of(2 * bit, SHARED)) continue;
             const real low = sums[w][row], high = sums[bit < SHARED ? w + bit : w][row];
             const bool upper = thread_number() & bit;
             sums[w][row] = (upper ? high : low) + exchange(upper ? low : high, bit);
@@ -86,20 +88,20 @@ template <class Group, class Rows, int N, int K, int LANES, int RUN, int HELD> s
     // The thread's own rows, for its own sequences, up to WIDEST at once. input(s, k) is the address of an element.
     template <int WIDEST, class Input> __device__ __forceinline__ Registers<Group, OWN> multiply(Group group, Input input) const {
         // The team's vectors are the sequences of its first SHARING lanes.
-        constexpr int SHARING = least(LANES, Group::LANES), VECTORS = SHARING * Group::Members::PASSES, WIDTH = least(WIDEST, VECTORS);
+        constexpr int SHARING = min_of(LANES, Group::LANES), VECTORS = SHARING * Group::Members::TRIPS, WIDTH = min_of(WIDEST, VECTORS);
         const unsigned first = thread_number() % Group::LANES / SHARING * SHARING;
         Registers<Group, OWN> results;
         // Where registers are short and blocks share the work, a branch keeps the assembler from mixing other
         // work in, and then spilling.
-        constexpr bool STRAIGHT = WIDTH == VECTORS && (Group::PARTS == 1 || (HELD == RUNS && sizeof(held) <= 128 * 4));
-        const unsigned vectors = STRAIGHT ? 1 : least<long long>(VECTORS, group.batch - group.first);
+        constexpr bool STRAIGHT = WIDTH == VECTORS && (Group::SHARDS == 1 || (HELD == RUNS && sizeof(held) <= 128 * 4));
+        const unsigned vectors = STRAIGHT ? 1 : min_of<long long>(VECTORS, group.batch - group.first);
         ROLLED for (unsigned start = 0; start < vectors; start += WIDTH) {
             real sums[WIDTH][HEIGHT];
             add_terms(sums, [&](int w, unsigned k) { return input((start + w) / SHARING * Group::LANES + first + (start + w) % SHARING, k); });
-            fold<least(WIDTH, SHARING)>(sums);
+            fold<min_of(WIDTH, SHARING)>(sums);
             UNROLLED for (const auto s : typename Group::Members())
             UNROLLED for (int row = 0; row < OWN; ++row)
-                if (WIDTH == VECTORS || (s.pass * SHARING + s % SHARING) / WIDTH * WIDTH == start) results(s)[row] = sums[s.pass * SHARING % WIDTH][row];
+                if (WIDTH == VECTORS || (s.trip * SHARING + s % SHARING) / WIDTH * WIDTH == start) results(s)[row] = sums[s.trip * SHARING % WIDTH][row];
         }
         return results;
     }

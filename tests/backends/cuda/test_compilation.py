@@ -14,7 +14,7 @@ from srngen.language import bundled
 from srngen.primitives import PRIMITIVES
 from tests.specs.test_specs import CORE
 from tests.support.cuda.nvrtc import compile_for
-from tests.support.cuda.rendering import plan_at_random, render, sampled
+from tests.support.cuda.rendering import files, plan_at_random, render, sampled, write_files
 from tests.support.recurrences import draw_example
 
 ARCHITECTURES = ["sm_75", "sm_80", "sm_89", "sm_90"]
@@ -89,8 +89,17 @@ def test_an_element_wise_loop_has_no_barrier():
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_nvcc_builds_the_file_as_it_is(tmp_path):
-    (tmp_path / "elman.cu").write_text(render("elman", strategy="grid")[1], encoding="utf-8")
-    command = ["nvcc", "-arch=sm_90", "-Werror=all-warnings", "-c", "elman.cu"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+def test_nvcc_builds_two_networks_as_they_are_into_one_library(tmp_path):
+    _, first = write_files(tmp_path, "elman", strategy="grid")
+    _, second = write_files(tmp_path, "indrnn", dtype="float64")
+    options = ["-arch=sm_90", "-Werror=all-warnings", "-DNO_INFERENCE", "-shared", "-Xcompiler=-fPIC"]
+    done = subprocess.run(["nvcc", *options, first, second], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_networks_share_the_runtime_and_have_only_the_headers_that_they_use():
+    dense, element_wise = files("elman", strategy="grid"), files("indrnn", dtype="float64")
+    shared = dense.keys() & element_wise.keys()
+    assert "srngen_time_loops.cuh" in shared and all(dense[name] == element_wise[name] for name in shared)
+    assert {"srngen_weights.cuh", "srngen_grid_barrier.cuh"} <= dense.keys() - shared
+    assert "__device__" not in dense["elman.cu"]

@@ -90,9 +90,7 @@ def test_a_watchdog_bounds_the_work_of_a_launch_by_the_gpus_size():
         with emulated(**settings):
             return srngen.compile(LINEAR, backend="cuda").backend_for()[0].segment_work
 
-    assert (
-        10 * work(watchdog=True, processors=10) == work(watchdog=True, processors=100) < work(processors=100)
-    )
+    assert 10 * work(watchdog=True, sms=10) == work(watchdog=True, sms=100) < work(sms=100)
 
 
 @pytest.mark.parametrize("fused", [False, True])

@@ -9,7 +9,7 @@ from sympy import Eq
 import srngen
 from srngen import Input, Param, Recurrence, Var, dims, t
 from tests.support.calls import Caller, assert_close, assert_same
-from tests.support.cuda.rendering import NUMPY, ODD, emulated, render, sizes_for
+from tests.support.cuda.rendering import NUMPY, ODD, emulated, render, sizes_for, write_files
 
 
 def caller(backend, name, **options):
@@ -54,7 +54,7 @@ def test_a_new_length_compiles_nothing_and_a_new_batch_one_of_five_variants():
 
 
 @pytest.mark.parametrize("strategy", ["resident", "grid"])
-def test_sums_over_many_chunks_repeat_to_the_bit(strategy):
+def test_sums_over_many_splits_repeat_to_the_bit(strategy):
     with emulated() as backend:
         run, reference = caller(backend, "lstm", strategy=strategy), caller(NUMPY, "lstm")
         params, inputs = run.init(), run.draw(T=40, B=5)
@@ -65,10 +65,7 @@ def test_sums_over_many_chunks_repeat_to_the_bit(strategy):
 
 
 def load_generated(folder, spec, **options):
-    python, cuda = render(spec, **options)
-    (folder / "module.py").write_text(python, encoding="utf-8")
-    (folder / f"{spec.name}.cu").write_text(cuda, encoding="utf-8")
-    return runpy.run_path(folder / "module.py")
+    return runpy.run_path(write_files(folder, spec, **options)[0])
 
 
 @pytest.mark.parametrize("strategy", ["resident", "stepwise"])
@@ -77,7 +74,7 @@ def test_offsets_past_32_bits(tmp_path, strategy):
     steps, batch, (H,) = 4, 2**21, dims(H=2**10)
     x, h, w = Input("x", H), Var("h", H), Param("w", H)
     spec = Recurrence(Eq(h[t], w * h[t - 1] + x[t]), outputs=[h])
-    with emulated(processors=2**19, sampled=True) as backend:
+    with emulated(sms=2**19, sampled=True) as backend:
         cupy, module = backend.xp, load_generated(tmp_path, spec, strategy=strategy)
         ones, zeros = cupy.empty((steps, batch, 2**10), "float32"), cupy.empty((batch, 2**10), "float32")
         ones[:, -1] = 1
@@ -88,8 +85,16 @@ def test_offsets_past_32_bits(tmp_path, strategy):
         assert tape.size > 2**33
 
 
+def test_a_change_to_a_header_reaches_the_text_that_cupy_keys_its_cache_on(tmp_path):
+    with emulated():
+        module = load_generated(tmp_path, "elman")
+    assert module["read_source"]() == render("elman")[1]
+    (tmp_path / "srngen_weights.cuh").write_text("// Tuned by hand.", encoding="utf-8")
+    assert "// Tuned by hand." in module["read_source"]()
+
+
 def test_kernels_for_a_larger_gpu_say_so(tmp_path):
-    with emulated(processors=4), pytest.raises(RuntimeError, match="processors, and this GPU has 4"):
+    with emulated(sms=4), pytest.raises(RuntimeError, match="SMs, and this GPU has 4"):
         module = load_generated(tmp_path, srngen.load("elman"), H=1024)
         module["infer"]({}, {}, {}, 1, np.int64(1))
 

@@ -77,7 +77,7 @@ def test_the_model_charges_for_latency_conflicts_and_company():
 def test_the_launches_cover_the_batch(batch, arch):
     launches = loop_launches("lstm", {"H": 64}, arch, batch)
     (forward,), (backward,) = launches.values()
-    assert forward.kernel.startswith("forward") and backward.kernel.startswith("backward")
+    assert forward.kernel.startswith("lstm_forward") and backward.kernel.startswith("lstm_backward")
     assert f"MOST_SEQUENCES={forward.sequences}" in forward.defines
     room = forward.sequences * forward.blocks * {"sm_90": 132, "sm_75": 40}[arch]
     assert (forward.waves - 1) * room < batch <= forward.waves * room

@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 
-from srngen.backends.cuda import STRATEGIES, barriers, division, layout, planner
+from srngen.backends.cuda import STRATEGIES, barriers, layout, partition, planner
 from srngen.language import bundled
 from tests.conftest import Backend
 from tests.support.cuda.kernels import KernelError
@@ -56,17 +56,17 @@ def test_groups_of_many_sequences_over_several_chunks_of_steps(cuda, strategy, B
 def test_any_layout_takes_several_sequences(monkeypatch, seed):
     """With room for one block at a time, B picks the variant. The last group is never full."""
     plan_at_random(monkeypatch, seed)
-    monkeypatch.setattr(layout, "_MOST_BLOCKS", 1)
+    monkeypatch.setattr(layout, "_MAX_BLOCKS", 1)
     name, strategy = list(bundled())[seed // 2], STRATEGIES[seed % 2]
-    with emulated(sanitizer=[*SANITIZERS, None][seed % 3], processors=2, shared_bytes=227 << 10) as backend:
+    with emulated(sanitizer=[*SANITIZERS, None][seed % 3], sms=2, shared_bytes=227 << 10) as backend:
         assert_agrees(backend, name, B=[3, 7, 13, 19, 37][seed % 5], strategy=strategy)
 
 
 @pytest.mark.parametrize(
     ("name", "sizes", "kernel"),
     [
-        pytest.param("lstm", {"X": 3, "H": 112}, "forward_2_loop", id="weights overflow the registers"),
-        pytest.param("elman", {"X": 3, "H": 300}, "forward_2_loop", id="grid"),
+        pytest.param("lstm", {"X": 3, "H": 112}, "lstm_forward_2_loop", id="weights overflow the registers"),
+        pytest.param("elman", {"X": 3, "H": 300}, "elman_forward_2_loop", id="grid"),
         pytest.param("gru", {"X": 150, "H": 340}, "dot", id="stepwise, by cuBLAS"),
     ],
 )
@@ -85,14 +85,14 @@ def test_sizes_past_a_small_device(name, sizes, kernel):
     ),
 )
 def test_the_layouts_that_a_large_gpu_gets(name, size):
-    with emulated(processors=132, shared_bytes=227 << 10) as backend:
+    with emulated(sms=132, shared_bytes=227 << 10) as backend:
         assert_agrees(backend, name, {"H": size, "D": size, "N": 4}, T=3, B=2, dtype="float32")
 
 
 def test_grid_gives_way_to_stepwise_at_a_large_batch(monkeypatch):
     monkeypatch.setattr(planner, "stepwise_cycles", lambda jobs, batch, *_: 1e9 if batch <= 2 else 0)
     with emulated() as backend:
-        for B, kernel in [(2, "forward_2_loop"), (3, "stepwise_forward_2_stage")]:
+        for B, kernel in [(2, "elman_forward_2_loop"), (3, "elman_stepwise_forward_2_stage")]:
             assert_agrees(backend, "elman", {"X": 3, "H": 200}, T=2, B=B)
             assert kernel in backend.xp.device.launches
 
@@ -127,19 +127,19 @@ def test_any_layout_of_a_random_recurrence_is_clean(monkeypatch, seed):
 
 def test_blocks_add_up_their_shares_of_a_sum(monkeypatch):
     def only_those_that_divide_a_sum(jobs):
-        return [each for each in division.divisions(jobs) if any(map(division.sums_units, each[0].jobs))]
+        return [each for each in partition.partitions(jobs) if any(map(partition.sums_units, each[0].jobs))]
 
-    monkeypatch.setattr(planner, "divisions", only_those_that_divide_a_sum)
+    monkeypatch.setattr(planner, "partitions", only_those_that_divide_a_sum)
     with emulated(sanitizer="thread") as backend:
         assert_agrees(backend, "layer_norm_lstm", T=3, strategy="grid")
 
 
-@pytest.mark.parametrize(("strategy", "kind"), [("resident", "barrier"), ("grid", "meeting")])
+@pytest.mark.parametrize(("strategy", "kind"), [("resident", "barrier"), ("grid", "grid_barrier")])
 def test_a_missing_barrier_is_caught(monkeypatch, strategy, kind):
     def all_but_the_first(*arguments):
         step = barriers.make_step(*arguments)
-        for stage in [stage for stage in step.stages if getattr(stage, kind)][:1]:
-            setattr(stage, kind, False)
+        for action in [action for action in step.actions if getattr(action, kind)][:1]:
+            setattr(action, kind, False)
         return step
 
     monkeypatch.setattr(layout, "make_step", all_but_the_first)

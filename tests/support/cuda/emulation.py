@@ -29,7 +29,7 @@ MAP_NORESERVE = 0x4000
 class Device:
     """A pretend GPU, and a record of what was asked of it."""
 
-    processors: int = 4
+    sms: int = 4
     shared_bytes: int = 64 << 10
     capability: int = 90
     memory: int = 8 << 30
@@ -60,7 +60,7 @@ class Device:
     @property
     def attributes(self):
         return {
-            "MultiProcessorCount": self.processors,
+            "MultiProcessorCount": self.sms,
             "MaxSharedMemoryPerBlockOptin": self.shared_bytes,
             "KernelExecTimeout": int(self.watchdog),
         }
@@ -103,7 +103,7 @@ class RawKernel:
             raise KernelError(f"{name}: a grid of {grid}")
         if shared_mem > min(self.max_dynamic_shared_size_bytes, self.device.shared_bytes):
             raise KernelError(f"{name}: {shared_mem} bytes of shared memory")
-        if self.cooperative and x * y > self.device.processors:
+        if self.cooperative and x * y > self.device.sms:
             raise KernelError(f"{name}: {x * y} blocks are not sure to run together")
         self.device.launches.append(name)
         self.entry.launch((x, y), threads, shared_mem, self.cooperative, self.device.sampled, unwrap(args))

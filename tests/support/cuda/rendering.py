@@ -39,9 +39,23 @@ def _build(spec, sizes, dtype):
     return Build(spec, spec.sizes(sizes_for(spec, sizes)), dtype)
 
 
-def render(spec, arch="sm_90", strategy=None, dtype="float32", **sizes):
-    """The Python and the CUDA."""
-    return tuple(_build(spec, sizes, dtype).render(CudaBackend.for_arch(arch, strategy)).values())
+def files(spec, arch="sm_90", strategy=None, dtype="float32", **sizes):
+    return _build(spec, sizes, dtype).render(CudaBackend.for_arch(arch, strategy))
+
+
+def render(*arguments, **options):
+    """The Python, and the CUDA with its headers as the one text that CuPy is given."""
+    python, *cuda = files(*arguments, **options).values()
+    return python, "\n".join(cuda)
+
+
+def write_files(folder, *arguments, **options):
+    """The paths of the Python and of the .cu."""
+    written = files(*arguments, **options)
+    for name, text in written.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    python, *_, cuda = written
+    return folder / python, folder / cuda
 
 
 def describe(spec, arch="sm_90", strategy=None, **sizes):
@@ -71,11 +85,11 @@ def plan_at_random(monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(planner, "on_chip_cycles", lambda *_: rng.random())
     monkeypatch.setattr(planner, "rough_cycles", lambda *_: lambda batch: -rng.random())
-    monkeypatch.setattr(planner, "_MOST_SHAPES", 1)
+    monkeypatch.setattr(planner, "_MAX_SHAPES", 1)
     monkeypatch.setattr(planner, "_BATCHES", {1: 1})
-    monkeypatch.setattr(planner, "_LEAST_DEPTH", rng.choice([1, 8]))
-    monkeypatch.setattr(layout, "_MOST_AHEAD", rng.choice([1, 2, 4]))
-    monkeypatch.setattr(registers, "_MOST_UNROLLED", rng.choice([20, 1500, 1500]))
+    monkeypatch.setattr(planner, "_MIN_DEPTH", rng.choice([1, 8]))
+    monkeypatch.setattr(layout, "_MAX_AHEAD", rng.choice([1, 2, 4]))
+    monkeypatch.setattr(registers, "_MAX_UNROLLED", rng.choice([20, 1500, 1500]))
     monkeypatch.setattr(library, "_LARGEST_FUSED", rng.choice([0, 1 << 16]))
     spare = layout.THREAD_REGISTERS - rng.choice([8, 24, 200, 200])
     monkeypatch.setattr(layout, "_spare_registers", lambda *_: spare)

@@ -73,7 +73,7 @@ def test_lengths_resets_and_symbols(driver, put):
     assert {x: (type(d), d.shape) for x, d in grads.params.items()} == {
         x: (cupy.ndarray, net.shapes[x]) for x in net.spec.params
     }
-    assert any(name.startswith("backward") for name in names(driver))
+    assert any(name.startswith("narx_backward") for name in names(driver))
 
 
 def test_pinned_arrays_are_read_before_the_call_returns(driver):
@@ -110,7 +110,7 @@ def test_an_array_of_another_gpu_is_refused(driver):
         stray = {"b_h": cupy.zeros(SIZES["H"], "float32")}
     with pytest.raises(srngen.InputError, match=r"params\['b_h'\] is on GPU 1, and this call runs on GPU 0"):
         run.net(params | stray, inputs)
-    assert not [name for name in names(driver) if name.startswith("infer")]
+    assert not [name for name in names(driver) if name.startswith("elman_infer")]
 
 
 def test_a_new_thread_can_be_the_first_to_need_a_kernel():

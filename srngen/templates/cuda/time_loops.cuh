@@ -1,3 +1,5 @@
+// What a loop kernel is made of: groups of sequences, and their values in registers and shared memory.
+
 #ifdef __CUDACC__
 // An instruction under a `condition`, which unlike an `if` never becomes a branch.
 #define ONLY_IF(INSTRUCTION) "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p " INSTRUCTION "; }" ::"r"(int(condition))
@@ -6,10 +8,10 @@
 template <int COUNT> __device__ inline void start_copy(bool condition, real* to, const real* from) {
     constexpr int BYTES = COUNT * sizeof(real);
 #if __CUDA_ARCH__ >= 800
-    const unsigned near = __cvta_generic_to_shared(to);
-    const auto far = __cvta_generic_to_global(from);
-    if constexpr (BYTES == 16) asm volatile(ONLY_IF("cp.async.cg.shared.global [%1], [%2], 16"), "r"(near), "l"(far) : "memory");
-    else asm volatile(ONLY_IF("cp.async.ca.shared.global [%1], [%2], %3"), "r"(near), "l"(far), "n"(BYTES) : "memory");
+    const unsigned in_shared = __cvta_generic_to_shared(to);
+    const auto in_global = __cvta_generic_to_global(from);
+    if constexpr (BYTES == 16) asm volatile(ONLY_IF("cp.async.cg.shared.global [%1], [%2], 16"), "r"(in_shared), "l"(in_global) : "memory");
+    else asm volatile(ONLY_IF("cp.async.ca.shared.global [%1], [%2], %3"), "r"(in_shared), "l"(in_global), "n"(BYTES) : "memory");
 #else
     if (!condition) return;
     if constexpr (BYTES == 16) *(int4*)to = *(const int4*)from;
@@ -51,40 +53,40 @@ __device__ inline void store_global(bool condition, real* to, real value) {
 }
 #endif
 
-// SIZE indices, dealt to THREADS threads whose numbers are STRIDE apart. A thread takes one in each pass, and
+// SIZE indices, dealt to THREADS threads whose numbers are STRIDE apart. A thread takes one in each trip, and
 // repeats the last if it has none left. This is both the range of a loop over them and its variable.
 template <int SIZE, int THREADS = 1, int STRIDE_ = 1> struct Deal {
-    static constexpr int PASSES = ceil_div(SIZE, THREADS), STRIDE = THREADS > 1 ? STRIDE_ : 32;
-    int pass = 0;
+    static constexpr int TRIPS = ceil_div(SIZE, THREADS), STRIDE = THREADS > 1 ? STRIDE_ : 32;
+    int trip = 0;
     unsigned thread = THREADS > 1 ? thread_number() : 0;
 
     __device__ unsigned first() const { return thread / STRIDE % THREADS; }
-    __device__ unsigned wanted() const { return pass * THREADS + first(); }
-    __device__ bool exists() const { return (pass + 1) * THREADS <= SIZE || wanted() < SIZE; }
+    __device__ unsigned wanted() const { return trip * THREADS + first(); }
+    __device__ bool exists() const { return (trip + 1) * THREADS <= SIZE || wanted() < SIZE; }
     __device__ operator unsigned() const { return exists() ? wanted() : SIZE - 1; }
 
     __device__ Deal begin() const { return *this; }
     __device__ Deal end() const { return *this; }
     __device__ Deal operator*() const { return *this; }
-    __device__ bool operator!=(Deal) const { return pass < PASSES; }
-    __device__ void operator++() { ++pass; }
+    __device__ bool operator!=(Deal) const { return trip < TRIPS; }
+    __device__ void operator++() { ++trip; }
 };
 
-// Up to MOST sequences, from `first` on, which PARTS blocks take through all the steps together. Of every SPARE
+// Up to MAX_SIZE sequences, from `first` on, which SHARDS blocks take through all the steps together. Of every SPARE
 // threads, LANES take different sequences, and the others repeat their work.
-template <int THREADS_, int SPARE_, int PARTS_, int MOST_> struct Group {
-    static constexpr int THREADS = THREADS_, SPARE = SPARE_, PARTS = PARTS_, MOST = MOST_, LANES = least(MOST, SPARE);
-    using Members = Deal<MOST, LANES>;
-    using Single = Group<THREADS, SPARE, PARTS, 1>;
+template <int THREADS_, int SPARE_, int SHARDS_, int MAX_SIZE_> struct Group {
+    static constexpr int THREADS = THREADS_, SPARE = SPARE_, SHARDS = SHARDS_, MAX_SIZE = MAX_SIZE_, LANES = min_of(MAX_SIZE, SPARE);
+    using Members = Deal<MAX_SIZE, LANES>;
+    using Single = Group<THREADS, SPARE, SHARDS, 1>;
     long long first = 0, batch = 1;
 
     __device__ Group() {}
-    __device__ Group(long long B) : first(blockIdx.x / PARTS * (long long)MOST), batch(B) {}
+    __device__ Group(long long B) : first(blockIdx.x / SHARDS * (long long)MAX_SIZE), batch(B) {}
     // Goes on to this block's next group, if there is one. Every block is launched with a first.
-    __device__ bool advance() { return (first += blocks_anew() / PARTS * (long long)MOST) < batch; }
-    __device__ unsigned live() const { return MOST == 1 ? 1 : least<long long>(MOST, batch - first); }
+    __device__ bool advance() { return (first += blocks_anew() / SHARDS * (long long)MAX_SIZE) < batch; }
+    __device__ unsigned live() const { return MAX_SIZE == 1 ? 1 : min_of<long long>(MAX_SIZE, batch - first); }
     __device__ bool has(unsigned s) const { return s < live(); }
-    static __device__ unsigned part() { return blockIdx.x % PARTS; }
+    static __device__ unsigned shard() { return blockIdx.x % SHARDS; }
 
     // Whether this is the first of the threads that have one value of a sequence, whose numbers differ in some bits.
     __device__ bool leads(unsigned s, unsigned bits = 0) const { return has(s) && !(thread_number() & (bits | (SPARE - LANES))); }
@@ -93,7 +95,7 @@ template <int THREADS_, int SPARE_, int PARTS_, int MOST_> struct Group {
     template <class... Values> static __host__ __device__ constexpr int choose(Values... each) {
         const int values[] = {each...};
         int number = 0;
-        while (1 << number < MOST) ++number;
+        while (1 << number < MAX_SIZE) ++number;
         return values[number];
     }
 
@@ -106,16 +108,16 @@ template <int THREADS_, int SPARE_, int PARTS_, int MOST_> struct Group {
 // SIZE elements in a thread's registers, for each of its sequences: of this step, and of LAGS earlier ones.
 template <class Group, int SIZE, int LAGS = 0> struct Registers {
     using Member = typename Group::Members;
-    real values[LAGS + 1][Member::PASSES][SIZE] = {};
+    real values[LAGS + 1][Member::TRIPS][SIZE] = {};
 
-    __device__ real* operator()(int lag, Member s) { return values[lag][s.pass]; }
-    __device__ real* operator()(Member s) { return values[LAGS][s.pass]; }
-    __device__ real* given(Member s) { return values[0][s.pass]; }
+    __device__ real* operator()(int lag, Member s) { return values[lag][s.trip]; }
+    __device__ real* operator()(Member s) { return values[LAGS][s.trip]; }
+    __device__ real* given(Member s) { return values[0][s.trip]; }
 
     __device__ __forceinline__ void advance() {
         UNROLLED for (int lag = 0; lag < LAGS; ++lag)
-        UNROLLED for (int pass = 0; pass < Member::PASSES; ++pass)
-        UNROLLED for (int n = 0; n < SIZE; ++n) values[lag][pass][n] = values[lag + 1][pass][n];
+        UNROLLED for (int trip = 0; trip < Member::TRIPS; ++trip)
+        UNROLLED for (int n = 0; n < SIZE; ++n) values[lag][trip][n] = values[lag + 1][trip][n];
     }
 };
 
@@ -123,7 +125,7 @@ enum Alignment { UNALIGNED, ALIGNED };
 
 __host__ __device__ constexpr int next_power_of_two(int count) { return count <= 1 ? 1 : 2 * next_power_of_two(ceil_div(count, 2)); }
 
-// Some steps in device memory: where the first one's rows are, and how many rows further on each next one's.
+// Some steps in global memory: where the first one's rows are, and how many rows further on each next one's.
 struct Steps {
     long long row, stride;
     int count;
@@ -132,21 +134,21 @@ struct Steps {
 // One CHUNK of the T steps, in the order in which they run. Before the first and after the last it is empty.
 template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int chunk, int T, long long B) {
     const int done = chunk * CHUNK;
-    return {(REVERSE ? T - 1 - done : done) * B, REVERSE ? -B : B, chunk < 0 ? 0 : least(CHUNK, T - done)};
+    return {(REVERSE ? T - 1 - done : done) * B, REVERSE ? -B : B, chunk < 0 ? 0 : min_of(CHUNK, T - done)};
 }
 
 // Rows of SIZE elements in shared memory, for each sequence of a group and SLOTS steps.
 // Of every PERIOD elements, the block has only its own RUN neighbours.
-template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> struct Chip {
+template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> struct SharedRows {
     // The rows of sequences that a warp reads together start in different banks.
-    static constexpr int OWN = SIZE / PERIOD * RUN, SKEW = Group::LANES == 1 ? 4 : 32 / least(Group::SPARE, 8);
-    static constexpr int PITCH = SKEW * (ceil_div(OWN, SKEW) | (Group::LANES > 1)), SLOT = Group::MOST * PITCH;
+    static constexpr int OWN = SIZE / PERIOD * RUN, SKEW = Group::LANES == 1 ? 4 : 32 / min_of(Group::SPARE, 8);
+    static constexpr int PITCH = SKEW * (ceil_div(OWN, SKEW) | (Group::LANES > 1)), SLOT = Group::MAX_SIZE * PITCH;
     real* const data;
     // The slots take turns. A step is given the oldest value, and makes the newest.
     unsigned oldest = 0, newest = (SLOTS - 1) * SLOT;
 
-    __device__ Chip(real*& room) : data(room) { room += SLOTS * SLOT; }
-    __device__ real* operator()(unsigned slot, unsigned s) const { return data + slot * SLOT + (Group::MOST == 1 ? 0 : s) * PITCH; }
+    __device__ SharedRows(real*& room) : data(room) { room += SLOTS * SLOT; }
+    __device__ real* operator()(unsigned slot, unsigned s) const { return data + slot * SLOT + (Group::MAX_SIZE == 1 ? 0 : s) * PITCH; }
     __device__ real* operator()(unsigned s) const { return (*this)(0, s) + newest; }
     __device__ real* given(unsigned s) const { return (*this)(0, s) + oldest; }
     __device__ unsigned slot_of(unsigned lag) const { return (oldest / SLOT + lag) % SLOTS; }
@@ -156,34 +158,34 @@ template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> s
         newest = oldest, oldest = next;
     }
 
-    // move(exists, near, far) for every WIDTH elements of up to STEPS steps, from a slot on.
+    // move(exists, in_shared, in_global) for every WIDTH elements of up to STEPS steps, from a slot on.
     // A thread keeps to the same places in a row, so it works out their addresses only once.
     template <int WIDTH, int STEPS, class Real, class Move>
     __device__ __forceinline__ void each(Group group, Real* rows, Steps steps, unsigned slot, Move move) const {
-        constexpr int PIECES = OWN / WIDTH, ALONG = least(Group::THREADS, next_power_of_two(PIECES));
-        constexpr int SEQUENCES = least(Group::THREADS / ALONG, Group::MOST), AT_ONCE = Group::THREADS / ALONG / SEQUENCES;
-        constexpr int ROWS = Group::MOST / SEQUENCES * ceil_div(STEPS, AT_ONCE), PASSES = ceil_div(PIECES, ALONG);
+        constexpr int VECTORS = OWN / WIDTH, ALONG = min_of(Group::THREADS, next_power_of_two(VECTORS));
+        constexpr int SEQUENCES = min_of(Group::THREADS / ALONG, Group::MAX_SIZE), AT_ONCE = Group::THREADS / ALONG / SEQUENCES;
+        constexpr int ROWS = Group::MAX_SIZE / SEQUENCES * ceil_div(STEPS, AT_ONCE), TRIPS = ceil_div(VECTORS, ALONG);
         const unsigned thread = thread_anew() % Group::THREADS, first_s = thread / ALONG % SEQUENCES, first_step = thread / ALONG / SEQUENCES;
-        const unsigned part = RUN == PERIOD ? 0 : block_anew() % Group::PARTS;
+        const unsigned shard = RUN == PERIOD ? 0 : block_anew() % Group::SHARDS;
         rows += (steps.row + first_step * steps.stride + group.first + first_s) * SIZE;
-        const int left = least(STEPS, steps.count) - int(first_step);
-#pragma unroll(PASSES * ROWS <= 16 ? PASSES : 1)
-        for (int pass = 0; pass < PASSES; ++pass) {
-            const unsigned i = (pass * ALONG + thread % ALONG) * WIDTH, place = part * RUN + i % RUN;
+        const int left = min_of(STEPS, steps.count) - int(first_step);
+#pragma unroll(TRIPS * ROWS <= 16 ? TRIPS : 1)
+        for (int trip = 0; trip < TRIPS; ++trip) {
+            const unsigned i = (trip * ALONG + thread % ALONG) * WIDTH, place = shard * RUN + i % RUN;
             const bool exists = i < OWN && place < PERIOD;
-            real* const near = (*this)(slot + first_step, first_s) + i;
-            Real* far = rows + (RUN == PERIOD ? i : i / RUN * PERIOD + place);
+            real* const in_shared = (*this)(slot + first_step, first_s) + i;
+            Real* in_global = rows + (RUN == PERIOD ? i : i / RUN * PERIOD + place);
 #pragma unroll(WIDTH > 1 ? 8 : 2)
-            for (int step = 0; step < STEPS; step += AT_ONCE, far = settled(far + AT_ONCE * SIZE * steps.stride))
-            UNROLLED for (int s = 0; s < Group::MOST; s += SEQUENCES)
-                move(exists & (step < left) & group.has(first_s + s), near + step * SLOT + s * PITCH, far + s * (long long)SIZE);
+            for (int step = 0; step < STEPS; step += AT_ONCE, in_global = settled(in_global + AT_ONCE * SIZE * steps.stride))
+            UNROLLED for (int s = 0; s < Group::MAX_SIZE; s += SEQUENCES)
+                move(exists & (step < left) & group.has(first_s + s), in_shared + step * SLOT + s * PITCH, in_global + s * (long long)SIZE);
         }
     }
 
     template <Alignment ALIGNMENT, int STEPS = 1>
     __device__ __forceinline__ void fetch(Group group, const real* rows, Steps steps = {0, 0, 1}, unsigned slot = 0) const {
         constexpr int QUAD = 16 / sizeof(real), WIDTH = ALIGNMENT == ALIGNED && RUN % QUAD == 0 && PERIOD % QUAD == 0 ? QUAD : 1;
-        each<WIDTH, STEPS>(group, rows, steps, slot, [](bool exists, real* near, const real* far) { start_copy<WIDTH>(exists, near, far); });
+        each<WIDTH, STEPS>(group, rows, steps, slot, [](bool exists, real* in_shared, const real* in_global) { start_copy<WIDTH>(exists, in_shared, in_global); });
     }
 
     // The lags of a history come from the rows of a state or go to them. In REVERSE, the last of those is used first.
@@ -198,8 +200,8 @@ template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> s
     }
 
     template <bool REVERSE> __device__ __forceinline__ void save(Group group, real* rows) const {
-        if (RUN < PERIOD || group.part() == 0)
+        if (RUN < PERIOD || group.shard() == 0)
             ROLLED for (int lag = 0; lag < SLOTS - 1; ++lag)
-                each<1, 1>(group, rows, rows_of<REVERSE>(lag, group), slot_of(lag), [](bool exists, real* near, real* far) { if (exists) *far = *near; });
+                each<1, 1>(group, rows, rows_of<REVERSE>(lag, group), slot_of(lag), [](bool exists, real* in_shared, real* in_global) { if (exists) *in_global = *in_shared; });
     }
 };

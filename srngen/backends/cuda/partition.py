@@ -11,16 +11,17 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
+from srngen.backends.affine import Affine
 from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.jobs import Job
-from srngen.backends.cuda.memory import Buffer, Ref
-from srngen.ir.nodes import STEP, Node, Reduce
+from srngen.backends.cuda.memory import DeviceBuffer, Ref
+from srngen.ir.nodes import STEP, Node
 
 # Only so many axes are tried, those of the largest jobs first.
-_MOST_SEEDS = 6
+_MAX_SEEDS = 6
 
 
-class Cut(NamedTuple):
+class Sharding(NamedTuple):
     """Element e of a row belongs to unit `e // stride % units`."""
 
     stride: int
@@ -35,36 +36,36 @@ class Origin(Enum):
     PREPARED = auto()  # A thread works it out ahead, from what is streamed or fixed.
 
 
-class Chip(NamedTuple):
+class Replica(NamedTuple):
     """A block's copy of a buffer's rows, or of its own units of them: in shared memory, or in registers."""
 
-    buffer: Buffer
+    buffer: DeviceBuffer
     origin: Origin
-    cut: Cut | None = None
-    shift: int | str = 0
+    sharding: Sharding | None = None
+    shift: int | Affine = 0
 
 
 @dataclass
 class Gathering:
     """Values to fetch whole, and whether some of them are so new that the blocks must first meet."""
 
-    chips: list[Chip] = field(default_factory=list)
-    meeting: bool = False
+    replicas: list[Replica] = field(default_factory=list)
+    grid_barrier: bool = False
 
 
 def sums_units(job: Job) -> bool:
     return job.unit is not None and job.roles[job.unit] == "j"
 
 
-def cut_of(job: Job, ref: Ref) -> Cut | None:
-    """The cut under which each unit of a job touches only that unit's elements, if there is one."""
-    if ref.part_stride:
-        return Cut(ref.part_stride, ref.buffer.size // ref.part_stride)
+def sharding_of(job: Job, ref: Ref) -> Sharding | None:
+    """The sharding under which each unit of a job touches only that unit's elements, if there is one."""
+    if ref.shard_stride:
+        return Sharding(ref.shard_stride, ref.buffer.size // ref.shard_stride)
     if job.unit is None or ref.symbol or not any(ref.strides) or not (stride := ref.strides[job.unit]):
         return None
     units, axes = job.sizes[job.unit], list(zip(job.sizes, ref.strides, strict=True))
     whole = ref.buffer.size % (stride * units) == 0
-    return Cut(stride, units) if whole and is_digit((units, stride), axes, ref.offset) else None
+    return Sharding(stride, units) if whole and is_digit((units, stride), axes, ref.offset) else None
 
 
 def is_digit(axis: tuple[int, int], axes: Sequence[tuple[int, int]], offset: int) -> bool:
@@ -73,122 +74,123 @@ def is_digit(axis: tuple[int, int], axes: Sequence[tuple[int, int]], offset: int
     if not stride:
         return False
     reach = offset % (size * stride) + sum(
-        (count - 1) * step for count, step in axes if step % (size * stride)
+        (count - 1) * other for count, other in axes if other % (size * stride)
     )
     return reach < size * stride
 
 
 @dataclass(frozen=True, eq=False)
-class Division:
-    """A loop's jobs. One with no `unit` is repeated by every block. All that write a buffer cut it alike."""
+class Partition:
+    """A loop's jobs. One with no `unit` is repeated by every block. All that write a buffer shard it alike."""
 
     jobs: list[Job]
 
     @cached_property
-    def cuts(self) -> dict[Buffer, Cut | None]:
+    def shardings(self) -> dict[DeviceBuffer, Sharding | None]:
         """Of each buffer that the loop writes."""
-        return {ref.buffer: cut_of(job, ref) for job in self.jobs for ref in job.writes.values()}
+        return {ref.buffer: sharding_of(job, ref) for job in self.jobs for ref in job.writes.values()}
 
     @cached_property
-    def shifts(self) -> dict[Buffer, int | str]:
+    def shifts(self) -> dict[DeviceBuffer, int | Affine]:
         """The row that a step writes in each of them."""
         return {ref.buffer: ref.shift for job in self.jobs for ref in job.writes.values()}
 
     @cached_property
-    def carried(self) -> list[Buffer]:
+    def carried(self) -> list[DeviceBuffer]:
         """The histories that take a value from one step to a later one."""
         refs = (ref for job in self.jobs for ref in job.refs)
         return list({ref.buffer: None for ref in refs if ref.shift != self.shifts.get(ref.buffer, ref.shift)})
 
     @cached_property
-    def chips(self) -> list[Chip]:
-        read = [chip for job in self.jobs for _, chip in self.inputs(job)]
+    def replicas(self) -> list[Replica]:
+        read = [replica for job in self.jobs for _, replica in self.inputs(job)]
         return list(dict.fromkeys([*map(self.made, self.carried), *read]))
 
     @cached_property
     def gatherings(self) -> dict[Job, Gathering]:
         """By the job that each comes before. A value joins an earlier gathering if it is ready by then."""
         found: dict[Job, Gathering] = {}
-        latest, since = None, set[Buffer]()
+        latest, since = None, set[DeviceBuffer]()
         for job in self.jobs:
-            taken = [chip for each in found.values() for chip in each.chips]
+            taken = [replica for each in found.values() for replica in each.replicas]
             wanted = (x for _, x in self.inputs(job) if x.origin == Origin.GATHERED and x not in taken)
-            if chips := list(dict.fromkeys(wanted)):
-                if latest is None or not since.isdisjoint(chip.buffer for chip in chips):
+            if replicas := list(dict.fromkeys(wanted)):
+                if latest is None or not since.isdisjoint(replica.buffer for replica in replicas):
                     found[job] = latest = Gathering()
                     since = set()
-                latest.chips += chips
+                latest.replicas += replicas
             since.update(ref.buffer for ref in job.writes.values())
-        unseen: set[Buffer] = set()
+        unseen: set[DeviceBuffer] = set()
         for job in self.jobs * 2:
-            if (each := found.get(job)) and (each.meeting or any(x.buffer in unseen for x in each.chips)):
-                each.meeting, unseen = True, set()
+            if (each := found.get(job)) and (
+                each.grid_barrier or any(x.buffer in unseen for x in each.replicas)
+            ):
+                each.grid_barrier, unseen = True, set()
             unseen.update(ref.buffer for ref in job.writes.values())
         return found
 
-    def among(self, parts: int, spelling: Spelling) -> "Division":
+    def among(self, shards: int, spelling: Spelling) -> "Partition":
         """With each sum over the units in two halves: every block's own total, and the total of those."""
         if not any(map(sums_units, self.jobs)):
             return self
-        halves = (_halves(job, parts, spelling) if sums_units(job) else [job] for job in self.jobs)
-        return Division([job for each in halves for job in each])
+        halves = (_across_shards(job, shards, spelling) if sums_units(job) else [job] for job in self.jobs)
+        return Partition([job for each in halves for job in each])
 
-    def made(self, buffer: Buffer) -> Chip:
-        return Chip(buffer, Origin.MADE, self.cuts[buffer])
+    def made(self, buffer: DeviceBuffer) -> Replica:
+        return Replica(buffer, Origin.MADE, self.shardings[buffer])
 
-    def lags(self, chip: Chip) -> int:
+    def lags(self, replica: Replica) -> int:
         """The earlier steps of a value that a block keeps."""
-        history = chip.origin == Origin.MADE and chip.buffer in self.carried
-        return chip.buffer.extra if history or chip.origin == Origin.PREPARED else 0
+        history = replica.origin == Origin.MADE and replica.buffer in self.carried
+        return replica.buffer.extra if history or replica.origin == Origin.PREPARED else 0
 
-    def chip(self, job: Job, ref: Ref) -> Chip:
+    def replica(self, job: Job, ref: Ref) -> Replica:
         """Where a job reads a value."""
-        buffer, cut = ref.buffer, cut_of(job, ref)
-        if buffer not in self.cuts:
-            return Chip(
-                buffer, Origin.STREAMED if buffer.variability == STEP else Origin.FIXED, cut, ref.shift
+        buffer, sharding = ref.buffer, sharding_of(job, ref)
+        if buffer not in self.shardings:
+            return Replica(
+                buffer, Origin.STREAMED if buffer.variability == STEP else Origin.FIXED, sharding, ref.shift
             )
         return (
             self.made(buffer)
-            if self.cuts[buffer] in (None, cut)
-            else Chip(buffer, Origin.GATHERED, None, ref.shift)
+            if self.shardings[buffer] in (None, sharding)
+            else Replica(buffer, Origin.GATHERED, None, ref.shift)
         )
 
-    def inputs(self, job: Job) -> list[tuple[Ref, Chip]]:
+    def inputs(self, job: Job) -> list[tuple[Ref, Replica]]:
         """What a job reads from shared memory: all but its weights, and the tables that it looks up."""
         refs = list(job.reads.values())[: 1 if job.is_product else None]
-        return [(ref.symbol or ref, self.chip(job, ref.symbol or ref)) for ref in refs]
+        return [(ref.symbol or ref, self.replica(job, ref.symbol or ref)) for ref in refs]
 
 
-def _halves(job: Job, parts: int, spelling: Spelling) -> list[Job]:
+def _across_shards(job: Job, shards: int, spelling: Spelling) -> list[Job]:
     kept = [axis for axis, role in enumerate(job.roles) if role == "i"]
     size, count = job.count("i"), len(job.totals)
-    partial = Buffer(spelling.names(job.totals[0], "shares"), parts * count * size, STEP)
+    partial = spelling.partial_sums(job.totals[0], "shard", shards * count * size)
     own, reads, writes = dict(job.writes), dict[Node, Ref](), dict[Node, Ref]()
     for number, node in enumerate(job.totals):
         result = job.writes[node]
         strides = (*(result.strides[axis] for axis in kept), 0)
-        own[node] = Ref(partial, result.strides, number * size, part_stride=count * size)
+        own[node] = Ref(partial, result.strides, number * size, shard_stride=count * size)
         reads[node] = Ref(partial, (*strides[:-1], count * size), number * size)
-        total = spelling.graph.make(Reduce, node.shape, node.variability, (node,), node.operation, ())
-        writes[total] = replace(result, strides=strides)
-    sizes, roles = (*(job.sizes[axis] for axis in kept), parts), "i" * len(kept) + "j"
+        writes[spelling.total_of(node)] = replace(result, strides=strides)
+    sizes, roles = (*(job.sizes[axis] for axis in kept), shards), "i" * len(kept) + "j"
     return [replace(job, writes=own), Job(sizes, roles, list(writes), reads, writes, job.extent, job.rows)]
 
 
-def divisions(jobs: list[Job]) -> Iterator[tuple[Division, int]]:
+def partitions(jobs: list[Job]) -> Iterator[tuple[Partition, int]]:
     """Each with its number of units. The first divides nothing."""
-    yield Division(jobs), 1
+    yield Partition(jobs), 1
     # A map's axes come first, since a product's often stack several gates of one unit.
     order = sorted(jobs, key=lambda job: (job.is_product, -job.count("gmni")))
     seeds = [(job, axis) for job in order for axis in _axes(job, "igmn")]
     tried: list[dict[Job, Job]] = []
     for job, axis in seeds:
         seed = _split(job, axis, job.sizes[axis], 1)
-        if len(tried) == _MOST_SEEDS or any(job in each and _alike(each[job], seed) for each in tried):
+        if len(tried) == _MAX_SEEDS or any(job in each and _alike(each[job], seed) for each in tried):
             continue
         tried.append(splits := _spread(jobs, {job: seed}, "igmn"))
-        # Sums over the units can be divided too, at the price of a meeting for each.
+        # Sums over the units can be divided too, at the price of a grid barrier for each.
         options = [splits, _spread(jobs, splits, "igmnj"), _filled(jobs, splits, seeds)]
         for each in [splits, *(more for more in options if len(more) > len(splits))]:
             yield _settled(jobs, each), job.sizes[axis]
@@ -228,14 +230,14 @@ def _split(job: Job, axis: int, units: int, inner: int) -> Job:
     )
 
 
-def _matching(job: Job, position: int, cut: Cut, roles: str) -> Job | None:
-    """The split of a job that gives one of its Refs this cut."""
+def _matching(job: Job, position: int, sharding: Sharding, roles: str) -> Job | None:
+    """The split of a job that gives one of its Refs this sharding."""
     strides = job.refs[position].strides
     for axis in _axes(job, roles) if any(strides) else []:
-        inner, rest = divmod(cut.stride, strides[axis]) if strides[axis] else (0, 1)
-        if not rest and job.sizes[axis] % (inner * cut.units) == 0:
-            split = _split(job, axis, cut.units, inner)
-            if cut_of(split, split.refs[position]) == cut:
+        inner, rest = divmod(sharding.stride, strides[axis]) if strides[axis] else (0, 1)
+        if not rest and job.sizes[axis] % (inner * sharding.units) == 0:
+            split = _split(job, axis, sharding.units, inner)
+            if sharding_of(split, split.refs[position]) == sharding:
                 return split
     return None
 
@@ -251,28 +253,31 @@ def _spread(jobs: list[Job], splits: dict[Job, Job], roles: str) -> dict[Job, Jo
     while waiting:
         split = waiting.pop()
         for ref in split.refs:
-            if ref.buffer in written and (cut := cut_of(split, ref)):
+            if ref.buffer in written and (sharding := sharding_of(split, ref)):
                 for job, position in users[ref.buffer]:
-                    if job not in splits and (match := _matching(job, position, cut, roles)):
+                    if job not in splits and (match := _matching(job, position, sharding, roles)):
                         splits[job] = match
                         waiting.append(match)
     return splits
 
 
-def _settled(jobs: list[Job], splits: dict[Job, Job]) -> Division:
+def _settled(jobs: list[Job], splits: dict[Job, Job]) -> Partition:
     """Undo the splits of jobs that disagree about a buffer, or add to one that is already gathered."""
     while True:
-        division = Division([splits.get(job, job) for job in jobs])
-        gathered, spoiled = set[Chip](), set[Buffer]()
-        for job in division.jobs:
-            gathered.update(chip for _, chip in division.inputs(job))
+        partition = Partition([splits.get(job, job) for job in jobs])
+        gathered, spoiled = set[Replica](), set[DeviceBuffer]()
+        for job in partition.jobs:
+            gathered.update(replica for _, replica in partition.inputs(job))
             for node, ref in job.writes.items():
-                cut, whole = cut_of(job, ref), job.unit is None or (sums_units(job) and node in job.totals)
-                late = Chip(ref.buffer, Origin.GATHERED, None, ref.shift) in gathered
-                if late or cut != division.cuts[ref.buffer] or (cut is None and not whole):
+                sharding, whole = (
+                    sharding_of(job, ref),
+                    job.unit is None or (sums_units(job) and node in job.totals),
+                )
+                late = Replica(ref.buffer, Origin.GATHERED, None, ref.shift) in gathered
+                if late or sharding != partition.shardings[ref.buffer] or (sharding is None and not whole):
                     spoiled.add(ref.buffer)
         if not spoiled:
-            return division
+            return partition
         splits = {
             job: split
             for job, split in splits.items()

@@ -5,19 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from srngen.backends.cuda.bundles import TILE, Bundle
+from srngen.backends.affine import Affine, variable
 from srngen.backends.cuda.device import WARP, Device, ceil_div, next_power_of_two
 from srngen.backends.cuda.elements import Element, Spelling, call_with, counters
+from srngen.backends.cuda.fusion import TILE, FusionGroup
 from srngen.backends.cuda.jobs import Job
-from srngen.backends.cuda.kernel import Kernel
-from srngen.backends.cuda.memory import Buffer, Ref
-from srngen.backends.statements import plus, times
-from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Node, Reduce, Scatter
+from srngen.backends.cuda.launch import Launch
+from srngen.backends.cuda.memory import B, DeviceBuffer, Ref
+from srngen.ir.nodes import CONSTANT, SEQUENCE, Node, Scatter
 from srngen.schedule.access import row_major
 
-# As in the templates: a block's threads, a tile's room in shared memory, and the least chunk of rows.
-THREADS, _TILE_ROOM, _CHUNK = 256, 2 * 16 * 68, 64
-# The threads that keep one processor busy.
+# As in the templates: a block's threads, a tile's room in shared memory, and the fewest rows in a split.
+THREADS, _TILE_ROOM, _MIN_SPLIT = 256, 2 * 16 * 68, 64
+# The threads that keep one SM busy.
 _BUSY = 1024
 # Unrolling a sum lets its loads overlap, but each of them takes registers.
 _LOADS_AT_ONCE = 32
@@ -25,46 +25,57 @@ _ROW = "long long row"
 
 
 def with_partial_sums(job: Job, device: Device, spelling: Spelling) -> list[Job]:
-    """A sum over all rows is taken in chunks, which are then added in order. Atomics would not repeat."""
+    """A sum over all rows as two jobs: one sums each split of the rows, and the other adds the splits in order.
+
+    Atomic additions would need only one, but their order, and so the result, would vary from run to run.
+    """
     sums = {
         node: ref for node, ref in job.writes.items() if node.accumulates and node.variability == CONSTANT
     }
-    # A table's entries have to be cleared in each chunk, however few of them are used.
+    # A table's entries have to be cleared in each split, however few of them are used.
     entries = max((node.size // 16 for node in sums if isinstance(node, Scatter)), default=1)
-    chunks = device.processors * _BUSY // max(_threads_per_row(job), entries, THREADS * 2)
-    if not sums or chunks <= 1:
+    splits = device.sms * _BUSY // max(_threads_per_row(job), entries, THREADS * 2)
+    if not sums or splits <= 1:
         return [job]
     partial, totals = dict(job.writes), []
     for node, ref in sums.items():
-        buffer = Buffer(spelling.names(node, "partial"), node.size, STEP, chunks=chunks)
+        buffer = spelling.partial_sums(node, "split", node.size, splits)
         partial[node] = replace(ref, buffer=buffer)
-        total = spelling.graph.make(Reduce, node.shape, CONSTANT, (node,), "sum", ())
+        total = spelling.total_of(node)
         whole = Ref(buffer, row_major(node.shape))
         reads, writes = {node: whole}, dict[Node, Ref]({total: replace(whole, buffer=ref.buffer)})
         totals.append(Job(node.shape, "i" * len(node.shape), [total], reads, writes, CONSTANT, job.rows))
     return [replace(job, writes=partial), *totals]
 
 
-class WideKernel(Kernel):
-    """Each bundle has a row of the grid. A `stepwise` kernel does the rows of the one step `t`."""
+class GridStrideKernel(Launch):
+    """Each fusion group has a row of the grid. A `stepwise` kernel does the rows of the one step `t`."""
 
-    kind = "wide"
+    kind = "grid_stride"
 
     def __init__(
-        self, name: str, bundles: list[Bundle], spelling: Spelling, device: Device, stepwise: bool
+        self, name: str, fusions: list[FusionGroup], spelling: Spelling, device: Device, stepwise: bool
     ) -> None:
         super().__init__(name)
-        self.bundles, self.stepwise = bundles, stepwise
-        self.jobs = {job: _WideJob(job, spelling, device, stepwise) for x in bundles for job in x.jobs}
+        self.fusions, self.stepwise = fusions, stepwise
+        self.jobs = {job: _GridStrideJob(job, spelling, device, stepwise) for x in fusions for job in x.jobs}
 
-    def accesses(self) -> Iterator[tuple[Buffer, bool]]:
+    def accesses(self) -> Iterator[tuple[DeviceBuffer, bool]]:
         return (access for job in self.jobs for access in job.accesses)
 
-    def lines(self, bundle: Bundle) -> list[str]:
-        first, *rest = (self.jobs[job] for job in bundle.jobs)
+    @property
+    def headers(self) -> set[str]:
+        products = {"products" for job in self.jobs if job.is_product}
+        return {"fused_loops", *products, *("scatter" for x in self.jobs if isinstance(x.nodes[-1], Scatter))}
+
+    def lines(self, fusion: FusionGroup) -> list[str]:
+        first, *rest = (self.jobs[job] for job in fusion.jobs)
         if not rest:
-            return first.lines(f"all_rows({first.span})")
-        lines = [f"const Span rows = own_rows({first.span}, {bundle.rows_per_block});", *first.lines("rows")]
+            return first.lines(f"all_rows({first.row_range})")
+        lines = [
+            f"const RowRange rows = own_rows({first.row_range}, {fusion.rows_per_block});",
+            *first.lines("rows"),
+        ]
         return lines + [line for each in rest for line in ("__syncthreads();", *each.lines("rows"))]
 
     @property
@@ -73,13 +84,13 @@ class WideKernel(Kernel):
 
     @property
     def blocks(self) -> str:
-        """In Python: one for each span of a chain, and about as many as the other jobs can use."""
+        """In Python: the grid's width. That is a block for each row range of a chain, or what other jobs can use."""
         threads: dict[str, int] = defaultdict(int)
         terms = []
-        for bundle in self.bundles:
-            first = self.jobs[bundle.jobs[0]]
-            if len(bundle.jobs) > 1:
-                terms.append(f"ceil_div({first.rows}, {bundle.rows_per_block})")
+        for fusion in self.fusions:
+            first = self.jobs[fusion.jobs[0]]
+            if len(fusion.jobs) > 1:
+                terms.append(f"ceil_div({first.rows}, {fusion.rows_per_block})")
             else:
                 for rows, count in first.threads:
                     threads[rows] = max(threads[rows], count)
@@ -88,28 +99,28 @@ class WideKernel(Kernel):
         return f"max({', '.join(dict.fromkeys(terms))})" if len(set(terms)) > 1 else terms[0]
 
 
-class _WideJob:
+class _GridStrideJob:
     def __init__(self, job: Job, spelling: Spelling, device: Device, stepwise: bool) -> None:
         self.job, self.spelling, self.device = job, spelling, device
         self.element = Element(job, spelling, self._at, lambda ref, value: [f"{self._at(ref)} = {value};"])
         last, result = list(job.writes.items())[-1]
-        taken = max((ref.buffer.chunks for ref in job.reads.values()), default=0)
+        taken = max((ref.buffer.splits for ref in job.reads.values()), default=0)
         # The rows of the result, in CUDA and about in Python, and which rows add up to each of them.
-        self.rows = "B" if stepwise else job.rows
-        self.span, self.summands = f"0, {self.rows}", "same_row()"
+        self.rows = str(B if stepwise else job.rows)
+        self.row_range, self.summands = f"0, {self.rows}", "same_row()"
         if stepwise:
-            self.span = "t * B, B"
+            self.row_range = "t * B, B"
         elif taken:
-            self.rows, self.span = "1", "0, 1"
-            self.summands = f"all_of(chunk_count({job.rows}, {taken}))"
+            self.rows, self.row_range = "1", "0, 1"
+            self.summands = f"all_of(split_count({job.rows}, {taken}))"
         elif last.accumulates and last.variability == SEQUENCE:
-            self.rows, self.span, self.summands = "B", "0, B", "all_steps(T, B)"
+            self.rows, self.row_range, self.summands = "B", "0, B", "all_steps(T, B)"
         elif last.accumulates:
-            most = result.buffer.chunks or 1
-            self.rows = f"min({job.rows} // {_CHUNK} + 1, {most})"
-            self.span = f"0, chunk_count({job.rows}, {most})"
-            self.summands = f"in_chunks({job.rows}, {most})"
-        self.chunks = result.buffer.chunks or 1
+            max_splits = result.buffer.splits or 1
+            self.rows = f"min({job.rows} // {_MIN_SPLIT} + 1, {max_splits})"
+            self.row_range = f"0, split_count({job.rows}, {max_splits})"
+            self.summands = f"in_splits({job.rows}, {max_splits})"
+        self.splits = result.buffer.splits or 1
 
     @property
     def threads(self) -> list[tuple[str, int]]:
@@ -124,15 +135,15 @@ class _WideJob:
     def shared_elements(self) -> int:
         return _TILE_ROOM if self.job.is_product else THREADS // WARP * len(self.job.totals)
 
-    def lines(self, span: str) -> list[str]:
+    def lines(self, row_range: str) -> list[str]:
         job, element, size = self.job, self.element, self.job.count("i")
         item, last = f"{_ROW}, {counters('i')}", job.nodes[-1]
         if job.is_product:
-            return self.spelling.note(last) + self._product(span)
+            return self.spelling.note(last) + self._product(row_range)
         if isinstance(last, Scatter):
             table = job.writes[last].buffer.name
             return call_with(
-                f"scatter<{last.shape[0]}, {size}, {self._owners}>({span}, {self.summands}, {table}",
+                f"scatter<{last.shape[0]}, {size}, {self._owners}>({row_range}, {self.summands}, {table}",
                 (_ROW, [f"return {self._at(job.reads[last.operands[1]])};"]),
                 (item, element.statements()),
             )
@@ -140,11 +151,11 @@ class _WideJob:
             unroll = max(1, min(_LOADS_AT_ONCE // len(job.refs), 4))
             shape = f"{element.totals_type()}, {size}, {job.count('j')}, {_lanes(job)}, {unroll}"
             return call_with(
-                f"reduce<{shape}>({span}, {self.summands}",
+                f"reduce<{shape}>({row_range}, {self.summands}",
                 (f"{_ROW}, {counters('ij')}, auto& totals", element.statements()),
                 (f"{item}, auto& totals", element.stored_totals()),
             )
-        return call_with(f"sweep<{size}>({span}", (item, element.statements()))
+        return call_with(f"fused_loop<{size}>({row_range}", (item, element.statements()))
 
     @property
     def _stacks_rows(self) -> bool:
@@ -155,17 +166,19 @@ class _WideJob:
     def _owners(self) -> int:
         """Among how many threads a Scatter divides each column of its table."""
         last = self.job.nodes[-1]
-        wanted = self.device.processors * _BUSY // (self.chunks * self.job.count("i"))
+        wanted = self.device.sms * _BUSY // (self.splits * self.job.count("i"))
         return max(1, min(wanted, last.shape[0])) if isinstance(last, Scatter) else 1
 
-    def _product(self, span: str) -> list[str]:
+    def _product(self, row_range: str) -> list[str]:
         job = self.job
         (left, right), (result,) = job.reads.values(), job.writes.values()
         along_depth = [
-            str(any(step == 1 for _, step in job.runs("k", x.strides))).lower() for x in (left, right)
+            str(any(stride == 1 for _, stride in job.runs("k", x.strides))).lower() for x in (left, right)
         ]
         shape = ", ".join([*(str(job.count(role)) for role in "gmnk"), *along_depth])
-        name, rows = ("stacked", span) if self._stacks_rows else ("summed", f"{span}, {self.summands}")
+        name, rows = (
+            ("stacked", row_range) if self._stacks_rows else ("summed", f"{row_range}, {self.summands}")
+        )
         return call_with(
             f"multiply_{name}<{shape}>({rows}",
             (f"{_ROW}, {counters('gmk')}", [f"return {self._at(left)};"]),
@@ -175,13 +188,13 @@ class _WideJob:
 
     def _at(self, ref: Ref) -> str:
         buffer = ref.buffer
-        row = plus("row", "B" if ref.shift == 1 else times(ref.shift, "B"))
+        row = variable("row") + ref.shift * B
         if buffer.variability == CONSTANT:
-            row = "0"
+            row = Affine()
         elif buffer.variability < self.job.extent:
-            row = "row % B"
-        symbol = times(f"int({self._at(ref.symbol)})", ref.symbol_stride) if ref.symbol else 0
-        index = plus(times(row, buffer.size), symbol, ref.offset, self.job.index(ref.strides))
+            row = variable("row") % B
+        symbol = variable(f"int({self._at(ref.symbol)})") * ref.symbol_stride if ref.symbol else 0
+        index = row * buffer.size + symbol + ref.offset + self.job.index(ref.strides)
         return (
             f"{buffer.name} ? {buffer.name}[{index}] : 0" if buffer.is_optional else f"{buffer.name}[{index}]"
         )
@@ -192,7 +205,7 @@ def _lanes(job: Job) -> int:
     depth = job.count("j")
     if job.sums_neighbours:
         return THREADS if depth >= 8 * THREADS else min(WARP, next_power_of_two(depth))
-    return 4 if job.mixes_rows or depth >= _CHUNK else 1
+    return 4 if job.mixes_rows or depth >= _MIN_SPLIT else 1
 
 
 def _threads_per_row(job: Job) -> int:

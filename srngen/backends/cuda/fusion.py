@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from srngen.backends.cuda.jobs import Job
-from srngen.backends.cuda.memory import Buffer, Ref
+from srngen.backends.cuda.memory import DeviceBuffer, Ref
 
 # As in the templates, the side of a tile of a matrix product.
 TILE = 64
@@ -13,7 +13,7 @@ _ELEMENTS, _MULTIPLY_ADDS = 8192, 1 << 20
 
 
 @dataclass(eq=False)
-class Bundle:
+class FusionGroup:
     """One job, which all blocks share; or a chain of jobs, in which each block keeps to rows of its own."""
 
     level: int
@@ -22,7 +22,7 @@ class Bundle:
     @property
     def rows_per_block(self) -> int:
         """Enough to fill a product's tiles, or else to give each thread a few elements."""
-        if self.jobs[0].rows == "1":
+        if self.jobs[0].rows == 1:
             return 1
         tiled = [TILE // job.count("m") for job in self.jobs if job.is_product]
         return max(1, *(tiled or [512 // max(job.count("ij") for job in self.jobs)]))
@@ -39,23 +39,23 @@ class Bundle:
         )
 
 
-def in_levels(jobs: list[Job]) -> list[list[Bundle]]:
-    """The bundles of one level do not depend on one another, and so can share a launch."""
-    writers: dict[Buffer, list[tuple[Job, Ref]]] = defaultdict(list)
-    bundle_of: dict[Job, Bundle] = {}
+def in_levels(jobs: list[Job]) -> list[list[FusionGroup]]:
+    """The fusion groups of one level do not depend on one another, and so can share a launch."""
+    writers: dict[DeviceBuffer, list[tuple[Job, Ref]]] = defaultdict(list)
+    fusion_of: dict[Job, FusionGroup] = {}
     for job in jobs:
         needs = [(ref, *writer) for ref in job.inputs for writer in writers[ref.buffer]]
-        level = max((bundle_of[writer].level for _, writer, _ in needs), default=-1)
-        latest = {bundle_of[writer] for _, writer, _ in needs if bundle_of[writer].level == level}
-        chain = Bundle(level, [*(other for other, each in bundle_of.items() if each in latest), job])
-        same_rows = all(read.shift == written.shift for read, x, written in needs if bundle_of[x] in latest)
+        level = max((fusion_of[writer].level for _, writer, _ in needs), default=-1)
+        latest = {fusion_of[writer] for _, writer, _ in needs if fusion_of[writer].level == level}
+        chain = FusionGroup(level, [*(other for other, each in fusion_of.items() if each in latest), job])
+        same_rows = all(read.shift == written.shift for read, x, written in needs if fusion_of[x] in latest)
         if latest and same_rows and chain.can_be_chain:
-            bundle_of |= dict.fromkeys(chain.jobs, chain)
+            fusion_of |= dict.fromkeys(chain.jobs, chain)
         else:
-            bundle_of[job] = Bundle(level + 1, [job])
+            fusion_of[job] = FusionGroup(level + 1, [job])
         for ref in job.writes.values():
             writers[ref.buffer].append((job, ref))
-    levels: dict[int, list[Bundle]] = defaultdict(list)
-    for bundle in dict.fromkeys(bundle_of.values()):
-        levels[bundle.level].append(bundle)
+    levels: dict[int, list[FusionGroup]] = defaultdict(list)
+    for fusion in dict.fromkeys(fusion_of.values()):
+        levels[fusion.level].append(fusion)
     return [levels[level] for level in sorted(levels)]

@@ -1,3 +1,6 @@
+// Loops and sums over rows, for grid-stride kernels, and what the other headers share. It needs `real` and
+// the scalar functions, which each network has a header for.
+
 extern __shared__ __align__(16) char shared_memory[];
 
 #define UNROLLED _Pragma("unroll")
@@ -5,7 +8,7 @@ extern __shared__ __align__(16) char shared_memory[];
 #define ROLLED _Pragma("unroll 1")
 
 template <class Count> __host__ __device__ constexpr Count ceil_div(Count count, Count size) { return (count + size - 1) / size; }
-template <class Count> __host__ __device__ constexpr Count least(Count x, Count y) { return x < y ? x : y; }
+template <class Count> __host__ __device__ constexpr Count min_of(Count x, Count y) { return x < y ? x : y; }
 
 // A thread's number in its block. The lanes of a warp are numbered 0, 16, 1, 17, ..., so that neighbours belong to
 // different teams and read the same operands. A 16-byte load from shared memory is then twice as fast.
@@ -15,16 +18,16 @@ __device__ inline unsigned thread_number() { return renumbered(threadIdx.x); }
 // The value of the lane whose number differs from this one's by one bit.
 __device__ inline real exchange(real value, int bit) { return __shfl_xor_sync(0xffffffffu, value, bit == 16 ? 1 : 2 * bit); }
 
-// A row is one step of one sequence. A Span is some rows, and this block's place among those that share them.
-struct Span {
-    long long first, rows, block, blocks;
+// A row is one step of one sequence. A RowRange is some rows, and this block's place among those that share them.
+struct RowRange {
+    long long first, count, block, blocks;
 };
 
-__device__ inline Span all_rows(long long first, long long rows) { return {first, rows, blockIdx.x, gridDim.x}; }
+__device__ inline RowRange all_rows(long long first, long long rows) { return {first, count, blockIdx.x, gridDim.x}; }
 
 // Rows that are this block's alone, so that stages need a mere barrier between them. There may be none.
-__device__ inline Span own_rows(long long first, long long rows, long long each) {
-    return {first + blockIdx.x * each, least(each, rows - least(rows, blockIdx.x * each)), 0, 1};
+__device__ inline RowRange own_rows(long long first, long long rows, long long each) {
+    return {first + blockIdx.x * each, min_of(each, rows - min_of(rows, blockIdx.x * each)), 0, 1};
 }
 
 // Which rows add up to row r of a result: r * spacing + n * stride, for n below count and while below end.
@@ -32,22 +35,22 @@ struct Summands {
     long long spacing, stride, count, end;
 
     __device__ long long row(long long result, long long n) const { return result * spacing + n * stride; }
-    __device__ long long number(long long result) const { return end ? least(count, end - result * spacing) : count; }
+    __device__ long long number(long long result) const { return end ? min_of(count, end - result * spacing) : count; }
 };
 
-// A sum over all rows is taken in at most `most` chunks, and then over the chunks: always in the same order.
-__device__ inline long long chunk_size(long long rows, long long most) { return 64 * ceil_div(rows, 64 * most); }
-__device__ inline long long chunk_count(long long rows, long long most) { return ceil_div(rows, chunk_size(rows, most)); }
-__device__ inline Summands in_chunks(long long rows, long long most) { return {chunk_size(rows, most), 1, chunk_size(rows, most), rows}; }
+// A sum over all rows is taken in at most `max_splits` splits, and then over the splits: always in the same order.
+__device__ inline long long split_size(long long rows, long long max_splits) { return 64 * ceil_div(rows, 64 * max_splits); }
+__device__ inline long long split_count(long long rows, long long max_splits) { return ceil_div(rows, split_size(rows, max_splits)); }
+__device__ inline Summands in_splits(long long rows, long long max_splits) { return {split_size(rows, max_splits), 1, split_size(rows, max_splits), rows}; }
 __device__ inline Summands same_row() { return {1, 0, 1, 0}; }
 __device__ inline Summands all_of(long long rows) { return {0, 1, rows, 0}; }
 __device__ inline Summands all_steps(long long T, long long B) { return {1, B, T, 0}; }
 
 // body(row, i) for each element of each row.
-template <int SIZE, class Body> __device__ __forceinline__ void sweep(Span span, Body body) {
+template <int SIZE, class Body> __device__ __forceinline__ void fused_loop(RowRange range, Body body) {
 #pragma unroll 1
-    for (long long item = span.block * blockDim.x + threadIdx.x; item < span.rows * SIZE; item += span.blocks * blockDim.x)
-        body(span.first + item / SIZE, item % SIZE);
+    for (long long item = range.block * blockDim.x + threadIdx.x; item < range.count * SIZE; item += range.blocks * blockDim.x)
+        body(range.first + item / SIZE, item % SIZE);
 }
 
 struct Sum {
@@ -60,7 +63,7 @@ struct Max {
     static __device__ real join(real x, real y) { return op_max(x, y); }
 };
 
-// COUNT running sums or maxima, which some threads build together. Each takes its terms in CHAINS parts by turns.
+// COUNT running sums or maxima, which some threads build together. Each takes its terms in CHAINS separate chains, by turns.
 template <class Operation, int COUNT, int CHAINS = 1> struct Totals {
     real values[COUNT][CHAINS];
 
@@ -88,7 +91,7 @@ template <class Operation, int COUNT, int CHAINS = 1> struct Totals {
             if (BITS & bit) values[n][0] = Operation::join(values[n][0], exchange(values[n][0], bit));
     }
 
-    // Leaves the totals of a block's warps with its first thread. They meet at the start of shared memory, which
+    // Leaves the totals of a block's warps with its first thread. They pass through the start of shared memory, which
     // may be used again only after a barrier.
     template <int WARPS> __device__ __forceinline__ void join_warps() {
         real* const own = (real*)shared_memory + threadIdx.x / 32 * COUNT;
@@ -102,13 +105,13 @@ template <class Operation, int COUNT, int CHAINS = 1> struct Totals {
 
 // A team of LANES threads calls add(row, i, j, totals) for all that goes into element i, then store(row, i, totals).
 template <class Totals, int SIZE, int DEPTH, int LANES, int UNROLL, class Add, class Store>
-__device__ __forceinline__ void reduce(Span span, Summands summands, Add add, Store store) {
+__device__ __forceinline__ void reduce(RowRange range, Summands summands, Add add, Store store) {
     const unsigned thread = thread_number();
-    const long long teams = blockDim.x / LANES, items = span.rows * SIZE;
+    const long long teams = blockDim.x / LANES, items = range.count * SIZE;
 #pragma unroll 1
-    for (long long base = span.block * teams; base < items; base += span.blocks * teams) {
+    for (long long base = range.block * teams; base < items; base += range.blocks * teams) {
         if (LANES <= 32 && base + thread / 32 * 32 / LANES >= items) break;
-        const long long item = base + thread / LANES, row = span.first + item / SIZE;
+        const long long item = base + thread / LANES, row = range.first + item / SIZE;
         const long long terms = item < items ? summands.number(row) * DEPTH : 0;
         Totals totals;
 #pragma unroll(UNROLL)
