@@ -40,6 +40,11 @@ def test_cuda_shows_no_loop_where_it_launches_none():
     assert list(work_in(explanation(build, [cuda]), "Forward pass")) == ["all steps at once"]
 
 
+def test_cuda_shows_the_sums_that_it_puts_off_until_after_the_loop():
+    work = work_in(srngen("explain", "elman", "--backend", "cuda"), "Backward pass")
+    assert [each for each, what in work.items() if "d_b_y" in what] == ["after the loop"]
+
+
 def test_inference_is_shown_where_its_products_differ():
     assert "Inference pass" not in srngen("explain", "elman", "--backend", "cpu")
     text = srngen("explain", "sigma_pi", "--backend", "cpu")

@@ -1,13 +1,15 @@
-"""Which thread of a block takes each element of a loop's tasks.
+"""The thread assignment: which thread of a block takes each element of a loop's tasks.
 
-A value stays in a register only if the thread that makes it is the one that uses it. So one task, the seed,
-deals its elements to the threads, and every task that shares a value with it deals the same elements in the
-same way, as do their neighbours in turn. All the gates of one unit thus meet in one thread. A task that this
-does not reach, or would overload, becomes the seed of the next round.
+A value can stay in a register only if the thread that makes it is the one that uses it. So one task, the
+seed, deals its elements to the threads as cards are dealt. Every task that shares a value with the seed then
+deals the same elements to the same threads, and so do the neighbours of those tasks in turn. All the gates of
+one unit thus end up in one thread. A task that this does not reach, or that it would overload, becomes the
+seed of another round. Several first seeds are tried, and the planner compares the results.
 
-Threads that no Deal tells apart repeat the same work, which is cheaper than waiting for one of them: every
-thread computes a scalar for itself. A product shares its depth among such threads instead. The lowest
-`sequence_lanes` of a thread's number are never dealt, and tell a group's sequences apart.
+A task may have fewer elements than there are threads. The spare threads then repeat the same work, which is
+cheaper than waiting for one of them: every thread computes a scalar for itself. In a product they share the
+summed axis instead. The lowest bits of a thread's number, up to `sequence_lanes`, are never dealt, because
+they tell the sequences of a group apart.
 """
 
 from collections import defaultdict
@@ -33,6 +35,8 @@ _PARTIAL_SUMS = 16
 
 
 class Block(NamedTuple):
+    """A block's size, and how many neighbouring threads take different sequences of a group."""
+
     threads: int
     sequence_lanes: int
 
@@ -130,7 +134,7 @@ def _spread(seed: Task, way: Task, tasks: list[Task], dealt: dict[Task, Task], b
 
 
 def _made(task: Task) -> list[LocalRef]:
-    """Its Refs that could be to registers. A product's input is read by all threads, so it never is."""
+    """A task's Refs that could be to registers. All threads read a product's input, so that never is."""
     refs = [*([] if task.is_product else task.replica_reads), *task.writes.values()]
     return [ref for ref in refs if ref.replica and ref.replica.origin == Origin.MADE]
 

@@ -1,10 +1,12 @@
-"""The order of work within one step of a loop kernel, with only the barriers that it needs.
+"""The order of work within one step of a loop kernel, with only the block barriers that it needs.
 
-A barrier has to stand between a write to shared memory and a read of it, and between that read and the next
-write to the same place. Tasks are first sorted by how many such exchanges lead up to them, so that
-independent ones share a barrier. Three steps are then played through, and a barrier goes before each task
-that would clash with what has happened since the last one. A value whose next write is all that asks for a
-barrier gets a second slot instead, and the steps use the two in turn.
+When one thread reads from shared memory what another has written, a barrier has to stand between the write
+and the read, and another between that read and the next write to the same place. Each task is first given a
+level, which is the number of such exchanges that lead up to it. Sorting by level lets independent tasks share
+a barrier. Three steps are then played through, so that clashes between one step and the next show too, and a
+barrier goes before each task that would clash with an access made since the last barrier. Finally, if a
+barrier is there only to protect a value from its own next write, the value is double-buffered instead: it
+gets a second slot, and the steps use the two in turn. The partition has already placed the grid barriers.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -22,6 +24,8 @@ Holds = Callable[[Task, LocalRef], bool]
 
 
 class _Touch(NamedTuple):
+    """A read or a write of shared memory."""
+
     replica: Replica
     writes: bool
     # Whether it is to the value that the step is given, rather than the one that it makes.
@@ -40,6 +44,8 @@ class Action:
 
 
 class Step(NamedTuple):
+    """What a block does in one step of time."""
+
     actions: list[Action]
     # The values that pass between threads, and those of them that have a second slot for the barriers' sake.
     exchanged: set[Replica]
@@ -47,7 +53,7 @@ class Step(NamedTuple):
 
     @property
     def last_barrier(self) -> int:
-        """The number of the action that follows it, or else of the first."""
+        """The number of the action that follows the step's last barrier, or 0 if it has none."""
         return max((number for number, action in enumerate(self.actions) if action.barrier), default=0)
 
 
@@ -84,7 +90,7 @@ def make_step(
 def _in_order(
     tasks: list[Task], gatherings: Mapping[Job, Gathering], reads: Mapping[Task, set[_Touch]]
 ) -> list[Action]:
-    """No task moves past a gathering."""
+    """The tasks and gatherings, sorted by level. No task moves past a gathering."""
     waiting, actions = dict(gatherings), list[tuple[int, Action]]()
     floor, made = 0, dict[tuple[Replica | None, int | Affine], int]()
     for task in tasks:
@@ -101,7 +107,10 @@ def _in_order(
 
 
 def _barriers(actions: list[Action], touches: list[set[_Touch]], slotted: Collection[Replica]) -> list[bool]:
-    """Two writes never clash: they are to different parts of a Concat, or the same write a step apart."""
+    """Whether each action needs a barrier before it, if the `slotted` values have two slots.
+
+    Two writes never clash: they are to different parts of a Concat, or the same write a step apart.
+    """
     barriers, pending = [False] * len(actions), set[tuple[Replica, int, bool]]()
     for step, (number, action) in product(range(3), enumerate(actions)):
         now = {(x.replica, (step - x.older) % 2 * (x.replica in slotted), x.writes) for x in touches[number]}

@@ -34,7 +34,7 @@ class Cost(NamedTuple):
         return Cost(*(x + y for x, y in zip(self, other, strict=True)))
 
     def times(self, repeats: int) -> "Cost":
-        """Of as many independent copies, which stall together."""
+        """The cost of so many independent copies, which stall together."""
         return Cost(self.stalls, repeats * self.instructions, repeats * self.wavefronts)
 
     def cycles(self, warps: int, blocks: int = 1) -> float:
@@ -49,14 +49,14 @@ class Cost(NamedTuple):
 
 
 def element_cost(job: Job) -> Cost:
-    """Of the arithmetic for one element, or for one term of a product."""
+    """The cost of the arithmetic for one element, or for one term of a product."""
     functions = sum(_functions(node.expr) for node in job.nodes if isinstance(node, Map))
     stalls = FUNCTION * min(functions, 2) + ARITHMETIC * min(len(job.nodes), 4)
     return Cost(stalls, len(job.nodes) + _FUNCTION_INSTRUCTIONS * functions)
 
 
 def task_cost(task: Task, at_hand: Callable[[LocalRef], bool] = lambda ref: False) -> Cost:
-    """For one sequence, and without a product's multiplication. What is `at_hand` is in a register."""
+    """The cost for one sequence, without a product's multiplication. What is `at_hand` is in a register."""
     stalls, instructions, wavefronts = element_cost(task).times(task.trips(task.loops))
     reads = [] if task.is_product else [ref for ref in task.replica_reads if not at_hand(ref)]
     for ref in reads:
@@ -93,7 +93,7 @@ def _dealt_runs(task: Task, ref: LocalRef) -> tuple:
 
 @lru_cache(maxsize=4096)
 def _wavefronts(deals: Ownership) -> tuple[int, int]:
-    """Of one access by a warp: in shared memory, whose banks give a word each, and in global memory."""
+    """The turns that a warp's access takes: in shared memory, a word from each bank, and in global memory."""
 
     def place(lane: int) -> int:
         total = 0

@@ -45,7 +45,7 @@ class Spelling:
     annotations: Annotations
 
     def partial_sums(self, node: Node, among: str, size: int, splits: int = 0) -> DeviceBuffer:
-        """A buffer for the first half of a sum that is split in two, where each share has a total of its own."""
+        """For a sum in two halves, the buffer in which each warp, shard or split leaves its own total."""
         hint = f"{self.names.hint(node)} by {among}"
         return scratch(self.names, (node, among), hint, size, STEP, splits=splits)
 

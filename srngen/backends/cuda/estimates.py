@@ -11,7 +11,7 @@ from srngen.backends.cuda.layout import MAX_REPEATS, Layout
 from srngen.backends.cuda.partition import Origin, Partition, Replica
 from srngen.schedule.buffers import WORK
 
-# Cycles, after published figures for Hopper: a read from L2, a grid barrier of blocks there, and a launch.
+# Cycles, after published figures for Hopper: a read from L2, a grid barrier, and a launch.
 _L2_READ, _GRID_BARRIER, _LAUNCH = 300, 1200, 15_000
 # The bytes that an SM gets in a cycle from L2 and from device memory, and that cuBLAS multiplies.
 _L2_BYTES, _MEMORY_BYTES, _PRODUCT_BYTES = 32, 12, 360
@@ -21,6 +21,7 @@ _CACHED_BYTES = 64 << 10
 
 
 def on_chip_cycles(layout: Layout, batch: int) -> float:
+    """For a loop kernel: its work and exchanges, or its traffic to global memory if that takes longer."""
     # The generated module picks its variant in the same way.
     places = layout.device.sms * layout.blocks_per_sm
     at_once = max(places // layout.shards, 1)

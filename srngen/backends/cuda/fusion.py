@@ -1,4 +1,9 @@
-"""Jobs outside a loop kernel, in as few launches as their dependences allow."""
+"""Fusion of the jobs outside a loop kernel into as few launches as their dependences allow.
+
+A job goes one level past the latest job that it needs, and each level is one launch. But if it needs only the
+same rows of the jobs on that latest level, and all of them are small, it joins them in a chain instead. A
+block takes its own rows through a whole chain, so a block barrier does what a new launch would.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -21,7 +26,7 @@ class FusionGroup:
 
     @property
     def rows_per_block(self) -> int:
-        """Enough to fill a product's tiles, or else to give each thread a few elements."""
+        """In a chain, enough rows to fill a product's tiles, or else to give each thread a few elements."""
         if self.jobs[0].rows == 1:
             return 1
         tiled = [TILE // job.count("m") for job in self.jobs if job.is_product]

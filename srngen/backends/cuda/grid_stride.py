@@ -1,4 +1,4 @@
-"""Kernels that spread jobs over the whole GPU: all that is outside a loop, and a stepwise loop's stages."""
+"""Grid-stride kernels, which spread jobs over the whole GPU: all work outside a loop, and stepwise stages."""
 
 import math
 from collections import defaultdict
@@ -25,7 +25,7 @@ _ROW = "long long row"
 
 
 def with_partial_sums(job: Job, device: Device, spelling: Spelling) -> list[Job]:
-    """A sum over all rows as two jobs: one sums each split of the rows, and the other adds the splits in order.
+    """A sum over all rows as two jobs: one sums each split of the rows, and one adds the splits in order.
 
     Atomic additions would need only one, but their order, and so the result, would vary from run to run.
     """
@@ -84,7 +84,7 @@ class GridStrideKernel(Launch):
 
     @property
     def blocks(self) -> str:
-        """In Python: the grid's width. That is a block for each row range of a chain, or what other jobs can use."""
+        """The grid's width, in Python: a block for each row range of a chain, or what other jobs can use."""
         threads: dict[str, int] = defaultdict(int)
         terms = []
         for fusion in self.fusions:
@@ -100,6 +100,8 @@ class GridStrideKernel(Launch):
 
 
 class _GridStrideJob:
+    """The text of one job, and the threads and shared memory that it takes."""
+
     def __init__(self, job: Job, spelling: Spelling, device: Device, stepwise: bool) -> None:
         self.job, self.spelling, self.device = job, spelling, device
         self.element = Element(job, spelling, self._at, lambda ref, value: [f"{self._at(ref)} = {value};"])

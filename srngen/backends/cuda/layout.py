@@ -78,14 +78,14 @@ class Layout:
 
     @cached_property
     def shared(self) -> list[Replica]:
-        """The replicas in shared memory. The state passes through there even if registers hold it meanwhile."""
+        """The replicas in shared memory. The state goes in and out that way even if registers hold it."""
         tasks = [*self.loading, *self.preparing, *self.tasks]
         refs = (ref for task in tasks for ref in task.replica_reads if not self.registers.holds(task, ref))
         return list(dict.fromkeys([*self.carried, *(ref.replica for ref in refs if ref.replica)]))
 
     @cached_property
     def cost(self) -> Cost:
-        """Of a step for one sequence, without the products' multiplications."""
+        """The cost of a step for one sequence, without the products' multiplications."""
         total, made = Cost(), dict[Replica | None, float]()
         for task in [*self.preparing, *self.tasks]:
             cost = task_cost(task, partial(self.registers.holds, task))
@@ -105,6 +105,7 @@ class Layout:
         return powers_of_two(1, max(1, min(_UNROLLED // int(instructions), _MAX_UNROLLED_STEPS)))[-1]
 
     def each(self, units: int) -> int:
+        """How many of so many units one shard has."""
         return ceil_div(units, self.shards)
 
     def slots(self, replica: Replica) -> int:
@@ -112,7 +113,7 @@ class Layout:
         return self.partition.lags(replica) + 1 + (replica in self.step.doubled)
 
     def pitch(self, replica: Replica, sequences: int = 1) -> int:
-        """The rows of several sequences start in different banks, as `SharedRows` in the templates has them."""
+        """The distance between two sequences' rows, padded as `SharedRows` pads it to spread the banks."""
         size, sharding, lanes = replica.buffer.size, replica.sharding, self.block.sequence_lanes
         own = size // sharding.units * self.each(sharding.units) if sharding else size
         if min(sequences, lanes) == 1 or replica.buffer.variability == CONSTANT:
@@ -132,12 +133,12 @@ class Layout:
         return held
 
     def register_count(self, sequences: int) -> int:
-        """About how many a thread uses."""
+        """About how many registers a thread uses."""
         weights = sum(runs * self.tilings[task].run for task, runs in self.held(sequences).items())
         return self._unweighted_registers(sequences) + weights * self.itemsize // 4
 
     def ahead(self, sequences: int) -> int:
-        """The steps that are fetched at once."""
+        """The steps in a chunk, which are fetched at once."""
         settled, per_step = self._shared_elements(sequences)
         room = min(self.device.shared_bytes - self.itemsize * settled, _STREAM_BYTES * self.threads // WARP)
         return powers_of_two(1, max(1, min(room // (self.itemsize * per_step or 1), _MAX_AHEAD)))[-1]
@@ -165,7 +166,7 @@ class Layout:
 
     @cached_property
     def blocks_per_sm(self) -> int:
-        """Of a cooperative kernel only one is sure to fit, whatever the compiler makes of it."""
+        """The blocks that one SM runs at once. Of a cooperative kernel, only one is sure to fit."""
         by_memory = self.device.shared_bytes // (self.shared_bytes(1) + 1024)
         by_registers = REGISTERS // (self.threads * self.register_count(1))
         return 1 if self.cooperative else max(1, min(by_memory, by_registers, _MAX_BLOCKS))
@@ -174,7 +175,7 @@ class Layout:
         return registers * 4 // self.itemsize
 
     def _shared_elements(self, sequences: int) -> tuple[int, int]:
-        """All but the streams, and those for each step that is fetched ahead."""
+        """The elements of shared memory for all but the streams, and those for each step of a chunk."""
         held = self.held(sequences)
         settled = self.threads * sum(
             (tiling.runs - held[task]) * tiling.run for task, tiling in self.tilings.items()

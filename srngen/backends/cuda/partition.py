@@ -1,7 +1,14 @@
-"""Ways to divide a loop among blocks, each of which takes some units of every job that it can.
+"""The ways to partition a loop among blocks, each of which takes one shard of every job that it can.
 
-Heads, the units of an element-wise recurrence and RTRL's parameters divide with nothing to exchange. Hidden
-units that a matrix mixes divide too, but the blocks then have to gather one another's values in every step.
+A partition is grown from a seed, which is one axis of one job. The indices along that axis are the units that
+the shards divide. The seed fixes which unit each element of the job's buffers belongs to. Every other job
+that reads or writes one of those buffers is then given the axis that divides the buffer in the same way, if
+it has one, and so on outwards. A job that is not reached is repeated whole by every block. Last, any jobs
+that disagree about a buffer which they both write are made whole again. The planner tries a few seeds.
+
+A job that reads only its own shard's units needs nothing from other blocks. That is so for heads, for the
+units of an element-wise recurrence and for RTRL's parameters. A job that reads all the units, as a product
+with a dense matrix does, has to gather them from global memory in every step, after a grid barrier.
 """
 
 from collections import defaultdict
@@ -22,13 +29,15 @@ _MAX_SEEDS = 6
 
 
 class Sharding(NamedTuple):
-    """Element e of a row belongs to unit `e // stride % units`."""
+    """How a buffer is divided: element e of a row belongs to unit `e // stride % units`."""
 
     stride: int
     units: int
 
 
 class Origin(Enum):
+    """How a block comes by a value."""
+
     MADE = auto()  # The block computes it.
     GATHERED = auto()  # The blocks compute it between them.
     STREAMED = auto()  # It is fetched some steps ahead.
@@ -47,13 +56,14 @@ class Replica(NamedTuple):
 
 @dataclass
 class Gathering:
-    """Values to fetch whole, and whether some of them are so new that the blocks must first meet."""
+    """Values to fetch from all shards, and whether some are so new that a grid barrier must come first."""
 
     replicas: list[Replica] = field(default_factory=list)
     grid_barrier: bool = False
 
 
 def sums_units(job: Job) -> bool:
+    """Whether the axis that the shards divide is one that the job sums over."""
     return job.unit is not None and job.roles[job.unit] == "j"
 
 
@@ -87,12 +97,12 @@ class Partition:
 
     @cached_property
     def shardings(self) -> dict[DeviceBuffer, Sharding | None]:
-        """Of each buffer that the loop writes."""
+        """How each buffer that the loop writes is divided. None means that every block has all of it."""
         return {ref.buffer: sharding_of(job, ref) for job in self.jobs for ref in job.writes.values()}
 
     @cached_property
     def shifts(self) -> dict[DeviceBuffer, int | Affine]:
-        """The row that a step writes in each of them."""
+        """For each buffer that the loop writes, how many rows past its own number a step writes."""
         return {ref.buffer: ref.shift for job in self.jobs for ref in job.writes.values()}
 
     @cached_property
@@ -108,7 +118,11 @@ class Partition:
 
     @cached_property
     def gatherings(self) -> dict[Job, Gathering]:
-        """By the job that each comes before. A value joins an earlier gathering if it is ready by then."""
+        """The gatherings of a step, by the job that each comes before.
+
+        A value joins an earlier gathering if it is ready by then. Two steps are then played through, and a
+        gathering gets a grid barrier if it fetches something that has been written since the last one.
+        """
         found: dict[Job, Gathering] = {}
         latest, since = None, set[DeviceBuffer]()
         for job in self.jobs:
@@ -130,7 +144,7 @@ class Partition:
         return found
 
     def among(self, shards: int, spelling: Spelling) -> "Partition":
-        """With each sum over the units in two halves: every block's own total, and the total of those."""
+        """The partition for so many shards, in which each sum over the units has become two jobs."""
         if not any(map(sums_units, self.jobs)):
             return self
         halves = (_across_shards(job, shards, spelling) if sums_units(job) else [job] for job in self.jobs)
@@ -140,12 +154,12 @@ class Partition:
         return Replica(buffer, Origin.MADE, self.shardings[buffer])
 
     def lags(self, replica: Replica) -> int:
-        """The earlier steps of a value that a block keeps."""
+        """How many earlier steps of a value a block keeps."""
         history = replica.origin == Origin.MADE and replica.buffer in self.carried
         return replica.buffer.extra if history or replica.origin == Origin.PREPARED else 0
 
     def replica(self, job: Job, ref: Ref) -> Replica:
-        """Where a job reads a value."""
+        """The replica from which a job reads a value."""
         buffer, sharding = ref.buffer, sharding_of(job, ref)
         if buffer not in self.shardings:
             return Replica(
@@ -164,6 +178,7 @@ class Partition:
 
 
 def _across_shards(job: Job, shards: int, spelling: Spelling) -> list[Job]:
+    """A sum over the units as two jobs: each shard writes its own totals, and every block adds those up."""
     kept = [axis for axis, role in enumerate(job.roles) if role == "i"]
     size, count = job.count("i"), len(job.totals)
     partial = spelling.partial_sums(job.totals[0], "shard", shards * count * size)
@@ -179,29 +194,29 @@ def _across_shards(job: Job, shards: int, spelling: Spelling) -> list[Job]:
 
 
 def partitions(jobs: list[Job]) -> Iterator[tuple[Partition, int]]:
-    """Each with its number of units. The first divides nothing."""
+    """The partitions worth trying, each with its number of units. The first divides nothing."""
     yield Partition(jobs), 1
     # A map's axes come first, since a product's often stack several gates of one unit.
     order = sorted(jobs, key=lambda job: (job.is_product, -job.count("gmni")))
     seeds = [(job, axis) for job in order for axis in _axes(job, "igmn")]
     tried: list[dict[Job, Job]] = []
     for job, axis in seeds:
-        seed = _split(job, axis, job.sizes[axis], 1)
+        seed = _along(job, axis, job.sizes[axis], 1)
         if len(tried) == _MAX_SEEDS or any(job in each and _alike(each[job], seed) for each in tried):
             continue
-        tried.append(splits := _spread(jobs, {job: seed}, "igmn"))
+        tried.append(sharded := _spread(jobs, {job: seed}, "igmn"))
         # Sums over the units can be divided too, at the price of a grid barrier for each.
-        options = [splits, _spread(jobs, splits, "igmnj"), _filled(jobs, splits, seeds)]
-        for each in [splits, *(more for more in options if len(more) > len(splits))]:
+        options = [sharded, _spread(jobs, sharded, "igmnj"), _filled(jobs, sharded, seeds)]
+        for each in [sharded, *(more for more in options if len(more) > len(sharded))]:
             yield _settled(jobs, each), job.sizes[axis]
 
 
-def _filled(jobs: list[Job], splits: dict[Job, Job], seeds: list[tuple[Job, int]]) -> dict[Job, Job]:
-    """What the splits do not reach, such as another layer, is divided along its own longest axis."""
+def _filled(jobs: list[Job], sharded: dict[Job, Job], seeds: list[tuple[Job, int]]) -> dict[Job, Job]:
+    """Divide each job that the seed has not reached, such as another layer's, along its own longest axis."""
     for job, axis in seeds:
-        if job not in splits and job.sizes[axis] == max(job.sizes[i] for i in _axes(job, "igmn")):
-            splits = _spread(jobs, splits | {job: _split(job, axis, job.sizes[axis], 1)}, "igmn")
-    return splits
+        if job not in sharded and job.sizes[axis] == max(job.sizes[i] for i in _axes(job, "igmn")):
+            sharded = _spread(jobs, sharded | {job: _along(job, axis, job.sizes[axis], 1)}, "igmn")
+    return sharded
 
 
 def _axes(job: Job, roles: str) -> list[int]:
@@ -212,7 +227,7 @@ def _alike(one: Job, other: Job) -> bool:
     return (one.unit, one.sizes) == (other.unit, other.sizes)
 
 
-def _split(job: Job, axis: int, units: int, inner: int) -> Job:
+def _along(job: Job, axis: int, units: int, inner: int) -> Job:
     """The job with one axis as three, of which the middle one counts units."""
 
     def widened(ref: Ref) -> Ref:
@@ -231,40 +246,40 @@ def _split(job: Job, axis: int, units: int, inner: int) -> Job:
 
 
 def _matching(job: Job, position: int, sharding: Sharding, roles: str) -> Job | None:
-    """The split of a job that gives one of its Refs this sharding."""
+    """The job, divided so that its Ref at this position has this sharding, if it can be."""
     strides = job.refs[position].strides
     for axis in _axes(job, roles) if any(strides) else []:
         inner, rest = divmod(sharding.stride, strides[axis]) if strides[axis] else (0, 1)
         if not rest and job.sizes[axis] % (inner * sharding.units) == 0:
-            split = _split(job, axis, sharding.units, inner)
-            if sharding_of(split, split.refs[position]) == sharding:
-                return split
+            divided = _along(job, axis, sharding.units, inner)
+            if sharding_of(divided, divided.refs[position]) == sharding:
+                return divided
     return None
 
 
-def _spread(jobs: list[Job], splits: dict[Job, Job], roles: str) -> dict[Job, Job]:
-    """Split likewise, along an axis of these roles, every job that passes values to or from a split one."""
+def _spread(jobs: list[Job], sharded: dict[Job, Job], roles: str) -> dict[Job, Job]:
+    """Divide alike, along an axis of these roles, every job that hands values to or from a divided one."""
     users = defaultdict(list)
     for job in jobs:
         for position, ref in enumerate(job.refs):
             users[ref.buffer].append((job, position))
     written = {ref.buffer for job in jobs for ref in job.writes.values()}
-    splits, waiting = dict(splits), list(splits.values())
+    sharded, waiting = dict(sharded), list(sharded.values())
     while waiting:
-        split = waiting.pop()
-        for ref in split.refs:
-            if ref.buffer in written and (sharding := sharding_of(split, ref)):
+        divided = waiting.pop()
+        for ref in divided.refs:
+            if ref.buffer in written and (sharding := sharding_of(divided, ref)):
                 for job, position in users[ref.buffer]:
-                    if job not in splits and (match := _matching(job, position, sharding, roles)):
-                        splits[job] = match
+                    if job not in sharded and (match := _matching(job, position, sharding, roles)):
+                        sharded[job] = match
                         waiting.append(match)
-    return splits
+    return sharded
 
 
-def _settled(jobs: list[Job], splits: dict[Job, Job]) -> Partition:
-    """Undo the splits of jobs that disagree about a buffer, or add to one that is already gathered."""
+def _settled(jobs: list[Job], sharded: dict[Job, Job]) -> Partition:
+    """Make whole again the jobs that disagree about a buffer, or that write to one after it is gathered."""
     while True:
-        partition = Partition([splits.get(job, job) for job in jobs])
+        partition = Partition([sharded.get(job, job) for job in jobs])
         gathered, spoiled = set[Replica](), set[DeviceBuffer]()
         for job in partition.jobs:
             gathered.update(replica for _, replica in partition.inputs(job))
@@ -278,8 +293,8 @@ def _settled(jobs: list[Job], splits: dict[Job, Job]) -> Partition:
                     spoiled.add(ref.buffer)
         if not spoiled:
             return partition
-        splits = {
-            job: split
-            for job, split in splits.items()
+        sharded = {
+            job: divided
+            for job, divided in sharded.items()
             if not any(ref.buffer in spoiled for ref in job.writes.values())
         }

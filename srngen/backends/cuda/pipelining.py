@@ -1,8 +1,11 @@
-"""Moves work off the path that leads from one step of a loop to the next, as far as registers are left.
+"""Software pipelining: moves work off the path from one step of a loop to the next, while registers are left.
 
-A warp issues its instructions in order, and a block has too few warps to fill one another's stalls. So what a
-step needs of its streams alone, such as the gates' slopes in a backward pass, is worked out during the step
-before. What never changes is loaded once.
+A warp issues its instructions in order, and a block has too few warps to fill one another's stalls. So each
+task in turn has up to three kinds of work cut out of it, as tasks of their own that hand their results on in
+registers. Maps that need only values fetched ahead from global memory, and nothing that the loop carries, run
+during the step before, where they fill its stalls. Loads of what is the same at all steps run once for a
+group. Loads from shared memory move ahead of the task's stores to it, which the assembler would not do by
+itself. A cut is made only if its results fit in the registers that the weights have left over.
 """
 
 from collections.abc import Collection, Iterable

@@ -1,4 +1,14 @@
-"""The choice of a strategy for each loop, from the device's limits and an estimate of each layout's time."""
+"""The choice of a strategy for each loop, from the device's limits and an estimate of each layout's time.
+
+A loop runs as one kernel whose blocks have nothing to exchange (resident), as one cooperative kernel whose
+blocks exchange values at grid barriers (grid), or as launches in every step (stepwise). The planner lists the
+shapes that a single kernel could have. A shape is a partition, a number of shards and a size of block. It
+sorts them by a quick, optimistic guess at their time, and lays out only the most promising in full, with
+every thread assignment. Of the layouts that fit in registers and shared memory, the one with the lowest
+estimate wins; the score is a weighted geometric mean over a few batch sizes. Resident shapes are searched
+first, and a grid has to beat their best. If nothing fits, the loop is stepwise. The winner is then pipelined,
+and a grid also gets the batch size past which stepwise launches are expected to be faster.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -48,6 +58,7 @@ FASTER_THAN_GRID = Choice("stepwise", "it is estimated to be faster than grid")
 
 
 def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | None) -> Choice:
+    """The best strategy for a loop's jobs, or the best layout under the one that is `forced`."""
     if forced == "stepwise":
         return Choice(forced, "it was asked for")
     itemsize = spelling.printer.dtype.itemsize
@@ -58,7 +69,7 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
     }
 
     def score(cycles: Callable[[int], float], cooperative: bool) -> float:
-        """A grid gives way to stepwise where that is faster."""
+        """Lower is better. A grid is charged the stepwise time at a batch where it would give way."""
         return math.prod(
             min(cycles(B), stepwise[B] if cooperative else math.inf) ** x for B, x in _BATCHES.items()
         )
@@ -107,6 +118,7 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
 
 
 def _shapes(jobs: list[Job], device: Device, spelling: Spelling) -> Iterator[_Shape]:
+    """Every partition, number of shards and block for which a shard's weights could fit on one SM."""
     room = (4 * REGISTERS + device.shared_bytes) // spelling.printer.dtype.itemsize
     distinct = {
         (units, tuple((x.unit, x.sizes) for x in each.jobs)): each for each, units in partitions(jobs)
@@ -129,7 +141,7 @@ def _shapes(jobs: list[Job], device: Device, spelling: Spelling) -> Iterator[_Sh
 
 
 def _layouts(shape: _Shape, device: Device, spelling: Spelling) -> list[Layout]:
-    """Those that fit."""
+    """The layouts of a shape, one for each thread assignment, that fit on the device."""
     tasks = [block_share(job, shape.partition, shape.shards) for job in shape.partition.jobs]
     itemsize = spelling.printer.dtype.itemsize
     layouts = (
@@ -139,7 +151,7 @@ def _layouts(shape: _Shape, device: Device, spelling: Spelling) -> list[Layout]:
 
 
 def _blocks(sizes: dict[Job, int]) -> Iterator[Block]:
-    """Given each job's terms in a block: those that leave neither most threads idle nor a few overloaded."""
+    """The blocks that leave neither most threads idle nor a few overloaded, given each job's terms in one."""
     elements = next_power_of_two(max(ceil_div(size, job.count("k")) for job, size in sizes.items()))
     work = max(elements, max(sizes.values()) // _MIN_DEPTH)
     for threads in powers_of_two(WARP, min(max(work, WARP), _MAX_THREADS)):

@@ -42,7 +42,7 @@ def register_strides(task: Task, ref: LocalRef) -> tuple[int, dict[str, list[tup
 
 
 def _private(writers: list[tuple[Task, LocalRef]]) -> Private | None:
-    """None unless all that write a replica deal it alike."""
+    """What each thread would hold of a replica, or None unless all its writers deal it alike."""
     ownerships = {task.ownership(ref) if can_unroll(task) else None for task, ref in writers}
     if (ownership := ownerships.pop()) is None or ownerships:
         return None
@@ -90,7 +90,7 @@ class Registers:
         return ref.replica in self.replicas and _owns(task, ref, self.replicas[ref.replica])
 
     def handing_on(self, first: Task, second: Task) -> "Registers | None":
-        """With all that one task writes for another to read, if registers can hold that."""
+        """These registers and all that one task writes for another to read, if registers can hold that."""
         replicas = {
             ref.replica: private
             for ref in first.writes.values()

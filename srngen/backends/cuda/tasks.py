@@ -22,7 +22,7 @@ class Deal(NamedTuple):
 
     @property
     def bits(self) -> int:
-        """Those of a thread's number that choose its index."""
+        """The bits of a thread's number that choose its index."""
         return (self.threads - 1) * self.stride
 
 
@@ -66,7 +66,7 @@ class Task(Job):
     reads: dict[Node, LocalRef]  # type: ignore[assignment]
     writes: dict[Node, LocalRef]  # type: ignore[assignment]
     job: Job
-    # Of the block's share of the Job.
+    # The shape of the block's share of the Job.
     shape: Shape
     digits: tuple[Digit, ...]
     bound: Bound | None
@@ -117,7 +117,7 @@ class Task(Job):
 
     @property
     def shuffled_bits(self) -> int:
-        """Those by which the threads that add up one total differ."""
+        """The bits of their numbers by which the threads that add up one total differ."""
         return self.bits(self.summed) & ~self.bits("w")
 
     def dealt(self, ref: Ref) -> list[str]:
@@ -125,7 +125,7 @@ class Task(Job):
         return sorted((x for x in self.varying(ref) if x in self.deals), key=lambda x: self.deals[x].stride)
 
     def ownership(self, ref: Ref) -> Ownership | None:
-        """Two Refs of one Ownership reach each element from the same threads. None is irregular."""
+        """Two Refs of one Ownership reach each element from the same threads. None means irregular."""
         return (
             None
             if ref.shard_stride
@@ -137,7 +137,7 @@ class Task(Job):
         return [role for role in self.deals if len(self.runs(role, (ref.in_global or ref).strides)) > 1]
 
     def dense_strides(self, axes: Collection[int]) -> tuple[Shape, int]:
-        """Of a new buffer for a value that varies along these axes, with the buffer's size."""
+        """The strides and size of a new buffer for a value that varies along these axes."""
         shape = tuple(size if axis in axes else 1 for axis, size in enumerate(self.shape))
         return row_major(shape), math.prod(shape)
 

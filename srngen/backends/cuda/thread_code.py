@@ -1,4 +1,4 @@
-"""The statements by which one thread does its part of a task.
+"""The statements by which one thread does its share of a task.
 
 They have no branches, so that the assembler can fill the stalls of one task with the work of another. A
 thread with no element of its own repeats another's, and only its stores and its terms of a sum are left out.

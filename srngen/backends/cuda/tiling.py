@@ -32,7 +32,7 @@ class Tiling:
         return powers_of_two(1, min(max(SUMS // self.height, 1), 8))[-1]
 
     def cost(self, sequences: int, overflow: int = 0) -> Cost:
-        """For the sequences of one team, with `overflow` runs in shared memory."""
+        """The cost for the sequences of one team, with `overflow` runs in shared memory."""
         width, levels = min(sequences, self.widest), self.lanes.bit_length() - 1
         halvings = (self.owners * width).bit_length() - 1
         shuffles = sum(width * self.height >> min(level + 1, halvings) for level in range(levels))
@@ -45,7 +45,7 @@ class Tiling:
 
 
 def tiling_of(task: Task, threads: int, sequence_lanes: int, vector: int, room: int) -> Tiling:
-    """For a product, given the elements in 16 bytes and the weights that a thread has registers for."""
+    """A product's best tiling. `vector` elements fill 16 bytes, and registers have `room` for weights."""
     ref = next(iter(task.reads.values()))
     starts = [
         ref.offset,

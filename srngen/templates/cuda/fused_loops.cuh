@@ -23,7 +23,7 @@ struct RowRange {
     long long first, count, block, blocks;
 };
 
-__device__ inline RowRange all_rows(long long first, long long rows) { return {first, count, blockIdx.x, gridDim.x}; }
+__device__ inline RowRange all_rows(long long first, long long rows) { return {first, rows, blockIdx.x, gridDim.x}; }
 
 // Rows that are this block's alone, so that stages need a mere barrier between them. There may be none.
 __device__ inline RowRange own_rows(long long first, long long rows, long long each) {
@@ -38,7 +38,7 @@ struct Summands {
     __device__ long long number(long long result) const { return end ? min_of(count, end - result * spacing) : count; }
 };
 
-// A sum over all rows is taken in at most `max_splits` splits, and then over the splits: always in the same order.
+// A sum over all rows is taken in up to `max_splits` splits of them, and then over the splits: always in the same order.
 __device__ inline long long split_size(long long rows, long long max_splits) { return 64 * ceil_div(rows, 64 * max_splits); }
 __device__ inline long long split_count(long long rows, long long max_splits) { return ceil_div(rows, split_size(rows, max_splits)); }
 __device__ inline Summands in_splits(long long rows, long long max_splits) { return {split_size(rows, max_splits), 1, split_size(rows, max_splits), rows}; }

@@ -2,12 +2,15 @@
 
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
 import srngen
 from srngen import InputError
 from srngen.backends.cuda import CudaBackend
+from srngen.export import Build
+from srngen.pipeline import make_module
 from tests.support.cuda.rendering import describe, emulated, render
 
 
@@ -25,6 +28,21 @@ from tests.support.cuda.rendering import describe, emulated, render
 )
 def test_the_choice_follows_the_device(name, sizes, arch, strategy):
     assert re.search(rf"^forward.*\n  {strategy}, because ", describe(name, arch, **sizes), re.MULTILINE)
+
+
+def test_no_file_of_the_backend_knows_which_entry_point_it_renders():
+    package = Path(srngen.__file__).parent
+    paths = [*package.glob("backends/cuda/*.py"), *package.glob("templates/cuda/*")]
+    words = re.compile(r"backward|forward|\binfer\b|\bd_|gradient|adjoint|cotangent")
+    assert paths and {x.name: found for x in paths if (found := words.findall(x.read_text("utf-8")))} == {}
+
+
+def test_a_module_may_hold_inference_alone():
+    backend, build = CudaBackend.for_arch("sm_90"), Build(srngen.load("elman"), {"X": 3, "H": 4, "Y": 2})
+    lowered, _ = build.lowered()
+    module = make_module(lowered.step, lowered.declared, None, backend.capabilities, "elman")
+    python = backend.render(module, build.dtype)["elman_cuda.py"]
+    assert "def infer(" in python and "tape" not in python
 
 
 def test_heads_have_blocks_of_their_own():
