@@ -137,7 +137,7 @@ def position(counter: str, runs: list[Run]) -> Affine:
 
 
 def section_jobs(plan: Plan, section: Section, memory: Memory, annotations: Annotations) -> list[Job]:
-    """A section's jobs, in order. The views that this makes of products' operands are added to the `annotations`."""
+    """A section's jobs, in order. The views that this makes of operands are added to the `annotations`."""
     jobs = []
     for each in (each for stage in make_stages(plan, section) for each in stage):
         if isinstance(each, Product):

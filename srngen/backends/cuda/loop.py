@@ -90,7 +90,8 @@ class LoopKernel(Launch):
     def fetch(self, replica: Replica) -> str:
         """The method that fills a replica. A caller's array need not be aligned to more than an element."""
         alignment = "UNALIGNED" if replica.buffer.is_callers else "ALIGNED"
-        return f"{self.storage.shared(replica)}.fetch<{alignment}{', CHUNK' * (replica.origin == Origin.STREAMED)}>"
+        steps = ", CHUNK" * (replica.origin == Origin.STREAMED)
+        return f"{self.storage.shared(replica)}.fetch<{alignment}{steps}>"
 
     def weights(self) -> list[str]:
         lines = []

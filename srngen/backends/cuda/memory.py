@@ -59,6 +59,11 @@ class Arena:
             self.starts[buffer] = self.size
             self.footprint = Footprint.total([self.footprint, buffer.footprint])
 
+    def pointer(self, buffer: DeviceBuffer) -> str:
+        """A buffer's address. With the constant last, the assembler would fold it into every access instead."""
+        start = self.starts[buffer]
+        return " + ".join(str(x) for x in (buffer.collection, start.constant, start - start.constant) if x)
+
     @property
     def size(self) -> Affine:
         """The number of elements, in an expression that C and Python read alike."""

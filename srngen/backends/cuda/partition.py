@@ -91,7 +91,7 @@ def is_digit(axis: tuple[int, int], axes: Sequence[tuple[int, int]], offset: int
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """A loop's jobs. One with no `unit` is repeated by every block. All that write a buffer shard it alike."""
+    """A loop's jobs. Every block repeats one with no `unit`. All that write a buffer shard it alike."""
 
     jobs: list[Job]
 

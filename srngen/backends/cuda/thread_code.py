@@ -158,7 +158,7 @@ class ThreadCode:
         return lines
 
     def _row(self, ref: LocalRef) -> str:
-        """What picks a sequence's row in a replica: of the value that this step makes, or that it is given."""
+        """What picks a sequence's row in a replica: of the value that this step makes or is given."""
         assert ref.replica is not None
         if ref.replica.origin == Origin.STREAMED:
             return "(slot, s)" if self.task in self.layout.preparing else "(first_slot + step, s)"
