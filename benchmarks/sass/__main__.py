@@ -49,7 +49,7 @@ def print_row(name: str, width: int, cells: list[str]) -> None:
 
 
 def print_listing(launch: LoopLaunch, step: Step) -> None:
-    print(f"\n{launch.kernel}, with {' '.join(launch.defines)}: the busiest warp, by times a step")
+    print(f"\nKernel {launch.kernel}, with {' '.join(launch.defines)}: the busiest warp, by times a step")
     for times, x in step.listing:
         print(f"{times:6.2f}  stall {x.stall:2}  {'waits' if x.awaited else '     '}  {x.text}")
     print("By kind:", ", ".join(f"{kind} {count:.1f}" for kind, count in step.instructions.items()))

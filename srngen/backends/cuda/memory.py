@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from srngen.backends.affine import Affine, variables
+from srngen.backends.affine import Affine, variable, variables
 from srngen.backends.names import Names
 from srngen.ir.nodes import Delay, Node, Shape, Variability
 from srngen.ir.program import TAPE
@@ -59,16 +59,20 @@ class Arena:
             self.starts[buffer] = self.size
             self.footprint = Footprint.total([self.footprint, buffer.footprint])
 
-    def pointer(self, buffer: DeviceBuffer) -> str:
-        """A buffer's address. With the constant last, the assembler would fold it into every access instead."""
+    def pointer(self, buffer: DeviceBuffer) -> Affine:
         start = self.starts[buffer]
-        return " + ".join(str(x) for x in (buffer.collection, start.constant, start - start.constant) if x)
+        return variable(buffer.collection) + pinned(start.constant) + (start - start.constant)
 
     @property
     def size(self) -> Affine:
         """The number of elements, in an expression that C and Python read alike."""
         constant, per_sequence, per_row = self.footprint
         return constant + B * per_sequence + T * B * per_row
+
+
+def pinned(offset: int) -> Affine:
+    """A constant that keeps its place in a sum. Added last, it leads the assembler to a slower schedule."""
+    return variable(str(offset)) if offset else Affine()
 
 
 def scratch(

@@ -11,7 +11,7 @@ from srngen.backends.affine import Affine, variable, variables
 from srngen.backends.cuda.elements import Element, Spelling, call_with, counters
 from srngen.backends.cuda.jobs import position
 from srngen.backends.cuda.layout import Layout
-from srngen.backends.cuda.memory import B, DeviceBuffer, Ref
+from srngen.backends.cuda.memory import B, DeviceBuffer, Ref, pinned
 from srngen.backends.cuda.partition import Origin, Replica, sums_units
 from srngen.backends.cuda.registers import can_unroll, register_strides
 from srngen.backends.cuda.tasks import LocalRef, Task
@@ -194,7 +194,7 @@ class ThreadCode:
         task, target = self.task, ref.in_global
         assert target is not None
         start = (_ROW + _SEQUENCE + target.shift * B) * target.buffer.size
-        start += target.offset + _SHARD * target.shard_stride
+        start += pinned(target.offset) + _SHARD * target.shard_stride
         constants = []
         for role in task.varying(target):
             runs = task.runs(role, target.strides)
