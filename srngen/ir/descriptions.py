@@ -5,7 +5,7 @@ by the named value that it goes into: `z from x` is the part of the sum z that v
 """
 
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 import sympy
 
@@ -88,7 +88,8 @@ def _by_operands(node: Node, parts: Sequence[str], target: str) -> str:
         case View() | Copy():
             return parts[0]
         case Concat() if node.variability == CONSTANT:
-            return f"{commonprefix(parts).strip('_ ') or 'weights'} stacked"
+            shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*parts, strict=False))
+            return f"{''.join(letters[0] for letters in shared).strip('_ ') or 'weights'} stacked"
         case Contract():
             weights_first = sorted(zip(node.operands, parts, strict=True), key=lambda x: x[0].variability)
             text = " ".join(name for _, name in weights_first)
@@ -109,8 +110,6 @@ def _formula(node: Map, parts: Sequence[str]) -> str:
         and expr == a * first.size / first.operands[0].size
     ):
         return f"mean {parts[0].removeprefix('sum ')}"
-    if expr == a - b and parts[1] == f"mean {parts[0]}":
-        return f"centred {parts[0]}"
     if expr in _FORMS:
         return _FORMS[expr].format(*(sorted(parts) if expr in (a + b, a * b) else parts))
     if expr.is_Function and expr.args == (a,):
