@@ -4,8 +4,9 @@ import secrets
 from itertools import count, zip_longest
 from numbers import Real
 from string import ascii_letters
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
+import numpy as np
 import sympy
 from sympy.printing.precedence import PRECEDENCE
 
@@ -158,7 +159,9 @@ class Slice(Tensor):
 
 
 class Concat(Tensor):
-    """Its operands, joined along the first axis."""
+    """Its operands, joined along an axis."""
+
+    axis: int = 0
 
 
 class Reshape(Tensor):
@@ -171,6 +174,55 @@ class Reshape(Tensor):
 
 class Peak(Tensor):
     """The largest element along its operand's last axis, which it keeps with size 1. It has no derivative."""
+
+
+class Arange(Tensor):
+    """0, 1, 2, ... along its one axis. It has no operands."""
+
+
+class Constant(Tensor):
+    """A fixed float64 array of its shape. It has no operands."""
+
+    array: np.ndarray
+
+
+class Gather(Tensor):
+    """Operands (table, index): NumPy's `take_along_axis`, with NaN for an index that is out of range.
+
+    Both have as many axes as the result. Along all but `axis`, each has the result's size or 1.
+    """
+
+    axis: int
+
+
+class ScatterAdd(Tensor):
+    """Operands (values, index): row i sums the rows of `values` whose entry in the vector `index` is i.
+
+    If any index is negative, too large or not whole, every element is NaN.
+    """
+
+
+class Cumsum(Tensor):
+    """Its operand's running sum along an axis."""
+
+    axis: int
+
+
+class Patches(Tensor):
+    """What a convolution reads: from `(*space, C)`, the shape `(*positions, *window, C)`.
+
+    With "same" or "circular" padding, a window of K starts `(K - 1) // 2` elements before its position.
+    """
+
+    padding: Literal["same", "valid", "circular"]
+
+
+class Window(Tensor):
+    """Operands (oldest, newest), two Reads of one signal: its values from one to the other, stacked."""
+
+
+class Gradient(Tensor):
+    """Operands (e, v): the gradient of the scalar e by the Tensor v, wherever one `alike` to v is in e."""
 
 
 def as_expression(value: Any) -> sympy.Expr:
