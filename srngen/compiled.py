@@ -55,9 +55,7 @@ class Compiled:
         self.shapes = {
             name: concrete_shape(each, self.sizes) for name, each in self.spec.declarations.items()
         }
-        self.interface = Interface(
-            self.spec, self.shapes, lower(self.spec, self.sizes).step.states, self.dtype
-        )
+        self.interface = Interface(self.spec, self.shapes, lower(self.spec, self.sizes), self.dtype)
         self.own_names = OwnNames.beside(self.spec.declarations)
         self._options = Options(threads, strategy)
         self._backends: dict[int | None, Backend] = {}

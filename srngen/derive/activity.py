@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from srngen.derive.slopes import slope
-from srngen.ir.nodes import Lookup, Map, Node, Reduce, slot
+from srngen.ir.nodes import Gather, Lookup, Map, Node, Reduce, Scatter, slot
 from srngen.ir.program import Program
 
 
@@ -14,7 +14,7 @@ def differentiable(node: Node) -> list[int]:
         return [i for i in positions if slope(node.expr, slot(i), slot(len(positions))) != 0]
     if isinstance(node, Reduce) and node.operation == "max":
         return []
-    return positions[:1] if isinstance(node, Lookup) else positions
+    return positions[:1] if isinstance(node, Lookup | Gather | Scatter) else positions
 
 
 def dependents(program: Program, origins: Iterable[Node]) -> set[Node]:

@@ -4,18 +4,21 @@ from collections import defaultdict
 from collections.abc import Collection
 from itertools import pairwise
 
-from srngen.derive.activity import dependents
+from srngen.derive.activity import dependents, differentiable
 from srngen.derive.guards import Guards
 from srngen.derive.slopes import chain
 from srngen.ir.descriptions import describe
-from srngen.ir.graph import spans
+from srngen.ir.graph import Graph, spans
 from srngen.ir.nodes import (
     CONSTANT,
     STEP,
     Arrange,
     Concat,
     Contract,
+    Copy,
     Delay,
+    Deposit,
+    Gather,
     Lookup,
     Map,
     Node,
@@ -24,8 +27,10 @@ from srngen.ir.nodes import (
     Scatter,
     Slice,
     Source,
+    Tap,
     Variability,
     constant_value,
+    resized,
 )
 from srngen.ir.program import Program, Result
 
@@ -35,49 +40,73 @@ def adjoint(forward: Program, wanted: Collection[Source], guards: bool = True) -
 
     Without `guards`, which keep 0 * NaN at zero, it reads as it would on paper.
     """
-    return _Adjoint(forward, wanted, guards).run()
+    graph = forward.graph
+    cotangents = _Cotangents(forward, [*wanted, *forward.feeds], Guards(forward) if guards else None)
+    for result, node in forward.results.items():
+        given = graph.make(Source, node.shape, STEP, (), "d_outputs", result.name)
+        cotangents.add(node, graph.name(given, f"d_{result.name}_out"))
+    delays = {}
+    for delay, feed in forward.feeds.items():
+        back = graph.make(Delay, delay.shape, STEP, (), delay.state, delay.start, delay.length, True)
+        delays[delay] = graph.name(back, f"d_{delay.state.name}_next")
+        cotangents.add(feed, back)
+    cotangents.propagate(prefix="d")
+    results = {Result(f"d_{x.collection}", x.name, x.variability): cotangents.of(x) for x in wanted}
+    feeds = {back: cotangents.feed(delay, back) for delay, back in delays.items()}
+    return Program(graph, results, feeds, cotangents.totals).checked()
 
 
-class _Adjoint:
-    def __init__(self, forward: Program, wanted: Collection[Source], guards: bool) -> None:
-        self.forward, self.wanted, self.graph = forward, wanted, forward.graph
-        self.guards = Guards(forward) if guards else None
-        self.active = dependents(forward, [*wanted, *forward.feeds])
+def inner_gradient(graph: Graph, scalar: Node, variable: Copy) -> Node:
+    """Within one step, the gradient of a scalar by a value, as nodes that can be differentiated in turn.
+
+    The scalar was computed from a Copy of the value, which tells it from an equal one that is held fixed.
+    """
+    result = Result("outputs", "gradient", STEP)
+    forward = Program(graph, {result: scalar})
+    cotangents = _Cotangents(forward, [variable], Guards(forward, smooth=True))
+    cotangents.add(scalar, graph.constant(1, scalar.shape))
+    cotangents.propagate(prefix="grad")
+    gradient = Program(graph, {result: cotangents.of(variable)})
+    return gradient.rewrite(lambda node, operands: operands[0] if node is variable else None).results[result]
+
+
+class _Cotangents:
+    """The cotangent of each node that depends on some origins: the sum of the terms from its users."""
+
+    def __init__(self, forward: Program, origins: Collection[Node], guards: Guards | None) -> None:
+        self.forward, self.graph, self.guards = forward, forward.graph, guards
+        self.active = dependents(forward, origins)
+        self.totals: dict[Node, Node] = {}
         self.terms: dict[Node, list[Node]] = defaultdict(list)
+        # The cotangents of a node's slices along each axis, with their starts; and those of a delay's Taps.
         self.slices: dict[Node, dict[int, list[tuple[int, Node]]]] = defaultdict(lambda: defaultdict(list))
+        self.taps: dict[Node, list[tuple[Node, Node]]] = defaultdict(list)
 
-    def run(self) -> Program:
-        graph = self.graph
-        for result, node in self.forward.results.items():
-            given = graph.make(Source, node.shape, STEP, (), "d_outputs", result.name)
-            self._add(node, graph.name(given, f"d_{result.name}_out"))
-        delays = {}
-        for delay, feed in self.forward.feeds.items():
-            back = graph.make(Delay, delay.shape, STEP, (), delay.state, delay.start, delay.length, True)
-            delays[delay] = graph.name(back, f"d_{delay.state.name}_next")
-            self._add(feed, back)
+    def add(self, node: Node, cotangent: Node, equation: str | None = None) -> None:
+        if node in self.active and constant_value(cotangent) != 0:
+            self.terms[node].append(self.graph.serves(self._sum_to(cotangent, node.variability), equation))
 
-        totals: dict[Node, Node] = {}
+    def propagate(self, prefix: str) -> None:
+        graph, names = self.graph, self.graph.names
         # A value keeps these words where the adjoint computes it again.
         words = describe(self.forward)
         for node, text in words.items():
             graph.describe(node, text)
         for node in reversed(self.forward.nodes):
             if (total := self._total(node)) is not None:
-                totals[node] = graph.name(total, f"d_{graph.names[node]}" if node in graph.names else None)
-                graph.describe(total, f"d_{words[node]}")
+                self.totals[node] = graph.name(total, f"{prefix}_{names[node]}" if node in names else None)
+                graph.describe(total, f"{prefix}_{words[node]}")
                 self._propagate(node, total)
 
-        def gradient(node: Node) -> Node:
-            return totals.get(node) or graph.constant(0, node.shape)
+    def of(self, node: Node) -> Node:
+        return self.totals.get(node) or self.graph.constant(0, node.shape)
 
-        results = {Result(f"d_{x.collection}", x.name, x.variability): gradient(x) for x in self.wanted}
-        feeds = {back: gradient(delay) for delay, back in delays.items()}
-        return Program(graph, results, feeds, totals).checked()
-
-    def _add(self, node: Node, cotangent: Node, equation: str | None = None) -> None:
-        if node in self.active and constant_value(cotangent) != 0:
-            self.terms[node].append(self.graph.serves(self._sum_to(cotangent, node.variability), equation))
+    def feed(self, delay: Delay, back: Delay) -> Node:
+        """What feeds the reverse twin of a delay."""
+        if not (taps := self.taps[delay]):
+            return self.of(delay)
+        values, index = (self.graph.concat(parts, 0) for parts in zip(*taps, strict=True))
+        return self.graph.make(Deposit, delay.shape, STEP, (values, index, self.of(delay)), back)
 
     def _sum_to(self, cotangent: Node, variability: Variability) -> Node:
         labels = tuple(range(len(cotangent.shape)))
@@ -105,18 +134,20 @@ class _Adjoint:
                 for start, part in slices
                 if start <= low < start + part.shape[axis]
             ]
-            zeros = graph.constant(0, (*node.shape[:axis], high - low, *node.shape[axis + 1 :]))
+            zeros = graph.constant(0, resized(node.shape, axis, high - low))
             parts.append(graph.add([*covering, zeros]))
         return graph.concat(parts, axis)
 
     def _propagate(self, node: Node, d: Node) -> None:
-        for position, x in enumerate(node.operands):
-            if x not in self.active:
+        for position in differentiable(node):
+            if (x := node.operands[position]) not in self.active:
                 continue
             if isinstance(node, Slice):
                 self.slices[x][node.axis].append((node.start, d))
+            elif isinstance(node, Tap):
+                self.taps[x].append((d, node.operands[1]))
             else:
-                self._add(x, self._transpose(node, position, d), self.graph.equations.get(node))
+                self.add(x, self._transpose(node, position, d), self.graph.equations.get(node))
 
     def _transpose(self, node: Node, position: int, d: Node) -> Node:
         graph, x = self.graph, node.operands[position]
@@ -124,7 +155,8 @@ class _Adjoint:
         match node:
             case Map():
                 guard = self.guards is not None and self.guards.cover(node)
-                return chain(graph, node, position, d, guard, plain=self.guards is None)
+                smooth = self.guards is not None and self.guards.smooth
+                return chain(graph, node, position, d, guard, plain=self.guards is None, smooth=smooth)
             case Contract():
                 terms = [(d, node.output), *zip(node.operands, node.inputs, strict=True)]
                 del terms[1 + position]
@@ -143,6 +175,10 @@ class _Adjoint:
                 labels = tuple(-1 - i if axis is None else axis for i, axis in enumerate(node.axes))
                 summed = graph.contract([(d, labels)], tuple(axis for axis in axes if axis in labels))
                 return graph.reshape(summed, x.shape)
+            case Gather():
+                return graph.scatter(d, node.operands[1], node.axis, x.shape[node.axis], x.variability)
+            case Scatter():
+                return graph.gather(d, node.operands[1], node.axis)
             case Lookup():
                 return graph.make(Scatter, x.shape, CONSTANT, (d, node.operands[1]))
         raise AssertionError(node)

@@ -14,15 +14,17 @@ from srngen.scalars import Where, is_finite
 
 
 class Guards:
-    def __init__(self, forward: Program) -> None:
-        self.graph, self.feeds = forward.graph, forward.feeds
+    def __init__(self, forward: Program, smooth: bool = False) -> None:
+        """What `smooth` guards give can itself be differentiated."""
+        self.graph, self.feeds, self.smooth = forward.graph, forward.feeds, smooth
         masks, conditions, extrema = list[Node](), list[Node](), list[Node]()
         self.saturated: set[Node] = set()
         for node in (node for node in forward.nodes if isinstance(node, Map)):
             self.saturated |= hidden_overflows(node)
             if isinstance(node.expr, sympy.Max | sympy.Min):
                 extrema += self._operands(node)
-            elif isinstance(node.expr, Where):
+            # The NaN for an index that is out of range is a result, and hides nothing.
+            elif isinstance(node.expr, Where) and not node.expr.has(sympy.nan):
                 (masks if _is_mask(node) else conditions).extend(self._operands(node))
         # Initial values are the results of a Program of their own, and any step may discard them.
         conditions += [node for node in forward.results.values() if node.variability < STEP]
@@ -39,7 +41,7 @@ class Guards:
         return [node.operands[position] for position in differentiable(node)]
 
     def _operands_or_feed(self, node: Node) -> list[Node]:
-        return [self.feeds[node]] if isinstance(node, Delay) else self._operands(node)
+        return [self.feeds[node]] if isinstance(node, Delay) and node in self.feeds else self._operands(node)
 
     def cover(self, node: Node) -> bool:
         return any(node in nodes for nodes in (self.conditional, self.outranked, self.padded, self.saturated))
@@ -55,6 +57,8 @@ class Guards:
                 x, d = self._finite_part(node, (x, labels), d, shared)
             elif by_element or by_step:
                 used = self._summed(node, (self.graph.map(abs(a), d), node.output), shared, labels)
+                if self.smooth:
+                    used = self.graph.map(Where(is_finite(b), 1, a), used, x)
                 x = self.graph.where(used, x, self.graph.constant(0))
             others.append((x, labels))
         return [(d, node.output), *others]

@@ -1,5 +1,6 @@
 """The derivative of one scalar operation, for the adjoint and the tangent alike."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import sympy
@@ -9,7 +10,7 @@ from srngen.ir.graph import Graph, a, b
 from srngen.ir.nodes import Map, Node, View, constant_value, slot
 from srngen.ir.program import ancestors
 from srngen.primitives import entry_of
-from srngen.scalars import Where
+from srngen.scalars import Surrogate, Where
 
 
 @lru_cache(maxsize=4096)
@@ -17,7 +18,7 @@ def slope(expr: sympy.Expr, argument: sympy.Symbol, value: sympy.Symbol) -> symp
     """The derivative by one argument, written through the operation's own `value` where that is cheaper."""
     if isinstance(expr, Where):
         condition, then, otherwise = expr.args
-        return Where(condition, then.diff(argument), otherwise.diff(argument))
+        return Where(condition, *(x.diff(argument) if x.has(argument) else 0 for x in (then, otherwise)))
     if own := entry_of(expr).slope:
         return sympy.Add(*(own(expr, x, value) * x.diff(argument) for x in expr.args if x.has(argument)))
     if expr.is_Pow and not expr.exp.is_number:
@@ -39,12 +40,19 @@ def slope(expr: sympy.Expr, argument: sympy.Symbol, value: sympy.Symbol) -> symp
 
 
 def chain(
-    graph: Graph, node: Map, position: int, factor: Node, guard: bool = False, plain: bool = False
+    graph: Graph,
+    node: Map,
+    position: int,
+    factor: Node,
+    guard: bool = False,
+    plain: bool = False,
+    smooth: bool = False,
 ) -> Node:
     """`factor` times the slope of a Map by one operand.
 
     A branch not taken gives exactly zero. So does a zero factor, where the slope may not be finite or
     `guard` asks for it, and a zero slope, where it hides an overflow, unless the product is to be `plain`.
+    A `smooth` product can itself be differentiated.
     """
     count = len(node.operands)
     derivative = slope(node.expr, slot(position), slot(count))
@@ -55,7 +63,7 @@ def chain(
         if isinstance(piece, Where):
             branches = [times(branch) for branch in piece.args[1:]]
             return graph.map(Where(piece.args[0], carried, slot(count + 2)), *arguments, *branches)
-        local = graph.map(piece, *arguments)
+        local = _one_at_a_time(graph, piece, arguments) if smooth else graph.map(piece, *arguments)
         if node in graph.names and count == 1 and not piece.is_Atom:
             graph.name(local, f"{graph.names[node]}_slope")
         elif node in graph.descriptions and not piece.is_Atom:
@@ -63,9 +71,22 @@ def chain(
         unbounded = _has_pole(node.expr) or may_diverge(piece)
         risky = not plain and constant_value(local) is None and (guard or unbounded)
         zeros = [sympy.Eq(a, 0)] * risky + [sympy.Eq(b, 0)] * saturates
-        return graph.map(Where(sympy.Or(*zeros), 0, a * b), factor, local)
+        product = graph.map(Where(sympy.Or(*zeros), 0, a * b), factor, local)
+        if smooth and zeros:
+            # The guard's own slope at zero is zero, where the product's is not.
+            return graph.map(Surrogate(a, b), product, graph.map(a * b, factor, local))
+        return product
 
     return times(derivative)
+
+
+def _one_at_a_time(graph: Graph, expr: sympy.Expr, operands: Sequence[Node]) -> Node:
+    """A formula as Maps of one operation each, which is what `slope` can differentiate."""
+    first = int(isinstance(expr, Where))
+    inner = list(dict.fromkeys(x for x in expr.args[first:] if x.args and not x.is_number))
+    slots = {x: slot(len(operands) + position) for position, x in enumerate(inner)}
+    outer = expr.func(*expr.args[:first], *(slots.get(x, x) for x in expr.args[first:])) if inner else expr
+    return graph.map(outer, *operands, *(_one_at_a_time(graph, x, operands) for x in inner))
 
 
 def hidden_overflows(node: Map) -> set[Node]:

@@ -14,15 +14,18 @@ from srngen.ir.nodes import (
     Concat,
     Contract,
     Delay,
+    Gather,
     Labels,
     Map,
     Node,
     Reduce,
     Reshape,
+    Scatter,
     Shape,
     Slice,
     Source,
     State,
+    Tap,
 )
 from srngen.ir.program import Lowered, Program, Result, ancestors
 
@@ -80,7 +83,7 @@ def with_tangents(lowered: Lowered, directions: Iterable[Direction], outputs: bo
         if outputs:
             results |= {replace(x, name=direction.of(x.name)): tangent.of(y) for x, y in step.results.items()}
     step = Program(graph, results, feeds, derivatives).checked()
-    return Lowered(step, Program(graph, starts).checked(), lowered.declared)
+    return Lowered(step, Program(graph, starts).checked(), lowered.declared, lowered.constants)
 
 
 @dataclass(frozen=True)
@@ -178,6 +181,19 @@ class _Tangent:
                 return graph.broadcast(graph.add(terms), shape)
             case Reduce():
                 return graph.reduce("sum", tangents[0], [lead + axis for axis in node.axes])
+            case Tap():
+                # A history's rows come before its columns.
+                rows, *others = range(len(node.shape))
+                index = graph.arrange(
+                    node.operands[1], (rows, *[None] * lead, *others), (node.shape[0], *tangents[0].shape)
+                )
+                axes = (*range(1, lead + 1), 0, *range(lead + 1, len(shape)))
+                return graph.arrange(graph.tap(tangents[0], index), axes, shape)
+            case Gather():
+                return graph.gather(tangents[0], graph.broadcast(node.operands[1], shape), lead + node.axis)
+            case Scatter():
+                index = graph.broadcast(node.operands[1], tangents[0].shape)
+                return graph.scatter(tangents[0], index, lead + node.axis, node.shape[node.axis])
             case Concat():
                 return graph.concat(tangents, lead + node.axis)
             case Slice():
@@ -187,8 +203,8 @@ class _Tangent:
             case Reshape():
                 return graph.reshape(tangents[0], shape)
             case Arrange():
-                axes = [None if axis is None else lead + axis for axis in node.axes]
-                return graph.arrange(tangents[0], [*range(lead), *axes], shape)
+                moved = [None if axis is None else lead + axis for axis in node.axes]
+                return graph.arrange(tangents[0], [*range(lead), *moved], shape)
         raise AssertionError(node)
 
     def _contracted(self, node: Contract, position: int) -> list[Node]:

@@ -12,10 +12,12 @@ import sympy
 
 from srngen.ir.nodes import (
     CONSTANT,
+    STEP,
     Arrange,
     Concat,
     Contract,
     Copy,
+    Gather,
     Index,
     Labels,
     Lookup,
@@ -23,12 +25,15 @@ from srngen.ir.nodes import (
     Node,
     Reduce,
     Reshape,
+    Scatter,
     Shape,
     Slice,
     Source,
+    Tap,
     Variability,
     constant_value,
     position_of,
+    resized,
     slot,
 )
 from srngen.scalars import Where
@@ -148,7 +153,7 @@ class Graph:
         return self.make(Reshape, shape, x.variability, (x,))
 
     def slice(self, x: Node, axis: int, start: int, stop: int) -> Node:
-        shape = (*x.shape[:axis], stop - start, *x.shape[axis + 1 :])
+        shape = resized(x.shape, axis, stop - start)
         if shape == x.shape:
             return x
         if isinstance(x, Slice) and x.axis == axis:
@@ -158,6 +163,8 @@ class Graph:
             return self.arrange(
                 source if inner is None else self.slice(source, inner, start, stop), x.axes, shape
             )
+        if isinstance(x, Tap) and axis == 0:
+            return self.tap(x.operands[0], self.slice(x.operands[1], 0, start, stop))
         if isinstance(x, Concat) and x.axis == axis:
             overlaps = [(part, max(start - low, 0), min(stop, high) - low) for part, low, high in spans(x)]
             return self.concat([self.slice(part, axis, i, j) for part, i, j in overlaps if i < j], axis)
@@ -167,8 +174,30 @@ class Graph:
         flat = [p for x in parts for p in (x.operands if isinstance(x, Concat) and x.axis == axis else [x])]
         if len(flat) == 1:
             return flat[0]
-        shape = (*flat[0].shape[:axis], sum(x.shape[axis] for x in flat), *flat[0].shape[axis + 1 :])
+        shape = resized(flat[0].shape, axis, sum(x.shape[axis] for x in flat))
         return self.make(Concat, shape, max(x.variability for x in flat), tuple(flat), axis)
+
+    def gather(self, table: Node, index: Node, axis: int) -> Node:
+        if (value := constant_value(table)) is not None:
+            return self.constant(value, index.shape)
+        if table.shape[axis] == 1:
+            return self.broadcast(table, index.shape)
+        if isinstance(table, Index):
+            return index
+        return self.make(Gather, index.shape, max(table.variability, index.variability), (table, index), axis)
+
+    def tap(self, history: Node, index: Node) -> Node:
+        return self.make(Tap, index.shape, STEP, (history, index), 0)
+
+    def scatter(
+        self, values: Node, index: Node, axis: int, length: int, variability: Variability | None = None
+    ) -> Node:
+        """Like a contraction, it may sum over the steps, or the batch too."""
+        shape, extent = resized(values.shape, axis, length), max(values.variability, index.variability)
+        if constant_value(values) == 0:
+            return self.constant(0, shape)
+        variability = extent if variability is None else min(variability, extent)
+        return self.make(Scatter, shape, variability, (values, index), axis)
 
     def lookup(self, table: Node, symbol: Node) -> Node:
         return self.make(Lookup, table.shape[1:], symbol.variability, (table, symbol))
@@ -263,6 +292,12 @@ class Graph:
                 return self.reshape(operands[0], node.shape)
             case Arrange():
                 return self.arrange(operands[0], node.axes, node.shape)
+            case Tap():
+                return self.tap(*operands)
+            case Gather():
+                return self.gather(operands[0], operands[1], node.axis)
+            case Scatter() if not node.by_rows:
+                return self.scatter(operands[0], operands[1], node.axis, node.shape[node.axis], variability)
             case Copy():
                 return self.copy(operands[0], node.variability)
         return self.replace(node, operands)

@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from srngen.ir.nodes import STEP, Delay, Node
+from srngen.ir.nodes import STEP, Delay, Node, Tap, slot
 from srngen.ir.program import Program
+from srngen.scalars import Where
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,23 @@ class OwnNames:
         """An input that is 1 where a reset came within the last `length` steps."""
         return self.of(f"reset {length}")
 
+    @property
+    def since_reset(self) -> str:
+        """An input that counts the steps since the last reset, up to the length of the longest delay."""
+        return self.of("since reset")
+
 
 def with_resets(step: Program, initial: Program, names: OwnNames) -> Program:
     graph = step.graph
     values = {result.name: node for result, node in initial.results.items()}
 
-    def restart(node: Node, _: list[Node]) -> Node | None:
+    def restart(node: Node, operands: list[Node]) -> Node | None:
+        if isinstance(node, Tap):
+            (delay, _), index = node.operands, operands[1]
+            assert isinstance(delay, Delay)
+            since = graph.source("inputs", names.since_reset, (), STEP)
+            stale = Where(slot(2) + slot(3) < delay.length, slot(0), slot(1))
+            return graph.map(stale, values[delay.state.name], graph.tap(delay, index), since, index)
         if not isinstance(node, Delay):
             return None
         flag = graph.source("inputs", names.reset(node.length), (), STEP)

@@ -134,8 +134,45 @@ class Concat(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Gather(Node):
+    """Operands (table, index): each element is the table's at the same place, but at `index` along `axis`.
+
+    The index has the result's shape, and holds whole numbers that are in range.
+    """
+
+    axis: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Scatter(Node):
-    """Operands (values, symbol): a table whose row `symbol` sums the values. The adjoint of Lookup."""
+    """Operands (values, index): a table of zeros, with each value added where a Gather would have read it.
+
+    The index has the shape of the values. In a Lookup's adjoint it is a scalar, and they are one row.
+    """
+
+    axis: int = 0
+
+    @property
+    def by_rows(self) -> bool:
+        return len(self.operands[0].shape) < len(self.shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tap(Gather):
+    """A Gather along axis 0 from the rows of a history that lie inside its delay: a window.
+
+    The first operand is a Delay or its history on the tape, and index i at step t is row `t + i`.
+    """
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Deposit(Node):
+    """Operands (values, index, own): the adjoint of a delay's Taps, and the feed of its reverse twin.
+
+    At step t it writes `own` to row t of the delay's history, and then adds each value to row `t + index`.
+    """
+
+    delay: Delay
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -168,7 +205,7 @@ class Arrange(View):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Lookup(View):
-    """Operands (table, symbol): row `symbol` of a constant table."""
+    """Operands (table, symbol): a Gather of the one row `symbol` of a constant table, read in place."""
 
 
 def base_of(node: Node) -> Node:
@@ -182,3 +219,7 @@ def constant_value(node: Node) -> sympy.Expr | None:
     """The number that fills a node, if one does."""
     base = base_of(node)
     return base.expr if isinstance(base, Map) and not base.operands else None
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

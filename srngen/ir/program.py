@@ -6,8 +6,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from srngen.ir.graph import Graph
-from srngen.ir.nodes import STEP, Concat, Contract, Delay, Map, Node, Source, State, Variability
+from srngen.ir.nodes import (
+    STEP,
+    Concat,
+    Contract,
+    Delay,
+    Deposit,
+    Gather,
+    Map,
+    Node,
+    Source,
+    State,
+    Variability,
+)
 
 # The collection of the values that a forward pass keeps for its adjoint.
 TAPE = "tape"
@@ -95,6 +109,11 @@ class Program:
                     assert node.shape == tuple(node.sizes[label] for label in node.output), node
                 case Concat():
                     assert sum(x.size for x in node.operands) == node.size, node
+                case Gather() | Deposit():
+                    assert (
+                        node.operands[1].shape
+                        == (node if isinstance(node, Gather) else node.operands[0]).shape
+                    )
                 case Delay():
                     assert self.feeds.get(node, node).shape == node.shape, node
         assert all(node.variability <= result.variability for result, node in self.results.items())
@@ -110,6 +129,8 @@ class Lowered:
     initial: Program
     # The Params, Inputs and Statics, as the spec declares them.
     declared: tuple[Source, ...]
+    # The values of the "params" that are the spec's constants, by name.
+    constants: dict[str, np.ndarray] = field(default_factory=dict)
     # For a written derivation: each Var's newest value, in order, and what the spec's Python names stand for.
     variables: dict[str, Node] = field(default_factory=dict)
     aliases: dict[str, Node] = field(default_factory=dict)
@@ -145,4 +166,5 @@ def multiply_adds(nodes: Iterable[Node], per_element: int = 16) -> int:
     """The cost of one step of one sequence. An element of a map counts as a vector's worth of a product."""
     stepwise = [node for node in nodes if node.extent == STEP]
     products = sum(math.prod(node.sizes.values()) for node in stepwise if isinstance(node, Contract))
-    return products + per_element * sum(node.size for node in stepwise if isinstance(node, Map))
+    elements = sum(node.size for node in stepwise if isinstance(node, Map | Gather))
+    return products + per_element * elements

@@ -2,31 +2,24 @@
 
 import math
 from collections.abc import Collection, Mapping
+from functools import partial
 
 import sympy
 
+from srngen.derive.adjoint import inner_gradient
 from srngen.errors import SpecError
-from srngen.ir.graph import Graph, Term, a, spans
-from srngen.ir.nodes import (
-    CONSTANT,
-    SEQUENCE,
-    STEP,
-    Concat,
-    Contract,
-    Delay,
-    Map,
-    Node,
-    Shape,
-    Source,
-    State,
-    View,
-)
+from srngen.ir.graph import Graph, Term, a, b, spans
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Concat, Contract, Copy, Map, Node, Shape, Source, View
 from srngen.ir.program import Lowered, Program, Result, ancestors
 from srngen.language import limits, tensors
+from srngen.language.composite import alike
 from srngen.language.declarations import Declaration, Input, Param, Read, Static
 from srngen.language.recurrence import Equation, Recurrence
 from srngen.language.sizes import Size, evaluate, show
+from srngen.lowering.constants import Constants
 from srngen.lowering.formulas import Formulas
+from srngen.lowering.indexing import Indexing
+from srngen.lowering.signals import Signals, name_at
 
 
 def lower(spec: Recurrence, sizes: Mapping[str, int], symbols: Collection[str] = ()) -> Lowered:
@@ -44,9 +37,12 @@ def concrete_shape(tensor: tensors.Tensor, sizes: Mapping[str, int]) -> Shape:
     return shape
 
 
-def _name_at(name: str, offset: int) -> str:
-    """What generated code calls `name[t + offset]`."""
-    return name + {1: "_new", 0: "", -1: "_prev"}.get(offset, f"_lag{-offset}")
+def _countable(tensor: tensors.Tensor, shape: Shape) -> Shape:
+    """Indices are floats, which count exactly only so far."""
+    if (count := math.prod(shape)) > limits.SYMBOLS:
+        mistake = f"{show(tensor)} indexes {count:,} places; the limit is {limits.SYMBOLS:,}."
+        raise SpecError(mistake, tensor.where)
+    return shape
 
 
 class _Lowering:
@@ -55,33 +51,47 @@ class _Lowering:
         self.graph = Graph()
         self.formulas = Formulas(self.graph, self.value, self.recurrent)
         self.values: dict[sympy.Expr, Node] = {}
-        self.signals: dict[tuple[str, int], Node] = {}
-        self.on_state: dict[Node, bool] = {}
+        self.signals = Signals(self.graph, spec, sizes, partial(concrete_shape, sizes=sizes))
+        self.on_state: dict[Node, bool] = {
+            delay: name in spec.vars
+            for name, chain in self.signals.delays.items()
+            for delay in chain.values()
+        }
+        self.constants = Constants(self.graph, spec)
+        self.indexing = Indexing(self.graph, self.constants.arrays)
+        # Inside `grad`, from the outermost one on: each tensor that is differentiated by, and its node.
+        self.variables: list[tuple[sympy.Expr, Copy]] = []
         self.right_sides = {equation.value for equation in spec.equations.values()}
         self.where, self.nesting = spec.where, 0
 
     def run(self) -> Lowered:
         spec, graph = self.spec, self.graph
         for name, declaration in spec.inputs.items():
-            self.signals[name, 0] = self._given(declaration)
-        fed_by = self._delays()
+            self.signals.newest[name] = self._given(declaration)
         for equation in spec.ordered(self.sizes):
             self._define(equation)
         outputs = {
-            Result("outputs", var.name, STEP): self.signals[var.name, spec.offset(var.name)]
+            Result("outputs", var.name, STEP): self.signals.at(var.name, spec.offset(var.name))
             for var in spec.outputs
         }
-        step = Program(graph, outputs, {delay: self.signals[signal] for delay, signal in fed_by.items()})
+        step = Program(graph, outputs, self.signals.feeds)
         initial = {
             Result("outputs", state.name, STEP): graph.broadcast(
                 self._whole(spec.declarations[state.name].initial), state.shape
             )
             for state in step.states
         }
-        variables = {name: x for (name, lag), x in self.signals.items() if name in spec.vars and not lag}
+        variables = {name: x for name, x in self.signals.newest.items() if name in spec.vars}
         aliases = {alias: self.values[expr] for expr, alias in spec.aliases.items() if expr in self.values}
         declared = tuple(map(self._source, (spec.params | spec.inputs | spec.statics).values()))
-        return Lowered(step.checked(), Program(graph, initial).checked(), declared, variables, aliases)
+        return Lowered(
+            step.checked(),
+            Program(graph, initial).checked(),
+            declared,
+            self.constants.by_name,
+            variables,
+            aliases,
+        )
 
     def _source(self, declaration: Declaration) -> Source:
         name = declaration.name
@@ -97,35 +107,12 @@ class _Lowering:
             return self.graph.one_hot(source, *concrete_shape(declaration, self.sizes))
         return source
 
-    def _delays(self) -> dict[Delay, tuple[str, int]]:
-        """A chain of delays for each signal, with a tap at each lag that is read."""
-        spec = self.spec
-        lags = {name: {0} for name in [*spec.inputs, *spec.vars]}
-        symbolic = set()
-        for var in spec.outputs:
-            lags[var.name].add(spec.offset(var.name))
-        for equation in spec.equations.values():
-            for read in equation.reads:
-                lags[read.declaration.name].add(spec.lag(read, self.sizes, equation.where))
-                if not read.offset.is_Integer:
-                    symbolic.add(read.declaration.name)
-        fed_by = {}
-        for name, taps in lags.items():
-            shape, depth, newer = concrete_shape(spec.declarations[name], self.sizes), max(taps), 0
-            state = State(name, shape, depth, stacked=depth > 1 or name in symbolic)
-            for lag in sorted(taps)[1:]:
-                delay = self.graph.make(Delay, shape, STEP, (), state, depth - lag, lag - newer, False)
-                self.signals[name, lag] = self.graph.name(delay, _name_at(name, spec.offset(name) - lag))
-                self.on_state[delay] = name in spec.vars
-                fed_by[delay], newer = (name, newer), lag
-        return fed_by
-
     def _define(self, equation: Equation) -> None:
         name, graph = equation.var.name, self.graph
         self.where = equation.where
         node = graph.broadcast(self._whole(equation.value), concrete_shape(equation.var, self.sizes))
         self._label(node, f"{name}[t{' + 1' * equation.offset}]", equation.value)
-        self.signals[name, 0] = graph.name(node, _name_at(name, equation.offset))
+        self.signals.newest[name] = graph.name(node, name_at(name, equation.offset))
         if isinstance(node, Map) and len(node.operands) == 1:
             graph.name(node.operands[0], f"{name}_pre")
 
@@ -161,7 +148,11 @@ class _Lowering:
             if isinstance(expr, Size):
                 node = self.graph.constant(self.sizes[expr.name])
             else:
-                node = self._tensor(expr) if isinstance(expr, tensors.Tensor) else self.formulas.formula(expr)
+                node = (
+                    self._variable(expr) or self._tensor(expr)
+                    if isinstance(expr, tensors.Tensor)
+                    else self.formulas.formula(expr)
+                )
             self.values[expr] = self.graph.name(node, alias := self.spec.aliases.get(expr))
             if alias and not isinstance(node, View) and expr not in self.right_sides:
                 self._label(node, alias, expr)
@@ -171,12 +162,32 @@ class _Lowering:
     def _tensor(self, tensor: tensors.Tensor) -> Node:
         graph = self.graph
         if isinstance(tensor, Read):
-            return self.signals[tensor.declaration.name, self.spec.lag(tensor, self.sizes, self.where)]
+            return self.signals.at(tensor.declaration.name, self.spec.lag(tensor, self.sizes, self.where))
         if isinstance(tensor, Param | Static):
             return self._given(tensor)
-        operands = [self.value(operand) for operand in tensor.operands]
-        x, shape = operands[0], concrete_shape(tensor, self.sizes)
+        shape = concrete_shape(tensor, self.sizes)
         match tensor:
+            case tensors.Arange():
+                return graph.index(*_countable(tensor, shape))
+            case tensors.Constant():
+                return self.constants.node(tensor)
+            case tensors.Window():
+                return self.signals.window(tensor, self.where)
+            case tensors.Gradient():
+                return self._gradient(*tensor.operands)
+        operands = [self.value(operand) for operand in tensor.operands]
+        x = operands[0]
+        match tensor:
+            case tensors.Gather():
+                _countable(tensor, x.shape[tensor.axis :][:1])
+                return self.indexing.take(x, operands[1], tensor.axis, shape)
+            case tensors.ScatterAdd():
+                return self.indexing.scatter_add(x, operands[1], *_countable(tensor, shape[:1]))
+            case tensors.Patches():
+                _countable(tensor, x.shape[:-1])
+                return self.indexing.patches(x, tensor.padding, shape)
+            case tensors.Cumsum():
+                return self.indexing.cumsum(x, tensor.axis)
             case tensors.Einsum():
                 labels = [tuple(map(ord, letters)) for letters in (*tensor.inputs, tensor.output)]
                 return self._einsum(list(zip(operands, labels, strict=False)), labels[-1])
@@ -186,7 +197,7 @@ class _Lowering:
                     raise SpecError(f"{show(tensor)} reaches outside the shape {x.shape}.", tensor.where)
                 return graph.slice(x, tensor.axis, start, start + shape[tensor.axis])
             case tensors.Concat():
-                return graph.concat(operands, 0)
+                return graph.concat(operands, tensor.axis)
             case tensors.Reshape():
                 if math.prod(shape) != x.size:
                     raise SpecError(f"reshape cannot turn shape {x.shape} into {shape}.", tensor.where)
@@ -194,6 +205,31 @@ class _Lowering:
             case tensors.Peak():
                 return graph.reshape(graph.reduce("max", x, [len(shape) - 1]), shape)
         return graph.broadcast(x, shape)
+
+    def _gradient(self, scalar: sympy.Expr, variable: sympy.Expr) -> Node:
+        """The scalar is lowered afresh, from a Copy of the variable that no rewrite can see through."""
+        copy = self.graph.copy(self.value(variable), STEP)
+        assert isinstance(copy, Copy)
+        outer = self.values, self.formulas
+        self.values, self.formulas = {}, Formulas(self.graph, self.value, self.recurrent)
+        self.variables.append((variable, copy))
+        node = self._whole(scalar)
+        self.variables.pop()
+        self.values, self.formulas = outer
+        return inner_gradient(self.graph, node, copy)
+
+    def _variable(self, tensor: tensors.Tensor) -> Node | None:
+        """The node of a tensor that an enclosing `grad` differentiates by."""
+        inner: list[sympy.Expr] = []
+        for variable, copy in reversed(self.variables):
+            if alike(tensor, variable):
+                if not any(map(tensor.holds, inner)):
+                    return copy
+                # It is computed from an inner grad's variable too. The difference is zero, with slope 1.
+                difference = self.graph.map(a - b, copy, copy.operands[0])
+                return self.graph.add([self._tensor(tensor), difference])
+            inner.append(variable)
+        return None
 
     def _einsum(self, terms: list[Term], output: tuple[int, ...]) -> Node:
         graph = self.graph

@@ -9,7 +9,7 @@ import sympy
 from sympy.codegen.cfunctions import log1p
 
 from srngen.ir.graph import Graph, a
-from srngen.ir.nodes import STEP, Concat, Contract, Map, Node, base_of, constant_value, slot
+from srngen.ir.nodes import STEP, Concat, Contract, Copy, Gather, Map, Node, base_of, constant_value, slot
 from srngen.lowering.brackets import regrouped, whole
 from srngen.lowering.exponentials import Exponentials, applies, extreme_of, is_complement_of_sigmoid, negative
 from srngen.primitives import DEFINITIONS
@@ -218,7 +218,7 @@ def _ties(node: Node, other: Node) -> bool:
     base = base_of(node)
     while applies(base, -a):
         base = base_of(base.operands[0])
-    computed = isinstance(base, Map | Contract | Concat) and base.variability == STEP
+    computed = isinstance(base, Map | Contract | Concat | Gather | Copy) and base.variability == STEP
     return computed and extreme_of(other) is base
 
 

@@ -20,13 +20,16 @@ from srngen.ir.nodes import (
     Arrange,
     Concat,
     Contract,
+    Gather,
     Labels,
     Node,
     Reduce,
+    Scatter,
     Shape,
     Slice,
     Source,
     State,
+    Tap,
 )
 from srngen.ir.program import Lowered
 
@@ -139,6 +142,10 @@ def _pairs(link: Link, own: np.ndarray, theirs: np.ndarray) -> Pairs:
         yield from _shared_labels(own, tuple(axis for axis in axes if axis not in node.axes), theirs, axes)
     elif isinstance(node, Arrange):
         yield from _shared_labels(own, tuple(-1 if x is None else x for x in node.axes), theirs, axes)
+    elif isinstance(node, Tap):
+        yield from _shared_labels(own, (-1, *axes), theirs, axes)
+    elif isinstance(node, Gather | Scatter):
+        yield from _shared_labels(own, tuple(-1 if x == node.axis else x for x in axes), theirs, axes)
     elif isinstance(node, Slice):
         yield own, theirs.take(range(node.start, node.start + node.shape[node.axis]), node.axis)
     elif isinstance(node, Concat):

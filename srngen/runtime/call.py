@@ -9,7 +9,8 @@ import numpy as np
 
 from srngen.backends.base import Array, Arrays, Backend
 from srngen.errors import InputError
-from srngen.ir.nodes import Shape, State
+from srngen.ir.nodes import Shape
+from srngen.ir.program import Lowered
 from srngen.language import limits
 from srngen.language.recurrence import Recurrence
 from srngen.language.sizes import is_count
@@ -43,9 +44,11 @@ class Interface:
     """What a network's calls must look like. An array that is right already costs a few comparisons."""
 
     def __init__(
-        self, spec: Recurrence, shapes: Mapping[str, Shape], states: list[State], dtype: np.dtype
+        self, spec: Recurrence, shapes: Mapping[str, Shape], lowered: Lowered, dtype: np.dtype
     ) -> None:
-        self.dtype, self.states = dtype, states
+        self.dtype, self.states = dtype, (states := lowered.step.states)
+        self.constants = lowered.constants
+        self._moved_constants: dict[Backend, Arrays] = {}
         self.params = {name: shapes[name] for name in spec.params}
         self.trainable = [name for name, param in spec.params.items() if param.trainable]
         self.depths = {state.name: state.depth for state in states}
@@ -99,6 +102,8 @@ class Interface:
         call = Call(
             self.arrays(backend, "params", params, self.params), given, symbols, None, int(steps), int(batch)
         )
+        if self.constants:
+            call.params = call.params | self._constants_on(backend)
         if state is not None:
             call.state = self.arrays(backend, "state", state, self.state_shapes(call.batch))
         if lengths is not None:
@@ -113,6 +118,12 @@ class Interface:
                 if moved is not array and moved.base is None:
                     call.converted |= {name}
         return call
+
+    def _constants_on(self, backend: Backend) -> Arrays:
+        if backend not in self._moved_constants:
+            moved = {name: self._converted(backend, x, "A constant") for name, x in self.constants.items()}
+            self._moved_constants[backend] = moved
+        return self._moved_constants[backend]
 
     def _output_shapes(self, *leading: int) -> dict[str, Shape]:
         return {name: leading + shape for name, shape in self.outputs.items()}

@@ -25,14 +25,16 @@ class Masking:
         self.longest = max((delay.length for delay in step.feeds), default=1)
         # The steps that each flag looks back over for a reset.
         self.windows = {name: x.length for x in step.feeds if (name := names.reset(x.length)) in read}
-        self.flags = read & {self.live, *self.windows}
-        self.resets = bool(self.windows)
+        self.since_reset = names.since_reset
+        self.flags = read & {self.live, self.since_reset, *self.windows}
+        self.resets = bool(self.flags - {self.live})
 
     def needs(self, batch: int, length: int, width: int, training: bool) -> int:
         """The bytes that a call's Masks take, in segments of this length and width."""
         if not self.flags:
             return 0
         row = len(self.flags) * self.dtype.itemsize + (_INDEX_BYTES if self.long else 8 // width + 3)
+        row += _INDEX_BYTES * (self.since_reset in self.flags)
         lags = [delay.length * delay.size for delay in self.long]
         copies = 2 * max(lags, default=0) + training * sum(lags)
         sequence = _INDEX_BYTES * self.longest + copies * self.dtype.itemsize
@@ -76,7 +78,18 @@ class Masks:
                     recent = count > 0
                     recent[length:] = count[length:] > count[:-length]
                 flags[name] = recent[skipped:].astype(masking.dtype)
+            if masking.since_reset in masking.flags:
+                flags[masking.since_reset] = self._since_reset(live, count)[skipped:].astype(masking.dtype)
         return flags
+
+    def _since_reset(self, resets: Array, count: Array) -> Array:
+        """`count` is the running count of the resets. CuPy has no running maximum to do this with."""
+        xp, longest = self.xp, self.masking.longest
+        steps, sequences = xp.arange(len(resets))[:, None], xp.arange(resets.shape[1])
+        # Row n holds the step of each sequence's nth reset, and row 0 a step long before any.
+        when = xp.empty((len(resets) + 1, len(sequences)), np.int64)
+        when[count * resets, sequences] = xp.where(resets, steps, -longest)
+        return xp.minimum(steps - when[count, sequences], longest)
 
     def settle(self, state: Arrays, initial: Arrays) -> None:
         """Correct a final state in place. `initial` has each initial value, as (B, *shape)."""

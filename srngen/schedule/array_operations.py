@@ -26,7 +26,11 @@ def fuse_products(program: Program) -> Program:
         if isinstance(node, Reduce) and node.operation == "sum":
             kept = tuple(axis for axis in axes if axis not in node.axes)
             return graph.contract([(left, axes), (right, axes)], kept, node.variability)
-        if isinstance(node, Scatter) and (factors := _outer_factors(left, right, operands[1])):
+        if (
+            isinstance(node, Scatter)
+            and node.by_rows
+            and (factors := _outer_factors(left, right, operands[1]))
+        ):
             return graph.make(
                 ScatterOuter, node.shape, node.variability, (factors[0], operands[1], factors[1])
             )

@@ -8,7 +8,7 @@ from itertools import combinations
 
 from srngen.ir.descriptions import describe
 from srngen.ir.graph import Graph, Term, spans
-from srngen.ir.nodes import CONSTANT, Concat, Contract, Labels, Node
+from srngen.ir.nodes import CONSTANT, Arrange, Concat, Contract, Gather, Labels, Node
 from srngen.ir.program import Program
 
 # Relative to a multiply-add in a matrix product: one in a map, and keeping its result for the adjoint.
@@ -26,6 +26,8 @@ def order_contractions(program: Program, for_inference: bool = False) -> Program
     graph = program.graph
 
     def visit(node: Node, operands: list[Node]) -> Node | None:
+        if type(node) is Gather:
+            return _as_lookup(graph, operands[0], operands[1], node.axis)
         if not isinstance(node, Contract):
             return None
         recurrent = {new for old, new in zip(node.operands, operands, strict=True) if old in program.cycles}
@@ -34,6 +36,16 @@ def order_contractions(program: Program, for_inference: bool = False) -> Program
         return graph.contract(pair, node.output)
 
     return program.rewrite(visit)
+
+
+def _as_lookup(graph: Graph, table: Node, index: Node, axis: int) -> Node | None:
+    """One whole row of a weight, as in an embedding, can be read in place."""
+    symbol = index.operands[0] if isinstance(index, Arrange) else index
+    if not (table.variability == CONSTANT < index.variability and symbol.size == index.shape[axis] == 1):
+        return None
+    order = (axis, *(i for i in range(len(table.shape)) if i != axis))
+    rows = graph.arrange(table, order, tuple(table.shape[i] for i in order))
+    return graph.reshape(graph.lookup(rows, graph.reshape(symbol, ())), index.shape)
 
 
 def _with_lookups(graph: Graph, terms: list[Term], output: Labels, sizes: dict[int, int]) -> list[Term]:

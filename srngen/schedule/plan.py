@@ -20,6 +20,8 @@ from srngen.ir.nodes import (
     Contract,
     Copy,
     Delay,
+    Deposit,
+    Gather,
     Lookup,
     Map,
     Node,
@@ -117,8 +119,9 @@ def make_plan(program: Program, fused: bool, sums_in_loop: bool = False) -> Plan
     levels = _earliest_levels(program, fused, sums_in_loop)
     readers = _readers(program)
     for node in reversed(program.nodes):
-        if isinstance(node, Map | Copy) and node.variability == STEP and node not in program.cycles:
-            expands = node.size > sum(x.size for x in set(reads(node)))
+        if isinstance(node, Map | Copy | Gather) and node.variability == STEP and node not in program.cycles:
+            sources = [x for x in set(reads(node)) if x.variability == STEP or not isinstance(node, Gather)]
+            expands = node.size > sum(x.size for x in sources)
             elementwise = all(isinstance(user, Map | Copy | Reduce | Scatter) for user in program.users[node])
             fusable = fused and elementwise and levels[node] % 2 == 0
             if readers[node] and node not in program.feeds.values() and (expands or fusable):
@@ -151,7 +154,7 @@ def _earliest_levels(program: Program, fused: bool, sums_in_loop: bool) -> dict[
                 level = _FINISH if node in summed else _START
             elif loop := program.cycles.get(node):
                 level = loops[loop] = max(loops[loop], level | 1)
-            elif isinstance(node, Delay):
+            elif isinstance(node, Delay | Deposit):
                 level |= 1
             elif _leaves_loop(node, fused, sums_in_loop):
                 level += level % 2

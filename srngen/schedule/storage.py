@@ -2,7 +2,20 @@
 
 from dataclasses import replace
 
-from srngen.ir.nodes import STEP, Concat, Contract, Copy, Delay, Map, Node, Reduce, Scatter, Variability
+from srngen.ir.nodes import (
+    STEP,
+    Concat,
+    Contract,
+    Copy,
+    Delay,
+    Deposit,
+    Gather,
+    Map,
+    Node,
+    Reduce,
+    Scatter,
+    Variability,
+)
 from srngen.ir.program import TAPE, Program, Result
 
 
@@ -14,7 +27,10 @@ def separate_results(program: Program, copy_all: bool = False) -> Program:
     claimed: set[Node] = set()
 
     def claim(node: Node, variability: Variability, force: bool = False) -> Node:
-        computed = isinstance(node, Map | Contract | Reduce | Scatter | Concat | Copy) and node.operands
+        computed = (
+            isinstance(node, Map | Contract | Reduce | Gather | Scatter | Deposit | Concat | Copy)
+            and node.operands
+        )
         if force or not computed or node.variability != variability or node in claimed:
             node = program.graph.copy(node, variability)
         claimed.add(node)

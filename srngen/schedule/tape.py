@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import chain, count
 
 from srngen.ir.descriptions import describe
-from srngen.ir.nodes import STEP, Concat, Contract, Delay, Map, Node, Slice, Source, View
+from srngen.ir.nodes import STEP, Concat, Contract, Delay, Gather, Map, Node, Slice, Source, View
 from srngen.ir.program import TAPE, Program, Result
 
 # A product outside the loop that is as large as this many states is computed again rather than kept.
@@ -69,7 +69,7 @@ def _choose(forward: Program, backward: Program, histories: dict[Node, Delay]) -
     for node in forward.nodes:
         lacking[node] = {node} if node in computed and node not in kept else set()
         hoisted = isinstance(node, Contract) and node not in forward.cycles and node.size > too_large
-        if lacking[node] and (hoisted or isinstance(node, Map | View | Concat)):
+        if lacking[node] and (hoisted or isinstance(node, Map | View | Concat | Gather)):
             below = {x for operand in node.operands for x in lacking[operand]} - kept
             free = isinstance(node, View) and not isinstance(node, Slice)
             if free or sum(x.size for x in below) < node.size:

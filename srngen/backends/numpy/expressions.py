@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 import sympy
 
-from srngen.backends.names import Names
+from srngen.backends.names import Names, quoted
 from srngen.backends.numpy.products import Axes, as_matmul
 from srngen.backends.printer import Binding, Formulas, Printer, Text
 from srngen.ir import nodes as ir
@@ -16,7 +16,7 @@ from srngen.schedule.array_operations import ScatterOuter
 from srngen.schedule.plan import Section
 
 # The functions other than primitives that the module defines for itself, when it needs them.
-HELPERS = ("whole_power", "scatter", "scatter_outer")
+HELPERS = ("whole_power", "gather", "tap", "scatter", "scatter_rows", "scatter_outer", "deposit")
 
 _LEADING: dict[Variability, tuple[str, ...]] = {CONSTANT: (), SEQUENCE: ("B",), STEP: ("T", "B")}
 
@@ -162,12 +162,45 @@ class Expressions:
                 return Text(
                     f"{self._full(x, x.variability)}.{node.operation}(axis={axes if axes[1:] else axes[0]})"
                 )
+            case ir.Tap():
+                history, index = node.operands
+                steps = "t" if self.section.loop else f"np.arange(T).reshape(T, 1{', 1' * len(node.shape)})"
+                return self._helper("tap", self.history(history), f"{steps} + {self._index(index)}")
+            case ir.Gather():
+                table, axis = node.operands[0], str(node.axis - len(node.shape))
+                return self._helper(
+                    "gather", self._full(table, table.variability), self._index(node.operands[1]), axis
+                )
+            case ir.Scatter() if not node.by_rows:
+                shape, axis = self._shape(node, node.variability), str(node.axis - len(node.shape))
+                values, places = self._full(node.operands[0], node.extent), self._index(node.operands[1])
+                return self._helper("scatter", shape, places, values, axis)
             case ir.Scatter():
                 values, symbol, *factor = (self._full(x, node.operands[1].variability) for x in node.operands)
                 arguments = [str(node.shape[0]), f"{symbol}.astype(int)", values, *factor]
-                helper = "scatter_outer" if isinstance(node, ScatterOuter) else "scatter"
-                return self.printer.call(helper, list(map(Text, arguments)), [])
+                helper = "scatter_outer" if isinstance(node, ScatterOuter) else "scatter_rows"
+                return self._helper(helper, *arguments)
         return Text(self._new(node.operands[0], node.variability))
+
+    def deposit(self, node: ir.Deposit) -> list[str]:
+        values, index, own = node.operands
+        history = self.history(node.delay)
+        added = self._helper("deposit", f"{history}[t:]", self._index(index), self._full(values, STEP))
+        return [f"{history}[t] = {self.formulas.value(own).code}", added.code]
+
+    def history(self, node: Node) -> str:
+        """All the rows of a delay, or of one that is on the tape."""
+        if isinstance(node, ir.Source):
+            return f"{node.collection}[{quoted(node.name)}]"
+        return self.names.get((node, "history"), "history")
+
+    def _index(self, index: Node) -> str:
+        if self._precedes_loop(index):
+            return self._hoist(index, "index", self._outside._index(index))
+        return f"{self._atom(index)}.astype(int)"
+
+    def _helper(self, name: str, *arguments: str) -> Text:
+        return self.printer.call(name, list(map(Text, arguments)), [])
 
     def _contract(self, node: ir.Contract) -> Text:
         output = self._axes(node, node.output)

@@ -136,6 +136,8 @@ class NumpyFunction:
         return Block(title, hoisted + allocations, lines) if section.loop else Block(title, lines, [])
 
     def _statement(self, node: Node, section: Section, expressions: Expressions) -> list[str]:
+        if isinstance(node, ir.Deposit):
+            return expressions.deposit(node)
         index = "[t]" if section.loop and node not in self.local else "[...]" * (node in self.fed)
         assigned, formulas = index and isinstance(node, ir.Copy), expressions.formulas
         text = formulas.value(node.operands[0]) if assigned else formulas.formula(node)

@@ -3,7 +3,19 @@
 import sympy
 
 from srngen.backends.numpy.function import NumpyFunction
-from srngen.ir.nodes import SEQUENCE, STEP, Contract, Map, Node, Reshape, Scatter, Variability, View
+from srngen.ir.nodes import (
+    SEQUENCE,
+    STEP,
+    Contract,
+    Deposit,
+    Gather,
+    Map,
+    Node,
+    Reshape,
+    Scatter,
+    Variability,
+    View,
+)
 from srngen.schedule.footprint import Footprint
 
 # Each of these is a call of NumPy's, where any other function may be a helper with values of its own.
@@ -45,9 +57,15 @@ def _is_plain(expr: sympy.Basic) -> bool:
 
 
 def _intermediates(node: Node) -> list[tuple[int, Variability]]:
-    if isinstance(node, Scatter):
+    if isinstance(node, Gather):
+        # Its index, and NumPy's own copy of it, in 64 bits.
+        return [(5 * node.size, node.variability)]
+    if isinstance(node, Scatter | Deposit):
         # Two arrays of 64-bit places.
-        return [(4 * node.operands[0].size, node.extent), (node.size, node.variability)]
+        return [
+            (4 * node.operands[0].size, node.extent),
+            ((3 if len(node.operands[1].shape) else 1) * node.size, node.variability),
+        ]
     if isinstance(node, Map) and node.expr.has(sympy.erf, sympy.erfc):
         # These go through a list of Python floats.
         return [(10 * node.size, node.variability)]
