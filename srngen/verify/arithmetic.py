@@ -3,19 +3,26 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
 import sympy
 from numpy.typing import ArrayLike, DTypeLike
 
-from srngen.language.tensors import Einsum
 from srngen.verify import multiprecision
+from srngen.verify.linear import LinearMap
 
 Operation = Callable[[list[np.ndarray]], np.ndarray]
 
 _WORTH_OPTIMISING = 2_000_000
+
+
+class Subscripts(NamedTuple):
+    """The letters of a sum of products."""
+
+    inputs: tuple[str, ...]
+    output: str
 
 
 class Arithmetic:
@@ -46,8 +53,11 @@ class Arithmetic:
         """A smooth SymPy function, element by element."""
         return self.constant(numeric(function, len(operands))(*operands))
 
-    def contract(self, einsum: Einsum, operands: Sequence[np.ndarray]) -> np.ndarray:
+    def contract(self, einsum: Subscripts, operands: Sequence[np.ndarray]) -> np.ndarray:
         return sum_of_products(einsum.inputs, einsum.output, operands)
+
+    def linear(self, sums: LinearMap, operand: np.ndarray) -> np.ndarray:
+        return sums(operand)
 
 
 def sum_of_products(inputs: Sequence[str], output: str, operands: Sequence[np.ndarray]) -> np.ndarray:
@@ -65,10 +75,14 @@ def numeric(function: type, arity: int) -> Callable[..., Any]:
 @cache
 def slopes(function: type, arity: int) -> Callable[..., Any]:
     """Its slope by each argument, as SymPy finds it."""
+    return _lambdify(*symbolic_slopes(function, arity), float) or partial(multiprecision.slopes, function)
+
+
+def symbolic_slopes(function: type, arity: int) -> tuple[Sequence[sympy.Symbol], list[sympy.Expr]]:
+    """Symbols for its arguments, and a formula for its slope by each."""
     arguments = sympy.symbols(f"a:{arity}", real=True)
     # powsimp turns b * a**b / a, which is NaN at 0, into b * a**(b - 1).
-    by_each = [sympy.powsimp(function(*arguments).diff(each)) for each in arguments]
-    return _lambdify(arguments, by_each, float) or partial(multiprecision.slopes, function)
+    return arguments, [sympy.powsimp(function(*arguments).diff(each)) for each in arguments]
 
 
 def _lambdify(arguments: Sequence[sympy.Symbol], result: Any, dtype: type) -> Callable[..., Any] | None:

@@ -63,7 +63,12 @@ class Checks:
         return self._judge(comparison, (PLAIN, CARRIED, SYMBOLS, *short))
 
     def backend(self, net: Network, steps: int, batch: int) -> Findings:
-        runner, large = Runner(net), [Case(f"a batch of {batch:,}" + f" and {steps:,} steps" * (steps > 1))]
+        runner = Runner(net)
+        # With no outputs, a loss reads only the last of the repeats that a long call is made of.
+        trained = steps if net.spec.outputs else 1
+
+        def large(steps: int) -> list[Case]:
+            return [Case(f"a batch of {batch:,}" + f" and {steps:,} steps" * (steps > 1))]
 
         def judge(method: Method, reference: Method, cases: Iterable[Case]) -> Findings:
             return self._judge(Comparison(method, reference, net.dtype.name), cases)
@@ -72,10 +77,10 @@ class Checks:
             return values_part(self.baseline(trial))
 
         training = judge(runner.backpropagate, self.baseline, (*CASES, *self.stretched))
-        training |= judge(partial(tiled, runner.backpropagate, steps, batch), self.baseline, large)
+        training |= judge(partial(tiled, runner.backpropagate, trained, batch), self.baseline, large(trained))
         inference = judge(runner.infer, values, (PLAIN, CARRIED))
         inference |= judge(runner.infer, baseline_values, (SYMBOLS, ZEROS, *self.stretched))
-        inference |= judge(partial(tiled, runner.infer, steps, batch), baseline_values, large)
+        inference |= judge(partial(tiled, runner.infer, steps, batch), baseline_values, large(steps))
         return training | {f"{case} in inference": finding for case, finding in inference.items()}
 
     def rtrl(self, net: Network, stretched: Iterable[Case]) -> Findings:

@@ -11,11 +11,11 @@ import numpy as np
 import sympy
 
 from srngen.language.declarations import Read
-from srngen.language.tensors import Einsum
+from srngen.language.tensors import Einsum, Gather, Gradient
 from srngen.verify.arithmetic import Operation
 from srngen.verify.comparison import TOLERANCES, comparable, in_domain
 from srngen.verify.expansion import Expanded, Expansion
-from srngen.verify.links import Link, ScalarLink, times
+from srngen.verify.links import Link, ProductLink, ScalarLink, times
 from srngen.verify.report import Coverage, Unchecked
 from srngen.verify.targets import Target, Targets
 from srngen.verify.trial import Trial, remembered
@@ -41,16 +41,23 @@ class Probe(Expansion):
             for target in targets:
                 self._branch(target, result, operands)
             return result
+        links: dict[int, Link]
         if isinstance(expr, Einsum):
-            result = operation(operands)
-            links = dict(enumerate(self.links[-len(operands) :]))
+            earlier, result = len(self.links), operation(operands)
+            links = {x.position: x for x in self.links[earlier:] if isinstance(x, ProductLink)}
+        elif isinstance(expr, Gather | Gradient):
+            # Its one slope shows in the result, which for a Gather is far smaller than the table.
+            result = self.watch(operation(operands))
+            links = {0: ScalarLink(result["number"], result["number"], 1.0)}
         else:
             # A copy that only this operation reads has the adjoint that passes through it.
             copies = {n: self.watch(operands[n]) for target in targets for n in target.operands}
             links = {n: ScalarLink(x["number"], x["number"], 1.0) for n, x in copies.items()}
             result = operation([copies.get(n, operand) for n, operand in enumerate(operands)])
         for target in targets:
-            self.faults[target, 0].append(links[target.operands[0]])
+            # An operand may hold only constants at this step, as a Piecewise can.
+            if link := links.get(target.operands[0]):
+                self.faults[target, 0].append(link)
         return result
 
     def _branch(self, target: Target, result: np.ndarray, operands: list[np.ndarray]) -> None:

@@ -37,7 +37,7 @@ PIECES = {
     sympy.Mod: Surrogate(Remainder(x, y), x - y * floor(x / y)),
     sympy.frac: x - floor(x),
     sympy.atan2: Surrogate(Angle(x, y), Piecewise((atan(x / y), y**2 > x**2), (-atan(y / x), True))),
-    sympy.sinc: Piecewise((1, sympy.Eq(x, 0)), (sympy.sin(x) / x, True)),
+    sympy.sinc: Piecewise((1 - x**2 / 6 + x**4 / 120, sympy.Eq(x, 0)), (sympy.sin(x) / x, True)),
     sympy.acot: atan(1 / x),
     hypot: sympy.sqrt(x**2 + y**2),
     sympy.im: Surrogate(0, 0),

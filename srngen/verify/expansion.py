@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from srngen.language.tensors import Einsum
-from srngen.verify.arithmetic import Arithmetic, numeric, slopes
+from srngen.verify.arithmetic import Arithmetic, Subscripts, numeric, slopes
 from srngen.verify.interpreter import interpret
-from srngen.verify.links import Link, ProductLink, ScalarLink
+from srngen.verify.linear import LinearMap
+from srngen.verify.links import Link, ProductLink, ScalarLink, SumLink
 from srngen.verify.trial import Arrays, Inconclusive, Trial, outcome, remembered
 
 # A scalar is a value, and the number of the assignment that made it. All constants have number 0.
@@ -57,13 +57,19 @@ class Expansion(Arithmetic):
         result = numeric(function, len(values))(*values)
         return self.assign(result, operands, slopes(function, len(values))(*values))
 
-    def contract(self, einsum: Einsum, operands: Sequence[np.ndarray]) -> np.ndarray:
+    def contract(self, einsum: Subscripts, operands: Sequence[np.ndarray]) -> np.ndarray:
         values = [operand["value"] for operand in operands]
         results = self.assign(super().contract(einsum, values), [], [])
         self.links += [
             ProductLink(results["number"], operand["number"], einsum, position, values)
             for position, operand in enumerate(operands)
+            if operand["number"].any()
         ]
+        return results
+
+    def linear(self, sums: LinearMap, operand: np.ndarray) -> np.ndarray:
+        results = self.assign(sums(operand["value"]), [], [])
+        self.links.append(SumLink(results["number"], operand["number"], sums))
         return results
 
     def assign(

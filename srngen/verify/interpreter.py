@@ -8,10 +8,11 @@ import numpy as np
 import sympy
 
 from srngen.language.declarations import Declaration, Read
-from srngen.language.tensors import Concat, Einsum, Elementwise, Peak, Reshape, Slice, Tensor, tensors_in
+from srngen.language.tensors import Tensor, Window, tensors_in
 from srngen.verify.arithmetic import Arithmetic
 from srngen.verify.elementwise import Known, compute
 from srngen.verify.layout import Layout
+from srngen.verify.operations import evaluate
 from srngen.verify.trial import Arrays, Trial, outcome
 
 
@@ -98,29 +99,24 @@ class Sequence:
 
     def _define(self, name: str, value: sympy.Expr, tensors: list[Tensor], known: Known) -> np.ndarray:
         for tensor in tensors:
-            if tensor not in known:
-                operands = [compute(operand, known, self.numbers) for operand in tensor.operands]
-                known[tensor] = self.numbers.follow(tensor, partial(self._tensor, tensor), operands)
+            if tensor in known:
+                continue
+            if isinstance(tensor, Read | Declaration | Window):
+                operands = [known[read] for read in tensor.operands]
+                known[tensor] = self.numbers.follow(tensor, partial(self._given, tensor), operands)
+            else:
+                known[tensor] = evaluate(tensor, self.layout, known, self.numbers)
         return np.broadcast_to(compute(value, known, self.numbers), self.layout.shapes[name])
 
-    def _tensor(self, tensor: Tensor, operands: list[np.ndarray]) -> np.ndarray:
-        match tensor:
-            case Read():
-                value = self._read(tensor.declaration.name, lag := self.layout.lag(tensor))
-                return self.numbers.follow(tensor, itemgetter(0), [value]) if 0 < lag <= self.age else value
-            case Declaration():
-                return self.fixed[tensor.name]
-            case Elementwise():
-                return np.broadcast_to(operands[0], self.layout.shape(tensor))
-            case Einsum():
-                return self.numbers.contract(tensor, operands)
-            case Slice():
-                start, length = self.layout.number(tensor.start), self.layout.shape(tensor)[tensor.axis]
-                return operands[0].take(start + np.arange(length), tensor.axis)
-            case Concat():
-                return np.concatenate(operands)
-            case Reshape():
-                return operands[0].reshape(self.layout.shape(tensor))
-            case Peak():
-                return self.numbers.constant(self.numbers.value(operands[0]).max(axis=-1, keepdims=True))
-        raise TypeError(f"verify cannot interpret a {type(tensor).__name__}.")
+    def _given(self, tensor: Read | Declaration | Window, operands: list[np.ndarray]) -> np.ndarray:
+        if isinstance(tensor, Read):
+            value = self._read(tensor.declaration.name, lag := self.layout.lag(tensor))
+            return self.numbers.follow(tensor, itemgetter(0), [value]) if 0 < lag <= self.age else value
+        if isinstance(tensor, Declaration):
+            return self.fixed[tensor.name]
+        oldest, newest = map(self.layout.lag, tensor.operands)
+        if oldest == newest:
+            return operands[0][None]
+        past = self.past[tensor.operands[0].declaration.name]
+        between = past[len(past) - oldest + 1 : len(past) - newest]
+        return np.concatenate([operands[0][None], between, operands[1][None]])

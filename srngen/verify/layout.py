@@ -1,24 +1,29 @@
-"""A spec at concrete sizes, and the search for tiny sizes that it allows."""
+"""A spec at concrete sizes."""
 
 import math
 from collections.abc import Hashable, Mapping
 from functools import cache, cached_property
 from graphlib import TopologicalSorter
-from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 
-from srngen.errors import Location, SpecError
+from srngen.errors import Location
 from srngen.language import Recurrence
+from srngen.language.composite import alike
 from srngen.language.declarations import Read, Static
 from srngen.language.sizes import evaluate
-from srngen.language.tensors import Reshape, Slice, Tensor, shape_of, tensors_in
+from srngen.language.tensors import Gather, Gradient, ScatterAdd, Tensor, Window, shape_of, tensors_in
 from srngen.verify.elementwise import operands_of
 
-# Below this, layer_norm's result hardly depends on its operand, and an axis may be mistaken for the batch.
-SMALLEST = 4
-CANDIDATES = 6
+
+class Inside(NamedTuple):
+    """The parts of the scalar that a Gradient differentiates, each after its operands."""
+
+    # Those that are its variable, those that depend on it, and the rest.
+    uses: list[sympy.Basic]
+    computed: list[sympy.Basic]
+    held: list[sympy.Basic]
 
 
 class Layout:
@@ -28,6 +33,7 @@ class Layout:
         self.spec, self.sizes = spec, dict(sizes)
         self.equations = spec.ordered(sizes)
         self.number = cache(lambda size: evaluate(size, sizes, spec.where))
+        self.shape, self.rows, self.inside = cache(self._shape), cache(self._rows), cache(_inside)
         self.shapes = {name: self.shape(each) for name, each in spec.declarations.items()}
         self.tensors = [tensors_in(equation.value) for equation in self.equations]
 
@@ -39,6 +45,7 @@ class Layout:
         self.depths = {name: depth for name, depth in depths.items() if depth}
         # The names whose state has a leading axis of lags.
         self.stacked = {name for name in self.depths if sympy.Max(*lags[name]) != 1}
+        self.state_size = sum(math.prod(self.state_shape(name, 1)) for name in self.depths)
         self.lags = {self.number(lag) for each in lags.values() for lag in each}
         # What depends on Params and numbers alone, and so is computed once.
         self.constants: set[sympy.Basic] = set()
@@ -57,15 +64,16 @@ class Layout:
     @cached_property
     def parts(self) -> list[sympy.Basic]:
         """Every sub-expression that is computed, each after its operands."""
-        needs, waiting = {}, [root for root, _ in self.roots]
-        while waiting:
-            if (part := waiting.pop()) not in needs:
-                needs[part] = operands_of(part)
-                waiting += needs[part]
-        return list(TopologicalSorter(needs).static_order())
+        return _parts_of([root for root, _ in self.roots])
 
-    def shape(self, tensor: Tensor) -> tuple[int, ...]:
+    def _shape(self, tensor: Tensor) -> tuple[int, ...]:
         return tuple(self.number(size) for size in tensor.shape)
+
+    def _rows(self, lookup: Gather | ScatterAdd) -> int:
+        """The size of the axis that its indices count along."""
+        if isinstance(lookup, Gather):
+            return self.number(shape_of(lookup.operands[0])[lookup.axis])
+        return self.shape(lookup)[0]
 
     def lag(self, read: Read) -> int:
         return self.spec.offset(read.declaration.name) - self.number(read.offset)
@@ -75,37 +83,24 @@ class Layout:
         return (*lags, batch, *self.shapes[name])
 
 
-def tiny_sizes(spec: Recurrence, sizes: Mapping[str, int]) -> dict[str, int]:
-    """Small sizes at which the axes differ, and every split, slice, reshape and lag still fits."""
-    values = [equation.value for equation in spec.equations.values()]
-    tensors = tensors_in(*spec.declarations.values(), *values, *(var.initial for var in spec.vars.values()))
-    axes = {size for tensor in tensors for size in tensor.shape}
-    counts = {size - 1 for size in axes}.union(*map(_margins, tensors))
-
-    def fits(trial: dict[str, int]) -> bool:
-        try:
-            spec.ordered(trial)
-            return all(evaluate(count, trial, spec.where) >= 0 for count in counts)
-        except SpecError:
-            return False
-
-    def distinct_axes(trial: dict[str, int]) -> int:
-        return len({1, *(evaluate(size, trial, spec.where) for size in axes | set(spec.dims.values()))})
-
-    # One size at a time, so that the sizes fit throughout; twice, as a smaller divisor frees its multiple.
-    tiny = dict(sizes)
-    for name in [*tiny, *tiny]:
-        trials = (tiny | {name: size} for size in range(SMALLEST, tiny[name] + SMALLEST + CANDIDATES))
-        tiny = max(islice(filter(fits, trials), CANDIDATES), key=distinct_axes, default=tiny)
-    return tiny
+def _parts_of(roots: list[sympy.Basic]) -> list[sympy.Basic]:
+    needs, waiting = {}, list(roots)
+    while waiting:
+        if (part := waiting.pop()) not in needs:
+            needs[part] = operands_of(part)
+            waiting += needs[part]
+    return list(TopologicalSorter(needs).static_order())
 
 
-def _margins(tensor: Tensor) -> list[sympy.Expr]:
-    """What must be a whole number, and not negative, for a tensor to exist."""
-    if isinstance(tensor, Slice):
-        whole = shape_of(tensor.operands[0])[tensor.axis]
-        return [tensor.start, whole - tensor.start - tensor.shape[tensor.axis]]
-    if isinstance(tensor, Reshape):
-        surplus = sympy.sympify(math.prod(tensor.shape) - math.prod(shape_of(tensor.operands[0])))
-        return [surplus, -surplus]
-    return []
+def _inside(gradient: Gradient) -> Inside:
+    (scalar, by), inside, moving = gradient.operands, Inside([], [], []), set()
+    for part in _parts_of([scalar]):
+        if alike(part, by):
+            inside.uses.append(part)
+        elif not isinstance(part, Window) and moving.intersection(operands_of(part)):
+            inside.computed.append(part)
+        else:
+            inside.held.append(part)
+            continue
+        moving.add(part)
+    return inside

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from srngen.language.tensors import Einsum
-from srngen.verify.arithmetic import sum_of_products
+from srngen.verify.arithmetic import Subscripts, sum_of_products
+from srngen.verify.linear import LinearMap
 
 
 def times(carried: np.ndarray, slope: ArrayLike) -> np.ndarray:
@@ -40,19 +40,24 @@ class ProductLink:
 
     results: np.ndarray
     operands: np.ndarray
-    einsum: Einsum
+    einsum: Subscripts
     position: int
     factors: Sequence[np.ndarray]
 
+    @property
+    def transposed(self) -> Subscripts:
+        """The product of the results' adjoints and the other factors."""
+        inputs, output = self.einsum
+        others = (output, *inputs[: self.position], *inputs[self.position + 1 :])
+        shared = (letter for letter in dict.fromkeys(inputs[self.position]) if letter in "".join(others))
+        return Subscripts(others, "".join(shared))
+
     def pull(self, above: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        inputs, output = self.einsum.inputs, self.einsum.output
-        elsewhere = "".join([output, *inputs[: self.position], *inputs[self.position + 1 :]])
+        own, shared = self.einsum.inputs[self.position], self.transposed.output
         # An index that no other array has is only summed over, and one that is repeated takes a diagonal.
-        own = dict.fromkeys(inputs[self.position])
-        shared = "".join(letter for letter in own if letter in elsewhere)
-        alone = "".join(letter for letter in own if letter not in elsewhere)
-        numbers = np.einsum(f"{inputs[self.position]}->{alone}{shared}", self.operands)
-        return numbers, self._with_the_others(above, output, shared)
+        alone = "".join(letter for letter in dict.fromkeys(own) if letter not in shared)
+        numbers = np.einsum(f"{own}->{alone}{shared}", self.operands)
+        return numbers, self._with_the_others(above, self.einsum.output, shared)
 
     def push(self, tangents: np.ndarray) -> np.ndarray:
         letters = self.einsum.inputs[self.position]
@@ -74,4 +79,19 @@ class ProductLink:
         return np.where(spoilt, np.nan, summed(carried, clean))
 
 
-Link = ScalarLink | ProductLink
+@dataclass(frozen=True, slots=True)
+class SumLink:
+    """Each result is a sum of some operands."""
+
+    results: np.ndarray
+    operands: np.ndarray
+    sums: LinearMap
+
+    def pull(self, above: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.operands, self.sums.transposed(above)
+
+    def push(self, tangents: np.ndarray) -> np.ndarray:
+        return self.sums(tangents[self.operands])
+
+
+Link = ScalarLink | ProductLink | SumLink

@@ -9,10 +9,10 @@ import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 
-from srngen.language.tensors import Einsum
 from srngen.scalars import Sigmoid
-from srngen.verify.arithmetic import Operation, sum_of_products
+from srngen.verify.arithmetic import Operation, Subscripts, sum_of_products
 from srngen.verify.expansion import Expanded, Expansion, TooManyScalars, expand
+from srngen.verify.linear import LinearMap
 from srngen.verify.trial import Arrays, Trial, remembered
 
 # What a check compares, from a trial's values and gradients.
@@ -59,12 +59,18 @@ class Shaken(Expansion):
         results["value"] += self.noise(np.where(exact, 0, size))
         return results
 
-    def contract(self, einsum: Einsum, operands: Sequence[np.ndarray]) -> np.ndarray:
+    def contract(self, einsum: Subscripts, operands: Sequence[np.ndarray]) -> np.ndarray:
         results, values = super().contract(einsum, operands), [operand["value"] for operand in operands]
         if not all(_is_short(value).all() for value in (results["value"], *values)):
             results["value"] += self.noise(
                 sum_of_products(einsum.inputs, einsum.output, list(map(abs, values)))
             )
+        return results
+
+    def linear(self, sums: LinearMap, operand: np.ndarray) -> np.ndarray:
+        results, value = super().linear(sums, operand), operand["value"]
+        exact = (sums(1.0 * ~_is_short(value)) == 0) & _is_short(results["value"])
+        results["value"] += self.noise(np.where(exact, 0, sums(abs(value))))
         return results
 
     def follow(self, expr: sympy.Basic, operation: Operation, operands: list[np.ndarray]) -> np.ndarray:

@@ -11,11 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from srngen.verify.arithmetic import Arithmetic
+from srngen.verify.bounds import IndexBounds, Interval
 from srngen.verify.interpreter import interpret
 from srngen.verify.layout import Layout
 from srngen.verify.trial import Arrays, Trial
-
-Interval = tuple[float, float]
 
 STEPS_PAST_THE_LAGS = 4
 # A longer lag gets a trial of its own, so that the others stay short.
@@ -63,6 +62,11 @@ class Recipe:
     shift: float = 0.0
     positive: bool = False
 
+    @property
+    def least_index(self) -> float:
+        """Negative indices go with negative inputs."""
+        return -math.inf if self.inputs[0] < 0 else math.floor(self.inputs[0])
+
 
 RECIPES = (
     Recipe((-2, 2), shift=0.5),
@@ -82,12 +86,13 @@ class Sampler:
     def __init__(self, layout: Layout, weights: Arrays, ranges: Mapping[str, Interval], seed: int) -> None:
         self.layout, self.ranges, self.seed = layout, ranges, seed
         self.weights = {name: np.resize(array, layout.shapes[name]) for name, array in weights.items()}
-        # What may be given as one-hot symbols.
-        given = layout.spec.inputs | layout.spec.statics
-        shapes = {name: layout.shapes[name] for name in given if name not in ranges}
-        self.vectors = [name for name, shape in shapes.items() if len(shape) == 1 and shape != (1,)]
         self.steps = max((lag for lag in layout.lags if lag <= LONGEST_LAG), default=0) + STEPS_PAST_THE_LAGS
         self.batch = 3
+        self.indices = IndexBounds(layout, self.weights, ranges, self.steps)
+        # What may be given as one-hot symbols.
+        given = layout.spec.inputs | layout.spec.statics
+        shapes = {name: layout.shapes[name] for name in given if name not in {*ranges, *self.indices.whole}}
+        self.vectors = [name for name, shape in shapes.items() if len(shape) == 1 and shape != (1,)]
 
     def applies(self, case: Case) -> bool:
         return bool(self.vectors or not case.symbols) and bool(self.layout.depths or not case.carried)
@@ -117,7 +122,7 @@ class Sampler:
             trial = replace(trial, state=self._state(case, recipe, rng))
         if case.ragged:
             trial = self._ragged(trial, rng)
-        elif case.stretched:
+        elif case.stretched or not spec.outputs:
             trial = pad(trial, rng)
         # float32 then starts from the very same numbers.
         return trial.with_data(lambda array: array.astype(np.float32).astype(np.float64))
@@ -129,13 +134,18 @@ class Sampler:
         deep = {name: state[name] for name in self.layout.stacked}
         state |= {name: np.resize(lags[-self.steps :], lags.shape) for name, lags in deep.items()}
         if case.displacement is not None:
-            state = {n: case.displacement * rng.uniform(*recipe.inputs, x.shape) for n, x in state.items()}
+            loose = {name: x.shape for name, x in state.items() if name not in self.indices.whole}
+            state |= {n: case.displacement * rng.uniform(*recipe.inputs, shape) for n, shape in loose.items()}
         if case.count is not None:
             state |= {name: np.full_like(state[name], case.count) for name in counters(self.layout)}
         return state
 
     def _weight(self, name: str, case: Case, recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
         weight = self.weights[name].astype(float)
+        if name in self.indices.intervals:
+            # Its own init comes second: it may be a placeholder, or a graph that the equations rely on.
+            kept = not recipe.shift and name not in self.ranges and self.indices.suits(name, weight)
+            return weight if kept else self.indices.draw(name, weight.shape, rng, recipe.least_index)
         if name in self.ranges:
             return rng.uniform(*self.ranges[name], weight.shape)
         default = self.layout.spec.params[name].init is None
@@ -156,6 +166,8 @@ class Sampler:
         leading = self.sequences(case)[name not in self.layout.spec.inputs :]
         if case.symbols and name in self.vectors:
             return rng.integers(shape[0], size=leading)
+        if name in self.indices.intervals:
+            return self.indices.draw(name, (*leading, *shape), rng, recipe.least_index)
         array = rng.uniform(*self.ranges.get(name, recipe.inputs), (*leading, *shape))
         if name in self.ranges:
             return array

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from srngen.language.declarations import Read
-from srngen.language.tensors import walk
+from srngen.language.tensors import Constant, Gather, Patches, Window, walk
 from srngen.verify.coverage import influences, reached
 from srngen.verify.expansion import TooManyScalars
 from srngen.verify.sampling import (
@@ -24,6 +24,8 @@ from srngen.verify.targets import Target, Targets
 
 # The operations that the stretched draws may take in all. An operation on this many weights counts twice.
 BUDGET, WEIGHTS = 60_000, 5_000
+# So does one that copies this many elements, which an expansion keeps.
+COPIES = 250
 FACTORS = (4, 16, 64, 1 / 16)
 MOST_THRESHOLDS = 6
 # The sizes of whole inputs and weights. In the last, the inputs and most of the weights are zero.
@@ -102,11 +104,17 @@ class Search:
 
     def _afford(self, case: Case) -> bool:
         weights = sum(array.size for array in self.sampler.weights.values())
-        cost = math.prod(self.sampler.sequences(case)) * (len(self.layout.parts) + weights // WEIGHTS)
+        weights += self._elements(Constant)
+        copies = self._elements(Gather, Patches, Window)
+        cost = len(self.layout.parts) + weights // WEIGHTS + copies // COPIES
+        cost *= math.prod(self.sampler.sequences(case))
         if cost > self.budget:
             return False
         self.budget -= cost
         return True
+
+    def _elements(self, *kinds: type) -> int:
+        return sum(math.prod(self.layout.shape(x)) for x in self.layout.parts if isinstance(x, kinds))
 
 
 def _long(steps: int) -> Case:

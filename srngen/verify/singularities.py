@@ -5,10 +5,10 @@ from functools import reduce
 
 import numpy as np
 
-from srngen.language.tensors import Einsum
-from srngen.verify.arithmetic import numeric, slopes
+from srngen.verify.arithmetic import Subscripts, numeric, slopes
 from srngen.verify.differences import ComplexStep, as_complex
 from srngen.verify.interpreter import interpret
+from srngen.verify.linear import LinearMap
 from srngen.verify.trial import Trial, remembered
 
 
@@ -29,10 +29,13 @@ class Marks(ComplexStep):
         arises = np.isnan(result) | np.isinf(result) & reduce(np.logical_and, map(np.isfinite, values))
         return as_complex(result, np.where(arises, np.nan, reduce(np.maximum, marks)))
 
-    def contract(self, einsum: Einsum, operands: Sequence[np.ndarray]) -> np.ndarray:
+    def contract(self, einsum: Subscripts, operands: Sequence[np.ndarray]) -> np.ndarray:
         value = super().contract(einsum, [operand.real for operand in operands])
         mark = np.max([operand.imag.max() for operand in operands])
         return as_complex(value, np.where(np.isfinite(value), mark, np.nan))
+
+    def linear(self, sums: LinearMap, operand: np.ndarray) -> np.ndarray:
+        return as_complex(sums(operand.real), np.minimum(sums(operand.imag), 1))
 
 
 @remembered

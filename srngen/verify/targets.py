@@ -11,7 +11,20 @@ from srngen.errors import Location
 from srngen.language.declarations import Declaration, Read
 from srngen.language.reductions import Guard
 from srngen.language.sizes import show
-from srngen.language.tensors import Concat, Elementwise, Peak, Reshape, Slice, Tensor, walk
+from srngen.language.tensors import (
+    Concat,
+    Elementwise,
+    Gather,
+    Gradient,
+    Patches,
+    Peak,
+    Reshape,
+    ScatterAdd,
+    Slice,
+    Tensor,
+    Window,
+    walk,
+)
 from srngen.scalars import Surrogate
 from srngen.verify.branches import Branch, branches_of
 from srngen.verify.elementwise import STEPS, operands_of
@@ -52,7 +65,7 @@ class Targets:
         if (branches := branches_of(expr)) and expr.has(Tensor):
             # Where a constant is chosen, the fault to fear is that another operand's slope leaks through.
             return [Target(expr, (x.chosen,) if x.chosen in moving else moving, x) for x in branches]
-        if isinstance(expr, Elementwise | Slice | Reshape | Concat):
+        if isinstance(expr, Elementwise | Slice | Reshape | Concat | Patches | Window):
             return []
         return [Target(expr, (n,)) for n in _with_slopes(expr) if n in moving]
 
@@ -87,15 +100,25 @@ class Targets:
         while waiting:
             if (part := waiting.pop()) not in heard:
                 heard.add(part)
-                waiting += [operands_of(part)[n] for n in _with_slopes(part)]
+                waiting += self._feeding(part) if isinstance(part, Gradient) else _sloped(part)
                 if isinstance(part, Read) and part.declaration.name in spec.equations:
                     waiting.append(spec.equations[part.declaration.name].value)
         return heard
+
+    def _feeding(self, gradient: Gradient) -> set[sympy.Basic]:
+        """What a Gradient is computed from. The slopes in between make its value, which is compared."""
+        feeding = {gradient.operands[0]}
+        for part in reversed(self.layout.inside(gradient).computed):
+            if part in feeding:
+                feeding = feeding - {part} | set(_sloped(part))
+        return feeding
 
     def describe(self, target: Target) -> str:
         expr, operands = target.expr, operands_of(target.expr)
         if isinstance(expr, Read):
             return f"{show(expr)}, where it reads a step of the same call"
+        if isinstance(expr, Gradient):
+            return f"{self._show(expr)}, in its own slope"
         if target.branch:
             subject = self._show(operands[target.branch.subject], expr)
             return f"{self._show(expr)}, {target.branch.text.format(subject)}"
@@ -127,7 +150,13 @@ def _with_slopes(expr: sympy.Basic) -> range:
         return range(0, count, 2)
     if isinstance(expr, Surrogate):
         return range(1, 2)
+    if isinstance(expr, Gather | ScatterAdd | Gradient):
+        return range(1)
     return range(0 if expr.func in STEPS or isinstance(expr, Peak | sympy.im) else count)
+
+
+def _sloped(expr: sympy.Basic) -> list[sympy.Basic]:
+    return [operands_of(expr)[n] for n in _with_slopes(expr)]
 
 
 def _assignment(name: str, before: Location) -> Location | None:

@@ -43,8 +43,16 @@ class Tiles:
             batch=self.batch,
             inputs={n: repeated(x, ones) if n in timed else x[self.rows] for n, x in trial.inputs.items()},
             cotangents={name: repeated(x, self.shares) for name, x in trial.cotangents.items()},
+            state_cotangents=trial.state_cotangents
+            and {name: self._shared(name, array) for name, array in trial.state_cotangents.items()},
             resets=resets if self.repeats > 1 else None,
         )
+
+    def _shared(self, name: str, cotangent: np.ndarray) -> np.ndarray:
+        """Of a final state. Only the last repeat reaches that, so there must be no other."""
+        axis = int(name in self.trial.layout.stacked)
+        shares = self.shares[-1, 0].reshape(-1, *[1] * len(self.trial.layout.shapes[name]))
+        return cotangent.take(self.rows, axis) * shares
 
     def folded(self, result: Arrays) -> Arrays:
         """The large call's result, in the trial's shapes."""

@@ -11,17 +11,21 @@ from srngen.language import load
 from srngen.language.loading import Spec
 from srngen.language.sizes import is_count
 from srngen.network import Network
+from srngen.verify.bounds import Interval
 from srngen.verify.checks import CASES, Checks, Findings
 from srngen.verify.comparison import TOLERANCES, Finding
 from srngen.verify.coverage import summary
 from srngen.verify.initialisation import warnings_at_init
-from srngen.verify.layout import Layout, tiny_sizes
+from srngen.verify.layout import Layout
 from srngen.verify.report import Report, Row, Status
-from srngen.verify.sampling import Interval, Sampler
+from srngen.verify.sampling import Sampler
+from srngen.verify.shrinking import tiny_sizes
 
 BACKENDS = ("numpy", "cpu", "cuda")
 # More sequences than a thread or a block takes at a time, with a remainder.
 LARGE_BATCH = 67
+# It is smaller where its state would have more elements than this.
+LARGEST_STATE = 5_000_000
 
 
 def verify(
@@ -55,7 +59,10 @@ def verify(
     def network(backend: str, dtype: str, like: Checks = real) -> Network:
         return Network(spec, like.net.sizes, backend, dtype, memory_limit)
 
-    warnings = warnings_at_init(network("numpy", "float32"), ranges, seed)
+    warnings = warnings_at_init(network("numpy", "float32"), real.sampler)
+    batch = batch or min(
+        LARGE_BATCH, max(LARGEST_STATE // (real.sampler.layout.state_size + 1), real.sampler.batch)
+    )
     expansion = real.expansion(real.covering)
     missed = real.missed(expansion)
     expansion |= {f"{case} at tiny sizes": each for case, each in tiny.expansion(CASES).items()}
@@ -63,7 +70,7 @@ def verify(
 
     def rows_of(backend: str) -> Iterator[Row]:
         for dtype in ["float32"] if backend == "numpy" else ["float64", "float32"]:
-            findings = real.backend(network(backend, dtype), steps or 1, batch or LARGE_BATCH)
+            findings = real.backend(network(backend, dtype), steps or 1, batch)
             missed.update(real.missed(findings) if dtype == "float64" else ())
             yield _row(f"{backend} {dtype}", findings, dtype)
         online, check = (real, "RTRL") if real.affords_rtrl else (tiny, "RTRL, tiny sizes")

@@ -13,7 +13,7 @@ from srngen.export.derivation import derivation
 from srngen.export.maths.notation import Mark
 from srngen.export.maths.outline import Outline
 from srngen.language.loading import bundled
-from srngen.verify.layout import tiny_sizes
+from srngen.verify.shrinking import tiny_sizes
 from tests.support.equations import Reader
 from tests.support.recurrences import recurrences, seeded
 

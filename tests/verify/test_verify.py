@@ -35,7 +35,8 @@ from srngen.online import Online
 from srngen.primitives import DEFINITIONS, PRIMITIVES
 from srngen.verify import Status, assert_verified, verify
 from srngen.verify.expansion import expand
-from srngen.verify.layout import Layout, tiny_sizes
+from srngen.verify.layout import Layout
+from srngen.verify.shrinking import tiny_sizes
 from srngen.verify.trial import Trial
 
 X, H = dims(X=6, H=9)
