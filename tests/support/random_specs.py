@@ -4,15 +4,20 @@ Restricted functions get operands inside their domain, and whatever is fed back 
 """
 
 from dataclasses import dataclass
+from functools import partial
+
+from tests.support.random_forms import forms_for
 
 HEADER = """\
+import numpy as np
+from scipy import sparse
 from sympy import *
 from srngen import *
 
 X, H, N, K = dims({})
 """
 SHAPES = [("H",)] * 6 + [("X",)] * 2 + [(), ("1",), ("N",), ("2*H",), ("N", "H"), ("N", "H"), ("H", "X")]
-SHAPES += [("N", "H", "X")]
+SHAPES += [("N", "H", "X"), ("3",)]
 AXES = ("H", "H", "H", "X", "N", "3")
 
 BOUNDED = ("tanh({})", "tanh({})", "sigmoid({})", "sin({})", "atan({})", "erf({})", "Min(1, Max(-1, {}))")
@@ -56,7 +61,9 @@ class Writer:
 
     def __init__(self, random, sizes):
         self.random = random
-        self.lines = []
+        self.lines, self.equations = [], []
+        # The text and shape of what the innermost `grad` being written differentiates by.
+        self.variable_of_grad = None
         self.params, self.statics, self.signals, self.named = [], [], [], []
         chosen = {"X": random.choice(sizes), "H": random.choice(sizes)}
         self.sizes = chosen | {"N": random.randint(1, 3), "K": random.randint(1, 4)}
@@ -68,7 +75,7 @@ class Writer:
             self.signals.append(Signal(self.declare("Input", f"x{number}", shape), shape))
         variables = [self.variable(number) for number in range(random.choice([1, 1, 2, 2, 2, 3, 3, 4, 5]))]
         self.signals += variables
-        equations = []
+        equations = self.equations
         for var in variables:
             equations.append(f"Eq({var.name}[t{' + 1' * var.offset}], {self.right_side(var)})")
             var.ready = True
@@ -84,6 +91,12 @@ class Writer:
 
     def chance(self, probability):
         return self.random.randrange(100) >= 100 * (1 - probability)
+
+    def axis(self):
+        return self.random.choice(AXES)
+
+    def number(self, size):
+        return eval(size, {}, self.sizes)
 
     def declare(self, kind, name, shape, *options):
         self.lines.append(f"{name} = {kind}({', '.join([repr(name), *shape, *options])})")
@@ -165,6 +178,8 @@ class Writer:
         return f"{signal.name}[t{' + 1' * signal.offset}{f' - {lag}' * (lag != '0')}]", signal.shape
 
     def leaf(self, shape):
+        if self.variable_of_grad and self.chance(0.6):
+            return self.convert(*self.variable_of_grad, shape)
         if not self.signals or self.chance(0.08):
             return self.random.choice([self.param, self.static])(shape)
         if (same := [name for name, each in self.named if each == shape]) and self.chance(0.2):
@@ -198,6 +213,8 @@ class Writer:
             forms += [self.product, self.contraction]
         if shape:
             forms += [self.normalised, self.sliced, self.gated, self.joined, self.reshaped]
+        if self.chance(0.45):
+            forms = [partial(form, self) for form in forms_for(shape)]
         return self.name(self.random.choice(forms)(shape, depth - 1), shape)
 
     def smooth(self, shape, depth):
@@ -219,12 +236,12 @@ class Writer:
     def reduced(self, shape, depth):
         if len(shape) > 1:
             return self.smooth(shape, depth)
-        operand = self.expression((*shape, self.random.choice(AXES)), depth)
+        operand = self.expression((*shape, self.axis()), depth)
         return self.random.choice(["total({})/2", "mean({})", "mean({}**2)"]).format(operand)
 
     def product(self, shape, depth):
         """A contraction of a computed value, or of several joined."""
-        axes = [self.random.choice(AXES) for _ in range(self.random.choice([1, 1, 2, 3]))]
+        axes = [self.axis() for _ in range(self.random.choice([1, 1, 2, 3]))]
         parts = [self.expression((axis,), depth if axis is axes[0] else 0) for axis in axes]
         operand = parts[0] if len(parts) == 1 else f"concat({', '.join(parts)})"
         return f"matmul({self.weight((*shape, ' + '.join(axes)))}, {operand})"
@@ -233,7 +250,7 @@ class Writer:
         """An einsum of any order: an index may be summed, a head, repeated, or on one operand alone."""
         sizes = dict(zip("ij", shape, strict=False))
         output = "".join(sizes)
-        sizes |= {letter: self.random.choice(AXES) for letter in "ab"[: self.random.randint(not shape, 2)]}
+        sizes |= {letter: self.axis() for letter in "ab"[: self.random.randint(not shape, 2)]}
         inputs, operands = [], []
         for _ in range(self.random.randint(1, 3)):
             letters = "".join(self.random.sample(list(sizes), self.random.randint(1, min(2, len(sizes)))))

@@ -76,8 +76,11 @@ class Example:
     has_symbols: bool
     seed: int
 
+    def __str__(self):
+        return f"{replace(self, source=...)!r}\n{self.source}"
+
     def _repr_pretty_(self, printer, cycle):
-        printer.text(f"{replace(self, source=...)!r}\n{self.source}")
+        printer.text(str(self))
 
     @cached_property
     def spec(self):
@@ -90,12 +93,17 @@ class Example:
         """The spec, compiled by the `backend` fixture."""
         return Runner(backend.compile(self.spec, dtype=dtype, **options))
 
-    def trials(self):
-        """The call, with fresh data each time, in case a draw lands on a threshold."""
+    @cached_property
+    def sampler(self):
         layout, rng = Layout(self.spec, self.spec.sizes()), np.random.default_rng(self.seed)
         weights = {name: param.draw(rng, layout.shapes[name]) for name, param in self.spec.params.items()}
         sampler = Sampler(layout, weights, {}, self.seed)
         sampler.steps, sampler.batch = self.steps, self.batch
+        return sampler
+
+    def trials(self):
+        """The call, with fresh data each time, in case a draw lands on a threshold."""
+        sampler, rng = self.sampler, np.random.default_rng([self.seed, 1])
         case = Case("random", carried=self.has_state, symbols=self.has_symbols)
         for recipe in RECIPES[1:4]:
             trial = sampler.draw(case, recipe, rng)
@@ -105,10 +113,10 @@ class Example:
             if self.has_resets:
                 trial = replace(trial, resets=rng.random((trial.steps, trial.batch)) < 0.25)
             # An output that is left out of the cotangents counts as zero.
-            *optional, last = trial.cotangents
-            kept = [name for name in optional if rng.random() < 0.8] + [last]
+            names = list(trial.cotangents)
+            kept = [name for name in names[:-1] if rng.random() < 0.8] + names[-1:]
             trial = replace(trial, cotangents={name: trial.cotangents[name] for name in kept})
-            yield pad(trial, rng) if rng.random() < 0.8 else trial
+            yield pad(trial, rng) if rng.random() < 0.8 or not names else trial
 
 
 def assert_gradients(example, runner):
