@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from srngen.backends.names import Names, comment
 from srngen.backends.printer import CPrinter, Formulas, Text
 from srngen.ir.annotations import Annotations
-from srngen.ir.nodes import Copy, Index, Map, Node, Reduce, Scatter
-from srngen.schedule.stages import FusedLoop
+from srngen.ir.nodes import Copy, Gather, Index, Map, Node
+from srngen.schedule.stages import FusedLoop, Sum, elementwise_operands
 
 
 def plus(*terms: str | int) -> str:
@@ -27,9 +27,9 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 
 def loaded_by(nodes: list[Node]) -> list[Node]:
-    """What a sweep of these nodes reads element by element, which a Scatter's symbol is not."""
+    """What a fused loop of these nodes loads element by element."""
     inside = set(nodes)
-    operands = (x for node in nodes for x in node.operands[: 1 if isinstance(node, Scatter) else None])
+    operands = (x for node in nodes for x in elementwise_operands(node))
     return [x for x in dict.fromkeys(operands) if x not in inside]
 
 
@@ -54,7 +54,12 @@ class FusedLoopBody(ABC):
     def store(self, node: Node, value: str) -> list[str]: ...
 
     @abstractmethod
-    def accumulate(self, node: Reduce | Scatter, value: str) -> str: ...
+    def gather(self, node: Gather, index: str) -> str:
+        """An expression for this element of a Gather or a Tap, given that of its index."""
+
+    @abstractmethod
+    def accumulate(self, node: Sum, value: str, index: str | None) -> str:
+        """Only a Deposit, and a Scatter that is not by rows, have an index for each element."""
 
     def statements(self) -> list[str]:
         sweep, names = self.sweep, self.names
@@ -67,12 +72,14 @@ class FusedLoopBody(ABC):
         ):
             lines += [f"// {comment(equation)}"] * bool(equation)
             for node in nodes:
-                lines += self._statement(node, self._value(node, formulas), node in used)
+                lines += self._statement(node, formulas, node in used)
         return lines
 
-    def _statement(self, node: Node, value: str, used: bool) -> list[str]:
-        if isinstance(node, Reduce | Scatter):
-            return [self.accumulate(node, value)]
+    def _statement(self, node: Node, formulas: Formulas, used: bool) -> list[str]:
+        value = self._value(node, formulas)
+        if isinstance(node, Sum):
+            index = next((formulas.value(x).code for x in elementwise_operands(node)[1:]), None)
+            return [self.accumulate(node, value, index)]
         if isinstance(node, Copy) and not used:
             return self.store(node, value)
         stores = self.store(node, self.names(node)) if node in self.sweep.stored else []
@@ -81,6 +88,8 @@ class FusedLoopBody(ABC):
     def _value(self, node: Node, formulas: Formulas) -> str:
         if isinstance(node, Index):
             return self.position()
+        if isinstance(node, Gather):
+            return self.gather(node, formulas.value(node.operands[1]).code)
         if isinstance(node, Map):
             return self.printer.widened(formulas.formula(node), node.expr).code
         return formulas.value(node.operands[0]).code

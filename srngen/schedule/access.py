@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from srngen.ir.graph import spans
-from srngen.ir.nodes import Arrange, Concat, Lookup, Node, Reshape, Shape, Slice
+from srngen.ir.nodes import Arrange, Concat, Deposit, Lookup, Node, Reshape, Shape, Slice
 from srngen.ir.program import Program
 
 
@@ -28,7 +28,7 @@ def row_major(shape: Shape) -> Shape:
 
 
 def placements(program: Program) -> dict[Node, Access]:
-    """The places of the parts of each Concat, once `place_parts` has run."""
+    """The places of the parts of each Concat, and of each Deposit's own row, once `place_parts` has run."""
     parts: dict[Node, Access] = {}
     for node in program.nodes:
         if isinstance(node, Concat):
@@ -36,6 +36,8 @@ def placements(program: Program) -> dict[Node, Access]:
             parts |= {
                 part: Access(node, start * strides[node.axis], strides) for part, start, _ in spans(node)
             }
+        elif isinstance(node, Deposit):
+            parts[node.operands[2]] = Access(node, 0, row_major(node.shape))
     return parts
 
 

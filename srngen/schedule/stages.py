@@ -3,14 +3,17 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from srngen.ir.nodes import Concat, Contract, Copy, Index, Map, Node, Reduce, Scatter, Shape
+from srngen.ir.nodes import Concat, Contract, Copy, Deposit, Gather, Index, Map, Node, Reduce, Scatter, Shape
 from srngen.schedule.plan import Plan, Section, reads
 from srngen.schedule.products import Product, product_of
+
+# The nodes that add each element of a loop into some element of their own.
+Sum = Reduce | Scatter | Deposit
 
 
 @dataclass(frozen=True)
 class FusedLoop:
-    """One pass over a shape. Its maps hand values on in registers; Reduce and Scatter nodes end a chain."""
+    """One loop over a shape. Its maps and gathers hand values on in registers, and a Sum ends a chain."""
 
     shape: Shape
     nodes: list[Node]
@@ -27,9 +30,8 @@ def make_stages(plan: Plan, section: Section) -> list[Stage]:
         """0 if the reader takes the node element by element, and so can share its fused loop."""
         if isinstance(reader, Concat):
             return 0
-        direct = node in reader.operands[: 1 if isinstance(reader, Scatter) else None]
-        once = sum(x is node for x in reads(reader)) == reader.operands.count(node)
-        return int(not (direct and once and _is_elementwise(node) and not isinstance(reader, Contract)))
+        direct = sum(x is node for x in reads(reader)) == elementwise_operands(reader).count(node)
+        return int(not (direct and _is_elementwise(node)))
 
     depth: dict[Node, int] = {}
     for node in section.nodes:
@@ -45,7 +47,7 @@ def make_stages(plan: Plan, section: Section) -> list[Stage]:
         if isinstance(node, Contract):
             stages[depth[node]].append(product_of(node))
         elif not isinstance(node, Concat):
-            shape = node.operands[0].shape if isinstance(node, Reduce | Scatter) else node.shape
+            shape = node.operands[0].shape if isinstance(node, Sum) else node.shape
             loops[depth[node], shape].append(node)
     for (level, shape), nodes in loops.items():
         inside = set(nodes)
@@ -60,5 +62,19 @@ def make_stages(plan: Plan, section: Section) -> list[Stage]:
     return [stages[level] for level in sorted(stages)]
 
 
+def elementwise_operands(node: Node) -> tuple[Node, ...]:
+    """Those of which its fused loop reads just the element that it is at. The others have to be in memory."""
+    match node:
+        case Contract():
+            return ()
+        case Gather():
+            return node.operands[1:]
+        case Scatter() if node.by_rows:
+            return node.operands[:1]
+        case Deposit():
+            return node.operands[:2]
+    return node.operands
+
+
 def _is_elementwise(node: Node) -> bool:
-    return isinstance(node, Map | Copy | Index)
+    return isinstance(node, Map | Copy | Index | Gather)

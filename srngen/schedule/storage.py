@@ -48,7 +48,10 @@ def separate_results(program: Program, copy_all: bool = False) -> Program:
 
 
 def place_parts(program: Program) -> Program:
-    """Make each part of a Concat a Map or a Copy that can be computed straight into it."""
+    """Make each part of a Concat a Map or a Copy that can be computed straight into it.
+
+    So is the row that a Deposit starts from.
+    """
     graph = program.graph
 
     def fits(part: Node, concat: Node) -> bool:
@@ -65,6 +68,8 @@ def place_parts(program: Program) -> Program:
         )
 
     def visit(node: Node, operands: list[Node]) -> Node | None:
+        if isinstance(node, Deposit):
+            return graph.replace(node, [*operands[:2], graph.copy(operands[2], STEP)])
         if not isinstance(node, Concat):
             return None
         pairs = zip(node.operands, operands, strict=True)

@@ -130,7 +130,9 @@ def fixed(w, shape, depth):
 def constant(w, shape, depth):
     rows = shape[0] if shape[0].isdigit() else w.random.choice("25")
     columns, rest = w.random.choice("334"), shape[1:2]
-    entries = [[w.random.choice([0, 0, 0, 1, -0.5, 0.3]) for _ in range(int(columns))] for _ in range(int(rows))]
+    entries = [
+        [w.random.choice([0, 0, 0, 1, -0.5, 0.3]) for _ in range(int(columns))] for _ in range(int(rows))
+    ]
     entries[-1][0] = 0.7
     kind = w.random.choice(["np.array", "np.array", "sparse.csr_array", "sparse.coo_matrix"])
     if not rest and w.chance(0.3):

@@ -8,9 +8,9 @@ from srngen.backends.names import Names
 from srngen.backends.printer import CPrinter
 from srngen.backends.statements import FusedLoopBody, plus, times
 from srngen.ir.annotations import Annotations
-from srngen.ir.nodes import STEP, Copy, Node, Reduce, Scatter, Shape
+from srngen.ir.nodes import STEP, Copy, Gather, Node, Reduce, Scatter, Shape
 from srngen.schedule.access import access, joint_stride, row_major
-from srngen.schedule.stages import FusedLoop
+from srngen.schedule.stages import FusedLoop, Sum
 
 # A matrix's row of at most this many vectors is written out, so that its last one has a fixed length.
 _UNROLLED = 4
@@ -119,7 +119,10 @@ class FusedLoopWriter(FusedLoopBody):
             return [f"store_strided({element}, {stride}, {value}, n);"]
         return [f"store({element}, {value}, n);"]
 
-    def accumulate(self, node: Reduce | Scatter, value: str) -> str:
+    def gather(self, node: Gather, index: str) -> str:
+        raise NotImplementedError
+
+    def accumulate(self, node: Sum, value: str, index: str | None) -> str:
         strides = self.strides[node]
         summed = [size > 1 and stride == 0 for size, stride in zip(self.sizes, strides, strict=True)]
         trailing = next((count for count, each in enumerate(reversed(summed)) if not each), len(summed))

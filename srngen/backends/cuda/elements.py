@@ -13,9 +13,9 @@ from srngen.backends.printer import CPrinter, Text
 from srngen.backends.statements import FusedLoopBody, indented
 from srngen.ir.annotations import Annotations
 from srngen.ir.graph import Graph
-from srngen.ir.nodes import STEP, Node, Reduce, Scatter, constant_value
+from srngen.ir.nodes import STEP, Gather, Node, Reduce, Scatter, constant_value
 from srngen.schedule.access import row_major
-from srngen.schedule.stages import FusedLoop
+from srngen.schedule.stages import FusedLoop, Sum
 
 
 class CudaPrinter(CPrinter):
@@ -90,7 +90,10 @@ class Element(FusedLoopBody):
     def store(self, node: Node, value: str) -> list[str]:
         return self.write(self.job.writes[node], value)
 
-    def accumulate(self, node: Reduce | Scatter, value: str) -> str:
+    def gather(self, node: Gather, index: str) -> str:
+        raise NotImplementedError
+
+    def accumulate(self, node: Sum, value: str, index: str | None) -> str:
         if isinstance(node, Scatter):
             return f"return {value};"
         return f"totals.take({self.job.totals.index(node)}, {value}{self.counted and ', '}{self.counted});"
