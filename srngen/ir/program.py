@@ -70,23 +70,26 @@ class Program:
     def reverse(self) -> bool:
         return any(delay.reverse for delay in self.feeds)
 
+    def needs(self, node: Node) -> tuple[Node, ...]:
+        """A node's operands, or a delay's feed."""
+        return (self.feeds[node],) if isinstance(node, Delay) and node in self.feeds else node.operands
+
+    @cached_property
+    def components(self) -> list[list[Node]]:
+        """The strongly connected components, by Kosaraju's algorithm. Each follows those that it needs."""
+        serves: dict[Node, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for each in self.needs(node):
+                serves[each].append(node)
+        seen: set[Node] = set()
+        order = reversed(ancestors(self.nodes, self.needs))
+        return [_post_order([node], serves.__getitem__, seen) for node in order if node not in seen][::-1]
+
     @cached_property
     def cycles(self) -> dict[Node, int]:
         """The nodes that lie on a cycle through a delay. Two have the same number if they share one."""
-        needs = {node: node.operands for node in self.nodes}
-        needs.update((delay, (feed,)) for delay, feed in self.feeds.items())
-        serves: dict[Node, list[Node]] = defaultdict(list)
-        for node, needed in needs.items():
-            for each in needed:
-                serves[each].append(node)
-        # Kosaraju's algorithm for strongly connected components.
-        cycles: dict[Node, int] = {}
-        seen: set[Node] = set()
-        for number, node in enumerate(reversed(_post_order(self.nodes, needs.__getitem__, set())), 1):
-            component = _post_order([node], serves.__getitem__, seen)
-            if len(component) > 1 or node in needs[node]:
-                cycles |= dict.fromkeys(component, number)
-        return cycles
+        cyclic = (nodes for nodes in self.components if nodes[1:] or nodes[0] in self.needs(nodes[0]))
+        return {node: number for number, nodes in enumerate(cyclic, 1) for node in nodes}
 
     def rewrite(self, visit: Callable[[Node, list[Node]], Node | None]) -> "Program":
         """Replace each node, given its operands' replacements. None keeps the operation."""

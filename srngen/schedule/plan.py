@@ -2,9 +2,9 @@
 
 Only a node on a cycle through a delay has to run step by step. Each node gets a level: the earliest at which
 all its operands are ready. Even levels run over all steps at once, and odd levels are loops, so a node on a
-cycle rounds its level up to an odd one, and a product that no cycle needs rounds up to an even one. A delay's
-level depends on its feed's, which comes later in the Program, so the levels are raised until none changes.
-Then a map moves down to its first reader, if that saves storing it. The nodes of one level are a section.
+cycle rounds its level up to an odd one, and a product that no cycle needs rounds up to an even one. A delay
+needs its feed, and all the nodes of a cycle get one level. Then a map moves down to its first reader, if that
+saves storing it. The nodes of one level are a section.
 """
 
 from collections import defaultdict
@@ -138,27 +138,22 @@ def make_plan(program: Program, fused: bool, sums_in_loop: bool = False) -> Plan
 
 
 def _earliest_levels(program: Program, fused: bool, sums_in_loop: bool) -> dict[Node, int]:
-    levels: dict[Node, int] = defaultdict(lambda: _SETUP)
-    loops: dict[int, int] = defaultdict(lambda: 1)
+    levels: dict[Node, int] = {}
     summed: set[Node] = set()
-    settled = None
-    while settled != (settled := dict(levels)):
-        for node in program.nodes:
-            after = [program.feeds[node]] if isinstance(node, Delay) else node.operands
-            level = max([0, *(levels[x] for x in after if x.variability == STEP)])
-            if node.accumulates or any(x in summed for x in node.operands):
-                summed.add(node)
-            if node.extent == CONSTANT:
-                level = _WRAP_UP if node in summed else _SETUP
-            elif node.extent == SEQUENCE:
-                level = _FINISH if node in summed else _START
-            elif loop := program.cycles.get(node):
-                level = loops[loop] = max(loops[loop], level | 1)
-            elif isinstance(node, Delay | Deposit):
-                level |= 1
-            elif _leaves_loop(node, fused, sums_in_loop):
-                level += level % 2
-            levels[node] = level
+    for component in program.components:
+        needed = [x for node in component for x in program.needs(node) if x.variability == STEP]
+        node, level = component[0], max([0, *(levels.get(x, 0) for x in needed)])
+        if node.accumulates or any(x in summed for x in node.operands):
+            summed.add(node)
+        if node.extent == CONSTANT:
+            level = _WRAP_UP if node in summed else _SETUP
+        elif node.extent == SEQUENCE:
+            level = _FINISH if node in summed else _START
+        elif node in program.cycles or isinstance(node, Delay | Deposit):
+            level |= 1
+        elif _leaves_loop(node, fused, sums_in_loop):
+            level += level % 2
+        levels |= dict.fromkeys(component, level)
     return levels
 
 
