@@ -14,7 +14,6 @@ they tell the sequences of a group apart.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from srngen.backends.cuda.costs import task_cost
@@ -194,12 +193,11 @@ def _across_warps(task: Task, spelling: Spelling) -> list[Task]:
 
     axes = {digit.axis for digit in kept}
     strides, size = task.dense_strides(axes)
-    firsts, reads, writes = dict(task.writes), dict[Node, LocalRef](), dict[Node, LocalRef]()
+    own: dict[Node, LocalRef] = {}
     for node in task.totals:
         buffer = spelling.partial_sums(node, "warp", teams.size * size)
-        firsts[node] = reads[node] = LocalRef(buffer, (*strides, size), replica=Replica(buffer, Origin.MADE))
-        writes[spelling.total_of(node)] = task.writes[node]
-    second = replace(task, nodes=list(writes), reads=reads, writes=writes).with_digits(
+        own[node] = LocalRef(buffer, (*strides, size), replica=Replica(buffer, Origin.MADE))
+    second = spelling.second_half(task, own).with_digits(
         [*kept, teams._replace(role="j")],
         shape=(*task.shape, teams.size),
         deals={role: deal for role, deal in task.deals.items() if role not in task.summed},
@@ -207,4 +205,4 @@ def _across_warps(task: Task, spelling: Spelling) -> list[Task]:
         bound=task.bound if task.bound and task.job.roles[task.bound.axis] != "j" else None,
     )
     deals = {**task.deals, "w": Deal(teams.size, stride)}
-    return [task.with_digits([*task.digits, teams], deals=deals, writes=firsts), second]
+    return [task.with_digits([*task.digits, teams], deals=deals, writes=task.writes | own), second]

@@ -1,8 +1,8 @@
 """The statements for one element of a Job. Every strategy writes its stages with these."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, TypeVar
 
 import sympy
 
@@ -35,6 +35,9 @@ class CudaPrinter(CPrinter):
         return super().format(expr, operands)
 
 
+J = TypeVar("J", bound=Job)
+
+
 @dataclass(frozen=True)
 class Spelling:
     """What turns the nodes of one Program into text."""
@@ -49,10 +52,14 @@ class Spelling:
         hint = f"{self.names.hint(node)} by {among}"
         return scratch(self.names, (node, among), hint, size, STEP, splits=splits)
 
-    def total_of(self, node: Node) -> Reduce:
-        """The second half of such a sum: a node that joins the totals which `node` has left for it."""
-        operation = node.operation if isinstance(node, Reduce) else "sum"
-        return self.graph.make(Reduce, node.shape, node.variability, (node,), operation, ())
+    def second_half(self, job: J, partial: Mapping[Node, Ref]) -> J:
+        """The job that joins the partial sums of some nodes into their results. The caller sets its axes."""
+        writes: dict[Node, Ref] = {}
+        for node in partial:
+            operation = node.operation if isinstance(node, Reduce) else "sum"
+            total = self.graph.make(Reduce, node.shape, node.variability, (node,), operation, ())
+            writes[total] = job.writes[node]
+        return replace(job, nodes=list(writes), reads=dict(partial), writes=writes)
 
     def note(self, node: Node) -> list[str]:
         """The comment that gives a node's equation, if it has one."""

@@ -12,7 +12,7 @@ from srngen.backends.cuda.fusion import TILE, FusionGroup
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.launch import Launch
 from srngen.backends.cuda.memory import B, DeviceBuffer, Ref
-from srngen.ir.nodes import CONSTANT, SEQUENCE, Node, Scatter
+from srngen.ir.nodes import CONSTANT, SEQUENCE, Scatter
 from srngen.schedule.access import row_major
 
 # As in the templates: a block's threads, a tile's room in shared memory, and the fewest rows in a split.
@@ -39,12 +39,12 @@ def with_partial_sums(job: Job, device: Device, spelling: Spelling) -> list[Job]
         return [job]
     partial, totals = dict(job.writes), []
     for node, ref in sums.items():
-        buffer = spelling.partial_sums(node, "split", node.size, splits)
+        buffer, strides = spelling.partial_sums(node, "split", node.size, splits), row_major(node.shape)
         partial[node] = replace(ref, buffer=buffer)
-        total = spelling.total_of(node)
-        whole = Ref(buffer, row_major(node.shape))
-        reads, writes = {node: whole}, dict[Node, Ref]({total: replace(whole, buffer=ref.buffer)})
-        totals.append(Job(node.shape, "i" * len(node.shape), [total], reads, writes, CONSTANT, job.rows))
+        whole = Job(
+            node.shape, "i" * len(strides), [], {}, {node: Ref(ref.buffer, strides)}, CONSTANT, job.rows
+        )
+        totals.append(spelling.second_half(whole, {node: Ref(buffer, strides)}))
     return [replace(job, writes=partial), *totals]
 
 

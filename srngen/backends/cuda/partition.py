@@ -179,18 +179,20 @@ class Partition:
 
 def _across_shards(job: Job, shards: int, spelling: Spelling) -> list[Job]:
     """A sum over the units as two jobs: each shard writes its own totals, and every block adds those up."""
-    kept = [axis for axis, role in enumerate(job.roles) if role == "i"]
-    size, count = job.count("i"), len(job.totals)
-    partial = spelling.partial_sums(job.totals[0], "shard", shards * count * size)
-    own, reads, writes = dict(job.writes), dict[Node, Ref](), dict[Node, Ref]()
-    for number, node in enumerate(job.totals):
-        result = job.writes[node]
-        strides = (*(result.strides[axis] for axis in kept), 0)
-        own[node] = Ref(partial, result.strides, number * size, shard_stride=count * size)
-        reads[node] = Ref(partial, (*strides[:-1], count * size), number * size)
-        writes[spelling.total_of(node)] = replace(result, strides=strides)
-    sizes, roles = (*(job.sizes[axis] for axis in kept), shards), "i" * len(kept) + "j"
-    return [replace(job, writes=own), Job(sizes, roles, list(writes), reads, writes, job.extent, job.rows)]
+    size, pitch = job.count("i"), len(job.totals) * job.count("i")
+    buffer = spelling.partial_sums(job.totals[0], "shard", shards * pitch)
+    own: dict[Node, Ref] = {
+        node: Ref(buffer, job.writes[node].strides, number * size, shard_stride=pitch)
+        for number, node in enumerate(job.totals)
+    }
+    second = spelling.second_half(
+        job, {node: Ref(buffer, (*ref.strides, pitch), ref.offset) for node, ref in own.items()}
+    )
+    kept = (count if role == "i" else 1 for count, role in zip(job.sizes, job.roles, strict=True))
+    return [
+        replace(job, writes=job.writes | own),
+        replace(second, sizes=(*kept, shards), roles=job.roles + "j", unit=None),
+    ]
 
 
 def partitions(jobs: list[Job]) -> Iterator[tuple[Partition, int]]:
