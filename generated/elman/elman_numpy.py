@@ -24,14 +24,17 @@ def infer(params, inputs, state, T, B):
     h_history[:1] = state["h"]
     h_prev, h = h_history[:T], h_history[1:]
 
+    # ---- Before the loop
     # h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-    h_pre_part = (x.reshape(T * B, 8) @ W_h.T).reshape(T, B, 32) + b_h
+    W_h_x_plus_b_h = (x.reshape(T * B, 8) @ W_h.T).reshape(T, B, 32) + b_h
 
+    # ---- In the loop
     for t in range(T):
         # h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-        h_pre = h_prev[t].dot(U_h.T) + h_pre_part[t]
+        h_pre = h_prev[t].dot(U_h.T) + W_h_x_plus_b_h[t]
         h[t] = np.tanh(h_pre)
 
+    # ---- After the loop
     # y[t] = sigmoid(W_y @ h[t] + b_y)
     y_pre = (h.reshape(T * B, 32) @ W_y.T).reshape(T, B, 4) + b_y
     y = sigmoid(y_pre)
@@ -57,14 +60,17 @@ def forward(params, inputs, state, T, B):
     h_history[:1] = state["h"]
     h_prev, h = h_history[:T], h_history[1:]
 
+    # ---- Before the loop
     # h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-    h_pre_part = (x.reshape(T * B, 8) @ W_h.T).reshape(T, B, 32) + b_h
+    W_h_x_plus_b_h = (x.reshape(T * B, 8) @ W_h.T).reshape(T, B, 32) + b_h
 
+    # ---- In the loop
     for t in range(T):
         # h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-        h_pre = h_prev[t].dot(U_h.T) + h_pre_part[t]
+        h_pre = h_prev[t].dot(U_h.T) + W_h_x_plus_b_h[t]
         h[t] = np.tanh(h_pre)
 
+    # ---- After the loop
     # y[t] = sigmoid(W_y @ h[t] + b_y)
     y_pre = (h.reshape(T * B, 32) @ W_y.T).reshape(T, B, 4) + b_y
     y = sigmoid(y_pre)
@@ -99,21 +105,23 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     d_h_history[T:] = d_state["h"]
     d_h_next, d_h_prev = d_h_history[1:], d_h_history[:T]
 
+    # ---- Before the loop
     # y[t] = sigmoid(W_y @ h[t] + b_y)
     d_y_pre = d_y_out * (y * (1 - y))
-    d_y_pre_W_y = (d_y_pre.reshape(T * B, 4) @ W_y).reshape(T, B, 32)
-    # h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-    h_slope = 1 - h ** 2
-    # y[t] = sigmoid(W_y @ h[t] + b_y)
+    W_y_d_y_pre = (d_y_pre.reshape(T * B, 4) @ W_y).reshape(T, B, 32)
     d_W_y = d_y_pre.reshape(T * B, 4).T @ h.reshape(T * B, 32)
     d_b_y = d_y_pre.sum(axis=(0, 1))
+    # h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
+    h_slope = 1 - h ** 2
 
+    # ---- In the loop
     d_h_pre = np.empty((T, B, 32), real)
     for t in reversed(range(T)):
         # h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
-        d_h_pre[t] = (d_h_next[t] + d_y_pre_W_y[t]) * h_slope[t]
+        d_h_pre[t] = (d_h_next[t] + W_y_d_y_pre[t]) * h_slope[t]
         d_h_prev[t] = d_h_pre[t].dot(U_h)
 
+    # ---- After the loop
     # h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
     d_W_h = d_h_pre.reshape(T * B, 32).T @ x.reshape(T * B, 8)
     d_U_h = d_h_pre.reshape(T * B, 32).T @ h_prev.reshape(T * B, 32)

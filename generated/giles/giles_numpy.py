@@ -22,12 +22,13 @@ def infer(params, inputs, state, T, B):
     S_history[:1] = state["S"]
     S, S_new = S_history[:T], S_history[1:]
 
-    I_view = I[..., :, None]
+    # ---- In the loop
+    I_2 = I[..., :, None]
     W_matrix = W.T.reshape(24, 8)
     for t in range(T):
         # S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
-        S_I = S[t][..., None, :] * I_view[t]
-        S_new[t] = sigmoid(S_I.reshape(B, 24).dot(W_matrix))
+        I_times_S = S[t][..., None, :] * I_2[t]
+        S_new[t] = sigmoid(I_times_S.reshape(B, 24).dot(W_matrix))
 
     outputs = {
         "y": S_new[..., :1].copy(),
@@ -46,12 +47,13 @@ def forward(params, inputs, state, T, B):
     S_history[:1] = state["S"]
     S, S_new = S_history[:T], S_history[1:]
 
-    I_view = I[..., :, None]
+    # ---- In the loop
+    I_2 = I[..., :, None]
     W_matrix = W.T.reshape(24, 8)
     for t in range(T):
         # S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
-        S_I = S[t][..., None, :] * I_view[t]
-        S_new[t] = sigmoid(S_I.reshape(B, 24).dot(W_matrix))
+        I_times_S = S[t][..., None, :] * I_2[t]
+        S_new[t] = sigmoid(I_times_S.reshape(B, 24).dot(W_matrix))
 
     outputs = {
         "y": S_new[..., :1].copy(),
@@ -77,23 +79,26 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     d_S_history[T:] = d_state["S"]
     d_S_next, d_S = d_S_history[1:], d_S_history[:T]
 
+    # ---- Before the loop
     # S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
-    d_S_new_part = np.concatenate([d_y_out, np.zeros((T, B, 7), real)], axis=-1)
+    d_S_new_concat = np.concatenate([d_y_out, np.zeros((T, B, 7), real)], axis=-1)
     S_new_slope = S_new * (1 - S_new)
 
+    # ---- In the loop
     W_matrix = W.transpose(0, 2, 1).reshape(8, 24)
     d_S_pre = np.empty((T, B, 8), real)
-    d_S_pre_W = np.empty((T, B, 3, 8), real)
+    d_I_times_S = np.empty((T, B, 3, 8), real)
     for t in reversed(range(T)):
         # S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
-        d_S_pre[t] = (d_S_next[t] + d_S_new_part[t]) * S_new_slope[t]
-        d_S_pre_W[t] = d_S_pre[t].dot(W_matrix).reshape(B, 3, 8)
-        d_S[t] = (d_S_pre_W[t].transpose(0, 2, 1) @ I[t].reshape(B, 3, 1)).reshape(B, 8)
+        d_S_pre[t] = (d_S_next[t] + d_S_new_concat[t]) * S_new_slope[t]
+        d_I_times_S[t] = d_S_pre[t].dot(W_matrix).reshape(B, 3, 8)
+        d_S[t] = (d_I_times_S[t].transpose(0, 2, 1) @ I[t].reshape(B, 3, 1)).reshape(B, 8)
 
+    # ---- After the loop
     # S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
-    S_I = S[..., None, :] * I[..., :, None]
-    d_W = (d_S_pre.reshape(T * B, 8).T @ S_I.reshape(T * B, 24)).reshape(8, 3, 8).transpose(0, 2, 1).copy()
-    d_I = (d_S_pre_W @ S.reshape(T, B, 8, 1)).reshape(T, B, 3)
+    I_times_S = S[..., None, :] * I[..., :, None]
+    d_W = (d_S_pre.reshape(T * B, 8).T @ I_times_S.reshape(T * B, 24)).reshape(8, 3, 8).transpose(0, 2, 1).copy()
+    d_I = (d_I_times_S @ S.reshape(T, B, 8, 1)).reshape(T, B, 3)
 
     d_params = {
         "W": d_W,

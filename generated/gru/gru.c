@@ -2,952 +2,465 @@
 //
 // Gated recurrent unit, with the weights and gate order of torch.nn.GRU.
 //
-// For avx2. Build with gcc or clang: cc -O2 -march=native -ffp-contract=fast -pthread -c
+// For avx2. Build with gcc or clang: cc -O2 -march=native -ffp-contract=fast -pthread -c gru.c
+//
+// Each thread takes a group of `nb` sequences, from `b0` on, through a chunk of `steps` steps, from `t0` on, at a
+// time. A `vec` holds `n` neighbouring elements of a value. Names that come from the spec end in an underscore.
 
-#include <pthread.h>
-#include <sched.h>
+#include "gru.h"
 
-typedef float real;
-typedef int integer;
-enum { LANES = 8, HALVINGS = 3 };
-typedef real vec __attribute__((vector_size(32)));
-typedef integer ivec __attribute__((vector_size(32)));
-typedef real loose_vec __attribute__((vector_size(32), aligned(1), may_alias));
+// Whether each product has its own copy of the code for a single row, which is faster but slow to compile.
+#define INLINE_SINGLE_ROWS 1
+#include "srngen_avx2_float32.h"
+#include "gru_scalars.h"
 
-#define INLINE static inline __attribute__((always_inline, unused))
-#define SHARED static __attribute__((noinline, unused))
-#define UNROLL _Pragma("GCC unroll 16")
-#ifdef __clang__
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
-#endif
-#define REAL_INFINITY ((real)__builtin_inf())
-#define REAL_NAN ((real)__builtin_nan(""))
-
-static const ivec lane_numbers = {0, 1, 2, 3, 4, 5, 6, 7};
-
-INLINE long least(long a, long b) { return a < b ? a : b; }
-INLINE long round_up(long count) { return (count + LANES - 1) / LANES * LANES; }
-INLINE int lanes_at(long i, long size) { return size % LANES ? least(size - i, LANES) : LANES; }
-INLINE vec splat(real x) { return x - (vec){0}; }
-INLINE vec counting_from(long i) { return __builtin_convertvector(lane_numbers + (integer)i, vec); }
-INLINE vec op_where(ivec mask, vec a, vec b) { return (vec)(((ivec)a & mask) | ((ivec)b & ~mask)); }
-INLINE vec first_lanes(vec v, int n, real rest) {
-    return __builtin_constant_p(n) && n == LANES ? v : op_where(lane_numbers < n, v, splat(rest));
-}
-
-// Loads and stores of the first n lanes, which touch nothing beyond them.
-// Where they fill a narrower register, that is used: a masked store is slow to reach a load that follows it.
-// gcc needs assembly for that. clang does not, and can give such an operand a mask register.
-INLINE vec load(const real *from, int n) {
-    if (__builtin_constant_p(n) && n == 4) {
-#ifdef __clang__
-        typedef real part __attribute__((vector_size(4 * sizeof(real)), aligned(1), may_alias));
-        return SHUFFLE(*(const part *)from, (part){0}, 0, 1, 2, 3, 4, 4, 4, 4);
-#else
-        vec v;
-        __asm__("vmovups %1, %x0" : "=v"(v) : "m"(*(const real(*)[4])from));
-        return v;
-#endif
-    }
-    if (n == LANES) return *(const loose_vec *)from;
-    return __builtin_ia32_maskloadps256((const vec *)from, lane_numbers < n);
-}
-
-INLINE void store(real *to, vec v, int n) {
-    if (n == LANES) *(loose_vec *)to = v;
-    else if (__builtin_constant_p(n) && n == 1) *to = v[0];
-#ifdef __clang__
-    else if (__builtin_constant_p(n) && n == 4) __builtin_memcpy(to, &v, 4 * sizeof(real));
-#else
-    else if (__builtin_constant_p(n) && n == 4) __asm__("vmovups %x1, %0" : "=m"(*(real(*)[4])to) : "v"(v));
-#endif
-    else __builtin_ia32_maskstoreps256((vec *)to, lane_numbers < n, v);
-}
-
-INLINE void add_to(real *to, vec v, int n) { store(to, load(to, n) + v, n); }
-INLINE void prefetch(const real *soon) { __builtin_prefetch(soon, 0, 2); }
-INLINE void clear(real *to, long count) { __builtin_memset(to, 0, count * sizeof(real)); }
-
-INLINE vec load_strided(const real *from, long stride, int n) {
-    return (vec){from[0 < n ? 0 * stride : 0], from[1 < n ? 1 * stride : 0], from[2 < n ? 2 * stride : 0], 
-                 from[3 < n ? 3 * stride : 0], from[4 < n ? 4 * stride : 0], from[5 < n ? 5 * stride : 0], 
-                 from[6 < n ? 6 * stride : 0], from[7 < n ? 7 * stride : 0]};
-}
-
-INLINE void store_strided(real *to, long stride, vec v, int n) {
-    for (int lane = 0; lane < n; lane++) to[lane * stride] = v[lane];
-}
-
-INLINE vec op_max(vec a, vec b) { return op_where((a > b) | (a != a), a, b); }
-INLINE vec op_min(vec a, vec b) { return op_where((a < b) | (a != a), a, b); }
-
-INLINE real lane_sum(vec v) {
-    vec swapped;
-    swapped = SHUFFLE(v, v, 4, 5, 6, 7, 0, 1, 2, 3);
-    v = v + swapped;
-    swapped = SHUFFLE(v, v, 2, 3, 0, 1, 6, 7, 4, 5);
-    v = v + swapped;
-    swapped = SHUFFLE(v, v, 1, 0, 3, 2, 5, 4, 7, 6);
-    v = v + swapped;
-    return v[0];
-}
-
-INLINE real lane_max(vec v) {
-    vec swapped;
-    swapped = SHUFFLE(v, v, 4, 5, 6, 7, 0, 1, 2, 3);
-    v = op_max(v, swapped);
-    swapped = SHUFFLE(v, v, 2, 3, 0, 1, 6, 7, 4, 5);
-    v = op_max(v, swapped);
-    swapped = SHUFFLE(v, v, 1, 0, 3, 2, 5, 4, 7, 6);
-    v = op_max(v, swapped);
-    return v[0];
-}
-
-INLINE vec evens(vec a, vec b) { return SHUFFLE(a, b, 0, 2, 4, 6, 8, 10, 12, 14); }
-INLINE vec odds(vec a, vec b) { return SHUFFLE(a, b, 1, 3, 5, 7, 9, 11, 13, 15); }
-
-INLINE void transpose(vec v[LANES]) {
-    UNROLL for (int round = 0; round < HALVINGS; round++) {
-        vec old[LANES];
-        UNROLL for (int j = 0; j < LANES; j++) old[j] = v[j];
-        UNROLL for (int j = 0; j < LANES / 2; j++)
-            v[j] = evens(old[2 * j], old[2 * j + 1]), v[LANES / 2 + j] = odds(old[2 * j], old[2 * j + 1]);
-    }
-}
-
-// Lane j is the sum of v[j]'s lanes, for j below count.
-INLINE vec lane_sums(const vec *v, int count) {
-    vec pairs[LANES / 2];
-    UNROLL for (int round = 0; round < HALVINGS; round++, v = pairs, count = (count + 1) / 2)
-        UNROLL for (int j = 0; j < LANES / 2; j++) if (2 * j < count) {
-            const vec a = v[2 * j], b = v[least(2 * j + 1, count - 1)];
-            pairs[j] = evens(a, b) + odds(a, b);
-        }
-    return pairs[0];
-}
-
-// Sets or adds to *to, which is number j of `size` neighbours, the sum of v's lanes: a vector of them at a time.
-INLINE void queue_sum(real *to, vec queue[LANES], vec v, unsigned long j, int size, int add) {
-    queue[j % LANES] = v;
-#define FLUSH(n) store(to + 1 - n, add ? lane_sums(queue, n) + load(to + 1 - n, n) : lane_sums(queue, n), n)
-    if (size >= LANES && j % LANES == LANES - 1) FLUSH(LANES);
-    else if (size % LANES && j == size - 1u) FLUSH(size % LANES);
-}
-
-// The functions below are within a few ulp, and keep NaN and infinity.
-#define SIGN_BIT ((ivec)splat(-0.0f))
-#define LN2_HIGH 0.6933594f
-#define LN2_LOW (-0.00021219444f)
-// Adding this rounds to an integer, which is left, with the exponent's bias, in the low bits.
-#define ROUNDER 1.2583039e+07f
-
-INLINE vec op_abs(vec x) { return (vec)((ivec)x & ~SIGN_BIT); }
-INLINE vec power_of_two(vec rounded) { return (vec)((ivec)rounded << 23); }
-
-INLINE vec at_least(vec x, real bound) {
-    __asm__("vmaxps %1, %2, %0" : "=v"(x) : "v"(x), "v"(splat(bound)));
-    return x;
-}
-
-INLINE vec at_most(vec x, real bound) {
-    __asm__("vminps %1, %2, %0" : "=v"(x) : "v"(x), "v"(splat(bound)));
-    return x;
-}
-
-INLINE vec op_sqrt(vec x) {
-    __asm__("vsqrtps %1, %0" : "=v"(x) : "v"(x));
-    return x;
-}
-
-INLINE vec op_powi(vec x, int exponent) {
-    vec product = x;
-    UNROLL for (int factors = 1; factors < exponent; factors++) product *= x;
-    return product;
-}
-
-// With q = r coth(r / 2), exp(r) is (q + r) / (q - r). q's series is short, and these two have to divide anyway.
-INLINE vec op_sigmoid(vec x) {
-    x = at_most(at_least(x, -89), 40);
-    const vec rounded = ROUNDER - x * 1.442695f, k = rounded - ROUNDER;
-    const vec r = x + k * LN2_HIGH + k * LN2_LOW, square = r * r;
-    const vec q = 2.0f + square * (0.16666667f + square * (-0.0027777778f));
-    return (q + r) / (q + r + power_of_two(rounded) * (q - r));
-}
-
-INLINE vec op_tanh(vec x) {
-    const vec size = at_most(op_abs(x), 20), rounded = size * 2.88539f + (ROUNDER - 1);
-    const vec r = size - (rounded - (ROUNDER - 1)) * 0.3465736f, square = r * r;
-    const vec q = 1.0f + square * (0.33333334f + square * (-0.022222223f));
-    const vec above = (power_of_two(rounded) - 0.5f) * (q + r) + r;
-    return (vec)((ivec)(above / (above + (q - r))) | ((ivec)x & SIGN_BIT));
-}
-
-// c = a w, or c += a w, for a tile of c that is `height` rows by `vectors` vectors and stays in registers.
-// Where that is too few sums to keep the multipliers busy, each is split into several chains.
-INLINE void tile(const int height, const int vectors, const int masked, long depth, int last_lanes,
-                 const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
-    const int chains = height * vectors == 1 ? 8 : height * vectors == 2 ? 4 : height * vectors <= 4 ? 2 : 1;
-    vec sums[8][8][2];
-#define EACH_SUM UNROLL for (int row = 0; row < height; row++) UNROLL for (int v = 0; v < vectors; v++)
-#define STEP(chain) { \
-        vec weights[2]; \
-        UNROLL for (int v = 0; v < vectors; v++) \
-            weights[v] = masked && v == vectors - 1 ? load(w + v * LANES, last_lanes) : load(w + v * LANES, LANES); \
-        EACH_SUM sums[chain][row][v] += a[row * a_row] * weights[v]; \
-        a += a_step, w += w_step; \
-    }
-    UNROLL for (int chain = 0; chain < chains; chain++) EACH_SUM sums[chain][row][v] = splat(0);
-    for (; depth >= chains; depth -= chains) UNROLL for (int chain = 0; chain < chains; chain++) STEP(chain)
-    if (chains > 1) for (; depth > 0; depth--) STEP(0)
-    EACH_SUM {
-        UNROLL for (int chain = chains - 1; chain > 0; chain--) sums[chain & (chain - 1)][row][v] += sums[chain][row][v];
-        const vec sum = sums[0][row][v];
-        real *to = c + row * c_row + v * LANES;
-        if (v == vectors - 1) store(to, add ? sum + load(to, last_lanes) : sum, last_lanes);
-        else store(to, add ? sum + load(to, LANES) : sum, LANES);
-    }
-}
-
-SHARED void panel_1_rows(long rows, long depth, int columns,
-        const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
-    for (; rows >= 8; rows -= 8, a += 8 * a_row, c += 8 * c_row)
-        tile(8, 1, 0, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
-    for (; rows >= 4; rows -= 4, a += 4 * a_row, c += 4 * c_row)
-        tile(4, 1, 0, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
-    for (; rows >= 2; rows -= 2, a += 2 * a_row, c += 2 * c_row)
-        tile(2, 1, 0, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
-    for (; rows >= 1; rows -= 1, a += 1 * a_row, c += 1 * c_row)
-        tile(1, 1, 0, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
-}
-
-INLINE void panel_1(long rows, long depth, int columns,
-        const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
-    if (rows == 1) return tile(1, 1, 0, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
-    panel_1_rows(rows, depth, columns, a, a_row, a_step, w, w_step, c, c_row, add);
-}
-
-SHARED void panel_2_rows(long rows, long depth, int columns,
-        const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
-    for (; rows >= 6 && rows != 8; rows -= 6, a += 6 * a_row, c += 6 * c_row)
-        tile(6, 2, 0, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
-    for (; rows >= 4; rows -= 4, a += 4 * a_row, c += 4 * c_row)
-        tile(4, 2, 0, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
-    for (; rows >= 2; rows -= 2, a += 2 * a_row, c += 2 * c_row)
-        tile(2, 2, 0, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
-    for (; rows >= 1; rows -= 1, a += 1 * a_row, c += 1 * c_row)
-        tile(1, 2, 0, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
-}
-
-INLINE void panel_2(long rows, long depth, int columns,
-        const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
-    if (rows == 1) return tile(1, 2, 0, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
-    panel_2_rows(rows, depth, columns, a, a_row, a_step, w, w_step, c, c_row, add);
-}
-
-// Transpose `count` rows of `depth` elements into `depth` rows, of which `stored` lanes are written.
-SHARED void copy_turned(real *to, long to_row, const real *from, long from_row, long depth, int count, int stored) {
-    for (long k = 0; k < depth; k += LANES) {
-        const int n = least(depth - k, LANES);
-        vec square[LANES];
-        UNROLL for (int j = 0; j < LANES; j++) square[j] = load(from + least(j, count - 1) * from_row + k, n);
-        transpose(square);
-        for (int j = 0; j < n; j++) store(to + (k + j) * to_row, square[j], stored);
-    }
-}
-
-// Copy a block of a matrix into strips of `width` columns, each of which a panel reads from start to end.
-SHARED void pack(real *packed, long depth, long columns, long width, const real *block, long k_stride,
-                 long n_stride, long k0, long k_count, long n0, long n_count) {
-    for (long n = n0, count; n < n0 + n_count; n += count) {
-        const long first = n / width * width, step = least(width, round_up(columns) - first);
-        const real *from = block + (n - n0) * n_stride;
-        real *to = packed + first * depth + k0 * step + n - first;
-        count = least(LANES - n % LANES, n0 + n_count - n);
-        // The whole rest of the vector is written, so that the padding after the last column is never unset.
-        const int stored = LANES - n % LANES;
-        if (k_stride == 1) copy_turned(to, step, from, n_stride, k_count, count, stored);
-        else for (long k = 0; k < k_count; k++, from += k_stride)
-            store(to + k * step, n_stride == 1 ? load(from, count) : load_strided(from, n_stride, count), stored);
-    }
-}
-
-// c = a w, where each column of w lies along memory, as the rows of a weight do. It has a panel's
-// arguments, but takes `a_step` to be 1 and `add` to be 0.
-SHARED void dot_products(long rows, long depth, int columns, const real *a, long a_row, long a_step, const real *w,
-                         long w_column, real *c, long c_row, int add) {
-    enum { AT_ONCE = LANES < 8 ? LANES : 8 };
-    for (long n = 0; n < columns; n += AT_ONCE)
-        for (long row = 0; row < rows; row++) {
-            const real *column[AT_ONCE];
-            vec sums[AT_ONCE];
-            UNROLL for (int j = 0; j < AT_ONCE; j++)
-                sums[j] = splat(0), column[j] = w + least(n + j, columns - 1) * w_column;
-            for (long k = 0; k < depth; k += LANES) {
-                const int count = least(depth - k, LANES);
-                const vec factor = load(a + row * a_row + k, count);
-                UNROLL for (int j = 0; j < AT_ONCE; j++) sums[j] += factor * load(column[j] + k, count);
-            }
-            store(c + row * c_row + n, lane_sums(sums, AT_ONCE), least(columns - n, AT_ONCE));
-        }
-}
-
-// A product of many strips. Taking them backwards at every other step finds the last ones still in cache.
-typedef void Panel(long, long, int, const real *, long, long, const real *, long, real *, long, int);
-enum { PACKED = -1 };
-typedef struct {
-    Panel *whole, *last;
-    long rows, depth, columns, width;
-    const real *a;
-    long a_row, a_step;
-    const real *w;
-    long w_step, w_column;
-    real *c;
-    long c_row;
-    int add, backwards;
-} Product;
-
-SHARED void multiply_part(const Product *p, int part, int parts) {
-    const long strips = (p->columns + p->width - 1) / p->width;
-    const long first = strips * part / parts, last = strips * (part + 1) / parts;
-    for (long strip = first; strip < last; strip++) {
-        const long n = (p->backwards ? first + last - 1 - strip : strip) * p->width;
-        const long columns = least(p->width, p->columns - n);
-        (columns == p->width ? p->whole : p->last)(
-            p->rows, p->depth, columns, p->a, p->a_row, p->a_step, p->w + n * p->w_column,
-            p->w_step == PACKED ? round_up(columns) : p->w_step, p->c + n, p->c_row, p->add);
-    }
-}
-
-// Where there are too few sequences to go round, one thread leads and the others share its wide products. Each
-// has the same columns every time, which so stay in its cache. The leader takes the part of any that is late.
-typedef struct { _Alignas(128) long claimed, done; } Part;
-typedef struct {
-    _Alignas(128) long round;
-    Product product;
-    int size;
-    Part *parts;
-} Crew;
-enum { DISMISSED = -1, PATIENCE = 4000 };
-
-INLINE void relax(long spins) {
-    if (spins > PATIENCE) sched_yield();
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#endif
-}
-
-INLINE void take_part(Crew *crew, int member, long round) {
-    Part *part = &crew->parts[member];
-    if (!__sync_bool_compare_and_swap(&part->claimed, round - 1, round)) return;
-    multiply_part(&crew->product, member, crew->size);
-    __atomic_store_n(&part->done, round, __ATOMIC_RELEASE);
-}
-
-SHARED void assist(Crew *crew, int member) {
-    for (long seen = 0, spins = 0, round; (round = __atomic_load_n(&crew->round, __ATOMIC_ACQUIRE)) != DISMISSED;)
-        if (round == seen) relax(spins++);
-        else take_part(crew, member, seen = round), spins = 0;
-}
-
-SHARED void multiply(Crew *crew, const Product *product) {
-    if (!crew) return multiply_part(product, 0, 1);
-    const long round = crew->round + 1;
-    crew->product = *product;
-    __atomic_store_n(&crew->round, round, __ATOMIC_RELEASE);
-    multiply_part(product, 0, crew->size);
-    for (int member = 1; member < crew->size; member++) take_part(crew, member, round);
-    for (int member = 1; member < crew->size; member++)
-        for (long spins = 0; __atomic_load_n(&crew->parts[member].done, __ATOMIC_ACQUIRE) != round;) relax(spins++);
-}
-
-// One thread's part of a call: sequences `first` to `last`, taken `group` at a time, `chunk` steps at a time.
-typedef struct {
-    real *const *arrays;
-    long T, B, first, last, group, chunk;
-    int in_place;
-    real *shared, *own;
-    Crew *crew;
-} Job;
-
-INLINE real *take(real **memory, long count) {
-    *memory += round_up(count);
-    return *memory - round_up(count);
-}
-
-// A tape starts with the size of its groups, and with the distance to its aligned entries.
-INLINE void write_header(real *header, long group) {
-    header[0] = group;
-    header[1] = 2 * LANES - (unsigned long)header / sizeof(real) % LANES;
-}
-
-SHARED void add_all(real *to, const real *from, long count) {
-    for (long i = 0; i < count; i += LANES) add_to(to + i, load(from + i, LANES), LANES);
-}
-
-// A running sum loses digits, so it is set aside after this many terms, and starts again from 0.
-enum { LONGEST_SUM = 256 };
-
-SHARED void move_sums(real *to, real *from, long count) {
-    for (long i = 0; i < count; i += LANES) add_to(to + i, load(from + i, least(count - i, LANES)), least(count - i, LANES));
-    clear(from, count);
-}
-
-// Sums by row. The first `busy` rows to grow long each get a total, whose number, from 1, is their count over
-// LONGEST_SUM. The count after the last row's is that of the totals in use.
-typedef unsigned counter __attribute__((may_alias));
-typedef struct { real *sums, *totals; counter *counts; long rows, size, busy; } Table;
-
-SHARED void set_aside(real *sums, real *totals, counter *count, counter *used, long size, long busy) {
-    *count -= LONGEST_SUM;
-    if (!*count && *used < busy) {
-        clear(totals + *used * size, size);
-        *count = ++*used * LONGEST_SUM;
-    }
-    if (*count) move_sums(totals + (*count / LONGEST_SUM - 1) * size, sums, size);
-}
-
-INLINE void count_row(Table x, long row) {
-    if (++x.counts[row] % LONGEST_SUM == 0)
-        set_aside(x.sums + row * x.size, x.totals, x.counts + row, x.counts + x.rows, x.size, x.busy);
-}
-
-SHARED void restore_rows(Table x) {
-    for (long row = 0; x.counts[x.rows] && row < x.rows; row++)
-        if (x.counts[row] >= LONGEST_SUM)
-            move_sums(x.sums + row * x.size, x.totals + (x.counts[row] / LONGEST_SUM - 1) * x.size, x.size);
-}
-
-SHARED void copy_rows(real *to, long to_step, long to_row, const real *from, long from_step, long from_row,
-                      long steps, long rows, long size) {
-    for (long t = 0; t < steps; t++)
-        for (long b = 0; b < rows; b++)
-            __builtin_memcpy(to + t * to_step + b * to_row, from + t * from_step + b * from_row, size * sizeof(real));
-}
-
-// Vanishing gradients make denormals, which are very slow; results are flushed to zero while a kernel runs.
-#if defined(__x86_64__)
-#define FLUSH_TO_ZERO 0x8000
-INLINE unsigned long float_mode(void) { return __builtin_ia32_stmxcsr(); }
-INLINE void set_float_mode(unsigned long mode) { __builtin_ia32_ldmxcsr(mode); }
-#elif defined(__aarch64__)
-#define FLUSH_TO_ZERO (1 << 24)
-INLINE unsigned long float_mode(void) { unsigned long mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return mode; }
-INLINE void set_float_mode(unsigned long mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
-#else
-#define FLUSH_TO_ZERO 0
-INLINE unsigned long float_mode(void) { return 0; }
-INLINE void set_float_mode(unsigned long mode) { (void)mode; }
-#endif
-
-// The size of group that divides the batch most evenly among the threads.
-INLINE long even_group(long B, int threads, long largest) {
-    const long groups = (B + threads * largest - 1) / (threads * largest) * threads;
-    return (B + groups - 1) / groups;
-}
-
-// How many threads share the products of all sequences; 1 if they should share out the sequences instead. A crew
-// pays where there are too few of those, or where each thread would read, for a few, more weights than it can cache.
-INLINE int crew_size(long B, int threads, int largest) {
-    const int members = least(threads, largest), starved = B <= 16 && B < 3 * threads && largest >= 3 * least(B, threads);
-    return members > B || starved ? members : 1;
-}
+// ======== gru_infer ========
+#ifndef NO_INFERENCE
 
 typedef struct {
-    void (*work)(const Job *);
-    Job *jobs;
-    int count;
-    unsigned long mode;
-    // The next job, and the threads that have found none left.
-    int next, left;
-} Queue;
+    const gru_params *params;
+    const gru_inputs *inputs;
+    const gru_states *state;
+    const gru_outputs *outputs;
+    const gru_states *new_state;
+} gru_infer_arguments;
 
-SHARED void *take_jobs(void *argument) {
-    Queue *queue = argument;
-    Crew *crew = queue->jobs->crew;
-    const unsigned long mode = float_mode();
-    set_float_mode(queue->mode);
-    for (int j; (j = __atomic_fetch_add(&queue->next, 1, __ATOMIC_RELAXED)) < queue->count;) {
-        if (crew && j > 0) assist(crew, j);
-        else queue->work(&queue->jobs[j]);
-        if (crew && j == 0) __atomic_store_n(&crew->round, DISMISSED, __ATOMIC_RELEASE);
-    }
-    set_float_mode(mode);
-    __atomic_fetch_add(&queue->left, 1, __ATOMIC_RELEASE);
-    return 0;
-}
-
-// An OpenMP runtime's GOMP_parallel. Its threads spin between tasks and would fight any that were started here,
-// so a caller that has such a team may lend it.
-typedef void (*Team)(void *(*)(void *), void *, unsigned, unsigned);
-static _Thread_local Team lent_team;
-
-// Otherwise threads live only as long as the call, so there is no pool to share, lock or repair after a fork.
-INLINE void run_queue(Queue *queue) {
-    if (lent_team) return lent_team(take_jobs, queue, 0, 0);
-    pthread_t threads[queue->count];
-    int started = 0;
-    while (started < queue->count - 1 && !pthread_create(&threads[started], 0, take_jobs, queue)) started++;
-    take_jobs(queue);
-    // A thread takes far longer to end than to finish its work, so one that is about to finish is not joined.
-    int finished = 0;
-    for (long spins = 0; spins < PATIENCE && !finished; relax(spins++))
-        finished = __atomic_load_n(&queue->left, __ATOMIC_ACQUIRE) > started;
-    while (started--) finished ? pthread_detach(threads[started]) : pthread_join(threads[started], 0);
-}
-
-// As `count` jobs, or as one with a crew. The first `sums` elements of the jobs' memory are added up in order.
-SHARED void run_jobs(void (*work)(const Job *), Job *whole, int count, int members, long own_size, long sums) {
-    if (count * members == 1) return work(whole);
-    const long groups = (whole->B + whole->group - 1) / whole->group;
-    Part parts[members];
-    __builtin_memset(parts, 0, sizeof parts);
-    Crew crew = {.size = members, .parts = parts};
-    Job jobs[count];
-    for (int j = 0; j < count; j++) {
-        jobs[j] = *whole;
-        jobs[j].first = groups * j / count * whole->group;
-        jobs[j].last = least(groups * (j + 1) / count * whole->group, whole->B);
-        jobs[j].own = whole->own + j * own_size;
-        jobs[j].crew = members > 1 ? &crew : 0;
-    }
-    run_queue(&(Queue){work, jobs, count * members, float_mode()});
-    for (int j = 1; j < count; j++) add_all(whole->own, jobs[j].own, sums);
-}
-
-#ifdef SRNGEN_PYTHON
-// Python's stable ABI, declared here so that its headers are not needed.
-typedef struct { void *data; long rest[15]; } PyBuffer;
-void *PyList_GetItem(void *, long), *PyEval_SaveThread(void);
-int PyObject_GetBuffer(void *, PyBuffer *, int);
-void PyBuffer_Release(PyBuffer *), PyEval_RestoreThread(void *);
-
-// Run a pass on a list of arrays, without the GIL. The list keeps them alive.
-SHARED int from_python(int (*pass)(real *const *, long, long, int), int count, void *list, long T, long B, int threads) {
-    real *arrays[count];
-    for (int i = 0; i < count; i++) {
-        PyBuffer view;
-        if (PyObject_GetBuffer(PyList_GetItem(list, i), &view, 0)) return -1;
-        arrays[i] = view.data;
-        PyBuffer_Release(&view);
-    }
-    void *interpreter = PyEval_SaveThread();
-    const int failed = pass(arrays, T, B, threads);
-    PyEval_RestoreThread(interpreter);
-    return failed;
-}
-#endif
-
-#ifndef SRNGEN_NO_INFER
-static void infer_sequences(const Job *job) {
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk, in_place = job->in_place;
-    real *shared = job->shared, *own = job->own;
-    real *const outputs_h_ = job->arrays[6];
-    real *const W_hh_ = job->arrays[0];
-    real *const b_hh_ = job->arrays[1];
-    real *const x_ = job->arrays[2];
-    real *const W_ih_ = job->arrays[3];
-    real *const b_ih_ = job->arrays[4];
-    real *const h_buffer_ = take(&own, group * 32);
-    real *const W_hh_h_prev_buffer_ = take(&own, group * 96);
-    real *const x_copy_buffer_ = take(&own, chunk * group * 8);
-    real *const W_ih_x_buffer_ = take(&own, chunk * group * 96);
-    real *const W_ih_x_weights_ = take(&own, in_place ? 0 : 768);
+// One thread's share of the sequences.
+static void gru_infer_sequences(const Job *job) {
+    const gru_infer_arguments *const given = job->arguments;
+    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
+    const int in_place = reads_weights_in_place(T, B);
+    const real *const params_W_ih_ = given->params->W_ih;
+    const real *const params_W_hh_ = given->params->W_hh;
+    const real *const state_h_ = given->state->h;
+    const real *const inputs_x_ = given->inputs->x;
+    real *const outputs_h_ = given->outputs->h;
+    const real *const params_b_hh_ = given->params->b_hh;
+    const real *const params_b_ih_ = given->params->b_ih;
+    real *const new_state_h_ = given->new_state->h;
+    real *const W_ih_packed_ = job->own + group * 128 + chunk * group * 104;
+    real *const W_hh_packed_ = job->own + group * 128 + chunk * group * 104 + 768;
+    real *const h_history_ = job->own;
+    real *const W_hh_h_prev_buffer_ = job->own + group * 32;
+    real *const x_copy_buffer_ = job->own + group * 128;
+    real *const W_ih_x_buffer_ = job->own + group * 128 + chunk * group * 8;
     if (!in_place) {
-        pack(W_ih_x_weights_, 8, 96, 16, W_ih_, 1, 8, 0, 8, 0, 96);
+        pack(W_ih_packed_, 8, 96, 16, params_W_ih_, 1, 8, 0, 8, 0, 96);
     }
-    real *const W_hh_h_prev_weights_ = take(&own, in_place ? 0 : 3072);
     if (!in_place) {
-        pack(W_hh_h_prev_weights_, 32, 96, 16, W_hh_, 1, 32, 0, 32, 0, 96);
+        pack(W_hh_packed_, 32, 96, 16, params_W_hh_, 1, 32, 0, 32, 0, 96);
     }
-    clear(job->own, 0);
 
-    for (long b0 = job->first; b0 < job->last; b0 += group) {
-        const long nb = least(group, B - b0);
-        copy_rows(h_buffer_, nb * 32, 32, job->arrays[5] + b0 * 32, B * 32, 32, 1, nb, 32);
-        for (long t0 = 0; t0 < T; t0 += chunk) {
-            const long steps = least(chunk, T - t0);
+    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+        nb = min_of(group, B - b0);
+        copy_rows(h_history_, nb * 32, 32, state_h_ + b0 * 32, B * 32, 32, 1, nb, 32);
+        for (long t0 = 0, steps; t0 < T; t0 += steps) {
+            steps = min_of(chunk, T - t0);
+            // ---- Before the loop
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 8; i += LANES) {
                         const int n = lanes_at(i, 8);
-                        prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
-                        const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
+                        const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
                         // u[t] = W_ih @ x[t] + b_ih
-                        store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
+                        store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
             }
             if (in_place) {
-                dot_products(steps * nb, 8, 96, x_copy_buffer_, 8, 1, W_ih_, 8, W_ih_x_buffer_, 96, 0);
+                dot_products(steps * nb, 8, 96, x_copy_buffer_, 8, 1, params_W_ih_, 8, W_ih_x_buffer_, 96, 0);
             } else {
                 for (long n0 = 0; n0 < 96; n0 += 16) {
-                    panel_2(steps * nb, 8, 16, x_copy_buffer_, 8, 1, W_ih_x_weights_ + n0 * 8, 16, W_ih_x_buffer_ + n0, 96, 0);
+                    panel_2(steps * nb, 8, 16, x_copy_buffer_, 8, 1, W_ih_packed_ + n0 * 8, 16, W_ih_x_buffer_ + n0, 96, 0);
                 }
             }
+            // ---- In the loop
             for (long t = 0; t < steps; t++) {
                 if (in_place) {
-                    dot_products(nb, 32, 96, h_buffer_, 32, 1, W_hh_, 32, W_hh_h_prev_buffer_, 96, 0);
+                    dot_products(nb, 32, 96, h_history_, 32, 1, params_W_hh_, 32, W_hh_h_prev_buffer_, 96, 0);
                 } else {
                     for (long n0 = 0; n0 < 96; n0 += 16) {
-                        panel_2(nb, 32, 16, h_buffer_, 32, 1, W_hh_h_prev_weights_ + n0 * 32, 16, W_hh_h_prev_buffer_ + n0, 96, 0);
+                        panel_2(nb, 32, 16, h_history_, 32, 1, W_hh_packed_ + n0 * 32, 16, W_hh_h_prev_buffer_ + n0, 96, 0);
                     }
                 }
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 32; i += LANES) {
                         const int n = lanes_at(i, 32);
                         prefetch(outputs_h_ + ((t0 + t + 1) * B + b0 + b) * 32 + i);
-                        const vec W_hh_h_prev_view_ = load(W_hh_h_prev_buffer_ + b * 96 + 32 + i, n);
-                        const vec b_hh_view_ = load(b_hh_ + 32 + i, n);
-                        const vec W_ih_x_view_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + 32 + i, n);
-                        const vec b_ih_view_ = load(b_ih_ + 32 + i, n);
-                        const vec W_hh_h_prev_view_2_ = load(W_hh_h_prev_buffer_ + b * 96 + i, n);
-                        const vec b_hh_view_2_ = load(b_hh_ + i, n);
-                        const vec W_ih_x_view_2_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i, n);
-                        const vec b_ih_view_2_ = load(b_ih_ + i, n);
-                        const vec W_hh_h_prev_view_3_ = load(W_hh_h_prev_buffer_ + b * 96 + 64 + i, n);
-                        const vec b_hh_view_3_ = load(b_hh_ + 64 + i, n);
-                        const vec W_ih_x_view_3_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + 64 + i, n);
-                        const vec b_ih_view_3_ = load(b_ih_ + 64 + i, n);
-                        const vec h_prev_ = load(h_buffer_ + b * 32 + i, n);
+                        const vec W_hh_h_prev_for_z_ = load(W_hh_h_prev_buffer_ + b * 96 + i + 32, n);
+                        const vec b_hh_for_z_ = load(params_b_hh_ + i + 32, n);
+                        const vec W_ih_x_for_z_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i + 32, n);
+                        const vec b_ih_for_z_ = load(params_b_ih_ + i + 32, n);
+                        const vec W_hh_h_prev_for_r_ = load(W_hh_h_prev_buffer_ + b * 96 + i, n);
+                        const vec b_hh_for_r_ = load(params_b_hh_ + i, n);
+                        const vec W_ih_x_for_r_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i, n);
+                        const vec b_ih_for_r_ = load(params_b_ih_ + i, n);
+                        const vec W_hh_h_prev_for_n_ = load(W_hh_h_prev_buffer_ + b * 96 + i + 64, n);
+                        const vec b_hh_for_n_ = load(params_b_hh_ + i + 64, n);
+                        const vec W_ih_x_for_n_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i + 64, n);
+                        const vec b_ih_for_n_ = load(params_b_ih_ + i + 64, n);
+                        const vec h_prev_ = load(h_history_ + b * 32 + i, n);
                         // v[t] = W_hh @ h[t - 1] + b_hh
-                        const vec v_z_ = W_hh_h_prev_view_ + b_hh_view_;
+                        const vec v_z_ = W_hh_h_prev_for_z_ + b_hh_for_z_;
+                        const vec v_r_ = W_hh_h_prev_for_r_ + b_hh_for_r_;
+                        const vec v_n_ = W_hh_h_prev_for_n_ + b_hh_for_n_;
                         // u[t] = W_ih @ x[t] + b_ih
-                        const vec u_z_ = W_ih_x_view_ + b_ih_view_;
+                        const vec u_z_ = W_ih_x_for_z_ + b_ih_for_z_;
+                        const vec u_r_ = W_ih_x_for_r_ + b_ih_for_r_;
+                        const vec u_n_ = W_ih_x_for_n_ + b_ih_for_n_;
                         // z[t] = sigmoid(u_z + v_z)
                         const vec z_pre_ = v_z_ + u_z_;
                         const vec z_ = op_sigmoid(z_pre_);
-                        // v[t] = W_hh @ h[t - 1] + b_hh
-                        const vec v_r_ = W_hh_h_prev_view_2_ + b_hh_view_2_;
-                        // u[t] = W_ih @ x[t] + b_ih
-                        const vec u_r_ = W_ih_x_view_2_ + b_ih_view_2_;
                         // r[t] = sigmoid(u_r + v_r)
                         const vec r_pre_ = v_r_ + u_r_;
                         const vec r_ = op_sigmoid(r_pre_);
-                        // v[t] = W_hh @ h[t - 1] + b_hh
-                        const vec v_n_ = W_hh_h_prev_view_3_ + b_hh_view_3_;
-                        // u[t] = W_ih @ x[t] + b_ih
-                        const vec u_n_ = W_ih_x_view_3_ + b_ih_view_3_;
                         // n[t] = tanh(r[t]*v_n + u_n)
                         const vec n_pre_ = r_ * v_n_ + u_n_;
                         const vec n_ = op_tanh(n_pre_);
                         // h[t] = n[t]*(1 - z[t]) + h[t - 1]*z[t]
                         const vec h_ = (1.0f - z_) * n_ + h_prev_ * z_;
-                        store(h_buffer_ + b * 32 + i, h_, n);
+                        store(h_history_ + b * 32 + i, h_, n);
                         store(outputs_h_ + ((t0 + t) * B + b0 + b) * 32 + i, h_, n);
                     }
                 }
             }
         }
-        copy_rows(job->arrays[7] + b0 * 32, B * 32, 32, h_buffer_, nb * 32, 32, 1, nb, 32);
+        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, h_history_, nb * 32, 32, 1, nb, 32);
     }
 }
 
-// T and B are at least 1. Returns 0, or -1 if memory ran out. The arrays are contiguous, and in this order:
-//   0: params["W_hh"]
-//   1: params["b_hh"]
-//   2: inputs["x"]
-//   3: params["W_ih"]
-//   4: params["b_ih"]
-//   5: state["h"]
-//   6: outputs["h"]
-//   7: new_state["h"]
-int srngen_infer(real *const *arrays, long T, long B, int threads) {
-    const int members = crew_size(B, threads, 1);
-    threads = members > 1 ? 1 : least(threads, B);
+int gru_infer(
+    const gru_params *params, const gru_inputs *inputs, const gru_states *state,
+    const gru_outputs *outputs, const gru_states *new_state,
+    long T, long B, int threads) {
+    const int members = team_size(B, threads, 1);
+    threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 64);
-    threads = least(threads, (B + group - 1) / group);
-    const long chunk = least(T, (256 + group - 1) / group + 0), in_place = T * B <= 8;
-    const long packed_size = 0 + !in_place * 768 + !in_place * 3072;
-    const long shared_size = 0;
-    const long own_size = round_up(packed_size + 40 + group * (128 + chunk * 104));
+    threads = min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long shared_size = 0, own_size = round_up(group * 128 + chunk * group * 104 + 3840);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
-    real *const aligned = (real *)(memory + (-(unsigned long)memory & 63));
-    Job *const job = &(Job){arrays, T, B, 0, B, group, chunk, in_place, aligned, aligned + shared_size};
-    real *shared = job->shared, *own = job->own;
-    real *const outputs_h_ = job->arrays[6];
-    real *const W_hh_ = job->arrays[0];
-    real *const b_hh_ = job->arrays[1];
-    real *const x_ = job->arrays[2];
-    real *const W_ih_ = job->arrays[3];
-    real *const b_ih_ = job->arrays[4];
-const unsigned long mode = float_mode();
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
+    const gru_infer_arguments given = {params, inputs, state, outputs, new_state};
+    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
-    run_jobs(infer_sequences, job, threads, members, own_size, 0);
+    run_jobs(gru_infer_sequences, job, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef SRNGEN_PYTHON
-int srngen_infer_from_python(void *list, long T, long B, int threads, Team team) {
-    lent_team = team;
-    return from_python(srngen_infer, 8, list, T, B, threads);
+#ifdef FOR_PYTHON
+static int gru_infer_on_arrays(real *const *arrays, long T, long B, int threads) {
+    return gru_infer(
+        &(gru_params){arrays[0], arrays[1], arrays[2], arrays[3]},
+        &(gru_inputs){arrays[4]},
+        &(gru_states){arrays[5]},
+        &(gru_outputs){arrays[6]},
+        &(gru_states){arrays[7]},
+        T, B, threads);
+}
+
+int infer_from_python(void *list, long T, long B, int threads, Parallel parallel) {
+    return from_python(gru_infer_on_arrays, 8, list, T, B, threads, parallel);
 }
 #endif
 #endif
 
-#ifndef SRNGEN_NO_TRAINING
-static void forward_sequences(const Job *job) {
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk, in_place = job->in_place;
-    real *shared = job->shared, *own = job->own;
-    real *const header = job->arrays[8], *const tape = header + (long)header[1];
-    real *const outputs_h_ = job->arrays[6];
-    real *const W_hh_ = job->arrays[0];
-    real *const b_hh_ = job->arrays[1];
-    real *const x_ = job->arrays[2];
-    real *const W_ih_ = job->arrays[3];
-    real *const b_ih_ = job->arrays[4];
-    real *const tape_W_hh_ = tape;
-    real *const tape_W_ih_ = tape + 3080;
-    real *const W_hh_h_prev_buffer_ = take(&own, group * 96);
-    real *const x_copy_buffer_ = take(&own, chunk * group * 8);
-    real *const W_ih_x_buffer_ = take(&own, chunk * group * 96);
-    real *const W_ih_x_weights_ = take(&own, in_place ? 0 : 768);
-    if (!in_place) {
-        pack(W_ih_x_weights_, 8, 96, 16, W_ih_, 1, 8, 0, 8, 0, 96);
-    }
-    real *const W_hh_h_prev_weights_ = take(&own, in_place ? 0 : 3072);
-    if (!in_place) {
-        pack(W_hh_h_prev_weights_, 32, 96, 16, W_hh_, 1, 32, 0, 32, 0, 96);
-    }
-    clear(job->own, 0);
+// ======== gru_forward ========
+#ifndef NO_TRAINING
 
-    for (long b0 = job->first; b0 < job->last; b0 += group) {
-        const long nb = least(group, B - b0);
-        real *const tape_h_history_ = tape + 3856 + (b0 * (T + 1)) * 32;
-        real *const tape_z_ = tape + 3856 + B * 32 + T * B * 32 + b0 * (T) * 32;
-        real *const tape_r_ = tape + 3856 + B * 32 + T * B * 64 + b0 * (T) * 32;
-        real *const tape_v_n_ = tape + 3856 + B * 32 + T * B * 96 + b0 * (T) * 32;
-        real *const tape_n_ = tape + 3856 + B * 32 + T * B * 128 + b0 * (T) * 32;
-        copy_rows(tape_h_history_, nb * 32, 32, job->arrays[5] + b0 * 32, B * 32, 32, 1, nb, 32);
-        for (long t0 = 0; t0 < T; t0 += chunk) {
-            const long steps = least(chunk, T - t0);
+typedef struct {
+    const gru_params *params;
+    const gru_inputs *inputs;
+    const gru_states *state;
+    const gru_outputs *outputs;
+    const gru_states *new_state;
+    real *tape;
+} gru_forward_arguments;
+
+// One thread's share of the sequences.
+static void gru_forward_sequences(const Job *job) {
+    const gru_forward_arguments *const given = job->arguments;
+    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
+    const int in_place = reads_weights_in_place(T, B);
+    const real *const params_W_ih_ = given->params->W_ih;
+    const real *const params_W_hh_ = given->params->W_hh;
+    const real *const state_h_ = given->state->h;
+    const real *const inputs_x_ = given->inputs->x;
+    real *const outputs_h_ = given->outputs->h;
+    const real *const params_b_hh_ = given->params->b_hh;
+    const real *const params_b_ih_ = given->params->b_ih;
+    real *const new_state_h_ = given->new_state->h;
+    real *const kept = given->tape + header_size(given->tape);
+    real *const W_ih_packed_ = job->own + group * 96 + chunk * group * 104;
+    real *const W_hh_packed_ = job->own + group * 96 + chunk * group * 104 + 768;
+    real *const W_hh_h_prev_buffer_ = job->own;
+    real *const x_copy_buffer_ = job->own + group * 96;
+    real *const W_ih_x_buffer_ = job->own + group * 96 + chunk * group * 8;
+    if (!in_place) {
+        pack(W_ih_packed_, 8, 96, 16, params_W_ih_, 1, 8, 0, 8, 0, 96);
+    }
+    if (!in_place) {
+        pack(W_hh_packed_, 32, 96, 16, params_W_hh_, 1, 32, 0, 32, 0, 96);
+    }
+
+    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+        nb = min_of(group, B - b0);
+        real *const h_history_kept = kept + b0 * (T + 1) * 32 + 3072;
+        real *const z_kept = kept + B * 32 + T * B * 32 + b0 * T * 32 + 3840;
+        real *const r_kept = kept + B * 32 + T * B * 64 + b0 * T * 32 + 3840;
+        real *const v_n_kept = kept + B * 32 + T * B * 96 + b0 * T * 32 + 3840;
+        real *const n_kept = kept + B * 32 + T * B * 128 + b0 * T * 32 + 3840;
+        copy_rows(h_history_kept, nb * 32, 32, state_h_ + b0 * 32, B * 32, 32, 1, nb, 32);
+        for (long t0 = 0, steps; t0 < T; t0 += steps) {
+            steps = min_of(chunk, T - t0);
+            // ---- Before the loop
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 8; i += LANES) {
                         const int n = lanes_at(i, 8);
-                        prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
-                        const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
+                        const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
                         // u[t] = W_ih @ x[t] + b_ih
-                        store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
+                        store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
             }
             if (in_place) {
-                dot_products(steps * nb, 8, 96, x_copy_buffer_, 8, 1, W_ih_, 8, W_ih_x_buffer_, 96, 0);
+                dot_products(steps * nb, 8, 96, x_copy_buffer_, 8, 1, params_W_ih_, 8, W_ih_x_buffer_, 96, 0);
             } else {
                 for (long n0 = 0; n0 < 96; n0 += 16) {
-                    panel_2(steps * nb, 8, 16, x_copy_buffer_, 8, 1, W_ih_x_weights_ + n0 * 8, 16, W_ih_x_buffer_ + n0, 96, 0);
+                    panel_2(steps * nb, 8, 16, x_copy_buffer_, 8, 1, W_ih_packed_ + n0 * 8, 16, W_ih_x_buffer_ + n0, 96, 0);
                 }
             }
+            // ---- In the loop
             for (long t = 0; t < steps; t++) {
                 if (in_place) {
-                    dot_products(nb, 32, 96, tape_h_history_ + ((t0 + t) * nb) * 32, 32, 1, W_hh_, 32, W_hh_h_prev_buffer_, 96, 0);
+                    dot_products(nb, 32, 96, h_history_kept + (t0 + t) * nb * 32, 32, 1, params_W_hh_, 32, W_hh_h_prev_buffer_, 96, 0);
                 } else {
                     for (long n0 = 0; n0 < 96; n0 += 16) {
-                        panel_2(nb, 32, 16, tape_h_history_ + ((t0 + t) * nb) * 32, 32, 1, W_hh_h_prev_weights_ + n0 * 32, 16, W_hh_h_prev_buffer_ + n0, 96, 0);
+                        panel_2(nb, 32, 16, h_history_kept + (t0 + t) * nb * 32, 32, 1, W_hh_packed_ + n0 * 32, 16, W_hh_h_prev_buffer_ + n0, 96, 0);
                     }
                 }
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 32; i += LANES) {
                         const int n = lanes_at(i, 32);
-                        prefetch(tape_h_history_ + ((t0 + t + 1) * nb + b) * 32 + i);
-                        prefetch(tape_z_ + ((t0 + t + 1) * nb + b) * 32 + i);
-                        prefetch(tape_r_ + ((t0 + t + 1) * nb + b) * 32 + i);
-                        prefetch(tape_v_n_ + ((t0 + t + 1) * nb + b) * 32 + i);
-                        prefetch(tape_n_ + ((t0 + t + 1) * nb + b) * 32 + i);
-                        prefetch(tape_h_history_ + ((t0 + t + 1 + 1) * nb + b) * 32 + i);
+                        prefetch(h_history_kept + ((t0 + t + 1) * nb + b) * 32 + i);
+                        prefetch(z_kept + ((t0 + t + 1) * nb + b) * 32 + i);
+                        prefetch(r_kept + ((t0 + t + 1) * nb + b) * 32 + i);
+                        prefetch(v_n_kept + ((t0 + t + 1) * nb + b) * 32 + i);
+                        prefetch(n_kept + ((t0 + t + 1) * nb + b) * 32 + i);
+                        prefetch(h_history_kept + ((t0 + t + 2) * nb + b) * 32 + i);
                         prefetch(outputs_h_ + ((t0 + t + 1) * B + b0 + b) * 32 + i);
-                        const vec W_hh_h_prev_view_ = load(W_hh_h_prev_buffer_ + b * 96 + 32 + i, n);
-                        const vec b_hh_view_ = load(b_hh_ + 32 + i, n);
-                        const vec W_ih_x_view_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + 32 + i, n);
-                        const vec b_ih_view_ = load(b_ih_ + 32 + i, n);
-                        const vec W_hh_h_prev_view_2_ = load(W_hh_h_prev_buffer_ + b * 96 + i, n);
-                        const vec b_hh_view_2_ = load(b_hh_ + i, n);
-                        const vec W_ih_x_view_2_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i, n);
-                        const vec b_ih_view_2_ = load(b_ih_ + i, n);
-                        const vec W_hh_h_prev_view_3_ = load(W_hh_h_prev_buffer_ + b * 96 + 64 + i, n);
-                        const vec b_hh_view_3_ = load(b_hh_ + 64 + i, n);
-                        const vec W_ih_x_view_3_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + 64 + i, n);
-                        const vec b_ih_view_3_ = load(b_ih_ + 64 + i, n);
-                        const vec h_prev_ = load(tape_h_history_ + ((t0 + t) * nb + b) * 32 + i, n);
+                        const vec W_hh_h_prev_for_z_ = load(W_hh_h_prev_buffer_ + b * 96 + i + 32, n);
+                        const vec b_hh_for_z_ = load(params_b_hh_ + i + 32, n);
+                        const vec W_ih_x_for_z_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i + 32, n);
+                        const vec b_ih_for_z_ = load(params_b_ih_ + i + 32, n);
+                        const vec W_hh_h_prev_for_r_ = load(W_hh_h_prev_buffer_ + b * 96 + i, n);
+                        const vec b_hh_for_r_ = load(params_b_hh_ + i, n);
+                        const vec W_ih_x_for_r_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i, n);
+                        const vec b_ih_for_r_ = load(params_b_ih_ + i, n);
+                        const vec W_hh_h_prev_for_n_ = load(W_hh_h_prev_buffer_ + b * 96 + i + 64, n);
+                        const vec b_hh_for_n_ = load(params_b_hh_ + i + 64, n);
+                        const vec W_ih_x_for_n_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i + 64, n);
+                        const vec b_ih_for_n_ = load(params_b_ih_ + i + 64, n);
+                        const vec h_prev_ = load(h_history_kept + ((t0 + t) * nb + b) * 32 + i, n);
                         // v[t] = W_hh @ h[t - 1] + b_hh
-                        const vec v_z_ = W_hh_h_prev_view_ + b_hh_view_;
+                        const vec v_z_ = W_hh_h_prev_for_z_ + b_hh_for_z_;
+                        const vec v_r_ = W_hh_h_prev_for_r_ + b_hh_for_r_;
+                        const vec v_n_ = W_hh_h_prev_for_n_ + b_hh_for_n_;
+                        store(v_n_kept + ((t0 + t) * nb + b) * 32 + i, v_n_, n);
                         // u[t] = W_ih @ x[t] + b_ih
-                        const vec u_z_ = W_ih_x_view_ + b_ih_view_;
+                        const vec u_z_ = W_ih_x_for_z_ + b_ih_for_z_;
+                        const vec u_r_ = W_ih_x_for_r_ + b_ih_for_r_;
+                        const vec u_n_ = W_ih_x_for_n_ + b_ih_for_n_;
                         // z[t] = sigmoid(u_z + v_z)
                         const vec z_pre_ = v_z_ + u_z_;
                         const vec z_ = op_sigmoid(z_pre_);
-                        store(tape_z_ + ((t0 + t) * nb + b) * 32 + i, z_, n);
-                        // v[t] = W_hh @ h[t - 1] + b_hh
-                        const vec v_r_ = W_hh_h_prev_view_2_ + b_hh_view_2_;
-                        // u[t] = W_ih @ x[t] + b_ih
-                        const vec u_r_ = W_ih_x_view_2_ + b_ih_view_2_;
+                        store(z_kept + ((t0 + t) * nb + b) * 32 + i, z_, n);
                         // r[t] = sigmoid(u_r + v_r)
                         const vec r_pre_ = v_r_ + u_r_;
                         const vec r_ = op_sigmoid(r_pre_);
-                        store(tape_r_ + ((t0 + t) * nb + b) * 32 + i, r_, n);
-                        // v[t] = W_hh @ h[t - 1] + b_hh
-                        const vec v_n_ = W_hh_h_prev_view_3_ + b_hh_view_3_;
-                        store(tape_v_n_ + ((t0 + t) * nb + b) * 32 + i, v_n_, n);
-                        // u[t] = W_ih @ x[t] + b_ih
-                        const vec u_n_ = W_ih_x_view_3_ + b_ih_view_3_;
+                        store(r_kept + ((t0 + t) * nb + b) * 32 + i, r_, n);
                         // n[t] = tanh(r[t]*v_n + u_n)
                         const vec n_pre_ = r_ * v_n_ + u_n_;
                         const vec n_ = op_tanh(n_pre_);
-                        store(tape_n_ + ((t0 + t) * nb + b) * 32 + i, n_, n);
+                        store(n_kept + ((t0 + t) * nb + b) * 32 + i, n_, n);
                         // h[t] = n[t]*(1 - z[t]) + h[t - 1]*z[t]
                         const vec h_ = (1.0f - z_) * n_ + h_prev_ * z_;
-                        store(tape_h_history_ + ((t0 + t + 1) * nb + b) * 32 + i, h_, n);
+                        store(h_history_kept + ((t0 + t + 1) * nb + b) * 32 + i, h_, n);
                         store(outputs_h_ + ((t0 + t) * B + b0 + b) * 32 + i, h_, n);
                     }
                 }
             }
         }
-        copy_rows(job->arrays[7] + b0 * 32, B * 32, 32, tape_h_history_ + T * nb * 32, nb * 32, 32, 1, nb, 32);
+        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, h_history_kept + T * nb * 32, nb * 32, 32, 1, nb, 32);
     }
 }
 
-// T and B are at least 1. Returns 0, or -1 if memory ran out. The arrays are contiguous, and in this order:
-//   0: params["W_hh"]
-//   1: params["b_hh"]
-//   2: inputs["x"]
-//   3: params["W_ih"]
-//   4: params["b_ih"]
-//   5: state["h"]
-//   6: outputs["h"]
-//   7: new_state["h"]
-//   8: the tape, of 3872 + 32 * B + 160 * T * B elements
-int srngen_forward(real *const *arrays, long T, long B, int threads) {
-    const int members = crew_size(B, threads, 1);
-    threads = members > 1 ? 1 : least(threads, B);
+int gru_forward(
+    const gru_params *params, const gru_inputs *inputs, const gru_states *state,
+    const gru_outputs *outputs, const gru_states *new_state, real *tape,
+    long T, long B, int threads) {
+    const int members = team_size(B, threads, 1);
+    threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 64);
-    threads = least(threads, (B + group - 1) / group);
-    const long chunk = least(T, (256 + group - 1) / group + 0), in_place = T * B <= 8;
-    const long packed_size = 0 + !in_place * 768 + !in_place * 3072;
-    const long shared_size = 0;
-    const long own_size = round_up(packed_size + 32 + group * (96 + chunk * 104));
+    write_header(tape, group);
+    threads = min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long shared_size = 0, own_size = round_up(group * 96 + chunk * group * 104 + 3840);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
-    real *const aligned = (real *)(memory + (-(unsigned long)memory & 63));
-    Job *const job = &(Job){arrays, T, B, 0, B, group, chunk, in_place, aligned, aligned + shared_size};
-    write_header(arrays[8], group);
-    real *shared = job->shared, *own = job->own;
-    real *const header = job->arrays[8], *const tape = header + (long)header[1];
-    real *const outputs_h_ = job->arrays[6];
-    real *const W_hh_ = job->arrays[0];
-    real *const b_hh_ = job->arrays[1];
-    real *const x_ = job->arrays[2];
-    real *const W_ih_ = job->arrays[3];
-    real *const b_ih_ = job->arrays[4];
-    real *const tape_W_hh_ = tape;
-    real *const tape_W_ih_ = tape + 3080;
-const unsigned long mode = float_mode();
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
+    const gru_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
+    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const real *const params_W_hh_ = params->W_hh;
+    const real *const params_W_ih_ = params->W_ih;
+    real *const kept = tape + header_size(tape);
+    real *const W_hh_kept = kept;
+    real *const W_ih_kept = kept + B * 32 + T * B * 32 + 3072;
+    const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
+    // ---- Once a call
     for (long i = 0; i < 3072; i += LANES) {
         const int n = lanes_at(i, 3072);
-        const vec W_hh_2_ = load(W_hh_ + i, n);
-        store(tape_W_hh_ + i, W_hh_2_, n);
+        const vec W_hh_ = load(params_W_hh_ + i, n);
+        store(W_hh_kept + i, W_hh_, n);
     }
     for (long i = 0; i < 768; i += LANES) {
         const int n = lanes_at(i, 768);
-        const vec W_ih_2_ = load(W_ih_ + i, n);
-        store(tape_W_ih_ + i, W_ih_2_, n);
+        const vec W_ih_ = load(params_W_ih_ + i, n);
+        store(W_ih_kept + i, W_ih_, n);
     }
-    run_jobs(forward_sequences, job, threads, members, own_size, 0);
+    run_jobs(gru_forward_sequences, job, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef SRNGEN_PYTHON
-int srngen_forward_from_python(void *list, long T, long B, int threads, Team team) {
-    lent_team = team;
-    return from_python(srngen_forward, 9, list, T, B, threads);
+#ifdef FOR_PYTHON
+static int gru_forward_on_arrays(real *const *arrays, long T, long B, int threads) {
+    return gru_forward(
+        &(gru_params){arrays[0], arrays[1], arrays[2], arrays[3]},
+        &(gru_inputs){arrays[4]},
+        &(gru_states){arrays[5]},
+        &(gru_outputs){arrays[6]},
+        &(gru_states){arrays[7]},
+        arrays[8],
+        T, B, threads);
+}
+
+int forward_from_python(void *list, long T, long B, int threads, Parallel parallel) {
+    return from_python(gru_forward_on_arrays, 9, list, T, B, threads, parallel);
 }
 #endif
 #endif
 
-#ifndef SRNGEN_NO_TRAINING
-static void backward_sequences(const Job *job) {
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk, in_place = job->in_place;
-    real *shared = job->shared, *own = job->own + 128;
-    real *const header = job->arrays[9], *const tape = header + (long)header[1];
-    real *const d_params_W_ih_ = job->arrays[3];
-    real *const d_params_W_hh_ = job->arrays[4];
-    real *const d_params_b_ih_ = job->arrays[5];
-    real *const d_params_b_hh_ = job->arrays[6];
-    real *const d_inputs_x_ = job->arrays[7];
-    real *const d_outputs_h_ = job->arrays[0];
-    real *const x_ = job->arrays[1];
-    real *const tape_W_hh_ = tape;
-    real *const tape_W_ih_ = tape + 3080;
-    real *const d_b_ih_buffer_ = take(&shared, 96);
-    real *const d_b_hh_buffer_ = take(&shared, 96);
-    real *const d_W_ih_buffer_ = take(&own, 768);
-    real *const d_W_hh_buffer_ = take(&own, 3072);
-    real *const d_b_ih_part_buffer_ = take(&own, 32);
-    real *const d_b_ih_part_buffer_2_ = take(&own, 32);
-    real *const d_b_ih_part_buffer_3_ = take(&own, 32);
-    real *const d_b_hh_part_buffer_ = take(&own, 32);
-    real *const d_h_prev_buffer_ = take(&own, group * 32);
-    real *const d_h_buffer_ = take(&own, group * 32);
-    real *const d_W_hh_h_prev_W_hh_buffer_ = take(&own, group * 32);
-    real *const x_copy_buffer_ = take(&own, chunk * group * 8);
-    real *const d_x_buffer_ = take(&own, chunk * group * 8);
-    real *const d_W_hh_h_prev_buffer_ = take(&own, chunk * group * 96);
-    real *const d_W_ih_x_buffer_ = take(&own, chunk * group * 96);
-    real *const d_W_hh_h_prev_W_hh_weights_ = take(&own, 3072);
-    pack(d_W_hh_h_prev_W_hh_weights_, 96, 32, 16, tape_W_hh_, 32, 1, 0, 96, 0, 32);
-    real *const d_x_weights_ = take(&own, 768);
-    pack(d_x_weights_, 96, 8, 8, tape_W_ih_, 8, 1, 0, 96, 0, 8);
-    clear(job->own, 4096);
+// ======== gru_backward ========
+#ifndef NO_TRAINING
 
-    for (long b0 = job->first; b0 < job->last; b0 += group) {
-        const long nb = least(group, B - b0);
-        real *const tape_z_ = tape + 3856 + B * 32 + T * B * 32 + b0 * (T) * 32;
-        real *const tape_n_ = tape + 3856 + B * 32 + T * B * 128 + b0 * (T) * 32;
-        real *const tape_v_n_ = tape + 3856 + B * 32 + T * B * 96 + b0 * (T) * 32;
-        real *const tape_r_ = tape + 3856 + B * 32 + T * B * 64 + b0 * (T) * 32;
-        real *const tape_h_history_ = tape + 3856 + (b0 * (T + 1)) * 32;
-        copy_rows(d_h_prev_buffer_, nb * 32, 32, job->arrays[2] + b0 * 32, B * 32, 32, 1, nb, 32);
-        for (long t0 = (T - 1) / chunk * chunk; t0 >= 0; t0 -= chunk) {
-            const long steps = least(chunk, T - t0);
+typedef struct {
+    const real *tape;
+    const gru_inputs *inputs;
+    const gru_d_outputs *d_outputs;
+    const gru_states *d_state;
+    const gru_d_params *d_params;
+    const gru_d_inputs *d_inputs;
+    const gru_states *new_d_state;
+} gru_backward_arguments;
+
+// One thread's share of the sequences.
+static void gru_backward_sequences(const Job *job) {
+    const gru_backward_arguments *const given = job->arguments;
+    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
+    const real *const d_state_h_ = given->d_state->h;
+    const real *const inputs_x_ = given->inputs->x;
+    const real *const d_outputs_h_ = given->d_outputs->h;
+    real *const d_inputs_x_ = given->d_inputs->x;
+    real *const new_d_state_h_ = given->new_d_state->h;
+    const real *const kept = given->tape + header_size(given->tape);
+    const real *const W_hh_kept = kept;
+    const real *const W_ih_kept = kept + B * 32 + T * B * 32 + 3072;
+    real *const W_hh_packed_ = job->own + group * 96 + chunk * group * 208 + 4096;
+    real *const W_ih_packed_ = job->own + group * 96 + chunk * group * 208 + 7168;
+    real *const d_W_ih_buffer_ = job->own;
+    real *const d_W_hh_buffer_ = job->own + 768;
+    real *const d_b_ih_for_r_buffer_ = job->own + 3840;
+    real *const d_b_ih_for_z_buffer_ = job->own + 3872;
+    real *const d_b_ih_for_n_buffer_ = job->own + 3904;
+    real *const d_b_hh_for_n_buffer_ = job->own + 3936;
+    real *const d_b_ih_for_r_total_ = job->own + 3968;
+    real *const d_b_ih_for_z_total_ = job->own + 4000;
+    real *const d_b_ih_for_n_total_ = job->own + 4032;
+    real *const d_b_hh_for_n_total_ = job->own + 4064;
+    real *const d_h_prev_history_ = job->own + 4096;
+    real *const d_h_buffer_ = job->own + group * 32 + 4096;
+    real *const W_hh_d_W_hh_h_prev_buffer_ = job->own + group * 64 + 4096;
+    real *const x_copy_buffer_ = job->own + group * 96 + 4096;
+    real *const d_W_ih_x_buffer_ = job->own + group * 96 + chunk * group * 8 + 4096;
+    real *const d_W_hh_h_prev_buffer_ = job->own + group * 96 + chunk * group * 104 + 4096;
+    real *const d_x_buffer_ = job->own + group * 96 + chunk * group * 200 + 4096;
+    pack(W_hh_packed_, 96, 32, 16, W_hh_kept, 32, 1, 0, 96, 0, 32);
+    pack(W_ih_packed_, 96, 8, 8, W_ih_kept, 8, 1, 0, 96, 0, 8);
+    clear(d_W_ih_buffer_, 768);
+    clear(d_W_hh_buffer_, 3072);
+    clear(d_b_ih_for_r_buffer_, 32);
+    clear(d_b_ih_for_z_buffer_, 32);
+    clear(d_b_ih_for_n_buffer_, 32);
+    clear(d_b_hh_for_n_buffer_, 32);
+    clear(d_b_ih_for_r_total_, 32);
+    clear(d_b_ih_for_z_total_, 32);
+    clear(d_b_ih_for_n_total_, 32);
+    clear(d_b_hh_for_n_total_, 32);
+
+    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+        nb = min_of(group, B - b0);
+        const real *const z_kept = kept + B * 32 + T * B * 32 + b0 * T * 32 + 3840;
+        const real *const n_kept = kept + B * 32 + T * B * 128 + b0 * T * 32 + 3840;
+        const real *const v_n_kept = kept + B * 32 + T * B * 96 + b0 * T * 32 + 3840;
+        const real *const r_kept = kept + B * 32 + T * B * 64 + b0 * T * 32 + 3840;
+        const real *const h_history_kept = kept + b0 * (T + 1) * 32 + 3072;
+        copy_rows(d_h_prev_history_, nb * 32, 32, d_state_h_ + b0 * 32, B * 32, 32, 1, nb, 32);
+        for (long t0 = T, steps; t0 > 0;) {
+            t0 -= steps = min_of(chunk, t0);
+            // ---- Before the loop
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 8; i += LANES) {
                         const int n = lanes_at(i, 8);
-                        prefetch(x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
-                        const vec x_2_ = load(x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
+                        prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
+                        const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
                         // u[t] = W_ih @ x[t] + b_ih
-                        store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_2_, n);
+                        store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
             }
+            // ---- In the loop
             for (long t = steps - 1; t >= 0; t--) {
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 32; i += LANES) {
                         const int n = lanes_at(i, 32);
                         prefetch(d_outputs_h_ + ((t0 + t - 1) * B + b0 + b) * 32 + i);
-                        prefetch(tape_z_ + ((t0 + t - 1) * nb + b) * 32 + i);
-                        prefetch(tape_n_ + ((t0 + t - 1) * nb + b) * 32 + i);
-                        prefetch(tape_v_n_ + ((t0 + t - 1) * nb + b) * 32 + i);
-                        prefetch(tape_r_ + ((t0 + t - 1) * nb + b) * 32 + i);
-                        prefetch(tape_h_history_ + ((t0 + t - 1) * nb + b) * 32 + i);
+                        prefetch(z_kept + ((t0 + t - 1) * nb + b) * 32 + i);
+                        prefetch(n_kept + ((t0 + t - 1) * nb + b) * 32 + i);
+                        prefetch(v_n_kept + ((t0 + t - 1) * nb + b) * 32 + i);
+                        prefetch(r_kept + ((t0 + t - 1) * nb + b) * 32 + i);
+                        prefetch(h_history_kept + ((t0 + t - 1) * nb + b) * 32 + i);
                         const vec d_h_out_ = load(d_outputs_h_ + ((t0 + t) * B + b0 + b) * 32 + i, n);
-                        const vec d_h_next_ = load(d_h_prev_buffer_ + b * 32 + i, n);
-                        const vec z_ = load(tape_z_ + ((t0 + t) * nb + b) * 32 + i, n);
-                        const vec n_ = load(tape_n_ + ((t0 + t) * nb + b) * 32 + i, n);
-                        const vec v_n_ = load(tape_v_n_ + ((t0 + t) * nb + b) * 32 + i, n);
-                        const vec r_ = load(tape_r_ + ((t0 + t) * nb + b) * 32 + i, n);
-                        const vec h_prev_ = load(tape_h_history_ + ((t0 + t) * nb + b) * 32 + i, n);
+                        const vec d_h_next_ = load(d_h_prev_history_ + b * 32 + i, n);
+                        const vec z_ = load(z_kept + ((t0 + t) * nb + b) * 32 + i, n);
+                        const vec n_ = load(n_kept + ((t0 + t) * nb + b) * 32 + i, n);
+                        const vec v_n_ = load(v_n_kept + ((t0 + t) * nb + b) * 32 + i, n);
+                        const vec r_ = load(r_kept + ((t0 + t) * nb + b) * 32 + i, n);
+                        const vec h_prev_ = load(h_history_kept + ((t0 + t) * nb + b) * 32 + i, n);
                         // h[t] = n[t]*(1 - z[t]) + h[t - 1]*z[t]
                         const vec d_h_ = d_h_out_ + d_h_next_;
                         store(d_h_buffer_ + b * 32 + i, d_h_, n);
@@ -955,55 +468,53 @@ static void backward_sequences(const Job *job) {
                         // n[t] = tanh(r[t]*v_n + u_n)
                         const vec n_slope_ = 1.0f - op_powi(n_, 2);
                         const vec d_n_pre_ = d_n_ * n_slope_;
-                        store(d_W_ih_x_buffer_ + (t * nb + b) * 96 + 64 + i, d_n_pre_, n);
+                        store(d_W_ih_x_buffer_ + (t * nb + b) * 96 + i + 64, d_n_pre_, n);
                         const vec d_r_ = d_n_pre_ * v_n_;
+                        const vec d_v_n_ = d_n_pre_ * r_;
+                        store(d_W_hh_h_prev_buffer_ + (t * nb + b) * 96 + i + 64, d_v_n_, n);
                         // r[t] = sigmoid(u_r + v_r)
                         const vec r_slope_ = r_ * (1.0f - r_);
                         const vec d_r_pre_ = d_r_ * r_slope_;
                         store(d_W_hh_h_prev_buffer_ + (t * nb + b) * 96 + i, d_r_pre_, n);
+                        store(d_W_ih_x_buffer_ + (t * nb + b) * 96 + i, d_r_pre_, n);
                         // z[t] = sigmoid(u_z + v_z)
                         const vec d_z_ = d_h_ * h_prev_ - d_h_ * n_;
                         const vec z_slope_ = z_ * (1.0f - z_);
                         const vec d_z_pre_ = d_z_ * z_slope_;
-                        store(d_W_hh_h_prev_buffer_ + (t * nb + b) * 96 + 32 + i, d_z_pre_, n);
-                        // n[t] = tanh(r[t]*v_n + u_n)
-                        const vec d_v_n_ = d_n_pre_ * r_;
-                        store(d_W_hh_h_prev_buffer_ + (t * nb + b) * 96 + 64 + i, d_v_n_, n);
-                        // r[t] = sigmoid(u_r + v_r)
-                        store(d_W_ih_x_buffer_ + (t * nb + b) * 96 + i, d_r_pre_, n);
-                        // z[t] = sigmoid(u_z + v_z)
-                        store(d_W_ih_x_buffer_ + (t * nb + b) * 96 + 32 + i, d_z_pre_, n);
+                        store(d_W_hh_h_prev_buffer_ + (t * nb + b) * 96 + i + 32, d_z_pre_, n);
+                        store(d_W_ih_x_buffer_ + (t * nb + b) * 96 + i + 32, d_z_pre_, n);
                         // u[t] = W_ih @ x[t] + b_ih
-                        add_to(d_b_ih_part_buffer_ + i, d_r_pre_, n);
-                        add_to(d_b_ih_part_buffer_2_ + i, d_z_pre_, n);
-                        add_to(d_b_ih_part_buffer_3_ + i, d_n_pre_, n);
+                        add_to(d_b_ih_for_r_buffer_ + i, d_r_pre_, n);
+                        add_to(d_b_ih_for_z_buffer_ + i, d_z_pre_, n);
+                        add_to(d_b_ih_for_n_buffer_ + i, d_n_pre_, n);
                         // v[t] = W_hh @ h[t - 1] + b_hh
-                        add_to(d_b_hh_part_buffer_ + i, d_v_n_, n);
+                        add_to(d_b_hh_for_n_buffer_ + i, d_v_n_, n);
                     }
                 }
                 for (long n0 = 0; n0 < 32; n0 += 16) {
-                    panel_2(nb, 96, 16, d_W_hh_h_prev_buffer_ + t * nb * 96, 96, 1, d_W_hh_h_prev_W_hh_weights_ + n0 * 96, 16, d_W_hh_h_prev_W_hh_buffer_ + n0, 32, 0);
+                    panel_2(nb, 96, 16, d_W_hh_h_prev_buffer_ + t * nb * 96, 96, 1, W_hh_packed_ + n0 * 96, 16, W_hh_d_W_hh_h_prev_buffer_ + n0, 32, 0);
                 }
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 32; i += LANES) {
                         const int n = lanes_at(i, 32);
-                        prefetch(tape_z_ + ((t0 + t - 1) * nb + b) * 32 + i);
+                        prefetch(z_kept + ((t0 + t - 1) * nb + b) * 32 + i);
                         const vec d_h_ = load(d_h_buffer_ + b * 32 + i, n);
-                        const vec z_ = load(tape_z_ + ((t0 + t) * nb + b) * 32 + i, n);
-                        const vec d_W_hh_h_prev_W_hh_ = load(d_W_hh_h_prev_W_hh_buffer_ + b * 32 + i, n);
+                        const vec z_ = load(z_kept + ((t0 + t) * nb + b) * 32 + i, n);
+                        const vec W_hh_d_W_hh_h_prev_ = load(W_hh_d_W_hh_h_prev_buffer_ + b * 32 + i, n);
                         // v[t] = W_hh @ h[t - 1] + b_hh
-                        const vec d_h_prev_ = d_h_ * z_ + d_W_hh_h_prev_W_hh_;
-                        store(d_h_prev_buffer_ + b * 32 + i, d_h_prev_, n);
+                        const vec d_h_prev_ = d_h_ * z_ + W_hh_d_W_hh_h_prev_;
+                        store(d_h_prev_history_ + b * 32 + i, d_h_prev_, n);
                     }
                 }
             }
+            // ---- After the loop
             for (long n0 = 0; n0 < 96; n0 += 16) {
                 panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_W_ih_x_buffer_ + n0, 96, d_W_ih_buffer_ + n0, 96, 1);
             }
             for (long n0 = 0; n0 < 96; n0 += 16) {
-                panel_2(32, steps * nb, 16, tape_h_history_ + t0 * nb * 32, 1, 32, d_W_hh_h_prev_buffer_ + n0, 96, d_W_hh_buffer_ + n0, 96, 1);
+                panel_2(32, steps * nb, 16, h_history_kept + t0 * nb * 32, 1, 32, d_W_hh_h_prev_buffer_ + n0, 96, d_W_hh_buffer_ + n0, 96, 1);
             }
-            panel_1(steps * nb, 96, 8, d_W_ih_x_buffer_, 96, 1, d_x_weights_, 8, d_x_buffer_, 8, 0);
+            panel_1(steps * nb, 96, 8, d_W_ih_x_buffer_, 96, 1, W_ih_packed_, 8, d_x_buffer_, 8, 0);
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 8; i += LANES) {
@@ -1015,60 +526,52 @@ static void backward_sequences(const Job *job) {
                     }
                 }
             }
-            add_all(job->own, job->own + 3968, 128);
-            clear(job->own + 3968, 128);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_ih_for_r_total_, d_b_ih_for_r_buffer_, 32);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_ih_for_z_total_, d_b_ih_for_z_buffer_, 32);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_ih_for_n_total_, d_b_ih_for_n_buffer_, 32);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_hh_for_n_total_, d_b_hh_for_n_buffer_, 32);
         }
-        copy_rows(job->arrays[8] + b0 * 32, B * 32, 32, d_h_prev_buffer_, nb * 32, 32, 1, nb, 32);
+        copy_rows(new_d_state_h_ + b0 * 32, B * 32, 32, d_h_prev_history_, nb * 32, 32, 1, nb, 32);
     }
+    move_sums(d_b_ih_for_r_buffer_, d_b_ih_for_r_total_, 32);
+    move_sums(d_b_ih_for_z_buffer_, d_b_ih_for_z_total_, 32);
+    move_sums(d_b_ih_for_n_buffer_, d_b_ih_for_n_total_, 32);
+    move_sums(d_b_hh_for_n_buffer_, d_b_hh_for_n_total_, 32);
 }
 
-// T and B are at least 1. Returns 0, or -1 if memory ran out. The arrays are contiguous, and in this order:
-//   0: d_outputs["h"]
-//   1: inputs["x"]
-//   2: d_state["h"]
-//   3: d_params["W_ih"]
-//   4: d_params["W_hh"]
-//   5: d_params["b_ih"]
-//   6: d_params["b_hh"]
-//   7: d_inputs["x"]
-//   8: new_d_state["h"]
-//   9: the tape, of 3872 + 32 * B + 160 * T * B elements
-int srngen_backward(real *const *arrays, long T, long B, int threads) {
-    const int members = crew_size(B, threads, 1);
-    threads = members > 1 ? 1 : least(threads, B);
-    const long group = arrays[9][0];
-    threads = least(threads, (B + group - 1) / group);
-    const long chunk = least(T, (236 + group - 1) / group + 0), in_place = T * B <= 8;
-    const long packed_size = 0 + 3072 + 768;
-    const long shared_size = 192;
-    const long own_size = round_up(packed_size + 4160 + group * (96 + chunk * 208));
+int gru_backward(
+    const real *tape, const gru_inputs *inputs, const gru_d_outputs *d_outputs,
+    const gru_states *d_state, const gru_d_params *d_params, const gru_d_inputs *d_inputs,
+    const gru_states *new_d_state,
+    long T, long B, int threads) {
+    const int members = team_size(B, threads, 1);
+    threads = members > 1 ? 1 : min_of(threads, B);
+    const long group = group_of(tape);
+    threads = min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, (236 + group - 1) / group);
+    const long shared_size = 192, own_size = round_up(group * 96 + chunk * group * 208 + 7936);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
-    real *const aligned = (real *)(memory + (-(unsigned long)memory & 63));
-    Job *const job = &(Job){arrays, T, B, 0, B, group, chunk, in_place, aligned, aligned + shared_size};
-    real *shared = job->shared, *own = job->own;
-    real *const header = job->arrays[9], *const tape = header + (long)header[1];
-    real *const d_params_W_ih_ = job->arrays[3];
-    real *const d_params_W_hh_ = job->arrays[4];
-    real *const d_params_b_ih_ = job->arrays[5];
-    real *const d_params_b_hh_ = job->arrays[6];
-    real *const d_inputs_x_ = job->arrays[7];
-    real *const d_outputs_h_ = job->arrays[0];
-    real *const x_ = job->arrays[1];
-    real *const tape_W_hh_ = tape;
-    real *const tape_W_ih_ = tape + 3080;
-    real *const d_b_ih_buffer_ = take(&shared, 96);
-    real *const d_b_hh_buffer_ = take(&shared, 96);
-    real *const d_b_ih_part_buffer_ = take(&own, 32);
-    real *const d_b_ih_part_buffer_2_ = take(&own, 32);
-    real *const d_b_ih_part_buffer_3_ = take(&own, 32);
-    real *const d_b_hh_part_buffer_ = take(&own, 32);
-    real *const d_W_ih_buffer_ = take(&own, 768);
-    real *const d_W_hh_buffer_ = take(&own, 3072);
-const unsigned long mode = float_mode();
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
+    const gru_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
+    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    real *const d_params_W_ih_ = d_params->W_ih;
+    real *const d_params_W_hh_ = d_params->W_hh;
+    real *const d_params_b_ih_ = d_params->b_ih;
+    real *const d_params_b_hh_ = d_params->b_hh;
+    real *const d_b_ih_buffer_ = job->shared;
+    real *const d_b_hh_buffer_ = job->shared + 96;
+    real *const d_W_ih_buffer_ = job->own;
+    real *const d_W_hh_buffer_ = job->own + 768;
+    real *const d_b_ih_for_r_buffer_ = job->own + 3840;
+    real *const d_b_ih_for_z_buffer_ = job->own + 3872;
+    real *const d_b_ih_for_n_buffer_ = job->own + 3904;
+    real *const d_b_hh_for_n_buffer_ = job->own + 3936;
+    const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
-    run_jobs(backward_sequences, job, threads, members, own_size, 3968);
+    run_jobs(gru_backward_sequences, job, threads, members, own_size, 3968);
+    // ---- At the call's end
     for (long i = 0; i < 8; i += LANES) {
         const int n = lanes_at(i, 8);
         copy_turned(d_params_W_ih_ + i, 8, d_W_ih_buffer_ + i * 96, 96, 96, n, n);
@@ -1079,18 +582,18 @@ const unsigned long mode = float_mode();
     }
     for (long i = 0; i < 32; i += LANES) {
         const int n = lanes_at(i, 32);
-        const vec d_b_ih_part_ = load(d_b_ih_part_buffer_ + i, n);
-        const vec d_b_ih_part_2_ = load(d_b_ih_part_buffer_2_ + i, n);
-        const vec d_b_ih_part_3_ = load(d_b_ih_part_buffer_3_ + i, n);
-        const vec d_b_hh_part_ = load(d_b_hh_part_buffer_ + i, n);
+        const vec d_b_ih_for_r_ = load(d_b_ih_for_r_buffer_ + i, n);
+        const vec d_b_ih_for_z_ = load(d_b_ih_for_z_buffer_ + i, n);
+        const vec d_b_ih_for_n_ = load(d_b_ih_for_n_buffer_ + i, n);
+        const vec d_b_hh_for_n_ = load(d_b_hh_for_n_buffer_ + i, n);
         // u[t] = W_ih @ x[t] + b_ih
-        store(d_b_ih_buffer_ + i, d_b_ih_part_, n);
-        store(d_b_ih_buffer_ + 32 + i, d_b_ih_part_2_, n);
-        store(d_b_ih_buffer_ + 64 + i, d_b_ih_part_3_, n);
-        store(d_b_hh_buffer_ + i, d_b_ih_part_, n);
-        store(d_b_hh_buffer_ + 32 + i, d_b_ih_part_2_, n);
+        store(d_b_ih_buffer_ + i, d_b_ih_for_r_, n);
+        store(d_b_ih_buffer_ + i + 32, d_b_ih_for_z_, n);
+        store(d_b_ih_buffer_ + i + 64, d_b_ih_for_n_, n);
+        store(d_b_hh_buffer_ + i, d_b_ih_for_r_, n);
+        store(d_b_hh_buffer_ + i + 32, d_b_ih_for_z_, n);
         // v[t] = W_hh @ h[t - 1] + b_hh
-        store(d_b_hh_buffer_ + 64 + i, d_b_hh_part_, n);
+        store(d_b_hh_buffer_ + i + 64, d_b_hh_for_n_, n);
     }
     for (long i = 0; i < 96; i += LANES) {
         const int n = lanes_at(i, 96);
@@ -1105,10 +608,21 @@ const unsigned long mode = float_mode();
     return 0;
 }
 
-#ifdef SRNGEN_PYTHON
-int srngen_backward_from_python(void *list, long T, long B, int threads, Team team) {
-    lent_team = team;
-    return from_python(srngen_backward, 10, list, T, B, threads);
+#ifdef FOR_PYTHON
+static int gru_backward_on_arrays(real *const *arrays, long T, long B, int threads) {
+    return gru_backward(
+        arrays[0],
+        &(gru_inputs){arrays[1]},
+        &(gru_d_outputs){arrays[2]},
+        &(gru_states){arrays[3]},
+        &(gru_d_params){arrays[4], arrays[5], arrays[6], arrays[7]},
+        &(gru_d_inputs){arrays[8]},
+        &(gru_states){arrays[9]},
+        T, B, threads);
+}
+
+int backward_from_python(void *list, long T, long B, int threads, Parallel parallel) {
+    return from_python(gru_backward_on_arrays, 10, list, T, B, threads, parallel);
 }
 #endif
 #endif

@@ -2,578 +2,29 @@
 //
 // Gated recurrent unit, with the weights and gate order of torch.nn.GRU.
 //
-// Planned for sm_90 with 132 processors. Build with: nvcc -std=c++17 -arch=sm_90 -c
-// The helpers come first, and the network's own kernels last.
+// Planned for sm_90 with 132 SMs. Build with: nvcc -std=c++17 -arch=sm_90 -c gru.cu
+// gru_cuda.py launches these kernels, in the order in which they stand here.
 
 // The most sequences that a block takes through a loop together. The launcher builds a variant to suit B.
 #ifndef MOST_SEQUENCES
 #define MOST_SEQUENCES 1
 #endif
 
-using real = float;
-
-#define REAL_INFINITY real(__int_as_float(0x7f800000))
-#define REAL_NAN real(__int_as_float(0x7fc00000))
-
-#ifdef __CUDACC__
-__device__ inline float quick_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
-__device__ inline float quick_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+// The launcher gives CuPy the text of these headers ahead of this file, and there is then nothing to include.
+#ifndef INCLUDED_gru_scalars_cuh
+#include "gru_scalars.cuh"
+#include "srngen_fused_loops.cuh"
+#include "srngen_products.cuh"
+#include "srngen_time_loops.cuh"
+#include "srngen_weights.cuh"
 #endif
 
-// Unlike fmax and fmin, op_max and op_min pass a NaN on.
-__device__ inline real op_max(real x, real y) { return x > y || x != x ? x : y; }
-__device__ inline real op_min(real x, real y) { return x < y || x != x ? x : y; }
-__device__ inline real op_sqrt(real x) { return sqrtf(x); }
-__device__ inline real op_rsqrt(real x) { return rsqrtf(x); }
-__device__ inline real op_where(bool condition, real x, real y) { return condition ? x : y; }
-
-template <int EXPONENT> __device__ inline real op_powi(real x) {
-    if constexpr (EXPONENT == 1) return x;
-    else return op_powi<EXPONENT - 1>(x) * x;
-}
-
-// Four instructions, of which the two approximate ones are within two units in the last place.
-__device__ inline real op_sigmoid(real x) { return quick_reciprocal(1 + quick_exp2(-1.442695f * x)); }
-
-// Near zero, where the second form would cancel, a minimax polynomial. It has fewer instructions than tanhf.
-__device__ inline real op_tanh(real x) {
-    const real s = x * x, small = x * (1 + s * (-0.33332598f + s * (0.13313116f + s * (-0.0522118f + s * 0.01561262f))));
-    const real large = 1 - 2 * quick_reciprocal(1 + quick_exp2(2.88539f * x));
-    return s < 0.36f ? small : large;
-}
-
-extern __shared__ __align__(16) char shared_memory[];
-
-#define UNROLLED _Pragma("unroll")
-#define PARTLY_UNROLLED _Pragma("unroll 4")
-#define ROLLED _Pragma("unroll 1")
-
-template <class Count> __host__ __device__ constexpr Count ceil_div(Count count, Count size) { return (count + size - 1) / size; }
-template <class Count> __host__ __device__ constexpr Count least(Count x, Count y) { return x < y ? x : y; }
-
-// A thread's number in its block. The lanes of a warp are numbered 0, 16, 1, 17, ..., so that neighbours belong to
-// different teams and read the same operands. A 16-byte load from shared memory is then twice as fast.
-__device__ inline unsigned renumbered(unsigned thread) { return thread / 32 * 32 + thread % 2 * 16 + thread % 32 / 2; }
-__device__ inline unsigned thread_number() { return renumbered(threadIdx.x); }
-
-// The value of the lane whose number differs from this one's by one bit.
-__device__ inline real exchange(real value, int bit) { return __shfl_xor_sync(0xffffffffu, value, bit == 16 ? 1 : 2 * bit); }
-
-// A row is one step of one sequence. A Span is some rows, and this block's place among those that share them.
-struct Span {
-    long long first, rows, block, blocks;
-};
-
-__device__ inline Span all_rows(long long first, long long rows) { return {first, rows, blockIdx.x, gridDim.x}; }
-
-// Rows that are this block's alone, so that stages need a mere barrier between them. There may be none.
-__device__ inline Span own_rows(long long first, long long rows, long long each) {
-    return {first + blockIdx.x * each, least(each, rows - least(rows, blockIdx.x * each)), 0, 1};
-}
-
-// Which rows add up to row r of a result: r * spacing + n * stride, for n below count and while below end.
-struct Summands {
-    long long spacing, stride, count, end;
-
-    __device__ long long row(long long result, long long n) const { return result * spacing + n * stride; }
-    __device__ long long number(long long result) const { return end ? least(count, end - result * spacing) : count; }
-};
-
-// A sum over all rows is taken in at most `most` chunks, and then over the chunks: always in the same order.
-__device__ inline long long chunk_size(long long rows, long long most) { return 64 * ceil_div(rows, 64 * most); }
-__device__ inline long long chunk_count(long long rows, long long most) { return ceil_div(rows, chunk_size(rows, most)); }
-__device__ inline Summands in_chunks(long long rows, long long most) { return {chunk_size(rows, most), 1, chunk_size(rows, most), rows}; }
-__device__ inline Summands same_row() { return {1, 0, 1, 0}; }
-__device__ inline Summands all_of(long long rows) { return {0, 1, rows, 0}; }
-__device__ inline Summands all_steps(long long T, long long B) { return {1, B, T, 0}; }
-
-// body(row, i) for each element of each row.
-template <int SIZE, class Body> __device__ __forceinline__ void sweep(Span span, Body body) {
-#pragma unroll 1
-    for (long long item = span.block * blockDim.x + threadIdx.x; item < span.rows * SIZE; item += span.blocks * blockDim.x)
-        body(span.first + item / SIZE, item % SIZE);
-}
-
-struct Sum {
-    static __device__ real none() { return -real(0); }  // Unlike a plain zero, it costs no addition.
-    static __device__ real join(real x, real y) { return x + y; }
-};
-
-struct Max {
-    static __device__ real none() { return -REAL_INFINITY; }
-    static __device__ real join(real x, real y) { return op_max(x, y); }
-};
-
-// COUNT running sums or maxima, which some threads build together. Each takes its terms in CHAINS parts by turns.
-template <class Operation, int COUNT, int CHAINS = 1> struct Totals {
-    real values[COUNT][CHAINS];
-
-    __device__ Totals() {
-        UNROLLED for (int n = 0; n < COUNT * CHAINS; ++n) values[n / CHAINS][n % CHAINS] = Operation::none();
-    }
-
-    __device__ real operator[](int n) const { return values[n][0]; }
-
-    __device__ __forceinline__ void take(int n, real term, bool counted = true) {
-        const real joined = Operation::join(values[n][0], counted ? term : Operation::none());
-        UNROLLED for (int chain = 1; chain < CHAINS; ++chain) values[n][chain - 1] = values[n][chain];
-        values[n][CHAINS - 1] = joined;
-    }
-
-    // Gives each of the lanes whose numbers differ only in these BITS the totals of them all.
-    template <int BITS> __device__ __forceinline__ void join_lanes() {
-        UNROLLED for (int n = 0; n < COUNT; ++n) {
-            UNROLLED for (int gap = 1; gap < CHAINS; gap *= 2)
-            UNROLLED for (int chain = 0; chain + gap < CHAINS; chain += 2 * gap)
-                values[n][chain] = Operation::join(values[n][chain], values[n][chain + gap]);
-        }
-        UNROLLED for (int bit = 16; bit > 0; bit /= 2)
-        UNROLLED for (int n = 0; n < COUNT; ++n)
-            if (BITS & bit) values[n][0] = Operation::join(values[n][0], exchange(values[n][0], bit));
-    }
-
-    // Leaves the totals of a block's warps with its first thread. They meet at the start of shared memory, which
-    // may be used again only after a barrier.
-    template <int WARPS> __device__ __forceinline__ void join_warps() {
-        real* const own = (real*)shared_memory + threadIdx.x / 32 * COUNT;
-        if (threadIdx.x % 32 == 0)
-            UNROLLED for (int n = 0; n < COUNT; ++n) own[n] = values[n][0];
-        __syncthreads();
-        if (threadIdx.x == 0)
-            UNROLLED for (int n = COUNT; n < WARPS * COUNT; ++n) take(n % COUNT, own[n]);
-    }
-};
-
-// A team of LANES threads calls add(row, i, j, totals) for all that goes into element i, then store(row, i, totals).
-template <class Totals, int SIZE, int DEPTH, int LANES, int UNROLL, class Add, class Store>
-__device__ __forceinline__ void reduce(Span span, Summands summands, Add add, Store store) {
-    const unsigned thread = thread_number();
-    const long long teams = blockDim.x / LANES, items = span.rows * SIZE;
-#pragma unroll 1
-    for (long long base = span.block * teams; base < items; base += span.blocks * teams) {
-        if (LANES <= 32 && base + thread / 32 * 32 / LANES >= items) break;
-        const long long item = base + thread / LANES, row = span.first + item / SIZE;
-        const long long terms = item < items ? summands.number(row) * DEPTH : 0;
-        Totals totals;
-#pragma unroll(UNROLL)
-        for (long long term = thread % LANES; term < terms; term += LANES)
-            add(summands.row(row, term / DEPTH), item % SIZE, term % DEPTH, totals);
-        totals.template join_lanes<LANES - 1>();
-        if constexpr (LANES > 32) totals.template join_warps<LANES / 32>();
-        if (item < items && thread % LANES == 0) store(row, item % SIZE, totals);
-        if (LANES > 32) __syncthreads();
-    }
-}
-
-// Matrix products outside the loop, for matrices too small to be worth a library call.
-constexpr int TILE = 64, SLAB = 16, PITCH = TILE + 4;
-
-// A thread's four elements of a SLAB x TILE slab. Neighbouring threads read neighbours in memory.
-template <bool ALONG_DEPTH> struct Slab {
-    real values[4];
-
-    static __device__ int depth(int n) { return ALONG_DEPTH ? threadIdx.x % SLAB : threadIdx.x / TILE + 4 * n; }
-    static __device__ int across(int n) { return ALONG_DEPTH ? threadIdx.x / SLAB + 16 * n : threadIdx.x % TILE; }
-
-    template <class Read> __device__ __forceinline__ void read(long long start, long long end, int width, Read element) {
-#pragma unroll
-        for (int n = 0; n < 4; ++n)
-            values[n] = start + depth(n) < end && across(n) < width ? element(across(n), start + depth(n)) : 0;
-    }
-
-    __device__ void share(real* slab) const {
-#pragma unroll
-        for (int n = 0; n < 4; ++n) slab[depth(n) * PITCH + across(n)] = values[n];
-    }
-};
-
-// store(m, n, sum over k of left(m, k) * right(n, k)) for one tile, by 256 threads with 4 x 4 sums each.
-template <bool LEFT_ALONG_DEPTH, bool RIGHT_ALONG_DEPTH, class Left, class Right, class Store>
-__device__ __forceinline__ void multiply_tile(int height, int width, long long depth, Left left, Right right, Store store) {
-    real* const lefts = (real*)shared_memory;
-    real* const rights = lefts + SLAB * PITCH;
-    const int top = threadIdx.x / 16 * 4, side = threadIdx.x % 16 * 4;
-    Slab<LEFT_ALONG_DEPTH> next_left;
-    Slab<RIGHT_ALONG_DEPTH> next_right;
-    real sums[4][4] = {};
-    // Each turn reads the next slab while it multiplies the last.
-#pragma unroll 1
-    for (long long start = 0;; start += SLAB) {
-        next_left.read(start, depth, height, left);
-        next_right.read(start, depth, width, right);
-        if (start > 0 && top < height && side < width)
-#pragma unroll 4
-            for (int k = 0; k < SLAB; ++k)
-#pragma unroll
-                for (int m = 0; m < 4; ++m)
-#pragma unroll
-                    for (int n = 0; n < 4; ++n) sums[m][n] += lefts[k * PITCH + top + m] * rights[k * PITCH + side + n];
-        __syncthreads();
-        if (start >= depth) break;
-        next_left.share(lefts);
-        next_right.share(rights);
-        __syncthreads();
-    }
-#pragma unroll
-    for (int m = 0; m < 4; ++m)
-#pragma unroll
-        for (int n = 0; n < 4; ++n)
-            if (top + m < height && side + n < width) store(top + m, side + n, sums[m][n]);
-}
-
-// body(layer, top, side, height, width) for this block's share of the tiles of some matrices.
-template <int WIDTH, class Body> __device__ __forceinline__ void each_tile(Span span, long long layers, long long height, Body body) {
-    constexpr int ACROSS = ceil_div(WIDTH, TILE);
-    const long long down = ceil_div<long long>(height, TILE);
-#pragma unroll 1
-    for (long long tile = span.block; tile < layers * down * ACROSS; tile += span.blocks) {
-        const long long top = tile / ACROSS % down * TILE;
-        const int side = tile % ACROSS * TILE;
-        body(tile / ACROSS / down, top, side, int(least<long long>(TILE, height - top)), least(TILE, WIDTH - side));
-    }
-}
-
-// store(row, g, m, n, sum over k of left(row, g, m, k) * right(row, g, n, k)), where right is the same in all rows.
-template <int G, int M, int N, int K, bool LEFT_ALONG_DEPTH, bool RIGHT_ALONG_DEPTH, class Left, class Right, class Store>
-__device__ __forceinline__ void multiply_stacked(Span span, Left left, Right right, Store store) {
-    each_tile<N>(span, G, span.rows * M, [&](int g, long long top, int side, int height, int width) {
-        multiply_tile<LEFT_ALONG_DEPTH, RIGHT_ALONG_DEPTH>(
-            height, width, K,
-            [&](int m, int k) { return left(span.first + (top + m) / M, g, (top + m) % M, k); },
-            [&](int n, int k) { return right(0, g, side + n, k); },
-            [&](int m, int n, real sum) { store(span.first + (top + m) / M, g, (top + m) % M, side + n, sum); });
-    });
-}
-
-// The same product where both vary, summed over the rows that make up each row of the result.
-template <int G, int M, int N, int K, bool LEFT_ALONG_DEPTH, bool RIGHT_ALONG_DEPTH, class Left, class Right, class Store>
-__device__ __forceinline__ void multiply_summed(Span span, Summands summands, Left left, Right right, Store store) {
-    each_tile<N>(span, span.rows * G, M, [&](long long layer, int top, int side, int height, int width) {
-        const long long row = span.first + layer / G;
-        const int g = layer % G;
-        multiply_tile<LEFT_ALONG_DEPTH, RIGHT_ALONG_DEPTH>(
-            height, width, summands.number(row) * K,
-            [&](int m, long long k) { return left(summands.row(row, k / K), g, top + m, k % K); },
-            [&](int n, long long k) { return right(summands.row(row, k / K), g, side + n, k % K); },
-            [&](int m, int n, real sum) { store(row, g, top + m, side + n, sum); });
-    });
-}
-
-#ifdef __CUDACC__
-// An instruction under a `condition`, which unlike an `if` never becomes a branch.
-#define ONLY_IF(INSTRUCTION) "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p " INSTRUCTION "; }" ::"r"(int(condition))
-
-// Copies to shared memory go on in the background until the thread awaits them.
-template <int COUNT> __device__ inline void start_copy(bool condition, real* to, const real* from) {
-    constexpr int BYTES = COUNT * sizeof(real);
-#if __CUDA_ARCH__ >= 800
-    const unsigned near = __cvta_generic_to_shared(to);
-    const auto far = __cvta_generic_to_global(from);
-    if constexpr (BYTES == 16) asm volatile(ONLY_IF("cp.async.cg.shared.global [%1], [%2], 16"), "r"(near), "l"(far) : "memory");
-    else asm volatile(ONLY_IF("cp.async.ca.shared.global [%1], [%2], %3"), "r"(near), "l"(far), "n"(BYTES) : "memory");
-#else
-    if (!condition) return;
-    if constexpr (BYTES == 16) *(int4*)to = *(const int4*)from;
-    else *to = *from;
-#endif
-}
-
-__device__ inline void await_copies() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-}
-
-// threadIdx.x, blockIdx.x and gridDim.x, hidden from the compiler, which would else keep all that follows from
-// them in registers for good.
-#define ANEW(NAME, REGISTER) \
-    __device__ inline unsigned NAME() { unsigned value; asm volatile("mov.u32 %0, %%" REGISTER ";" : "=r"(value)); return value; }
-ANEW(thread_anew, "tid.x")
-ANEW(block_anew, "ctaid.x")
-ANEW(blocks_anew, "nctaid.x")
-
-// The same pointer, hidden likewise, so that others are found from it rather than each from the start.
-template <class Real> __device__ inline Real* settled(Real* pointer) {
-    asm("" : "+l"(pointer));
-    return pointer;
-}
-
-__device__ inline void store_shared(bool condition, real* to, real value) {
-    const unsigned address = __cvta_generic_to_shared(to);
-    if constexpr (sizeof(real) == 4) asm volatile(ONLY_IF("st.shared.f32 [%1], %2"), "r"(address), "f"(float(value)) : "memory");
-    else asm volatile(ONLY_IF("st.shared.f64 [%1], %2"), "r"(address), "d"(double(value)) : "memory");
-}
-
-// Only another block reads what this stores, after a barrier. `volatile` keeps it in order with that.
-__device__ inline void store_global(bool condition, real* to, real value) {
-    const auto address = __cvta_generic_to_global(to);
-    if constexpr (sizeof(real) == 4) asm volatile(ONLY_IF("st.global.f32 [%1], %2"), "l"(address), "f"(float(value)));
-    else asm volatile(ONLY_IF("st.global.f64 [%1], %2"), "l"(address), "d"(double(value)));
-}
-#endif
-
-// SIZE indices, dealt to THREADS threads whose numbers are STRIDE apart. A thread takes one in each pass, and
-// repeats the last if it has none left. This is both the range of a loop over them and its variable.
-template <int SIZE, int THREADS = 1, int STRIDE_ = 1> struct Deal {
-    static constexpr int PASSES = ceil_div(SIZE, THREADS), STRIDE = THREADS > 1 ? STRIDE_ : 32;
-    int pass = 0;
-    unsigned thread = THREADS > 1 ? thread_number() : 0;
-
-    __device__ unsigned first() const { return thread / STRIDE % THREADS; }
-    __device__ unsigned wanted() const { return pass * THREADS + first(); }
-    __device__ bool exists() const { return (pass + 1) * THREADS <= SIZE || wanted() < SIZE; }
-    __device__ operator unsigned() const { return exists() ? wanted() : SIZE - 1; }
-
-    __device__ Deal begin() const { return *this; }
-    __device__ Deal end() const { return *this; }
-    __device__ Deal operator*() const { return *this; }
-    __device__ bool operator!=(Deal) const { return pass < PASSES; }
-    __device__ void operator++() { ++pass; }
-};
-
-// Up to MOST sequences, from `first` on, which PARTS blocks take through all the steps together. Of every SPARE
-// threads, LANES take different sequences, and the others repeat their work.
-template <int THREADS_, int SPARE_, int PARTS_, int MOST_> struct Group {
-    static constexpr int THREADS = THREADS_, SPARE = SPARE_, PARTS = PARTS_, MOST = MOST_, LANES = least(MOST, SPARE);
-    using Members = Deal<MOST, LANES>;
-    using Single = Group<THREADS, SPARE, PARTS, 1>;
-    long long first = 0, batch = 1;
-
-    __device__ Group() {}
-    __device__ Group(long long B) : first(blockIdx.x / PARTS * (long long)MOST), batch(B) {}
-    // Goes on to this block's next group, if there is one. Every block is launched with a first.
-    __device__ bool advance() { return (first += blocks_anew() / PARTS * (long long)MOST) < batch; }
-    __device__ unsigned live() const { return MOST == 1 ? 1 : least<long long>(MOST, batch - first); }
-    __device__ bool has(unsigned s) const { return s < live(); }
-    static __device__ unsigned part() { return blockIdx.x % PARTS; }
-
-    // Whether this is the first of the threads that have one value of a sequence, whose numbers differ in some bits.
-    __device__ bool leads(unsigned s, unsigned bits = 0) const { return has(s) && !(thread_number() & (bits | (SPARE - LANES))); }
-
-    // One of some constants, which are for groups of 1, 2, 4, ... sequences.
-    template <class... Values> static __host__ __device__ constexpr int choose(Values... each) {
-        const int values[] = {each...};
-        int number = 0;
-        while (1 << number < MOST) ++number;
-        return values[number];
-    }
-
-    static __device__ __forceinline__ void sync() {
-        if (THREADS == 32) __syncwarp();
-        else __syncthreads();
-    }
-};
-
-// SIZE elements in a thread's registers, for each of its sequences: of this step, and of LAGS earlier ones.
-template <class Group, int SIZE, int LAGS = 0> struct Registers {
-    using Member = typename Group::Members;
-    real values[LAGS + 1][Member::PASSES][SIZE] = {};
-
-    __device__ real* operator()(int lag, Member s) { return values[lag][s.pass]; }
-    __device__ real* operator()(Member s) { return values[LAGS][s.pass]; }
-    __device__ real* given(Member s) { return values[0][s.pass]; }
-
-    __device__ __forceinline__ void advance() {
-        UNROLLED for (int lag = 0; lag < LAGS; ++lag)
-        UNROLLED for (int pass = 0; pass < Member::PASSES; ++pass)
-        UNROLLED for (int n = 0; n < SIZE; ++n) values[lag][pass][n] = values[lag + 1][pass][n];
-    }
-};
-
-enum Alignment { UNALIGNED, ALIGNED };
-
-__host__ __device__ constexpr int next_power_of_two(int count) { return count <= 1 ? 1 : 2 * next_power_of_two(ceil_div(count, 2)); }
-
-// Some steps in device memory: where the first one's rows are, and how many rows further on each next one's.
-struct Steps {
-    long long row, stride;
-    int count;
-};
-
-// One CHUNK of the T steps, in the order in which they run. Before the first and after the last it is empty.
-template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int chunk, int T, long long B) {
-    const int done = chunk * CHUNK;
-    return {(REVERSE ? T - 1 - done : done) * B, REVERSE ? -B : B, chunk < 0 ? 0 : least(CHUNK, T - done)};
-}
-
-// Rows of SIZE elements in shared memory, for each sequence of a group and SLOTS steps.
-// Of every PERIOD elements, the block has only its own RUN neighbours.
-template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> struct Chip {
-    // The rows of sequences that a warp reads together start in different banks.
-    static constexpr int OWN = SIZE / PERIOD * RUN, SKEW = Group::LANES == 1 ? 4 : 32 / least(Group::SPARE, 8);
-    static constexpr int PITCH = SKEW * (ceil_div(OWN, SKEW) | (Group::LANES > 1)), SLOT = Group::MOST * PITCH;
-    real* const data;
-    // The slots take turns. A step is given the oldest value, and makes the newest.
-    unsigned oldest = 0, newest = (SLOTS - 1) * SLOT;
-
-    __device__ Chip(real*& room) : data(room) { room += SLOTS * SLOT; }
-    __device__ real* operator()(unsigned slot, unsigned s) const { return data + slot * SLOT + (Group::MOST == 1 ? 0 : s) * PITCH; }
-    __device__ real* operator()(unsigned s) const { return (*this)(0, s) + newest; }
-    __device__ real* given(unsigned s) const { return (*this)(0, s) + oldest; }
-    __device__ unsigned slot_of(unsigned lag) const { return (oldest / SLOT + lag) % SLOTS; }
-
-    __device__ void advance() {
-        const unsigned next = SLOTS == 2 ? newest : oldest == (SLOTS - 1) * SLOT ? 0 : oldest + SLOT;
-        newest = oldest, oldest = next;
-    }
-
-    // move(exists, near, far) for every WIDTH elements of up to STEPS steps, from a slot on.
-    // A thread keeps to the same places in a row, so it works out their addresses only once.
-    template <int WIDTH, int STEPS, class Real, class Move>
-    __device__ __forceinline__ void each(Group group, Real* rows, Steps steps, unsigned slot, Move move) const {
-        constexpr int PIECES = OWN / WIDTH, ALONG = least(Group::THREADS, next_power_of_two(PIECES));
-        constexpr int SEQUENCES = least(Group::THREADS / ALONG, Group::MOST), AT_ONCE = Group::THREADS / ALONG / SEQUENCES;
-        constexpr int ROWS = Group::MOST / SEQUENCES * ceil_div(STEPS, AT_ONCE), PASSES = ceil_div(PIECES, ALONG);
-        const unsigned thread = thread_anew() % Group::THREADS, first_s = thread / ALONG % SEQUENCES, first_step = thread / ALONG / SEQUENCES;
-        const unsigned part = RUN == PERIOD ? 0 : block_anew() % Group::PARTS;
-        rows += (steps.row + first_step * steps.stride + group.first + first_s) * SIZE;
-        const int left = least(STEPS, steps.count) - int(first_step);
-#pragma unroll(PASSES * ROWS <= 16 ? PASSES : 1)
-        for (int pass = 0; pass < PASSES; ++pass) {
-            const unsigned i = (pass * ALONG + thread % ALONG) * WIDTH, place = part * RUN + i % RUN;
-            const bool exists = i < OWN && place < PERIOD;
-            real* const near = (*this)(slot + first_step, first_s) + i;
-            Real* far = rows + (RUN == PERIOD ? i : i / RUN * PERIOD + place);
-#pragma unroll(WIDTH > 1 ? 8 : 2)
-            for (int step = 0; step < STEPS; step += AT_ONCE, far = settled(far + AT_ONCE * SIZE * steps.stride))
-            UNROLLED for (int s = 0; s < Group::MOST; s += SEQUENCES)
-                move(exists & (step < left) & group.has(first_s + s), near + step * SLOT + s * PITCH, far + s * (long long)SIZE);
-        }
-    }
-
-    template <Alignment ALIGNMENT, int STEPS = 1>
-    __device__ __forceinline__ void fetch(Group group, const real* rows, Steps steps = {0, 0, 1}, unsigned slot = 0) const {
-        constexpr int QUAD = 16 / sizeof(real), WIDTH = ALIGNMENT == ALIGNED && RUN % QUAD == 0 && PERIOD % QUAD == 0 ? QUAD : 1;
-        each<WIDTH, STEPS>(group, rows, steps, slot, [](bool exists, real* near, const real* far) { start_copy<WIDTH>(exists, near, far); });
-    }
-
-    // The lags of a history come from the rows of a state or go to them. In REVERSE, the last of those is used first.
-    // A null state is all zeros.
-    template <bool REVERSE> static __device__ Steps rows_of(int lag, Group group) { return {(REVERSE ? SLOTS - 2 - lag : lag) * group.batch, 0, 1}; }
-
-    template <bool REVERSE> __device__ __forceinline__ void restore(Group group, const real* state, long long start = 0) const {
-        if (state)
-            ROLLED for (int lag = 0; lag < SLOTS - 1; ++lag) fetch<UNALIGNED>(group, state + start, rows_of<REVERSE>(lag, group), slot_of(lag));
-        else
-            ROLLED for (unsigned i = thread_anew(); i < SLOTS * SLOT; i += Group::THREADS) data[i] = 0;
-    }
-
-    template <bool REVERSE> __device__ __forceinline__ void save(Group group, real* rows) const {
-        if (RUN < PERIOD || group.part() == 0)
-            ROLLED for (int lag = 0; lag < SLOTS - 1; ++lag)
-                each<1, 1>(group, rows, rows_of<REVERSE>(lag, group), slot_of(lag), [](bool exists, real* near, real* far) { if (exists) *far = *near; });
-    }
-};
-
-// Neighbours that are loaded by one instruction.
-template <int COUNT> struct alignas(COUNT * sizeof(real)) Run {
-    real values[COUNT];
-};
-
-// A matrix with K columns that stays on the chip while the kernel runs. A thread owns N rows for each index that
-// Rows deals to it. A team of LANES threads pools its rows, and each lane takes runs of RUN neighbours from all of
-// them. HELD of a thread's runs are in registers. The others are in shared memory, and are spread evenly among
-// them, so that reading the one kind overlaps multiplying by the other.
-template <class Group, class Rows, int N, int K, int LANES, int RUN, int HELD> struct Weights {
-    // The team's lanes fall into OWNERS sets, each with OWN rows.
-    static constexpr int THREADS = Group::THREADS, OWNERS = ceil_div(LANES, Rows::STRIDE), OWN = Rows::PASSES * N;
-    static constexpr int HEIGHT = OWNERS * OWN, TURNS = ceil_div(K, LANES * RUN), RUNS = TURNS * HEIGHT;
-    Run<RUN> held[HELD ? HELD : 1];
-    Run<RUN>* overflow;
-
-    // A team that is a whole warp reads in the order of its lanes, which the banks of shared memory expect.
-    static __device__ unsigned column(unsigned turn) { return (turn * LANES + (LANES == 32 ? threadIdx.x : thread_number()) % LANES) * RUN; }
-    static __device__ int held_before(int run) { return run * HELD / RUNS; }
-    static __device__ bool is_held(int run) { return held_before(run + 1) > held_before(run); }
-    __device__ Run<RUN>& overflowed(int run) const { return overflow[(run - held_before(run)) * THREADS + threadIdx.x]; }
-
-    // A lane has its own rows first, and then those of the lanes whose numbers differ by 1, 2, 3, ... strides.
-    // weight(v, n, k, ahead) is the element in column k + ahead, where `ahead` is a constant.
-    template <class Weight> __device__ __forceinline__ Weights(real*& room, Weight weight) : overflow((Run<RUN>*)room) {
-        room += (RUNS - HELD) * THREADS * RUN;
-        const auto load = [&](Run<RUN>& to, unsigned run) {
-            const unsigned row = run % HEIGHT, k = column(0), ahead = run / HEIGHT * LANES * RUN;
-            const Rows v{int(row % OWN / N), thread_number() ^ row / OWN * Rows::STRIDE};
-            UNROLLED for (int n = 0; n < RUN; ++n) to.values[n] = k + ahead + n < K ? weight(v, row % N, k, ahead + n) : 0;
-        };
-        if constexpr (HELD < RUNS)
-            PARTLY_UNROLLED for (int n = 0; n < RUNS - HELD; ++n) load(overflow[n * THREADS + threadIdx.x], n * RUNS / (RUNS - HELD));
-        UNROLLED for (int run = 0; run < RUNS; ++run)
-            if (is_held(run)) load(held[held_before(run)], run);
-    }
-
-    // This thread's run of a vector in some turn, with zeros past the vector's end.
-    template <class Address> static __device__ __forceinline__ Run<RUN> read(int turn, Address address) {
-        const unsigned k = column(turn);
-        if (turn < TURNS - 1 || K % (LANES * RUN) == 0) return *(const Run<RUN>*)address(k);
-        Run<RUN> run = *(const Run<RUN>*)address(k < K ? k : 0);
-        UNROLLED for (int n = 0; n < RUN; ++n)
-            if (k + n >= K) run.values[n] = 0;
-        return run;
-    }
-
-    // This lane's terms of the team's sums, for WIDTH vectors. input(w, k) is the address of an element.
-    template <int WIDTH, class Input> __device__ __forceinline__ void add_terms(real (&sums)[WIDTH][HEIGHT], Input input) const {
-        // A few long chains of additions would stall, and the assembler would put off all but the most urgent.
-        constexpr int CHAINS = least(least(ceil_div(8, WIDTH * HEIGHT), 4), ceil_div(TURNS * RUN, 4));
-        Totals<Sum, WIDTH * HEIGHT, CHAINS> totals;
-        UNROLLED for (int turn = 0; turn < TURNS; ++turn) {
-            Run<RUN> weights[HEIGHT];
-            UNROLLED for (int row = 0, run = turn * HEIGHT; row < HEIGHT; ++row, ++run)
-                if (is_held(run)) weights[row] = held[held_before(run)];
-                else weights[row] = overflowed(run);
-            UNROLLED for (int w = 0; w < WIDTH; ++w) {
-                const Run<RUN> x = read(turn, [&](unsigned k) { return input(w, k); });
-                UNROLLED for (int n = 0; n < RUN; ++n)
-                UNROLLED for (int row = 0; row < HEIGHT; ++row)
-                    if (turn * LANES * RUN + n < K) totals.take(w * HEIGHT + row, weights[row].values[n] * x.values[n]);
-            }
-        }
-        totals.template join_lanes<0>();
-        UNROLLED for (int n = 0; n < WIDTH * HEIGHT; ++n) sums[n / HEIGHT][n % HEIGHT] = totals[n];
-    }
-
-    // Adds up the sums across the team. A lane is left with its own rows, of every SHARED-th vector from its own on,
-    // in the places of vectors 0, SHARED, 2 * SHARED, ...
-    template <int SHARED, int WIDTH> static __device__ __forceinline__ void fold(real (&sums)[WIDTH][HEIGHT]) {
-        UNROLLED for (int half = OWNERS / 2; half > 0; half /= 2)
-        UNROLLED for (int w = 0; w < WIDTH; ++w)
-        UNROLLED for (int row = 0; row < HEIGHT / 2; ++row)
-            if (row < half * OWN) sums[w][row] += exchange(sums[w][half * OWN + row], half * Rows::STRIDE);
-        UNROLLED for (int bit = 1; bit < LANES / OWNERS; bit *= 2)
-        UNROLLED for (int w = 0; w < WIDTH; ++w)
-        UNROLLED for (int row = 0; row < OWN; ++row) {
-            if (w % least(2 * bit, SHARED)) continue;
-            const real low = sums[w][row], high = sums[bit < SHARED ? w + bit : w][row];
-            const bool upper = thread_number() & bit;
-            sums[w][row] = (upper ? high : low) + exchange(upper ? low : high, bit);
-        }
-    }
-
-    // The thread's own rows, for its own sequences, up to WIDEST at once. input(s, k) is the address of an element.
-    template <int WIDEST, class Input> __device__ __forceinline__ Registers<Group, OWN> multiply(Group group, Input input) const {
-        // The team's vectors are the sequences of its first SHARING lanes.
-        constexpr int SHARING = least(LANES, Group::LANES), VECTORS = SHARING * Group::Members::PASSES, WIDTH = least(WIDEST, VECTORS);
-        const unsigned first = thread_number() % Group::LANES / SHARING * SHARING;
-        Registers<Group, OWN> results;
-        // Where registers are short and blocks share the work, a branch keeps the assembler from mixing other
-        // work in, and then spilling.
-        constexpr bool STRAIGHT = WIDTH == VECTORS && (Group::PARTS == 1 || (HELD == RUNS && sizeof(held) <= 128 * 4));
-        const unsigned vectors = STRAIGHT ? 1 : least<long long>(VECTORS, group.batch - group.first);
-        ROLLED for (unsigned start = 0; start < vectors; start += WIDTH) {
-            real sums[WIDTH][HEIGHT];
-            add_terms(sums, [&](int w, unsigned k) { return input((start + w) / SHARING * Group::LANES + first + (start + w) % SHARING, k); });
-            fold<least(WIDTH, SHARING)>(sums);
-            UNROLLED for (const auto s : typename Group::Members())
-            UNROLLED for (int row = 0; row < OWN; ++row)
-                if (WIDTH == VECTORS || (s.pass * SHARING + s % SHARING) / WIDTH * WIDTH == start) results(s)[row] = sums[s.pass * SHARING % WIDTH][row];
-        }
-        return results;
-    }
-};
-
+// ---- The kernels of infer ----
 #ifndef NO_INFERENCE
-extern "C" __global__ void __launch_bounds__(256, 2) infer_1_rows(
+
+// Work outside the loops, spread over the whole GPU.
+// It writes W_ih x.
+extern "C" __global__ void __launch_bounds__(256, 2) gru_infer_1_rows(
     const real* x_, const real* W_ih_, real* work, long long T, long long B) {
     real* const W_ih_x_buffer_ = work;
     // u[t] = W_ih @ x[t] + b_ih
@@ -586,17 +37,24 @@ extern "C" __global__ void __launch_bounds__(256, 2) infer_1_rows(
     });
 }
 
-extern "C" __global__ void __launch_bounds__(32, 1) infer_2_loop(
+// A loop over all the steps, in order, with its weights and state on the chip.
+// One block takes each group of sequences.
+// It writes new_state h, outputs h.
+extern "C" __global__ void __launch_bounds__(32, 1) gru_infer_2_loop(
     const real* state_h_, real* new_state_h_, const real* W_hh_, const real* b_hh_, const real* b_ih_, real* outputs_h_, real* work, long long T, long long B) {
     const real* const W_ih_x_buffer_ = work;
-    using Sequences = Group<32, 1, 1, least(MOST_SEQUENCES, 4)>;
+    using Sequences = Group<32, 1, 1, min_of(MOST_SEQUENCES, 4)>;
     constexpr int CHUNK = Sequences::choose(16, 8, 4);
+
+    // Share out the block's shared memory.
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    Chip<Sequences, 2, 32> h_prev_shared_(room);
-    Chip<Constant, 1, 96> b_hh_shared_(room);
-    Chip<Constant, 1, 96> b_ih_shared_(room);
-    Chip<Sequences, 2 * CHUNK, 96> W_ih_x_shared_(room);
+    SharedRows<Sequences, 2, 32> h_prev_shared_(room);
+    SharedRows<Constant, 1, 96> b_hh_shared_(room);
+    SharedRows<Constant, 1, 96> b_ih_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 96> W_ih_x_shared_(room);
+
+    // Load the weights, once for all groups and steps.
     b_hh_shared_.fetch<UNALIGNED>(Constant(), b_hh_);
     b_ih_shared_.fetch<UNALIGNED>(Constant(), b_ih_);
     Weights<Sequences, Deal<32, 32, 1>, 3, 32, 1, 4, 24> W_hh_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
@@ -605,36 +63,40 @@ extern "C" __global__ void __launch_bounds__(32, 1) infer_2_loop(
 
     Sequences group(B);
     do {
+        // Load the group's state, and what else is the same at all its steps.
         h_prev_shared_.restore<false>(group, state_h_);
         await_copies();
         group.sync();
+
+        // The values that each thread keeps in its registers.
         Registers<Sequences, 1, 1> h_prev_own_;
         Registers<Sequences, 3> W_hh_h_prev_own_;
-        Registers<Sequences, 1> b_hh_view_fixed_;
-        Registers<Sequences, 1> b_ih_view_fixed_;
-        Registers<Sequences, 1> b_hh_view_fixed_2_;
-        Registers<Sequences, 1> b_ih_view_fixed_2_;
-        Registers<Sequences, 1> b_hh_view_fixed_3_;
-        Registers<Sequences, 1> b_ih_view_fixed_3_;
+        Registers<Sequences, 1> b_hh_for_z_fixed_;
+        Registers<Sequences, 1> b_ih_for_z_fixed_;
+        Registers<Sequences, 1> b_hh_for_r_fixed_;
+        Registers<Sequences, 1> b_ih_for_r_fixed_;
+        Registers<Sequences, 1> b_hh_for_n_fixed_;
+        Registers<Sequences, 1> b_ih_for_n_fixed_;
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
             UNROLLED for (int lag = 0; lag < 1; ++lag) h_prev_own_(lag, s)[0] = h_prev_shared_(h_prev_shared_.slot_of(lag), s)[v];
         }
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-            const real b_hh_view_ = b_hh_shared_(s)[32 + v];
-            const real b_ih_view_ = b_ih_shared_(s)[32 + v];
-            const real b_hh_view_2_ = b_hh_shared_(s)[v];
-            const real b_ih_view_2_ = b_ih_shared_(s)[v];
-            const real b_hh_view_3_ = b_hh_shared_(s)[64 + v];
-            const real b_ih_view_3_ = b_ih_shared_(s)[64 + v];
-            b_hh_view_fixed_(s)[0] = b_hh_view_;
-            b_ih_view_fixed_(s)[0] = b_ih_view_;
-            b_hh_view_fixed_2_(s)[0] = b_hh_view_2_;
-            b_ih_view_fixed_2_(s)[0] = b_ih_view_2_;
-            b_hh_view_fixed_3_(s)[0] = b_hh_view_3_;
-            b_ih_view_fixed_3_(s)[0] = b_ih_view_3_;
+            const real b_hh_for_z_ = b_hh_shared_(s)[v + 32];
+            const real b_ih_for_z_ = b_ih_shared_(s)[v + 32];
+            const real b_hh_for_r_ = b_hh_shared_(s)[v];
+            const real b_ih_for_r_ = b_ih_shared_(s)[v];
+            const real b_hh_for_n_ = b_hh_shared_(s)[v + 64];
+            const real b_ih_for_n_ = b_ih_shared_(s)[v + 64];
+            b_hh_for_z_fixed_(s)[0] = b_hh_for_z_;
+            b_ih_for_z_fixed_(s)[0] = b_ih_for_z_;
+            b_hh_for_r_fixed_(s)[0] = b_hh_for_r_;
+            b_ih_for_r_fixed_(s)[0] = b_ih_for_r_;
+            b_hh_for_n_fixed_(s)[0] = b_hh_for_n_;
+            b_ih_for_n_fixed_(s)[0] = b_ih_for_n_;
         }
+
         // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
         for (int chunk = -1; chunk * CHUNK < T; ++chunk) {
             const Steps steps = chunk_of<CHUNK, false>(chunk, T, B);
@@ -644,6 +106,8 @@ extern "C" __global__ void __launch_bounds__(32, 1) infer_2_loop(
             const unsigned first_slot = chunk % 2u * CHUNK;
             W_ih_x_shared_.fetch<ALIGNED, CHUNK>(group, W_ih_x_buffer_, next, CHUNK - first_slot);
             if (chunk < 0) continue;
+
+            // The steps of this chunk.
 #pragma unroll 1
             for (int step = 0; step < steps.count; ++step) {
                 const long long row = steps.row + step * steps.stride + group.first;
@@ -656,42 +120,38 @@ extern "C" __global__ void __launch_bounds__(32, 1) infer_2_loop(
                     UNROLLED for (const auto s : Sequences::Members())
                     UNROLLED for (const auto v : Deal<32, 32, 1>())
                     UNROLLED for (const auto n : Deal<3>()) {
-                        W_hh_h_prev_own_(s)[n.pass] = sums(s)[v.pass * 3 + n];
+                        W_hh_h_prev_own_(s)[n.trip] = sums(s)[v.trip * 3 + n];
                     }
                 }
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-                    const real W_hh_h_prev_view_ = W_hh_h_prev_own_(s)[1];
-                    const real b_hh_view_ = b_hh_view_fixed_(s)[0];
-                    const real W_ih_x_view_ = W_ih_x_shared_(first_slot + step, s)[32 + v];
-                    const real b_ih_view_ = b_ih_view_fixed_(s)[0];
-                    const real W_hh_h_prev_view_2_ = W_hh_h_prev_own_(s)[0];
-                    const real b_hh_view_2_ = b_hh_view_fixed_2_(s)[0];
-                    const real W_ih_x_view_2_ = W_ih_x_shared_(first_slot + step, s)[v];
-                    const real b_ih_view_2_ = b_ih_view_fixed_2_(s)[0];
-                    const real W_hh_h_prev_view_3_ = W_hh_h_prev_own_(s)[2];
-                    const real b_hh_view_3_ = b_hh_view_fixed_3_(s)[0];
-                    const real W_ih_x_view_3_ = W_ih_x_shared_(first_slot + step, s)[64 + v];
-                    const real b_ih_view_3_ = b_ih_view_fixed_3_(s)[0];
+                    const real W_hh_h_prev_for_z_ = W_hh_h_prev_own_(s)[1];
+                    const real b_hh_for_z_ = b_hh_for_z_fixed_(s)[0];
+                    const real W_ih_x_for_z_ = W_ih_x_shared_(first_slot + step, s)[v + 32];
+                    const real b_ih_for_z_ = b_ih_for_z_fixed_(s)[0];
+                    const real W_hh_h_prev_for_r_ = W_hh_h_prev_own_(s)[0];
+                    const real b_hh_for_r_ = b_hh_for_r_fixed_(s)[0];
+                    const real W_ih_x_for_r_ = W_ih_x_shared_(first_slot + step, s)[v];
+                    const real b_ih_for_r_ = b_ih_for_r_fixed_(s)[0];
+                    const real W_hh_h_prev_for_n_ = W_hh_h_prev_own_(s)[2];
+                    const real b_hh_for_n_ = b_hh_for_n_fixed_(s)[0];
+                    const real W_ih_x_for_n_ = W_ih_x_shared_(first_slot + step, s)[v + 64];
+                    const real b_ih_for_n_ = b_ih_for_n_fixed_(s)[0];
                     const real h_prev_ = h_prev_own_.given(s)[0];
                     // v[t] = W_hh @ h[t - 1] + b_hh
-                    const real v_z_ = W_hh_h_prev_view_ + b_hh_view_;
+                    const real v_z_ = W_hh_h_prev_for_z_ + b_hh_for_z_;
+                    const real v_r_ = W_hh_h_prev_for_r_ + b_hh_for_r_;
+                    const real v_n_ = W_hh_h_prev_for_n_ + b_hh_for_n_;
                     // u[t] = W_ih @ x[t] + b_ih
-                    const real u_z_ = W_ih_x_view_ + b_ih_view_;
+                    const real u_z_ = W_ih_x_for_z_ + b_ih_for_z_;
+                    const real u_r_ = W_ih_x_for_r_ + b_ih_for_r_;
+                    const real u_n_ = W_ih_x_for_n_ + b_ih_for_n_;
                     // z[t] = sigmoid(u_z + v_z)
                     const real z_pre_ = v_z_ + u_z_;
                     const real z_ = op_sigmoid(z_pre_);
-                    // v[t] = W_hh @ h[t - 1] + b_hh
-                    const real v_r_ = W_hh_h_prev_view_2_ + b_hh_view_2_;
-                    // u[t] = W_ih @ x[t] + b_ih
-                    const real u_r_ = W_ih_x_view_2_ + b_ih_view_2_;
                     // r[t] = sigmoid(u_r + v_r)
                     const real r_pre_ = v_r_ + u_r_;
                     const real r_ = op_sigmoid(r_pre_);
-                    // v[t] = W_hh @ h[t - 1] + b_hh
-                    const real v_n_ = W_hh_h_prev_view_3_ + b_hh_view_3_;
-                    // u[t] = W_ih @ x[t] + b_ih
-                    const real u_n_ = W_ih_x_view_3_ + b_ih_view_3_;
                     // n[t] = tanh(r[t]*v_n + u_n)
                     const real n_pre_ = r_ * v_n_ + u_n_;
                     const real n_ = op_tanh(n_pre_);
@@ -701,10 +161,13 @@ extern "C" __global__ void __launch_bounds__(32, 1) infer_2_loop(
                     store_shared(group.leads(s), &h_prev_shared_(s)[v], h_);
                     store_global(group.leads(s), &outputs_h_[(row + s) * 32 + v], h_);
                 }
+                // What this step has made becomes what the next is given.
                 h_prev_shared_.advance();
                 h_prev_own_.advance();
             }
         }
+
+        // Store the group's final state.
         group.sync();
         h_prev_shared_.save<false>(group, new_state_h_);
         group.sync();
@@ -712,20 +175,24 @@ extern "C" __global__ void __launch_bounds__(32, 1) infer_2_loop(
 }
 #endif
 
+// ---- The kernels of forward ----
 #ifndef NO_TRAINING
-extern "C" __global__ void __launch_bounds__(256, 2) forward_1_rows(
+
+// Work outside the loops, spread over the whole GPU.
+// It writes W_hh, W_ih, W_ih x.
+extern "C" __global__ void __launch_bounds__(256, 2) gru_forward_1_rows(
     const real* W_hh_, const real* W_ih_, const real* x_, real* tape, real* work, long long T, long long B) {
     real* const W_hh_kept = tape;
     real* const W_ih_kept = tape + 3072 + B * 32 + T * B * 32;
     real* const W_ih_x_buffer_ = work;
     if (blockIdx.y == 0) {
-        sweep<3072>(all_rows(0, 1), [&](long long row, unsigned i) {
+        fused_loop<3072>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real W_hh_2_ = W_hh_[i];
             W_hh_kept[i] = W_hh_2_;
         });
     }
     if (blockIdx.y == 1) {
-        sweep<768>(all_rows(0, 1), [&](long long row, unsigned i) {
+        fused_loop<768>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real W_ih_2_ = W_ih_[i];
             W_ih_kept[i] = W_ih_2_;
         });
@@ -742,7 +209,10 @@ extern "C" __global__ void __launch_bounds__(256, 2) forward_1_rows(
     }
 }
 
-extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
+// A loop over all the steps, in order, with its weights and state on the chip.
+// One block takes each group of sequences.
+// It writes new_state h, h, z, r, v_n, n, outputs h.
+extern "C" __global__ void __launch_bounds__(32, 1) gru_forward_2_loop(
     const real* state_h_, real* new_state_h_, const real* W_hh_, const real* b_hh_, const real* b_ih_, real* outputs_h_, real* tape, real* work, long long T, long long B) {
     real* const h_kept = tape + 3072;
     const real* const W_ih_x_buffer_ = work;
@@ -750,14 +220,18 @@ extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
     real* const r_kept = tape + 3840 + B * 32 + T * B * 64;
     real* const v_n_kept = tape + 3840 + B * 32 + T * B * 96;
     real* const n_kept = tape + 3840 + B * 32 + T * B * 128;
-    using Sequences = Group<32, 1, 1, least(MOST_SEQUENCES, 4)>;
+    using Sequences = Group<32, 1, 1, min_of(MOST_SEQUENCES, 4)>;
     constexpr int CHUNK = Sequences::choose(16, 8, 4);
+
+    // Share out the block's shared memory.
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    Chip<Sequences, 2, 32> h_shared_(room);
-    Chip<Constant, 1, 96> b_hh_shared_(room);
-    Chip<Constant, 1, 96> b_ih_shared_(room);
-    Chip<Sequences, 2 * CHUNK, 96> W_ih_x_shared_(room);
+    SharedRows<Sequences, 2, 32> h_shared_(room);
+    SharedRows<Constant, 1, 96> b_hh_shared_(room);
+    SharedRows<Constant, 1, 96> b_ih_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 96> W_ih_x_shared_(room);
+
+    // Load the weights, once for all groups and steps.
     b_hh_shared_.fetch<UNALIGNED>(Constant(), b_hh_);
     b_ih_shared_.fetch<UNALIGNED>(Constant(), b_ih_);
     Weights<Sequences, Deal<32, 32, 1>, 3, 32, 1, 4, 24> W_hh_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
@@ -766,37 +240,41 @@ extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
 
     Sequences group(B);
     do {
+        // Load the group's state, and what else is the same at all its steps.
         h_shared_.restore<false>(group, state_h_);
         await_copies();
         group.sync();
         h_shared_.save<false>(group, h_kept);
+
+        // The values that each thread keeps in its registers.
         Registers<Sequences, 1, 1> h_own_;
         Registers<Sequences, 3> W_hh_h_prev_own_;
-        Registers<Sequences, 1> b_hh_view_fixed_;
-        Registers<Sequences, 1> b_ih_view_fixed_;
-        Registers<Sequences, 1> b_hh_view_fixed_2_;
-        Registers<Sequences, 1> b_ih_view_fixed_2_;
-        Registers<Sequences, 1> b_hh_view_fixed_3_;
-        Registers<Sequences, 1> b_ih_view_fixed_3_;
+        Registers<Sequences, 1> b_hh_for_z_fixed_;
+        Registers<Sequences, 1> b_ih_for_z_fixed_;
+        Registers<Sequences, 1> b_hh_for_r_fixed_;
+        Registers<Sequences, 1> b_ih_for_r_fixed_;
+        Registers<Sequences, 1> b_hh_for_n_fixed_;
+        Registers<Sequences, 1> b_ih_for_n_fixed_;
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
             UNROLLED for (int lag = 0; lag < 1; ++lag) h_own_(lag, s)[0] = h_shared_(h_shared_.slot_of(lag), s)[v];
         }
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-            const real b_hh_view_ = b_hh_shared_(s)[32 + v];
-            const real b_ih_view_ = b_ih_shared_(s)[32 + v];
-            const real b_hh_view_2_ = b_hh_shared_(s)[v];
-            const real b_ih_view_2_ = b_ih_shared_(s)[v];
-            const real b_hh_view_3_ = b_hh_shared_(s)[64 + v];
-            const real b_ih_view_3_ = b_ih_shared_(s)[64 + v];
-            b_hh_view_fixed_(s)[0] = b_hh_view_;
-            b_ih_view_fixed_(s)[0] = b_ih_view_;
-            b_hh_view_fixed_2_(s)[0] = b_hh_view_2_;
-            b_ih_view_fixed_2_(s)[0] = b_ih_view_2_;
-            b_hh_view_fixed_3_(s)[0] = b_hh_view_3_;
-            b_ih_view_fixed_3_(s)[0] = b_ih_view_3_;
+            const real b_hh_for_z_ = b_hh_shared_(s)[v + 32];
+            const real b_ih_for_z_ = b_ih_shared_(s)[v + 32];
+            const real b_hh_for_r_ = b_hh_shared_(s)[v];
+            const real b_ih_for_r_ = b_ih_shared_(s)[v];
+            const real b_hh_for_n_ = b_hh_shared_(s)[v + 64];
+            const real b_ih_for_n_ = b_ih_shared_(s)[v + 64];
+            b_hh_for_z_fixed_(s)[0] = b_hh_for_z_;
+            b_ih_for_z_fixed_(s)[0] = b_ih_for_z_;
+            b_hh_for_r_fixed_(s)[0] = b_hh_for_r_;
+            b_ih_for_r_fixed_(s)[0] = b_ih_for_r_;
+            b_hh_for_n_fixed_(s)[0] = b_hh_for_n_;
+            b_ih_for_n_fixed_(s)[0] = b_ih_for_n_;
         }
+
         // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
         for (int chunk = -1; chunk * CHUNK < T; ++chunk) {
             const Steps steps = chunk_of<CHUNK, false>(chunk, T, B);
@@ -806,6 +284,8 @@ extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
             const unsigned first_slot = chunk % 2u * CHUNK;
             W_ih_x_shared_.fetch<ALIGNED, CHUNK>(group, W_ih_x_buffer_, next, CHUNK - first_slot);
             if (chunk < 0) continue;
+
+            // The steps of this chunk.
 #pragma unroll 1
             for (int step = 0; step < steps.count; ++step) {
                 const long long row = steps.row + step * steps.stride + group.first;
@@ -818,45 +298,41 @@ extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
                     UNROLLED for (const auto s : Sequences::Members())
                     UNROLLED for (const auto v : Deal<32, 32, 1>())
                     UNROLLED for (const auto n : Deal<3>()) {
-                        W_hh_h_prev_own_(s)[n.pass] = sums(s)[v.pass * 3 + n];
+                        W_hh_h_prev_own_(s)[n.trip] = sums(s)[v.trip * 3 + n];
                     }
                 }
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-                    const real W_hh_h_prev_view_ = W_hh_h_prev_own_(s)[1];
-                    const real b_hh_view_ = b_hh_view_fixed_(s)[0];
-                    const real W_ih_x_view_ = W_ih_x_shared_(first_slot + step, s)[32 + v];
-                    const real b_ih_view_ = b_ih_view_fixed_(s)[0];
-                    const real W_hh_h_prev_view_2_ = W_hh_h_prev_own_(s)[0];
-                    const real b_hh_view_2_ = b_hh_view_fixed_2_(s)[0];
-                    const real W_ih_x_view_2_ = W_ih_x_shared_(first_slot + step, s)[v];
-                    const real b_ih_view_2_ = b_ih_view_fixed_2_(s)[0];
-                    const real W_hh_h_prev_view_3_ = W_hh_h_prev_own_(s)[2];
-                    const real b_hh_view_3_ = b_hh_view_fixed_3_(s)[0];
-                    const real W_ih_x_view_3_ = W_ih_x_shared_(first_slot + step, s)[64 + v];
-                    const real b_ih_view_3_ = b_ih_view_fixed_3_(s)[0];
+                    const real W_hh_h_prev_for_z_ = W_hh_h_prev_own_(s)[1];
+                    const real b_hh_for_z_ = b_hh_for_z_fixed_(s)[0];
+                    const real W_ih_x_for_z_ = W_ih_x_shared_(first_slot + step, s)[v + 32];
+                    const real b_ih_for_z_ = b_ih_for_z_fixed_(s)[0];
+                    const real W_hh_h_prev_for_r_ = W_hh_h_prev_own_(s)[0];
+                    const real b_hh_for_r_ = b_hh_for_r_fixed_(s)[0];
+                    const real W_ih_x_for_r_ = W_ih_x_shared_(first_slot + step, s)[v];
+                    const real b_ih_for_r_ = b_ih_for_r_fixed_(s)[0];
+                    const real W_hh_h_prev_for_n_ = W_hh_h_prev_own_(s)[2];
+                    const real b_hh_for_n_ = b_hh_for_n_fixed_(s)[0];
+                    const real W_ih_x_for_n_ = W_ih_x_shared_(first_slot + step, s)[v + 64];
+                    const real b_ih_for_n_ = b_ih_for_n_fixed_(s)[0];
                     const real h_prev_ = h_own_.given(s)[0];
                     // v[t] = W_hh @ h[t - 1] + b_hh
-                    const real v_z_ = W_hh_h_prev_view_ + b_hh_view_;
+                    const real v_z_ = W_hh_h_prev_for_z_ + b_hh_for_z_;
+                    const real v_r_ = W_hh_h_prev_for_r_ + b_hh_for_r_;
+                    const real v_n_ = W_hh_h_prev_for_n_ + b_hh_for_n_;
+                    store_global(group.leads(s), &v_n_kept[(row + s) * 32 + v], v_n_);
                     // u[t] = W_ih @ x[t] + b_ih
-                    const real u_z_ = W_ih_x_view_ + b_ih_view_;
+                    const real u_z_ = W_ih_x_for_z_ + b_ih_for_z_;
+                    const real u_r_ = W_ih_x_for_r_ + b_ih_for_r_;
+                    const real u_n_ = W_ih_x_for_n_ + b_ih_for_n_;
                     // z[t] = sigmoid(u_z + v_z)
                     const real z_pre_ = v_z_ + u_z_;
                     const real z_ = op_sigmoid(z_pre_);
                     store_global(group.leads(s), &z_kept[(row + s) * 32 + v], z_);
-                    // v[t] = W_hh @ h[t - 1] + b_hh
-                    const real v_r_ = W_hh_h_prev_view_2_ + b_hh_view_2_;
-                    // u[t] = W_ih @ x[t] + b_ih
-                    const real u_r_ = W_ih_x_view_2_ + b_ih_view_2_;
                     // r[t] = sigmoid(u_r + v_r)
                     const real r_pre_ = v_r_ + u_r_;
                     const real r_ = op_sigmoid(r_pre_);
                     store_global(group.leads(s), &r_kept[(row + s) * 32 + v], r_);
-                    // v[t] = W_hh @ h[t - 1] + b_hh
-                    const real v_n_ = W_hh_h_prev_view_3_ + b_hh_view_3_;
-                    store_global(group.leads(s), &v_n_kept[(row + s) * 32 + v], v_n_);
-                    // u[t] = W_ih @ x[t] + b_ih
-                    const real u_n_ = W_ih_x_view_3_ + b_ih_view_3_;
                     // n[t] = tanh(r[t]*v_n + u_n)
                     const real n_pre_ = r_ * v_n_ + u_n_;
                     const real n_ = op_tanh(n_pre_);
@@ -868,10 +344,13 @@ extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
                     store_global(group.leads(s), &h_kept[(row + s + B) * 32 + v], h_);
                     store_global(group.leads(s), &outputs_h_[(row + s) * 32 + v], h_);
                 }
+                // What this step has made becomes what the next is given.
                 h_shared_.advance();
                 h_own_.advance();
             }
         }
+
+        // Store the group's final state.
         group.sync();
         h_shared_.save<false>(group, new_state_h_);
         group.sync();
@@ -879,8 +358,13 @@ extern "C" __global__ void __launch_bounds__(32, 1) forward_2_loop(
 }
 #endif
 
+// ---- The kernels of backward ----
 #ifndef NO_TRAINING
-extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
+
+// A loop over all the steps, from the last to the first, with its weights and state on the chip.
+// One block takes each group of sequences.
+// It writes new_d_state h, d_W_ih x, d_W_hh h_prev.
+extern "C" __global__ void __launch_bounds__(32, 1) gru_backward_1_loop(
     const real* d_state_h_, real* new_d_state_h_, const real* d_outputs_h_, real* tape, real* work, long long T, long long B) {
     const real* const z_kept = tape + 3840 + B * 32 + T * B * 32;
     const real* const n_kept = tape + 3840 + B * 32 + T * B * 128;
@@ -890,31 +374,38 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
     real* const d_W_ih_x_buffer_ = work;
     real* const d_W_hh_h_prev_buffer_ = work + T * B * 96;
     const real* const W_hh_kept = tape;
-    using Sequences = Group<32, 1, 1, least(MOST_SEQUENCES, 4)>;
+    using Sequences = Group<32, 1, 1, min_of(MOST_SEQUENCES, 4)>;
     constexpr int CHUNK = Sequences::choose(8, 4, 2);
+
+    // Share out the block's shared memory.
     real* room = (real*)shared_memory;
-    Chip<Sequences, 2, 32> d_h_next_shared_(room);
-    Chip<Sequences, 2 * CHUNK, 32> z_shared_(room);
-    Chip<Sequences, 2 * CHUNK, 32> n_shared_(room);
-    Chip<Sequences, 2 * CHUNK, 32> r_shared_(room);
-    Chip<Sequences, 2 * CHUNK, 32> d_outputs_h_shared_(room);
-    Chip<Sequences, 2 * CHUNK, 32> v_n_shared_(room);
-    Chip<Sequences, 2 * CHUNK, 32> h_shared_(room);
-    Chip<Sequences, 2, 96> d_W_hh_h_prev_shared_(room);
+    SharedRows<Sequences, 2, 32> d_h_next_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32> z_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32> n_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32> r_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32> d_outputs_h_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32> v_n_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32> h_shared_(room);
+    SharedRows<Sequences, 2, 96> d_W_hh_h_prev_shared_(room);
+
+    // Load the weights, once for all groups and steps.
     Weights<Sequences, Deal<32, 32, 1>, 1, 96, 2, 4, 24> W_hh_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
         return settled(&W_hh_kept[v + k * 32])[ahead * 32];
     });
 
     Sequences group(B);
     do {
+        // Load the group's state, and what else is the same at all its steps.
         d_h_next_shared_.restore<true>(group, d_state_h_);
         await_copies();
         group.sync();
+
+        // The values that each thread keeps in its registers.
         Registers<Sequences, 1> d_h_own_;
-        Registers<Sequences, 1> d_W_hh_h_prev_W_hh_own_;
+        Registers<Sequences, 1> W_hh_d_W_hh_h_prev_own_;
         Registers<Sequences, 1, 1> d_h_next_own_;
         Registers<Sequences, 1, 1> d_h_out_ready_;
-        Registers<Sequences, 1, 1> d_n_part_ready_;
+        Registers<Sequences, 1, 1> one_minus_z_ready_;
         Registers<Sequences, 1, 1> n_slope_ready_;
         Registers<Sequences, 1, 1> v_n_ready_;
         Registers<Sequences, 1, 1> r_slope_ready_;
@@ -926,7 +417,8 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
             UNROLLED for (int lag = 0; lag < 1; ++lag) d_h_next_own_(lag, s)[0] = d_h_next_shared_(d_h_next_shared_.slot_of(lag), s)[v];
         }
-        // All that a step can work out from its streams alone.
+
+        // The work of a step that needs only its fetched inputs, which is done during the step before.
         const auto prepare = [&](unsigned slot) __attribute__((always_inline)) {
             UNROLLED for (const auto s : Sequences::Members())
             UNROLLED for (const auto v : Deal<32, 32, 1>()) {
@@ -943,7 +435,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
                 // z[t] = sigmoid(u_z + v_z)
                 const real z_slope_ = z_ * (1.0f - z_);
                 d_h_out_ready_(s)[0] = d_h_out_;
-                d_n_part_ready_(s)[0] = 1.0f - z_;
+                one_minus_z_ready_(s)[0] = 1.0f - z_;
                 n_slope_ready_(s)[0] = n_slope_;
                 v_n_ready_(s)[0] = v_n_;
                 r_slope_ready_(s)[0] = r_slope_;
@@ -953,6 +445,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
                 r_ready_(s)[0] = r_;
             }
         };
+
         // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
         for (int chunk = -1; chunk * CHUNK < T; ++chunk) {
             const Steps steps = chunk_of<CHUNK, true>(chunk, T, B);
@@ -969,7 +462,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
             if (chunk < 0) continue;
             prepare(first_slot);
             d_h_out_ready_.advance();
-            d_n_part_ready_.advance();
+            one_minus_z_ready_.advance();
             n_slope_ready_.advance();
             v_n_ready_.advance();
             r_slope_ready_.advance();
@@ -977,6 +470,8 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
             n_ready_.advance();
             z_slope_ready_.advance();
             r_ready_.advance();
+
+            // The steps of this chunk.
 #pragma unroll 1
             for (int step = 0; step < steps.count; ++step) {
                 const long long row = steps.row + step * steps.stride + group.first;
@@ -984,7 +479,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
                     const real d_h_out_ = d_h_out_ready_.given(s)[0];
                     const real d_h_next_ = d_h_next_own_.given(s)[0];
-                    const real d_n_part_ = d_n_part_ready_.given(s)[0];
+                    const real one_minus_z_ = one_minus_z_ready_.given(s)[0];
                     const real n_slope_ = n_slope_ready_.given(s)[0];
                     const real v_n_ = v_n_ready_.given(s)[0];
                     const real r_slope_ = r_slope_ready_.given(s)[0];
@@ -995,31 +490,28 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
                     // h[t] = n[t]*(1 - z[t]) + h[t - 1]*z[t]
                     const real d_h_ = d_h_out_ + d_h_next_;
                     d_h_own_(s)[0] = d_h_;
-                    const real d_n_ = d_h_ * d_n_part_;
+                    const real d_n_ = d_h_ * one_minus_z_;
                     // n[t] = tanh(r[t]*v_n + u_n)
                     const real d_n_pre_ = d_n_ * n_slope_;
                     store_global(group.leads(s), &d_W_ih_x_buffer_[(row + s) * 96 + 64 + v], d_n_pre_);
                     const real d_r_ = d_n_pre_ * v_n_;
+                    const real d_v_n_ = d_n_pre_ * r_;
+                    store_shared(group.leads(s), &d_W_hh_h_prev_shared_(s)[v + 64], d_v_n_);
+                    store_global(group.leads(s), &d_W_hh_h_prev_buffer_[(row + s) * 96 + 64 + v], d_v_n_);
                     // r[t] = sigmoid(u_r + v_r)
                     const real d_r_pre_ = d_r_ * r_slope_;
                     store_shared(group.leads(s), &d_W_hh_h_prev_shared_(s)[v], d_r_pre_);
                     store_global(group.leads(s), &d_W_hh_h_prev_buffer_[(row + s) * 96 + v], d_r_pre_);
+                    store_global(group.leads(s), &d_W_ih_x_buffer_[(row + s) * 96 + v], d_r_pre_);
                     // z[t] = sigmoid(u_z + v_z)
                     const real d_z_ = d_h_ * h_prev_ - d_h_ * n_;
                     const real d_z_pre_ = d_z_ * z_slope_;
-                    store_shared(group.leads(s), &d_W_hh_h_prev_shared_(s)[32 + v], d_z_pre_);
+                    store_shared(group.leads(s), &d_W_hh_h_prev_shared_(s)[v + 32], d_z_pre_);
                     store_global(group.leads(s), &d_W_hh_h_prev_buffer_[(row + s) * 96 + 32 + v], d_z_pre_);
-                    // n[t] = tanh(r[t]*v_n + u_n)
-                    const real d_v_n_ = d_n_pre_ * r_;
-                    store_shared(group.leads(s), &d_W_hh_h_prev_shared_(s)[64 + v], d_v_n_);
-                    store_global(group.leads(s), &d_W_hh_h_prev_buffer_[(row + s) * 96 + 64 + v], d_v_n_);
-                    // r[t] = sigmoid(u_r + v_r)
-                    store_global(group.leads(s), &d_W_ih_x_buffer_[(row + s) * 96 + v], d_r_pre_);
-                    // z[t] = sigmoid(u_z + v_z)
                     store_global(group.leads(s), &d_W_ih_x_buffer_[(row + s) * 96 + 32 + v], d_z_pre_);
                 }
                 group.sync();
-                prepare(first_slot + least(step + 1, steps.count - 1));
+                prepare(first_slot + min_of(step + 1, steps.count - 1));
                 // v[t] = W_hh @ h[t - 1] + b_hh
                 {
                     auto sums = W_hh_held_.multiply<8>(group, [&](unsigned s, unsigned k) {
@@ -1027,22 +519,23 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
                     });
                     UNROLLED for (const auto s : Sequences::Members())
                     UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-                        d_W_hh_h_prev_W_hh_own_(s)[0] = sums(s)[v.pass];
+                        W_hh_d_W_hh_h_prev_own_(s)[0] = sums(s)[v.trip];
                     }
                 }
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
                     const real d_h_ = d_h_own_(s)[0];
                     const real z_ = z_shared_(first_slot + step, s)[v];
-                    const real d_W_hh_h_prev_W_hh_ = d_W_hh_h_prev_W_hh_own_(s)[0];
+                    const real W_hh_d_W_hh_h_prev_ = W_hh_d_W_hh_h_prev_own_(s)[0];
                     // v[t] = W_hh @ h[t - 1] + b_hh
-                    const real d_h_prev_ = d_h_ * z_ + d_W_hh_h_prev_W_hh_;
+                    const real d_h_prev_ = d_h_ * z_ + W_hh_d_W_hh_h_prev_;
                     d_h_next_own_(s)[0] = d_h_prev_;
                 }
+                // What this step has made becomes what the next is given.
                 d_W_hh_h_prev_shared_.advance();
                 d_h_next_own_.advance();
                 d_h_out_ready_.advance();
-                d_n_part_ready_.advance();
+                one_minus_z_ready_.advance();
                 n_slope_ready_.advance();
                 v_n_ready_.advance();
                 r_slope_ready_.advance();
@@ -1052,6 +545,8 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
                 r_ready_.advance();
             }
         }
+
+        // Store the group's final state.
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
             UNROLLED for (int lag = 0; lag < 1; ++lag) store_shared(group.leads(s), &d_h_next_shared_(d_h_next_shared_.slot_of(lag), s)[v], d_h_next_own_(lag, s)[0]);
@@ -1062,36 +557,39 @@ extern "C" __global__ void __launch_bounds__(32, 1) backward_1_loop(
     } while (group.advance());
 }
 
-extern "C" __global__ void __launch_bounds__(256, 2) backward_2_rows(
+// Work outside the loops, spread over the whole GPU.
+// It writes d_W_ih by split, d_W_hh by split, d_inputs x, d_b_ih for r by split, d_b_ih for z by split, d_b_ih
+// for n by split, d_b_hh for n by split.
+extern "C" __global__ void __launch_bounds__(256, 2) gru_backward_2_rows(
     const real* x_, real* d_inputs_x_, real* tape, real* work, long long T, long long B) {
     const real* const d_W_ih_x_buffer_ = work;
-    real* const d_W_ih_partial_ = work + T * B * 192;
+    real* const d_W_ih_by_split_ = work + T * B * 192;
     const real* const h_kept = tape + 3072;
     const real* const d_W_hh_h_prev_buffer_ = work + T * B * 96;
-    real* const d_W_hh_partial_ = work + 202752 + T * B * 192;
+    real* const d_W_hh_by_split_ = work + 202752 + T * B * 192;
     const real* const W_ih_kept = tape + 3072 + B * 32 + T * B * 32;
-    real* const d_b_ih_part_partial_ = work + 1013760 + T * B * 192;
-    real* const d_b_ih_part_partial_2_ = work + 1022208 + T * B * 192;
-    real* const d_b_ih_part_partial_3_ = work + 1030656 + T * B * 192;
-    real* const d_b_hh_part_partial_ = work + 1039104 + T * B * 192;
+    real* const d_b_ih_for_r_by_split_ = work + 1013760 + T * B * 192;
+    real* const d_b_ih_for_z_by_split_ = work + 1022208 + T * B * 192;
+    real* const d_b_ih_for_n_by_split_ = work + 1030656 + T * B * 192;
+    real* const d_b_hh_for_n_by_split_ = work + 1039104 + T * B * 192;
     if (blockIdx.y == 0) {
         // u[t] = W_ih @ x[t] + b_ih
-        multiply_summed<1, 8, 96, 1, false, false>(all_rows(0, chunk_count(T * B, 264)), in_chunks(T * B, 264), [&](long long row, unsigned g, unsigned m, unsigned k) {
+        multiply_summed<1, 8, 96, 1, false, false>(all_rows(0, split_count(T * B, 264)), in_splits(T * B, 264), [&](long long row, unsigned g, unsigned m, unsigned k) {
             return x_[row * 8 + m];
         }, [&](long long row, unsigned g, unsigned n, unsigned k) {
             return d_W_ih_x_buffer_[row * 96 + n];
         }, [&](long long row, unsigned g, unsigned m, unsigned n, real sum) {
-            d_W_ih_partial_[row * 768 + m * 96 + n] = sum;
+            d_W_ih_by_split_[row * 768 + m * 96 + n] = sum;
         });
     }
     if (blockIdx.y == 1) {
         // v[t] = W_hh @ h[t - 1] + b_hh
-        multiply_summed<1, 32, 96, 1, false, false>(all_rows(0, chunk_count(T * B, 264)), in_chunks(T * B, 264), [&](long long row, unsigned g, unsigned m, unsigned k) {
+        multiply_summed<1, 32, 96, 1, false, false>(all_rows(0, split_count(T * B, 264)), in_splits(T * B, 264), [&](long long row, unsigned g, unsigned m, unsigned k) {
             return h_kept[row * 32 + m];
         }, [&](long long row, unsigned g, unsigned n, unsigned k) {
             return d_W_hh_h_prev_buffer_[row * 96 + n];
         }, [&](long long row, unsigned g, unsigned m, unsigned n, real sum) {
-            d_W_hh_partial_[row * 3072 + m * 96 + n] = sum;
+            d_W_hh_by_split_[row * 3072 + m * 96 + n] = sum;
         });
     }
     if (blockIdx.y == 2) {
@@ -1105,11 +603,11 @@ extern "C" __global__ void __launch_bounds__(256, 2) backward_2_rows(
         });
     }
     if (blockIdx.y == 3) {
-        reduce<Totals<Sum, 4>, 32, 1, 4, 4>(all_rows(0, chunk_count(T * B, 264)), in_chunks(T * B, 264), [&](long long row, unsigned i, unsigned j, auto& totals) {
+        reduce<Totals<Sum, 4>, 32, 1, 4, 4>(all_rows(0, split_count(T * B, 264)), in_splits(T * B, 264), [&](long long row, unsigned i, unsigned j, auto& totals) {
             const real d_r_pre_ = d_W_hh_h_prev_buffer_[row * 96 + i];
-            const real d_z_pre_ = d_W_hh_h_prev_buffer_[row * 96 + 32 + i];
-            const real d_n_pre_ = d_W_ih_x_buffer_[row * 96 + 64 + i];
-            const real d_v_n_ = d_W_hh_h_prev_buffer_[row * 96 + 64 + i];
+            const real d_z_pre_ = d_W_hh_h_prev_buffer_[row * 96 + i + 32];
+            const real d_n_pre_ = d_W_ih_x_buffer_[row * 96 + i + 64];
+            const real d_v_n_ = d_W_hh_h_prev_buffer_[row * 96 + i + 64];
             // u[t] = W_ih @ x[t] + b_ih
             totals.take(0, d_r_pre_);
             totals.take(1, d_z_pre_);
@@ -1117,114 +615,118 @@ extern "C" __global__ void __launch_bounds__(256, 2) backward_2_rows(
             // v[t] = W_hh @ h[t - 1] + b_hh
             totals.take(3, d_v_n_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_ih_part_partial_[row * 32 + i] = totals[0];
-            d_b_ih_part_partial_2_[row * 32 + i] = totals[1];
-            d_b_ih_part_partial_3_[row * 32 + i] = totals[2];
-            d_b_hh_part_partial_[row * 32 + i] = totals[3];
+            d_b_ih_for_r_by_split_[row * 32 + i] = totals[0];
+            d_b_ih_for_z_by_split_[row * 32 + i] = totals[1];
+            d_b_ih_for_n_by_split_[row * 32 + i] = totals[2];
+            d_b_hh_for_n_by_split_[row * 32 + i] = totals[3];
         });
     }
 }
 
-extern "C" __global__ void __launch_bounds__(256, 2) backward_3_rows(
+// Work outside the loops, spread over the whole GPU.
+// It writes d_W_ih, d_W_hh, d_b_ih for r, d_b_ih for z, d_b_ih for n, d_b_hh for n.
+extern "C" __global__ void __launch_bounds__(256, 2) gru_backward_3_rows(
     real* work, long long T, long long B) {
-    const real* const d_W_ih_partial_ = work + T * B * 192;
+    const real* const d_W_ih_by_split_ = work + T * B * 192;
     real* const d_W_ih_buffer_ = work + 1047552 + T * B * 192;
-    const real* const d_W_hh_partial_ = work + 202752 + T * B * 192;
+    const real* const d_W_hh_by_split_ = work + 202752 + T * B * 192;
     real* const d_W_hh_buffer_ = work + 1048320 + T * B * 192;
-    const real* const d_b_ih_part_partial_ = work + 1013760 + T * B * 192;
-    real* const d_b_ih_part_buffer_ = work + 1051392 + T * B * 192;
-    const real* const d_b_ih_part_partial_2_ = work + 1022208 + T * B * 192;
-    real* const d_b_ih_part_buffer_2_ = work + 1051424 + T * B * 192;
-    const real* const d_b_ih_part_partial_3_ = work + 1030656 + T * B * 192;
-    real* const d_b_ih_part_buffer_3_ = work + 1051456 + T * B * 192;
-    const real* const d_b_hh_part_partial_ = work + 1039104 + T * B * 192;
-    real* const d_b_hh_part_buffer_ = work + 1051488 + T * B * 192;
+    const real* const d_b_ih_for_r_by_split_ = work + 1013760 + T * B * 192;
+    real* const d_b_ih_for_r_buffer_ = work + 1051392 + T * B * 192;
+    const real* const d_b_ih_for_z_by_split_ = work + 1022208 + T * B * 192;
+    real* const d_b_ih_for_z_buffer_ = work + 1051424 + T * B * 192;
+    const real* const d_b_ih_for_n_by_split_ = work + 1030656 + T * B * 192;
+    real* const d_b_ih_for_n_buffer_ = work + 1051456 + T * B * 192;
+    const real* const d_b_hh_for_n_by_split_ = work + 1039104 + T * B * 192;
+    real* const d_b_hh_for_n_buffer_ = work + 1051488 + T * B * 192;
     if (blockIdx.y == 0) {
-        reduce<Totals<Sum, 1>, 768, 1, 4, 4>(all_rows(0, 1), all_of(chunk_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_W_ih_ = d_W_ih_partial_[row * 768 + i];
+        reduce<Totals<Sum, 1>, 768, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
+            const real d_W_ih_ = d_W_ih_by_split_[row * 768 + i];
             totals.take(0, d_W_ih_);
         }, [&](long long row, unsigned i, auto& totals) {
             d_W_ih_buffer_[i] = totals[0];
         });
     }
     if (blockIdx.y == 1) {
-        reduce<Totals<Sum, 1>, 3072, 1, 4, 4>(all_rows(0, 1), all_of(chunk_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_W_hh_ = d_W_hh_partial_[row * 3072 + i];
+        reduce<Totals<Sum, 1>, 3072, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
+            const real d_W_hh_ = d_W_hh_by_split_[row * 3072 + i];
             totals.take(0, d_W_hh_);
         }, [&](long long row, unsigned i, auto& totals) {
             d_W_hh_buffer_[i] = totals[0];
         });
     }
     if (blockIdx.y == 2) {
-        reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(chunk_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_b_ih_part_ = d_b_ih_part_partial_[row * 32 + i];
-            totals.take(0, d_b_ih_part_);
+        reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
+            const real d_b_ih_for_r_ = d_b_ih_for_r_by_split_[row * 32 + i];
+            totals.take(0, d_b_ih_for_r_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_ih_part_buffer_[i] = totals[0];
+            d_b_ih_for_r_buffer_[i] = totals[0];
         });
     }
     if (blockIdx.y == 3) {
-        reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(chunk_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_b_ih_part_2_ = d_b_ih_part_partial_2_[row * 32 + i];
-            totals.take(0, d_b_ih_part_2_);
+        reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
+            const real d_b_ih_for_z_ = d_b_ih_for_z_by_split_[row * 32 + i];
+            totals.take(0, d_b_ih_for_z_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_ih_part_buffer_2_[i] = totals[0];
+            d_b_ih_for_z_buffer_[i] = totals[0];
         });
     }
     if (blockIdx.y == 4) {
-        reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(chunk_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_b_ih_part_3_ = d_b_ih_part_partial_3_[row * 32 + i];
-            totals.take(0, d_b_ih_part_3_);
+        reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
+            const real d_b_ih_for_n_ = d_b_ih_for_n_by_split_[row * 32 + i];
+            totals.take(0, d_b_ih_for_n_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_ih_part_buffer_3_[i] = totals[0];
+            d_b_ih_for_n_buffer_[i] = totals[0];
         });
     }
     if (blockIdx.y == 5) {
-        reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(chunk_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_b_hh_part_ = d_b_hh_part_partial_[row * 32 + i];
-            totals.take(0, d_b_hh_part_);
+        reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
+            const real d_b_hh_for_n_ = d_b_hh_for_n_by_split_[row * 32 + i];
+            totals.take(0, d_b_hh_for_n_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_hh_part_buffer_[i] = totals[0];
+            d_b_hh_for_n_buffer_[i] = totals[0];
         });
     }
 }
 
-extern "C" __global__ void __launch_bounds__(256, 2) backward_4_rows(
+// Work outside the loops, spread over the whole GPU.
+// It writes d_params W_ih, d_params W_hh, d_params b_ih, d_params b_hh.
+extern "C" __global__ void __launch_bounds__(256, 2) gru_backward_4_rows(
     real* d_params_W_ih_, real* d_params_W_hh_, real* d_params_b_ih_, real* d_params_b_hh_, real* work, long long T, long long B) {
     const real* const d_W_ih_buffer_ = work + 1047552 + T * B * 192;
     const real* const d_W_hh_buffer_ = work + 1048320 + T * B * 192;
-    const real* const d_b_ih_part_buffer_ = work + 1051392 + T * B * 192;
-    const real* const d_b_ih_part_buffer_2_ = work + 1051424 + T * B * 192;
-    const real* const d_b_ih_part_buffer_3_ = work + 1051456 + T * B * 192;
-    const real* const d_b_hh_part_buffer_ = work + 1051488 + T * B * 192;
+    const real* const d_b_ih_for_r_buffer_ = work + 1051392 + T * B * 192;
+    const real* const d_b_ih_for_z_buffer_ = work + 1051424 + T * B * 192;
+    const real* const d_b_ih_for_n_buffer_ = work + 1051456 + T * B * 192;
+    const real* const d_b_hh_for_n_buffer_ = work + 1051488 + T * B * 192;
     if (blockIdx.y == 0) {
-        sweep<768>(all_rows(0, 1), [&](long long row, unsigned i) {
-            const real d_W_ih_2_ = d_W_ih_buffer_[i / 8 + i % 8 * 96];
+        fused_loop<768>(all_rows(0, 1), [&](long long row, unsigned i) {
+            const real d_W_ih_2_ = d_W_ih_buffer_[i / 8 + (i % 8) * 96];
             // u[t] = W_ih @ x[t] + b_ih
             d_params_W_ih_[i] = d_W_ih_2_;
         });
     }
     if (blockIdx.y == 1) {
-        sweep<3072>(all_rows(0, 1), [&](long long row, unsigned i) {
-            const real d_W_hh_2_ = d_W_hh_buffer_[i / 32 + i % 32 * 96];
+        fused_loop<3072>(all_rows(0, 1), [&](long long row, unsigned i) {
+            const real d_W_hh_2_ = d_W_hh_buffer_[i / 32 + (i % 32) * 96];
             // v[t] = W_hh @ h[t - 1] + b_hh
             d_params_W_hh_[i] = d_W_hh_2_;
         });
     }
     if (blockIdx.y == 2) {
-        sweep<32>(all_rows(0, 1), [&](long long row, unsigned i) {
-            const real d_b_ih_part_ = d_b_ih_part_buffer_[i];
-            const real d_b_ih_part_2_ = d_b_ih_part_buffer_2_[i];
-            const real d_b_ih_part_3_ = d_b_ih_part_buffer_3_[i];
-            const real d_b_hh_part_ = d_b_hh_part_buffer_[i];
+        fused_loop<32>(all_rows(0, 1), [&](long long row, unsigned i) {
+            const real d_b_ih_for_r_ = d_b_ih_for_r_buffer_[i];
+            const real d_b_ih_for_z_ = d_b_ih_for_z_buffer_[i];
+            const real d_b_ih_for_n_ = d_b_ih_for_n_buffer_[i];
+            const real d_b_hh_for_n_ = d_b_hh_for_n_buffer_[i];
             // u[t] = W_ih @ x[t] + b_ih
-            d_params_b_ih_[i] = d_b_ih_part_;
-            d_params_b_ih_[32 + i] = d_b_ih_part_2_;
-            d_params_b_ih_[64 + i] = d_b_ih_part_3_;
-            d_params_b_hh_[i] = d_b_ih_part_;
-            d_params_b_hh_[32 + i] = d_b_ih_part_2_;
+            d_params_b_ih_[i] = d_b_ih_for_r_;
+            d_params_b_ih_[i + 32] = d_b_ih_for_z_;
+            d_params_b_ih_[i + 64] = d_b_ih_for_n_;
+            d_params_b_hh_[i] = d_b_ih_for_r_;
+            d_params_b_hh_[i + 32] = d_b_ih_for_z_;
             // v[t] = W_hh @ h[t - 1] + b_hh
-            d_params_b_hh_[64 + i] = d_b_hh_part_;
+            d_params_b_hh_[i + 64] = d_b_hh_for_n_;
         });
     }
 }

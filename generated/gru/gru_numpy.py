@@ -23,12 +23,15 @@ def infer(params, inputs, state, T, B):
     h_history[:1] = state["h"]
     h_prev, h = h_history[:T], h_history[1:]
 
+    # ---- Once a sequence
     # v[t] = W_hh @ h[t - 1] + b_hh
     b_hh_rows = np.full((B, 96), b_hh, real)
 
+    # ---- Before the loop
     # u[t] = W_ih @ x[t] + b_ih
     u = (x.reshape(T * B, 8) @ W_ih.T).reshape(T, B, 96) + b_ih
 
+    # ---- In the loop
     u_z = u[..., 32:64]
     u_r = u[..., :32]
     u_n = u[..., 64:]
@@ -67,12 +70,15 @@ def forward(params, inputs, state, T, B):
     h_history[:1] = state["h"]
     h_prev, h = h_history[:T], h_history[1:]
 
+    # ---- Once a sequence
     # v[t] = W_hh @ h[t - 1] + b_hh
     b_hh_rows = np.full((B, 96), b_hh, real)
 
+    # ---- Before the loop
     # u[t] = W_ih @ x[t] + b_ih
     u = (x.reshape(T * B, 8) @ W_ih.T).reshape(T, B, 96) + b_ih
 
+    # ---- In the loop
     u_z = u[..., 32:64]
     u_r = u[..., :32]
     u_n = u[..., 64:]
@@ -128,8 +134,9 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     d_h_history[T:] = d_state["h"]
     d_h_next, d_h_prev = d_h_history[1:], d_h_history[:T]
 
+    # ---- Before the loop
     # h[t] = n[t]*(1 - z[t]) + h[t - 1]*z[t]
-    d_n_part = 1 - z
+    one_minus_z = 1 - z
     # n[t] = tanh(r[t]*v_n + u_n)
     n_slope = 1 - n ** 2
     # r[t] = sigmoid(u_r + v_r)
@@ -137,6 +144,7 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     # z[t] = sigmoid(u_z + v_z)
     z_slope = z * (1 - z)
 
+    # ---- In the loop
     d_n_pre = np.empty((T, B, 32), real)
     d_r_pre = np.empty((T, B, 32), real)
     d_z_pre = np.empty((T, B, 32), real)
@@ -145,28 +153,25 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
         # h[t] = n[t]*(1 - z[t]) + h[t - 1]*z[t]
         d_h = d_h_out[t] + d_h_next[t]
         # n[t] = tanh(r[t]*v_n + u_n)
-        d_n_pre[t] = d_h * d_n_part[t] * n_slope[t]
+        d_n_pre[t] = d_h * one_minus_z[t] * n_slope[t]
+        d_v_n = d_n_pre[t] * r[t]
         # r[t] = sigmoid(u_r + v_r)
         d_r_pre[t] = d_n_pre[t] * v_n[t] * r_slope[t]
         # z[t] = sigmoid(u_z + v_z)
         d_z_pre[t] = (d_h * h_prev[t] - d_h * n[t]) * z_slope[t]
-        # n[t] = tanh(r[t]*v_n + u_n)
-        d_v_n = d_n_pre[t] * r[t]
         # v[t] = W_hh @ h[t - 1] + b_hh
         d_v[t] = np.concatenate([d_r_pre[t], d_z_pre[t], d_v_n], axis=-1)
         d_h_prev[t] = d_h * z[t] + d_v[t].dot(W_hh)
 
+    # ---- After the loop
     # u[t] = W_ih @ x[t] + b_ih
     d_u = np.concatenate([d_r_pre, d_z_pre, d_n_pre], axis=-1)
     d_W_ih = d_u.reshape(T * B, 96).T @ x.reshape(T * B, 8)
+    d_b_ih = d_u.sum(axis=(0, 1))
+    d_x = (d_u.reshape(T * B, 96) @ W_ih).reshape(T, B, 8)
     # v[t] = W_hh @ h[t - 1] + b_hh
     d_W_hh = d_v.reshape(T * B, 96).T @ h_prev.reshape(T * B, 32)
-    # u[t] = W_ih @ x[t] + b_ih
-    d_b_ih = d_u.sum(axis=(0, 1))
-    # v[t] = W_hh @ h[t - 1] + b_hh
     d_b_hh = d_v.sum(axis=(0, 1))
-    # u[t] = W_ih @ x[t] + b_ih
-    d_x = (d_u.reshape(T * B, 96) @ W_ih).reshape(T, B, 8)
 
     d_params = {
         "W_ih": d_W_ih,

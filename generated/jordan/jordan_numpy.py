@@ -24,15 +24,18 @@ def infer(params, inputs, state, T, B):
     y_history[:1] = state["y"]
     y_prev, y = y_history[:T], y_history[1:]
 
+    # ---- Once a sequence
     # y[t] = sigmoid(W_y @ h[t] + b_y)
     b_y_rows = np.full((B, 4), b_y, real)
 
+    # ---- Before the loop
     # h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
-    h_pre_part = (x.reshape(T * B, 8) @ W_h.T).reshape(T, B, 32) + b_h
+    W_h_x_plus_b_h = (x.reshape(T * B, 8) @ W_h.T).reshape(T, B, 32) + b_h
 
+    # ---- In the loop
     for t in range(T):
         # h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
-        h_pre = y_prev[t].dot(U_h.T) + h_pre_part[t]
+        h_pre = y_prev[t].dot(U_h.T) + W_h_x_plus_b_h[t]
         h = np.tanh(h_pre)
         # y[t] = sigmoid(W_y @ h[t] + b_y)
         y_pre = h.dot(W_y.T) + b_y_rows
@@ -59,16 +62,19 @@ def forward(params, inputs, state, T, B):
     y_history[:1] = state["y"]
     y_prev, y = y_history[:T], y_history[1:]
 
+    # ---- Once a sequence
     # y[t] = sigmoid(W_y @ h[t] + b_y)
     b_y_rows = np.full((B, 4), b_y, real)
 
+    # ---- Before the loop
     # h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
-    h_pre_part = (x.reshape(T * B, 8) @ W_h.T).reshape(T, B, 32) + b_h
+    W_h_x_plus_b_h = (x.reshape(T * B, 8) @ W_h.T).reshape(T, B, 32) + b_h
 
+    # ---- In the loop
     h = np.empty((T, B, 32), real)
     for t in range(T):
         # h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
-        h_pre = y_prev[t].dot(U_h.T) + h_pre_part[t]
+        h_pre = y_prev[t].dot(U_h.T) + W_h_x_plus_b_h[t]
         h[t] = np.tanh(h_pre)
         # y[t] = sigmoid(W_y @ h[t] + b_y)
         y_pre = h[t].dot(W_y.T) + b_y_rows
@@ -104,11 +110,13 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     d_y_history[T:] = d_state["y"]
     d_y_next, d_y_prev = d_y_history[1:], d_y_history[:T]
 
+    # ---- Before the loop
     # y[t] = sigmoid(W_y @ h[t] + b_y)
     y_slope = y * (1 - y)
     # h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
     h_slope = 1 - h ** 2
 
+    # ---- In the loop
     d_y_pre = np.empty((T, B, 4), real)
     d_h_pre = np.empty((T, B, 32), real)
     for t in reversed(range(T)):
@@ -118,15 +126,15 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
         d_h_pre[t] = d_y_pre[t].dot(W_y) * h_slope[t]
         d_y_prev[t] = d_h_pre[t].dot(U_h)
 
+    # ---- After the loop
     # h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
     d_W_h = d_h_pre.reshape(T * B, 32).T @ x.reshape(T * B, 8)
     d_U_h = d_h_pre.reshape(T * B, 32).T @ y_prev.reshape(T * B, 4)
     d_b_h = d_h_pre.sum(axis=(0, 1))
+    d_x = (d_h_pre.reshape(T * B, 32) @ W_h).reshape(T, B, 8)
     # y[t] = sigmoid(W_y @ h[t] + b_y)
     d_W_y = d_y_pre.reshape(T * B, 4).T @ h.reshape(T * B, 32)
     d_b_y = d_y_pre.sum(axis=(0, 1))
-    # h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
-    d_x = (d_h_pre.reshape(T * B, 32) @ W_h).reshape(T, B, 8)
 
     d_params = {
         "W_h": d_W_h,

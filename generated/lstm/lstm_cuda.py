@@ -2,9 +2,9 @@
 #
 # Long short-term memory, with the weights and gate order of torch.nn.LSTM.
 #
-# Each pass takes contiguous CuPy arrays of the type `real`, with T and B at least 1, and runs on the current
-# device and stream without waiting for them. A display's watchdog kills a launch of more than a few seconds:
-# under one, give a very long sequence in parts.
+# Each entry point takes contiguous CuPy arrays of the type `real`, with T and B at least 1, and runs on the
+# current device and stream without waiting for them. A display's watchdog kills a launch of more than a few
+# seconds: under one, give a very long sequence in segments. The entry points are at the end of this file.
 
 from functools import cache, lru_cache
 from pathlib import Path
@@ -13,36 +13,38 @@ from typing import NamedTuple
 import cupy
 
 real = cupy.float32
+# The files beside this one that hold the kernels.
+SOURCES = [
+    "lstm_scalars.cuh",
+    "srngen_fused_loops.cuh",
+    "srngen_products.cuh",
+    "srngen_time_loops.cuh",
+    "srngen_weights.cuh",
+    "lstm.cu",
+]
 
 
 class Loop(NamedTuple):
     threads: int
     # The blocks that share a group of sequences, and whether they wait for one another.
-    parts: int
+    shards: int
     cooperative: bool
-    blocks_per_processor: int
-    # For each number of sequences in a group that there is room for.
+    blocks_per_sm: int
+    # The shared memory of a block, for each number of sequences in a group that there is room for.
     shared_bytes: dict
-
-
-LOOPS = {
-    "infer_2_loop": Loop(32, 1, False, 9, {1: 17408, 2: 17920, 4: 18944}),
-    "forward_2_loop": Loop(32, 1, False, 9, {1: 17408, 2: 17920, 4: 18944}),
-    "backward_1_loop": Loop(64, 1, False, 6, {1: 30208, 2: 25344, 4: 29184, 8: 36864}),
-}
 
 
 class WrongDeviceError(ValueError):
     pass
 
 
-def current_device(**groups):
+def current_device(**collections):
     """A kernel takes any array's bare pointer, and one into another GPU would spoil the whole context."""
     device = cupy.cuda.runtime.getDevice()
-    for group, arrays in groups.items():
+    for collection, arrays in collections.items():
         for name, array in arrays.items():
             if (own := array.device.id) != device:
-                raise WrongDeviceError(f"{group}[{name!r}] is on GPU {own}, and this call runs on GPU {device}.")
+                raise WrongDeviceError(f"{collection}[{name!r}] is on GPU {own}, and this call runs on GPU {device}.")
     return device
 
 
@@ -50,16 +52,20 @@ def ceil_div(count, size):
     return -(-count // size)
 
 
+def read_file(name):
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
 def read_source():
-    return Path(__file__).with_name("lstm.cu").read_text(encoding="utf-8")
+    """The headers and the kernels as one text, since CuPy's disk cache ignores the files that a source includes."""
+    return "\n".join(map(read_file, SOURCES))
 
 
 @cache
-def build(device, name, sequences, shared_bytes, cooperative):
+def build(device, name, unused, sequences, shared_bytes, cooperative):
     """CuPy compiles the source once for each set of options, and keeps the result on disk."""
     # A new thread has no context, and CuPy gives it none before it looks into a module that it has loaded.
     cupy.cuda.Device(device).use()
-    unused = "NO_TRAINING" if "infer" in name else "NO_INFERENCE"
     options = ("-std=c++17", f"-D{unused}", f"-DMOST_SEQUENCES={sequences}")
     # CuPy saves the source in the locale's encoding. Only comments are more than ASCII.
     source = read_source().encode("ascii", "xmlcharrefreplace").decode()
@@ -70,28 +76,30 @@ def build(device, name, sequences, shared_bytes, cooperative):
 
 @lru_cache(maxsize=256)
 class Launcher:
-    """The kernels of one pass, in the variant with the fewest sequences to a group that starts all B at once."""
+    """Launches an entry point's kernels, built with the fewest sequences to a group that start all B at once.
 
-    def __init__(self, device, name, B):
-        self.device, self.B = device, B
-        self.processors = cupy.cuda.Device(device).attributes["MultiProcessorCount"]
-        loops = [loop for key, loop in LOOPS.items() if key.startswith(name)]
-        self.sequences = max(map(self.sequences_for, loops), default=1)
+    `loops` names its loop kernels, and the macro `unused` leaves out the kernels that it has no need of.
+    """
+
+    def __init__(self, device, loops, unused, B):
+        self.device, self.unused, self.B = device, unused, B
+        self.sms = cupy.cuda.Device(device).attributes["MultiProcessorCount"]
+        self.sequences = max((self.sequences_for(LOOPS[name]) for name in loops), default=1)
 
     def groups_at_once(self, loop):
-        if loop.cooperative and loop.parts > self.processors:
-            raise RuntimeError(f"These kernels need {loop.parts} processors, and this GPU has {self.processors}.")
-        return max(self.processors * loop.blocks_per_processor // loop.parts, 1)
+        if loop.cooperative and loop.shards > self.sms:
+            raise RuntimeError(f"These kernels need {loop.shards} SMs, and this GPU has {self.sms}.")
+        return max(self.sms * loop.blocks_per_sm // loop.shards, 1)
 
     def sequences_for(self, loop):
         enough = [count for count in loop.shared_bytes if count * self.groups_at_once(loop) >= self.B]
         return min(enough, default=max(loop.shared_bytes))
 
     def blocks_for(self, *threads):
-        return min(ceil_div(max(threads), 256), 16 * self.processors)
+        return min(ceil_div(max(threads), 256), 16 * self.sms)
 
     def rows(self, name, grid, shared_bytes, arguments):
-        kernel = build(self.device, name, self.sequences, shared_bytes, False)
+        kernel = build(self.device, name, self.unused, self.sequences, shared_bytes, False)
         kernel(grid, (256,), arguments, shared_mem=shared_bytes)
 
     def loop(self, name, arguments):
@@ -102,8 +110,15 @@ class Launcher:
             groups = min(groups, self.groups_at_once(loop))
             # Each group counts its blocks' arrivals in a cache line of its own.
             arguments += (cupy.zeros(32 * groups, cupy.uint32),)
-        kernel = build(self.device, name, self.sequences, shared_bytes, loop.cooperative)
-        kernel((groups * loop.parts,), (loop.threads,), arguments, shared_mem=shared_bytes)
+        kernel = build(self.device, name, self.unused, self.sequences, shared_bytes, loop.cooperative)
+        kernel((groups * loop.shards,), (loop.threads,), arguments, shared_mem=shared_bytes)
+
+
+LOOPS = {
+    "lstm_infer_2_loop": Loop(32, 1, False, 9, {1: 17408, 2: 17920, 4: 18944}),
+    "lstm_forward_2_loop": Loop(32, 1, False, 9, {1: 17408, 2: 17920, 4: 18944}),
+    "lstm_backward_1_loop": Loop(64, 1, False, 6, {1: 30208, 2: 25344, 4: 29184, 8: 36864}),
+}
 
 
 def infer(params, inputs, state, T, B):
@@ -116,10 +131,10 @@ def infer(params, inputs, state, T, B):
         "c": cupy.empty((B, 32), real),
         "h": cupy.empty((B, 32), real),
     }
-    work = cupy.empty(128 + T * B * 128, real)
-    launch = Launcher(device, "infer", B)
-    launch.rows("infer_1_rows", (launch.blocks_for(512, T * B * 8), 2), 8704, (params["b_hh"], params["b_ih"], inputs["x"], params["W_ih"], work, T, B))
-    launch.loop("infer_2_loop", (state.get("h", 0), new_state["h"], state.get("c", 0), new_state["c"], params["W_hh"], outputs["h"], work, T, B))
+    work = cupy.empty(T * B * 128 + 128, real)
+    launch = Launcher(device, ("lstm_infer_2_loop",), "NO_TRAINING", B)
+    launch.rows("lstm_infer_1_rows", (launch.blocks_for(512, T * B * 8), 2), 8704, (params["b_hh"], params["b_ih"], inputs["x"], params["W_ih"], work, T, B))
+    launch.loop("lstm_infer_2_loop", (state.get("h", 0), new_state["h"], state.get("c", 0), new_state["c"], params["W_hh"], outputs["h"], work, T, B))
     return outputs, new_state
 
 
@@ -133,11 +148,11 @@ def forward(params, inputs, state, T, B):
         "c": cupy.empty((B, 32), real),
         "h": cupy.empty((B, 32), real),
     }
-    tape = cupy.empty(5120 + B * 64 + T * B * 192, real)
-    work = cupy.empty(128 + T * B * 128, real)
-    launch = Launcher(device, "forward", B)
-    launch.rows("forward_1_rows", (launch.blocks_for(4096, T * B * 8), 4), 8704, (params["b_hh"], params["b_ih"], params["W_hh"], params["W_ih"], inputs["x"], tape, work, T, B))
-    launch.loop("forward_2_loop", (state.get("h", 0), new_state["h"], state.get("c", 0), new_state["c"], params["W_hh"], outputs["h"], tape, work, T, B))
+    tape = cupy.empty(B * 64 + T * B * 192 + 5120, real)
+    work = cupy.empty(T * B * 128 + 128, real)
+    launch = Launcher(device, ("lstm_forward_2_loop",), "NO_INFERENCE", B)
+    launch.rows("lstm_forward_1_rows", (launch.blocks_for(4096, T * B * 8), 4), 8704, (params["b_hh"], params["b_ih"], params["W_hh"], params["W_ih"], inputs["x"], tape, work, T, B))
+    launch.loop("lstm_forward_2_loop", (state.get("h", 0), new_state["h"], state.get("c", 0), new_state["c"], params["W_hh"], outputs["h"], tape, work, T, B))
     return outputs, new_state, tape
 
 
@@ -157,10 +172,10 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
         "c": cupy.empty((B, 32), real),
         "h": cupy.empty((B, 32), real),
     }
-    work = cupy.empty(1390720 + T * B * 128, real)
-    launch = Launcher(device, "backward", B)
-    launch.loop("backward_1_loop", (d_state.get("h", 0), new_d_state["h"], d_state.get("c", 0), new_d_state["c"], d_outputs["h"], tape, work, T, B))
-    launch.rows("backward_2_rows", (launch.blocks_for(min(T * B // 64 + 1, 264) * 512, 256, T * B * 4), 4), 8704, (inputs["x"], d_inputs["x"], tape, work, T, B))
-    launch.rows("backward_3_rows", (launch.blocks_for(16384), 6), 32, (work, T, B))
-    launch.rows("backward_4_rows", (max(ceil_div(1, 1), launch.blocks_for(4096)), 3), 0, (d_params["W_ih"], d_params["W_hh"], d_params["b_ih"], d_params["b_hh"], work, T, B))
+    work = cupy.empty(T * B * 128 + 1390720, real)
+    launch = Launcher(device, ("lstm_backward_1_loop",), "NO_INFERENCE", B)
+    launch.loop("lstm_backward_1_loop", (d_state.get("h", 0), new_d_state["h"], d_state.get("c", 0), new_d_state["c"], d_outputs["h"], tape, work, T, B))
+    launch.rows("lstm_backward_2_rows", (launch.blocks_for(min(T * B // 64 + 1, 264) * 512, 256, T * B * 4), 4), 8704, (inputs["x"], d_inputs["x"], tape, work, T, B))
+    launch.rows("lstm_backward_3_rows", (launch.blocks_for(16384), 6), 32, (work, T, B))
+    launch.rows("lstm_backward_4_rows", (max(ceil_div(1, 1), launch.blocks_for(4096)), 3), 0, (d_params["W_ih"], d_params["W_hh"], d_params["b_ih"], d_params["b_hh"], work, T, B))
     return d_params, d_inputs, new_d_state

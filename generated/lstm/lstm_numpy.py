@@ -26,15 +26,18 @@ def infer(params, inputs, state, T, B):
     h_history[:1] = state["h"]
     h_prev, h = h_history[:T], h_history[1:]
 
+    # ---- Once a call
     # z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-    z_part = b_hh + b_ih
+    b_hh_plus_b_ih = b_hh + b_ih
 
+    # ---- Before the loop
     # z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-    z_part_2 = (x.reshape(T * B, 8) @ W_ih.T).reshape(T, B, 128) + z_part
+    W_ih_x_plus_b_hh_plus_b_ih = (x.reshape(T * B, 8) @ W_ih.T).reshape(T, B, 128) + b_hh_plus_b_ih
 
+    # ---- In the loop
     for t in range(T):
         # z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-        z = h_prev[t].dot(W_hh.T) + z_part_2[t]
+        z = h_prev[t].dot(W_hh.T) + W_ih_x_plus_b_hh_plus_b_ih[t]
         # f[t] = sigmoid(z_f)
         f = sigmoid(z[..., 32:64])
         # g[t] = tanh(z_g)
@@ -72,19 +75,22 @@ def forward(params, inputs, state, T, B):
     h_history[:1] = state["h"]
     h_prev, h = h_history[:T], h_history[1:]
 
+    # ---- Once a call
     # z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-    z_part = b_hh + b_ih
+    b_hh_plus_b_ih = b_hh + b_ih
 
+    # ---- Before the loop
     # z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-    z_part_2 = (x.reshape(T * B, 8) @ W_ih.T).reshape(T, B, 128) + z_part
+    W_ih_x_plus_b_hh_plus_b_ih = (x.reshape(T * B, 8) @ W_ih.T).reshape(T, B, 128) + b_hh_plus_b_ih
 
+    # ---- In the loop
     f = np.empty((T, B, 32), real)
     g = np.empty((T, B, 32), real)
     i = np.empty((T, B, 32), real)
     o = np.empty((T, B, 32), real)
     for t in range(T):
         # z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-        z = h_prev[t].dot(W_hh.T) + z_part_2[t]
+        z = h_prev[t].dot(W_hh.T) + W_ih_x_plus_b_hh_plus_b_ih[t]
         # f[t] = sigmoid(z_f)
         f[t] = sigmoid(z[..., 32:64])
         # g[t] = tanh(z_g)
@@ -138,9 +144,10 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     d_h_history[T:] = d_state["h"]
     d_h_next, d_h_prev = d_h_history[1:], d_h_history[:T]
 
+    # ---- Before the loop
     # h[t] = o[t]*tanh(c[t])
     tanh_c = np.tanh(c)
-    d_c_part = 1 - tanh_c ** 2
+    tanh_c_slope = 1 - tanh_c ** 2
     # i[t] = sigmoid(z_i)
     i_slope = i * (1 - i)
     # f[t] = sigmoid(z_f)
@@ -150,12 +157,13 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     # o[t] = sigmoid(z_o)
     o_slope = o * (1 - o)
 
+    # ---- In the loop
     d_z = np.empty((T, B, 128), real)
     for t in reversed(range(T)):
         # h[t] = o[t]*tanh(c[t])
         d_h = d_h_out[t] + d_h_next[t]
         # c[t] = c[t - 1]*f[t] + g[t]*i[t]
-        d_c = d_c_next[t] + d_h * o[t] * d_c_part[t]
+        d_c = d_c_next[t] + d_h * o[t] * tanh_c_slope[t]
         d_c_prev[t] = d_c * f[t]
         # i[t] = sigmoid(z_i)
         d_z_i = d_c * g[t] * i_slope[t]
@@ -169,6 +177,7 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
         d_z[t] = np.concatenate([d_z_i, d_z_f, d_z_g, d_z_o], axis=-1)
         d_h_prev[t] = d_z[t].dot(W_hh)
 
+    # ---- After the loop
     # z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
     d_W_ih = d_z.reshape(T * B, 128).T @ x.reshape(T * B, 8)
     d_W_hh = d_z.reshape(T * B, 128).T @ h_prev.reshape(T * B, 32)

@@ -2,9 +2,9 @@
 #
 # Pollack's sequential cascaded network: the state sets the weights that read the input.
 #
-# Each pass takes contiguous CuPy arrays of the type `real`, with T and B at least 1, and runs on the current
-# device and stream without waiting for them. A display's watchdog kills a launch of more than a few seconds:
-# under one, give a very long sequence in parts.
+# Each entry point takes contiguous CuPy arrays of the type `real`, with T and B at least 1, and runs on the
+# current device and stream without waiting for them. A display's watchdog kills a launch of more than a few
+# seconds: under one, give a very long sequence in segments. The entry points are at the end of this file.
 
 from functools import cache, lru_cache
 from pathlib import Path
@@ -13,36 +13,38 @@ from typing import NamedTuple
 import cupy
 
 real = cupy.float32
+# The files beside this one that hold the kernels.
+SOURCES = [
+    "pollack_scalars.cuh",
+    "srngen_fused_loops.cuh",
+    "srngen_products.cuh",
+    "srngen_time_loops.cuh",
+    "srngen_weights.cuh",
+    "pollack.cu",
+]
 
 
 class Loop(NamedTuple):
     threads: int
     # The blocks that share a group of sequences, and whether they wait for one another.
-    parts: int
+    shards: int
     cooperative: bool
-    blocks_per_processor: int
-    # For each number of sequences in a group that there is room for.
+    blocks_per_sm: int
+    # The shared memory of a block, for each number of sequences in a group that there is room for.
     shared_bytes: dict
-
-
-LOOPS = {
-    "infer_1_loop": Loop(32, 1, False, 16, {1: 768, 2: 1440, 4: 2784}),
-    "forward_1_loop": Loop(32, 1, False, 16, {1: 768, 2: 1440, 4: 2784}),
-    "backward_2_loop": Loop(32, 1, False, 16, {1: 4800, 2: 9600, 4: 9984}),
-}
 
 
 class WrongDeviceError(ValueError):
     pass
 
 
-def current_device(**groups):
+def current_device(**collections):
     """A kernel takes any array's bare pointer, and one into another GPU would spoil the whole context."""
     device = cupy.cuda.runtime.getDevice()
-    for group, arrays in groups.items():
+    for collection, arrays in collections.items():
         for name, array in arrays.items():
             if (own := array.device.id) != device:
-                raise WrongDeviceError(f"{group}[{name!r}] is on GPU {own}, and this call runs on GPU {device}.")
+                raise WrongDeviceError(f"{collection}[{name!r}] is on GPU {own}, and this call runs on GPU {device}.")
     return device
 
 
@@ -50,16 +52,20 @@ def ceil_div(count, size):
     return -(-count // size)
 
 
+def read_file(name):
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
 def read_source():
-    return Path(__file__).with_name("pollack.cu").read_text(encoding="utf-8")
+    """The headers and the kernels as one text, since CuPy's disk cache ignores the files that a source includes."""
+    return "\n".join(map(read_file, SOURCES))
 
 
 @cache
-def build(device, name, sequences, shared_bytes, cooperative):
+def build(device, name, unused, sequences, shared_bytes, cooperative):
     """CuPy compiles the source once for each set of options, and keeps the result on disk."""
     # A new thread has no context, and CuPy gives it none before it looks into a module that it has loaded.
     cupy.cuda.Device(device).use()
-    unused = "NO_TRAINING" if "infer" in name else "NO_INFERENCE"
     options = ("-std=c++17", f"-D{unused}", f"-DMOST_SEQUENCES={sequences}")
     # CuPy saves the source in the locale's encoding. Only comments are more than ASCII.
     source = read_source().encode("ascii", "xmlcharrefreplace").decode()
@@ -70,28 +76,30 @@ def build(device, name, sequences, shared_bytes, cooperative):
 
 @lru_cache(maxsize=256)
 class Launcher:
-    """The kernels of one pass, in the variant with the fewest sequences to a group that starts all B at once."""
+    """Launches an entry point's kernels, built with the fewest sequences to a group that start all B at once.
 
-    def __init__(self, device, name, B):
-        self.device, self.B = device, B
-        self.processors = cupy.cuda.Device(device).attributes["MultiProcessorCount"]
-        loops = [loop for key, loop in LOOPS.items() if key.startswith(name)]
-        self.sequences = max(map(self.sequences_for, loops), default=1)
+    `loops` names its loop kernels, and the macro `unused` leaves out the kernels that it has no need of.
+    """
+
+    def __init__(self, device, loops, unused, B):
+        self.device, self.unused, self.B = device, unused, B
+        self.sms = cupy.cuda.Device(device).attributes["MultiProcessorCount"]
+        self.sequences = max((self.sequences_for(LOOPS[name]) for name in loops), default=1)
 
     def groups_at_once(self, loop):
-        if loop.cooperative and loop.parts > self.processors:
-            raise RuntimeError(f"These kernels need {loop.parts} processors, and this GPU has {self.processors}.")
-        return max(self.processors * loop.blocks_per_processor // loop.parts, 1)
+        if loop.cooperative and loop.shards > self.sms:
+            raise RuntimeError(f"These kernels need {loop.shards} SMs, and this GPU has {self.sms}.")
+        return max(self.sms * loop.blocks_per_sm // loop.shards, 1)
 
     def sequences_for(self, loop):
         enough = [count for count in loop.shared_bytes if count * self.groups_at_once(loop) >= self.B]
         return min(enough, default=max(loop.shared_bytes))
 
     def blocks_for(self, *threads):
-        return min(ceil_div(max(threads), 256), 16 * self.processors)
+        return min(ceil_div(max(threads), 256), 16 * self.sms)
 
     def rows(self, name, grid, shared_bytes, arguments):
-        kernel = build(self.device, name, self.sequences, shared_bytes, False)
+        kernel = build(self.device, name, self.unused, self.sequences, shared_bytes, False)
         kernel(grid, (256,), arguments, shared_mem=shared_bytes)
 
     def loop(self, name, arguments):
@@ -102,8 +110,15 @@ class Launcher:
             groups = min(groups, self.groups_at_once(loop))
             # Each group counts its blocks' arrivals in a cache line of its own.
             arguments += (cupy.zeros(32 * groups, cupy.uint32),)
-        kernel = build(self.device, name, self.sequences, shared_bytes, loop.cooperative)
-        kernel((groups * loop.parts,), (loop.threads,), arguments, shared_mem=shared_bytes)
+        kernel = build(self.device, name, self.unused, self.sequences, shared_bytes, loop.cooperative)
+        kernel((groups * loop.shards,), (loop.threads,), arguments, shared_mem=shared_bytes)
+
+
+LOOPS = {
+    "pollack_infer_1_loop": Loop(32, 1, False, 16, {1: 768, 2: 1440, 4: 2784}),
+    "pollack_forward_1_loop": Loop(32, 1, False, 16, {1: 768, 2: 1440, 4: 2784}),
+    "pollack_backward_2_loop": Loop(32, 1, False, 16, {1: 4800, 2: 9600, 4: 9984}),
+}
 
 
 def infer(params, inputs, state, T, B):
@@ -116,9 +131,9 @@ def infer(params, inputs, state, T, B):
         "S": cupy.empty((B, 8), real),
     }
     work = cupy.empty(T * B * 4, real)
-    launch = Launcher(device, "infer", B)
-    launch.loop("infer_1_loop", (state.get("S", 0), new_state["S"], inputs["I"], params["W"], params["V"], work, T, B))
-    launch.rows("infer_2_rows", (ceil_div(T * B, 170), 1), 32, (outputs["O"], work, T, B))
+    launch = Launcher(device, ("pollack_infer_1_loop",), "NO_TRAINING", B)
+    launch.loop("pollack_infer_1_loop", (state.get("S", 0), new_state["S"], inputs["I"], params["W"], params["V"], work, T, B))
+    launch.rows("pollack_infer_2_rows", (ceil_div(T * B, 170), 1), 32, (outputs["O"], work, T, B))
     return outputs, new_state
 
 
@@ -131,11 +146,11 @@ def forward(params, inputs, state, T, B):
     new_state = {
         "S": cupy.empty((B, 8), real),
     }
-    tape = cupy.empty(216 + B * 8 + T * B * 12, real)
+    tape = cupy.empty(B * 8 + T * B * 12 + 216, real)
     work = cupy.empty(T * B * 4, real)
-    launch = Launcher(device, "forward", B)
-    launch.loop("forward_1_loop", (state.get("S", 0), new_state["S"], inputs["I"], params["W"], params["V"], tape, work, T, B))
-    launch.rows("forward_2_rows", (max(ceil_div(T * B, 170), launch.blocks_for(192)), 3), 32, (params["W"], params["V"], outputs["O"], tape, work, T, B))
+    launch = Launcher(device, ("pollack_forward_1_loop",), "NO_INFERENCE", B)
+    launch.loop("pollack_forward_1_loop", (state.get("S", 0), new_state["S"], inputs["I"], params["W"], params["V"], tape, work, T, B))
+    launch.rows("pollack_forward_2_rows", (max(ceil_div(T * B, 170), launch.blocks_for(192)), 3), 32, (params["W"], params["V"], outputs["O"], tape, work, T, B))
     return outputs, new_state, tape
 
 
@@ -152,11 +167,11 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     new_d_state = {
         "S": cupy.empty((B, 8), real),
     }
-    work = cupy.empty(57048 + T * B * 44, real)
-    launch = Launcher(device, "backward", B)
-    launch.rows("backward_1_rows", (ceil_div(T * B, 64), 1), 8704, (d_outputs["O"], inputs["I"], tape, work, T, B))
-    launch.loop("backward_2_loop", (d_state.get("S", 0), new_d_state["S"], inputs["I"], d_inputs["I"], tape, work, T, B))
-    launch.rows("backward_3_rows", (launch.blocks_for(min(T * B // 64 + 1, 264) * 256, T * B * 24), 2), 8704, (inputs["I"], tape, work, T, B))
-    launch.rows("backward_4_rows", (launch.blocks_for(96, min(T * B // 64 + 1, 264) * 256), 2), 8704, (work, T, B))
-    launch.rows("backward_5_rows", (launch.blocks_for(768), 2), 32, (d_params["V"], d_params["W"], work, T, B))
+    work = cupy.empty(T * B * 44 + 57048, real)
+    launch = Launcher(device, ("pollack_backward_2_loop",), "NO_INFERENCE", B)
+    launch.rows("pollack_backward_1_rows", (ceil_div(T * B, 64), 1), 8704, (d_outputs["O"], inputs["I"], tape, work, T, B))
+    launch.loop("pollack_backward_2_loop", (d_state.get("S", 0), new_d_state["S"], inputs["I"], d_inputs["I"], tape, work, T, B))
+    launch.rows("pollack_backward_3_rows", (launch.blocks_for(min(T * B // 64 + 1, 264) * 256, T * B * 24), 2), 8704, (inputs["I"], tape, work, T, B))
+    launch.rows("pollack_backward_4_rows", (launch.blocks_for(96, min(T * B // 64 + 1, 264) * 256), 2), 8704, (work, T, B))
+    launch.rows("pollack_backward_5_rows", (launch.blocks_for(768), 2), 32, (d_params["V"], d_params["W"], work, T, B))
     return d_params, d_inputs, new_d_state

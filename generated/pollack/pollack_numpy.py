@@ -21,13 +21,15 @@ def infer(params, inputs, state, T, B):
     S_history[:1] = state["S"]
     S, S_new = S_history[:T], S_history[1:]
 
-    I_view = I[..., :, None]
+    # ---- In the loop
+    I_2 = I[..., :, None]
     V_matrix = V.reshape(8, 24).T
     for t in range(T):
         # S[t + 1] = sigmoid((V @ S[t]) @ I[t])
-        S_I = S[t][..., None, :] * I_view[t]
-        S_new[t] = sigmoid(S_I.reshape(B, 24).dot(V_matrix))
+        I_times_S = S[t][..., None, :] * I_2[t]
+        S_new[t] = sigmoid(I_times_S.reshape(B, 24).dot(V_matrix))
 
+    # ---- After the loop
     # O[t] = sigmoid((W @ S[t]) @ I[t])
     W_S = (S.reshape(T * B, 8) @ W[..., 0, :, :].T).reshape(T, B, 3)
     W_S_I = np.einsum("...k,...k", W_S, I)
@@ -51,13 +53,15 @@ def forward(params, inputs, state, T, B):
     S_history[:1] = state["S"]
     S, S_new = S_history[:T], S_history[1:]
 
-    I_view = I[..., :, None]
+    # ---- In the loop
+    I_2 = I[..., :, None]
     V_matrix = V.reshape(8, 24).T
     for t in range(T):
         # S[t + 1] = sigmoid((V @ S[t]) @ I[t])
-        S_I = S[t][..., None, :] * I_view[t]
-        S_new[t] = sigmoid(S_I.reshape(B, 24).dot(V_matrix))
+        I_times_S = S[t][..., None, :] * I_2[t]
+        S_new[t] = sigmoid(I_times_S.reshape(B, 24).dot(V_matrix))
 
+    # ---- After the loop
     # O[t] = sigmoid((W @ S[t]) @ I[t])
     W_S = (S.reshape(T * B, 8) @ W[..., 0, :, :].T).reshape(T, B, 3)
     W_S_I = np.einsum("...k,...k", W_S, I)
@@ -72,7 +76,7 @@ def forward(params, inputs, state, T, B):
     tape = {
         "W": W.copy(),
         "S history": S_history,
-        "O_pre part": W_S,
+        "W S": W_S,
         "O": O,
         "V": V.copy(),
     }
@@ -88,37 +92,39 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     S_new = tape["S history"][1:]
     V = tape["V"]
     S = tape["S history"][:T]
-    O_pre_part = tape["O_pre part"]
+    W_S = tape["W S"]
     d_S_history = np.empty((1 + T, B, 8), real)
     d_S_history[T:] = d_state["S"]
     d_S_next, d_S = d_S_history[1:], d_S_history[:T]
 
+    # ---- Before the loop
     # O[t] = sigmoid((W @ S[t]) @ I[t])
     d_O_pre = d_O_out * (O * (1 - O))
-    d_O_pre_I = d_O_pre[..., 0][..., None] * I
-    d_O_pre_I_W = (d_O_pre_I.reshape(T * B, 3) @ W[..., 0, :, :]).reshape(T, B, 8)
+    d_W_S = d_O_pre[..., 0][..., None] * I
+    W_d_W_S = (d_W_S.reshape(T * B, 3) @ W[..., 0, :, :]).reshape(T, B, 8)
+    d_W = d_W_S.reshape(T * B, 3).T @ S.reshape(T * B, 8)
+    W_S_times_d_O_pre = d_O_pre[..., 0][..., None] * W_S
     # S[t + 1] = sigmoid((V @ S[t]) @ I[t])
     S_new_slope = S_new * (1 - S_new)
-    # O[t] = sigmoid((W @ S[t]) @ I[t])
-    d_O_pre_I_S = d_O_pre_I.reshape(T * B, 3).T @ S.reshape(T * B, 8)
-    d_O_pre_O_pre_part = d_O_pre[..., 0][..., None] * O_pre_part
 
+    # ---- In the loop
     V_matrix = V.reshape(8, 24)
     d_S_pre = np.empty((T, B, 8), real)
-    d_S_pre_V = np.empty((T, B, 3, 8), real)
+    d_I_times_S = np.empty((T, B, 3, 8), real)
     for t in reversed(range(T)):
         # S[t + 1] = sigmoid((V @ S[t]) @ I[t])
         d_S_pre[t] = d_S_next[t] * S_new_slope[t]
-        d_S_pre_V[t] = d_S_pre[t].dot(V_matrix).reshape(B, 3, 8)
-        d_S[t] = d_O_pre_I_W[t] + (d_S_pre_V[t].transpose(0, 2, 1) @ I[t].reshape(B, 3, 1)).reshape(B, 8)
+        d_I_times_S[t] = d_S_pre[t].dot(V_matrix).reshape(B, 3, 8)
+        d_S[t] = W_d_W_S[t] + (d_I_times_S[t].transpose(0, 2, 1) @ I[t].reshape(B, 3, 1)).reshape(B, 8)
 
+    # ---- After the loop
     # S[t + 1] = sigmoid((V @ S[t]) @ I[t])
-    S_I = S[..., None, :] * I[..., :, None]
-    d_V = (d_S_pre.reshape(T * B, 8).T @ S_I.reshape(T * B, 24)).reshape(8, 3, 8)
-    d_I = d_O_pre_O_pre_part + (d_S_pre_V @ S.reshape(T, B, 8, 1)).reshape(T, B, 3)
+    I_times_S = S[..., None, :] * I[..., :, None]
+    d_V = (d_S_pre.reshape(T * B, 8).T @ I_times_S.reshape(T * B, 24)).reshape(8, 3, 8)
+    d_I = W_S_times_d_O_pre + (d_I_times_S @ S.reshape(T, B, 8, 1)).reshape(T, B, 3)
 
     d_params = {
-        "W": d_O_pre_I_S[..., None, :, :].copy(),
+        "W": d_W[..., None, :, :].copy(),
         "V": d_V,
     }
     d_inputs = {

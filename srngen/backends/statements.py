@@ -1,4 +1,4 @@
-"""What C and CUDA share: the statements for one element of a FusedLoop, and the arithmetic of addresses."""
+"""What C and CUDA share: the statements for one element of a FusedLoop."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -10,24 +10,12 @@ from srngen.ir.nodes import Copy, Index, Map, Node, Reduce, Scatter
 from srngen.schedule.stages import FusedLoop
 
 
-def plus(*terms: str | int) -> str:
-    return " + ".join(str(term) for term in terms if term not in (0, "0")) or "0"
-
-
-def times(term: str | int, factor: str | int) -> str:
-    if "0" in (str(term), str(factor)):
-        return "0"
-    if factor == 1:
-        return str(term)
-    return f"({term}) * {factor}" if " + " in str(term) or " - " in str(term) else f"{term} * {factor}"
-
-
 def indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
 def loaded_by(nodes: list[Node]) -> list[Node]:
-    """What a sweep of these nodes reads element by element, which a Scatter's symbol is not."""
+    """What a fused loop of these nodes reads element by element, which a Scatter's symbol is not."""
     inside = set(nodes)
     operands = (x for node in nodes for x in node.operands[: 1 if isinstance(node, Scatter) else None])
     return [x for x in dict.fromkeys(operands) if x not in inside]
@@ -38,13 +26,13 @@ class FusedLoopBody(ABC):
 
     value_type: str
 
-    def __init__(self, sweep: FusedLoop, names: Names, printer: CPrinter, annotations: Annotations) -> None:
-        self.sweep, self.names, self.printer, self.annotations = sweep, names, printer, annotations
-        self.loaded = loaded_by(sweep.nodes)
+    def __init__(self, fused: FusedLoop, names: Names, printer: CPrinter, annotations: Annotations) -> None:
+        self.fused, self.names, self.printer, self.annotations = fused, names, printer, annotations
+        self.loaded = loaded_by(fused.nodes)
 
     @abstractmethod
     def load(self, node: Node) -> str:
-        """An expression for this element of a value from outside the sweep."""
+        """An expression for this element of a value from outside the loop."""
 
     @abstractmethod
     def position(self) -> str:
@@ -57,13 +45,13 @@ class FusedLoopBody(ABC):
     def accumulate(self, node: Reduce | Scatter, value: str) -> str: ...
 
     def statements(self) -> list[str]:
-        sweep, names = self.sweep, self.names
-        named = (node for node in sweep.nodes if node in self.annotations.named or not node.operands)
-        formulas = Formulas(self.printer, sweep.nodes, {*sweep.stored, *named}, lambda x: Text(names(x)))
-        used = {x for node in sweep.nodes for x in node.operands}
+        fused, names = self.fused, self.names
+        named = (node for node in fused.nodes if node in self.annotations.named or not node.operands)
+        formulas = Formulas(self.printer, fused.nodes, {*fused.stored, *named}, lambda x: Text(names(x)))
+        used = {x for node in fused.nodes for x in node.operands}
         lines = [f"const {self.value_type} {names(node)} = {self.load(node)};" for node in self.loaded]
         for equation, nodes in self.annotations.by_equation(
-            [x for x in sweep.nodes if x not in formulas.inlined]
+            [x for x in fused.nodes if x not in formulas.inlined]
         ):
             lines += [f"// {comment(equation)}"] * bool(equation)
             for node in nodes:
@@ -75,7 +63,7 @@ class FusedLoopBody(ABC):
             return [self.accumulate(node, value)]
         if isinstance(node, Copy) and not used:
             return self.store(node, value)
-        stores = self.store(node, self.names(node)) if node in self.sweep.stored else []
+        stores = self.store(node, self.names(node)) if node in self.fused.stored else []
         return [f"const {self.value_type} {self.names(node)} = {value};", *stores]
 
     def _value(self, node: Node, formulas: Formulas) -> str:

@@ -15,10 +15,10 @@ from srngen.pipeline import make_module
 
 def render_folder(build: Build, backends: Sequence[Backend]) -> dict[str, str]:
     kernels = {each.name: build.render(each) for each in backends}
-    setup = f"{identifier(build.spec.name)}_setup.py"
+    stem = identifier(build.spec.name)
     files = {name: text for rendered in kernels.values() for name, text in rendered.items()}
-    readme = render_template("README.md.j2", build=build, kernels=kernels, setup=setup)
-    return {INDEX: readme, "derivation.md": derivation(build), setup: _setup(build), **files}
+    readme = render_template("README.md.j2", build=build, kernels=kernels, stem=stem)
+    return {INDEX: readme, "derivation.md": derivation(build), f"{stem}_setup.py": _setup(build), **files}
 
 
 def _setup(build: Build) -> str:

@@ -1,1 +1,1 @@
-"""The one intermediate representation, and the way into it from a spec."""
+"""The one intermediate representation: nodes, the Graph that makes them, and Programs."""

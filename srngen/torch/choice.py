@@ -22,7 +22,7 @@ def _processor(threads: int) -> Device:
     if isinstance(backend, CpuBackend):
         # PyTorch's OpenMP threads spin after each of its operations, and would fight any others.
         parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-        backend.team = ctypes.cast(parallel, ctypes.c_void_p).value if parallel else None
+        backend.openmp = ctypes.cast(parallel, ctypes.c_void_p).value if parallel else None
     return Device(backend)
 
 

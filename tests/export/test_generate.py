@@ -1,6 +1,7 @@
 """`srngen generate`: whose files it touches, and that what it writes is what runs."""
 
 import linecache
+import re
 import shutil
 import subprocess
 
@@ -169,7 +170,7 @@ def test_the_readmes_example_runs_without_srngen(tmp_path, spec, dtype, symbols)
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-def test_the_c_builds_and_runs_as_its_readme_and_comments_say(folder):
+def test_the_c_builds_and_runs_as_its_readme_and_header_say(folder):
     srngen("generate", "cell.py", NUMPY, "--backend=cpu", "--cpu", Toolchain.on_host().target.name)
     subprocess.run(readme_block(folder, "sh"), shell=True, cwd=folder, check=True)
     shutil.copy(ROOT / "tests" / "support" / "c_caller.py", folder / "cell_numpy.py")
@@ -227,14 +228,16 @@ def test_the_runtime_executes_the_text_that_is_written(folder, tmp_path, monkeyp
     monkeypatch.setattr(Toolchain, "load", staticmethod(build))
     with pytest.raises(Building) as built:
         call("cpu")
-    assert built.value.args == (written["cell.c"],)
+    (files,) = built.value.args
+    assert "cell.c" in files and files.items() <= written.items()
 
     gpu = ARCHITECTURES["sm_80"]
-    with emulated_cupy(capability=80, processors=gpu.processors, shared_bytes=gpu.shared_bytes) as cupy:
+    with emulated_cupy(capability=80, sms=gpu.sms, shared_bytes=gpu.shared_bytes) as cupy:
         cupy.RawKernel = build
         with pytest.raises(Building) as built:
             call("cuda")
-    assert built.value.args == (written["cell.cu"],)
+    (source,) = built.value.args
+    assert all(text in source for name, text in written.items() if name.endswith((".cu", ".cuh")))
     assert executed("cell_cuda.py") == written["cell_cuda.py"]
 
 
@@ -261,3 +264,15 @@ def test_the_readmes_calls_refuse_what_the_kernels_would_misread(folder, monkeyp
         given["kernels"].backward(given["tape"], inputs, given["d_outputs"], given["d_final"], 19, 4)
     with pytest.raises(ValueError, match="d_outputs"):
         given["kernels"].backward(given["tape"], inputs, {}, given["d_final"], 20, 4)
+
+
+@pytest.mark.parametrize("spec", ["lstm", "jordan"])
+def test_each_equation_of_a_step_stands_once_above_its_lines(spec):
+    folder = ROOT / "generated" / spec
+    python_loop = re.search(
+        r"# ---- In the loop\n(.*?)(# ----|return)", (folder / f"{spec}_numpy.py").read_text(), re.S
+    )
+    c_loop = re.search(r"// ---- In the loop\n(.*?)(// ----|\n}\n)", (folder / f"{spec}.c").read_text(), re.S)
+    for loop in python_loop, c_loop:
+        defined = re.findall(r"(?:#|//) (\w+)\[t\] = ", loop[1])
+        assert "h" in defined and len(defined) == len(set(defined))

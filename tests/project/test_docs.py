@@ -8,8 +8,10 @@ for lines left out. A page that imports CuPy gets the emulated one.
 
 import contextlib
 import io
+import platform
 import re
 import shlex
+import subprocess
 import sys
 from itertools import pairwise
 from pathlib import Path
@@ -62,6 +64,9 @@ def run_shell(block):
         for program in (["srngen"], ["python", "-m", "srngen"]):
             if words[: len(program)] == program:
                 srngen(*words[len(program) :])
+        # The docs' C is for the default processor, AVX2.
+        if words[:1] == ["cc"] and platform.machine() == "x86_64":
+            subprocess.run(words, check=True)
 
 
 def is_excerpt(shown, printed):
@@ -77,8 +82,8 @@ def run_page(page):
         for block in blocks:
             start, end = block.map
             place = f"{page.name}:{start + 1}"
-            assert block.info in ("python", "sh", "text", "math"), place
-            if named := re.match(r"# ([\w-]+\.\w+)\n", block.content):
+            assert block.info in ("python", "c", "sh", "text", "math"), place
+            if named := re.match(r"(?:#|//) ([\w-]+\.\w+)\n", block.content):
                 Path(named[1]).write_text(block.content, "utf-8")
             if block.info == "python":
                 with contextlib.redirect_stdout(io.StringIO()) as printed:

@@ -101,3 +101,15 @@ def test_the_source_names_no_cell():
         if not any(map(path.is_relative_to, allowed)) and (match := cell.search(path.read_text("utf-8")))
     ]
     assert templates and not found
+
+
+def test_no_backend_knows_of_gradients():
+    words = re.compile(r"gradient|adjoint|tangent|derivative|backward\b|\bd_[a-z]|[\"']d[ _]", re.IGNORECASE)
+    files = [
+        path
+        for folder in ("backends", "templates")
+        for path in (PACKAGE / folder).rglob("*")
+        if path.is_file() and path.suffix != ".pyc"
+    ]
+    found = [f"{path.name}: {match[0]}" for path in files if (match := words.search(path.read_text("utf-8")))]
+    assert len(files) > 50 and not found

@@ -195,8 +195,8 @@ def test_what_c_allocates_is_counted_closely_for_any_threads(monkeypatch, tmp_pa
     monkeypatch.setattr(launch, "thread_limit", lambda asked: 5)
     net, ratios, run = case.compile("cpu"), [], launch.Launcher.run
 
-    def counted(launcher, groups, tape, steps, batch):
-        made = run(launcher, groups, tape, steps, batch)
+    def counted(launcher, *given):
+        made, (steps, batch) = run(launcher, *given), given[-2:]
         working = next(
             x.working
             for each in net._runners.values()
@@ -239,7 +239,7 @@ def test_padding_is_skipped_within_a_limit_too(monkeypatch):
     arguments = case.arguments(net) | {"lengths": [400] + [20] * 63}
     train(net, arguments)
     monkeypatch.setattr(
-        launch.Launcher, "run", lambda *given: rows.append(given[3] * given[4]) or run(*given)
+        launch.Launcher, "run", lambda *given: rows.append(given[-2] * given[-1]) or run(*given)
     )
     assert traced(lambda: train(net, arguments)) < case.limit
     assert sum(rows) < 400 * 64

@@ -1,29 +1,29 @@
-"""The three passes of a built cell.c, called with only what its comments and cell_setup.py say."""
+"""The three functions of a built cell.c, called with only what cell.h says."""
 
 import ctypes
 import re
 from pathlib import Path
 
-import cell_setup as setup
 import numpy as np
 
-LIBRARY, SOURCE = ctypes.CDLL("./libcell.so"), Path("cell.c").read_text()
+LIBRARY, HEADER = ctypes.CDLL("./libcell.so"), Path("cell.h").read_text()
+STRUCTS = {
+    name: re.findall(r"\*(\w+);  // \((.*)\)", members)
+    for members, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", HEADER, re.DOTALL)
+}
 
 
 def call(function, T, B, **given):
-    comment = re.search(rf"((?://.*\n)+)int srngen_{function}\(", SOURCE)[1]
-    shapes = setup.PARAMS | {name: (B, *shape) for name, shape in setup.STATICS.items()}
-    shapes |= {name: (T, B, *shape) for name, shape in (setup.INPUTS | setup.OUTPUTS).items()}
-    states = given.get("state") or given["d_state"]
-    arrays = []
-    for group, name, size in re.findall(r"\d+: (?:(\w+)\[.(\w+).\]|the tape, of (.*?) elements)", comment):
-        if size:
-            arrays.append(given.setdefault("tape", np.empty(eval(size, {"T": T, "B": B}), setup.real)))
-        else:
-            empty = np.empty(states[name].shape if "state" in group else shapes[name], setup.real)
-            arrays.append(given.setdefault(group, {}).setdefault(name, empty))
-    pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
-    assert getattr(LIBRARY, f"srngen_{function}")(pointers, ctypes.c_long(T), ctypes.c_long(B), 2) == 0
+    arguments = []
+    for kind, name in re.findall(r"(\w+) \*(\w+),", re.search(rf"cell_{function}\((.*?)\)", HEADER, re.S)[1]):
+        if name == "tape":
+            size = eval(re.search(r"cell_tape_size.*\n +return (.*);", HEADER)[1], {"T": T, "B": B})
+            arguments.append(ctypes.c_void_p(given.setdefault(name, np.empty(size, np.float32)).ctypes.data))
+            continue
+        empty = {x: np.empty(eval(shape, {"T": T, "B": B}), np.float32) for x, shape in STRUCTS[kind]}
+        arrays = given.setdefault(name, empty)
+        arguments.append((ctypes.c_void_p * len(empty))(*(arrays[x].ctypes.data for x in empty)))
+    assert getattr(LIBRARY, f"cell_{function}")(*arguments, ctypes.c_long(T), ctypes.c_long(B), 2) == 0
     return given
 
 

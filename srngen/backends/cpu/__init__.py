@@ -1,29 +1,20 @@
 """The cpu backend: C with vector extensions, in which each thread takes some sequences from start to end."""
 
-import math
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import sympy
 
 from srngen.backends.base import Backend, Kernel
 from srngen.backends.cpu.buffers import TapeLayout
+from srngen.backends.cpu.files import max_group, render_files
 from srngen.backends.cpu.function import Function
 from srngen.backends.cpu.launch import Launcher, Scratch, thread_limit
-from srngen.backends.cpu.target import LIBMVEC_FUNCTIONS, TARGETS, Target
+from srngen.backends.cpu.target import TARGETS, Target
 from srngen.backends.cpu.toolchain import Toolchain
-from srngen.backends.names import identifier
-from srngen.backends.printer import CPrinter
-from srngen.backends.rendering import render_template
-from srngen.backends.scalar_functions import definitions, used_primitives
-from srngen.schedule.footprint import Footprint
 from srngen.schedule.module import Capabilities, Module
 
 __all__ = ["TARGETS", "CpuBackend"]
-
-# With more products than this, a copy of the one-row tile in each takes too long to compile.
-_FEW_PRODUCTS = 20
 
 
 class CpuBackend(Backend):
@@ -34,7 +25,7 @@ class CpuBackend(Backend):
     # glibc maps fresh pages for every block of this size or more.
     tape_bytes = 32 << 20
     # The address of GOMP_parallel, to run on that OpenMP runtime's threads.
-    team: int | None = None
+    openmp: int | None = None
 
     def __init__(
         self, target: Target, toolchain: Toolchain | None = None, threads: int | None = None
@@ -51,69 +42,38 @@ class CpuBackend(Backend):
         return CpuBackend(toolchain.target, toolchain, threads)
 
     def render(self, module: Module, dtype: np.dtype) -> dict[str, str]:
-        return {f"{identifier(module.name)}.c": self._source(module, self._functions(module, dtype), dtype)}
+        return render_files(module, self._functions(module, dtype), self.target, dtype)
 
     def load(self, module: Module, dtype: np.dtype) -> dict[str, Kernel]:
         assert self.toolchain is not None
         functions = self._functions(module, dtype)
-        source, toolchain = self._source(module, functions, dtype), self.toolchain
+        files, toolchain = render_files(module, functions, self.target, dtype), self.toolchain
 
         # Inference and training are built apart, each when it is first called.
         @cache
-        def library(training: bool) -> Any:
-            return toolchain.load(
-                source, ("SRNGEN_PYTHON", "SRNGEN_NO_INFER" if training else "SRNGEN_NO_TRAINING")
-            )
+        def library(uses_tape: bool) -> Any:
+            return toolchain.load(files, ("FOR_PYTHON", "NO_INFERENCE" if uses_tape else "NO_TRAINING"))
 
-        launchers = {
-            each.name: Launcher(each, partial(library, each.name != "infer"), dtype, self.threads, self.team)
-            for each in functions
-        }
-        return {
-            x.name: Kernel(
-                getattr(launchers[x.name], x.name),
-                Scratch(x, _largest_group(x, functions), launchers[x.name]),
-                Footprint(*x.tape.coefficients()),
+        kernels = {}
+        for each in functions:
+            launcher = Launcher(
+                each, partial(library, each.entry.uses_tape), dtype, self.threads, self.openmp
             )
-            for x in functions
-        }
+            scratch = Scratch(each, max_group(each, functions), launcher)
+            kernels[each.entry.name] = Kernel(launcher.run, scratch, each.tape.footprint)
+        return kernels
 
     def describe(self, module: Module, dtype: np.dtype) -> str:
+        functions = self._functions(module, dtype)
         return "\n".join(
-            f"{each.name}: {each.lanes} lanes ({self.target.name}). A thread takes up to "
-            f"{each.largest_group} sequences at a time, in chunks of about {each.chunk_rows} rows."
-            for each in self._functions(module, dtype)
+            f"{each.entry.name}: {each.lanes} lanes ({self.target.name}). A thread takes up to "
+            f"{max_group(each, functions)} sequences at a time, in chunks of about {each.chunk_rows} rows."
+            for each in functions
         )
 
     def _functions(self, module: Module, dtype: np.dtype) -> list[Function]:
-        entries = module.entry_points
-        lanes = self.target.vector_bytes // dtype.itemsize
-        tape = TapeLayout.of(entries.get("forward", entries["infer"]).program, lanes)
-        return [Function(entry, tape, self.target, dtype) for entry in entries.values()]
-
-    def _source(self, module: Module, functions: list[Function], dtype: np.dtype) -> str:
-        panels = {panel for each in functions for writer in each.products.values() for panel in writer.panels}
-        context = {"target": self.target, "single": dtype == np.float32, "lanes": functions[0].lanes}
-        scalar_functions = definitions(
-            used_primitives(module, "c"),
-            "cpu/math.c.j2",
-            libmvec_functions=LIBMVEC_FUNCTIONS,
-            number=CPrinter(dtype).number,
-            factorial=math.factorial,
-            bernoulli=sympy.bernoulli,
-            **context,
-        )
-        return render_template(
-            "cpu/kernels.c.j2",
-            module=module,
-            functions=functions,
-            inline_rows=max(len(each.products) for each in functions) <= _FEW_PRODUCTS,
-            panels=sorted(panels, key=lambda panel: panel.name),
-            scalar_functions=scalar_functions,
-            **context,
-        )
-
-
-def _largest_group(function: Function, functions: list[Function]) -> int:
-    """The two passes that share a tape have the same groups."""
-    return max(x.largest_group for x in functions if (x.name == "infer") == (function.name == "infer"))
+        lanes = self.target.lanes(dtype)
+        return [
+            Function(entry, TapeLayout(entry.buffers.tape, lanes), self.target, dtype)
+            for entry in module.entry_points.values()
+        ]

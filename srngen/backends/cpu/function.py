@@ -1,21 +1,36 @@
-"""One Program as the parts of a C function: its buffers, its sections, and how it divides the work."""
+"""An entry point as the parts of a C function: its memory, its sections, and how it divides the work."""
 
-from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from srngen.backends.cpu.buffers import Buffer, Buffers, Place, TapeLayout, busy_rows
-from srngen.backends.cpu.loops import Loop, counting, nest
+from srngen.backends.affine import Affine, variable
+from srngen.backends.arena import Arena
+from srngen.backends.cpu.buffers import (
+    B,
+    Buffers,
+    HostBuffer,
+    Place,
+    T,
+    TapeLayout,
+    at,
+    b0,
+    chunk,
+    group,
+    nb,
+    t,
+)
+from srngen.backends.cpu.fused_loops import FusedLoopWriter
+from srngen.backends.cpu.loops import branches, counting, nest
+from srngen.backends.cpu.operations import Operation, Operations
 from srngen.backends.cpu.products import ProductWriter
-from srngen.backends.cpu.steps import Step, Steps
-from srngen.backends.cpu.sweeps import FusedLoopWriter
+from srngen.backends.cpu.sums import Sums
 from srngen.backends.cpu.target import Target
 from srngen.backends.names import Names
 from srngen.backends.printer import CPrinter
-from srngen.backends.statements import plus, times
-from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Copy, Delay, Lookup, Node, Scatter, Source
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Copy, Delay, Lookup, Node, Source
 from srngen.schedule.module import EntryPoint
 from srngen.schedule.plan import Section
 from srngen.schedule.products import Product
@@ -23,9 +38,9 @@ from srngen.schedule.stages import FusedLoop
 
 # The bytes that a group's step, and a chunk's steps, may take where the weights are too few to ask for more.
 _STEP_BYTES, _CHUNK_BYTES = 32 << 10, 192 << 10
-_LARGEST_GROUP, _MOST_ROWS, _FEWEST_ROWS = 64, 256, 24
+_MAX_GROUP, _MAX_ROWS, _MIN_ROWS = 64, 256, 24
 # Threads that share a product each need this much of its weight, to outweigh the wait for one another.
-_CREW_BYTES = 384 << 10
+_TEAM_BYTES = 384 << 10
 # Each thread packs its own weights if they are this small: fetching them from another core takes longer.
 _OWN_WEIGHTS_BYTES = 1536 << 10
 # Laying out one row of a table by itself takes about as long as this many rows take when all are done.
@@ -33,154 +48,153 @@ _ROW_ALONE = 8
 
 
 @dataclass(frozen=True)
-class Code:
-    loop: bool
-    lines: list[str]
+class Scope:
+    """The statements of one C function, by the point at which they run, and the buffers they use."""
+
+    code: dict[str, list[str]]
+    buffers: list[HostBuffer]
+
+    def at(self, *places: str) -> list[HostBuffer]:
+        return at(self.buffers, *(Place[place] for place in places))
 
 
 class Function:
+    """The calling thread runs `call`, and in the middle of it every thread runs `thread` on its sequences."""
+
     def __init__(self, entry: EntryPoint, tape: TapeLayout, target: Target, dtype: np.dtype) -> None:
-        self.name, self.tape, self.itemsize, self.lanes = entry.name, tape, dtype.itemsize, tape.lanes
-        steps = Steps(entry.plan)
-        self.annotations = entry.annotations
-        self.program, self.plan = steps.program, steps.plan
+        self.entry, self.tape, self.itemsize, self.lanes = entry, tape, dtype.itemsize, target.lanes(dtype)
+        self.program, self.plan = entry.program, entry.plan
         self.names, self.printer = Names(entry.annotations.names, suffix="_"), CPrinter(dtype)
-        self.buffers = Buffers(self.plan, steps.stored, steps.overwritten(self.lanes), tape, self.names)
+        self.operations = Operations(entry.plan)
+        self.buffers = Buffers(entry, self.operations.overwritten(self.lanes), tape, self.names, self.lanes)
         self.products = {
-            step.node: ProductWriter(step, self.buffers, self.names(step.node, "weights"), target, self.lanes)
-            for step in steps.all
-            if isinstance(step, Product)
+            x.node: ProductWriter(x, self.buffers, target)
+            for x in self.operations.all
+            if isinstance(x, Product)
         }
-        self.weights = [writer for writer in self.products.values() if writer.packed_size]
-        self.code: dict[str, list[Code]] = defaultdict(list)
-        for section, each in steps.sections:
-            lines = [line for step in each for line in self._lines(section, step)]
-            self.code[section.phase].append(Code(section.loop, lines))
+        self.weights = [writer for writer in self.products.values() if writer.packed.size]
+        self.packs_in_threads = sum(x.packed.size for x in self.weights) * self.itemsize <= _OWN_WEIGHTS_BYTES
+        self.sums = Sums(self.buffers)
+        self.call, self.thread = self._call(), self._thread()
+
+        used = self.call.buffers + self.thread.buffers
+        packed = [writer.packed for writer in self.weights]
+        shared = [x for x in at(used, Place.SHARED) if not (self.packs_in_threads and x in packed)]
+        # The sums come first, since they are added up over the threads as one array.
+        own = at(used, Place.SUM, Place.THREAD, Place.GROUP, Place.CHUNK) + packed * self.packs_in_threads
+        self.shared, self.own = (Arena(each, self.lanes, chunk, group) for each in (shared, own))
 
     @property
-    def arguments(self) -> list[tuple[str, str]]:
-        """The keys of the arrays that it takes: those it reads, and then those it writes."""
-        program, group = self.program, "d_state" if self.program.reverse else "state"
-        read = [
-            (x.collection, x.name) for x in program.nodes if isinstance(x, Source) and x.collection != "tape"
-        ]
-        read += [(group, state.name) for state in program.states]
-        written = [
-            (result.collection, result.name) for result in program.results if result.collection != "tape"
-        ]
-        written += [(f"new_{group}", state.name) for state in program.states]
-        return read + written + [("tape", "")] * (self.name != "infer")
-
-    def at(self, *places: str) -> list[Buffer]:
-        return self.buffers.at(*(Place[place] for place in places))
-
-    def size(self, *places: str) -> int:
-        return sum(buffer.pitch for buffer in self.at(*places))
+    def arguments(self) -> set[tuple[str, str]]:
+        """The collection and the name of each of the caller's arrays that it uses."""
+        used = at(self.call.buffers + self.thread.buffers, Place.CALLER)
+        return {(x.assigned.collection, x.assigned.key) for x in used if x.assigned}
 
     @property
-    def sliding(self) -> list[Buffer]:
-        """The histories that hold only one chunk."""
-        return [buffer for buffer in self.at("CHUNK") if buffer.extra]
+    def summed(self) -> int:
+        return self._elements(Place.SUM)
 
     @property
-    def sequence_sums(self) -> list[tuple[Buffer, Buffer]]:
-        """Each sum over one sequence's steps, and where it is set aside."""
-        return [
-            (self.buffers.of[node], x) for node, x in self.buffers.totals.items() if x.variability == SEQUENCE
-        ]
-
-    @property
-    def tables(self) -> dict[Node, str]:
-        """Each Scatter, as a `Table` in C."""
-        tables: dict[Node, str] = {}
-        for node, counts in self.buffers.counts.items():
-            assert isinstance(node, Scatter)
-            arrays = (
-                f"{self.buffers.of[node].name}, {self.buffers.totals[node].name}, (counter *){counts.name}"
-            )
-            tables[node] = f"(Table){{{arrays}, {node.shape[0]}, {node.operands[0].size}, {busy_rows(node)}}}"
-        return tables
-
-    @property
-    def group_size(self) -> int:
-        """The elements that each sequence of a group takes, however short the chunk."""
-        return self.size("GROUP") + sum(history.extra * history.pitch for history in self.sliding)
-
-    @property
-    def thread_size(self) -> int:
-        """Those that a thread takes for sums and for alignment. Tallies have a total and a chunk's part."""
-        padding = self.lanes * (len(self.at("GROUP", "CHUNK")) + 1)
-        return self.size("TALLY", "SUM", "SPILL") + self.size("TALLY") + padding
-
-    @property
-    def extra_steps(self) -> int:
-        """What a chunk is lengthened by, so that sliding a long history is a small part of its work."""
-        return max((delay.length for delay in self.program.feeds), default=0) // 8
-
-    @property
-    def largest_group(self) -> int:
+    def max_group(self) -> int:
         """Enough sequences to share each pass over the loops' weights, but few enough to stay in cache."""
-        looped = sum(writer.packed_size for writer in self._products(in_loop=True))
-        histories = [delay for delay in self.program.feeds if self.buffers.of[delay].extra]
-        held = self.size("GROUP") + 2 * sum(delay.size for delay in histories)
-        return min(max(max(_STEP_BYTES // self.itemsize, looped // 2) // max(held, 1), 1), _LARGEST_GROUP)
+        looped = sum(writer.packed.size for writer in self._products(in_loop=True))
+        histories = [delay for delay in self.program.feeds if self.buffers.of(delay).extra]
+        held = self._elements(Place.GROUP) + 2 * sum(delay.size for delay in histories)
+        return min(max(max(_STEP_BYTES // self.itemsize, looped // 2) // max(held, 1), 1), _MAX_GROUP)
 
     @property
     def chunk_rows(self) -> int:
         """The same for the rows, steps times sequences, that the work around the loops takes at once."""
         outside = self._products(in_loop=False)
-        matrices = sum(writer.packed_size or writer.product.node.size for writer in outside)
-        rows = max(_CHUNK_BYTES // self.itemsize, matrices // 2) // max(self.size("CHUNK"), 1)
-        return min(max(rows, _FEWEST_ROWS if outside else 4), _MOST_ROWS)
+        matrices = sum(writer.packed.size or writer.product.node.size for writer in outside)
+        rows = max(_CHUNK_BYTES // self.itemsize, matrices // 2) // max(self._elements(Place.CHUNK), 1)
+        return min(max(rows, _MIN_ROWS if outside else 4), _MAX_ROWS)
 
     @property
-    def packs_in_threads(self) -> bool:
-        return sum(writer.packed_size for writer in self.weights) * self.itemsize <= _OWN_WEIGHTS_BYTES
-
-    @property
-    def largest_crew(self) -> int:
+    def max_team(self) -> int:
         """How many threads can usefully share the products of one group."""
         wide = [writer.k * writer.n for writer in self.weights if writer.is_wide]
-        return max(max(wide, default=0) * self.itemsize // _CREW_BYTES, 1)
+        return max(max(wide, default=0) * self.itemsize // _TEAM_BYTES, 1)
 
-    def transfer(self, delay: Delay, inward: bool) -> str:
+    def pointer(self, buffer: HostBuffer) -> Affine:
+        """To a buffer that is not the caller's."""
+        if buffer.place == Place.TAPE:
+            return variable("kept") + self.tape.start(buffer)
+        if buffer in self.own.starts:
+            return variable("job->own") + self.own.starts[buffer]
+        return variable("job->shared") + self.shared.starts[buffer]
+
+    def _elements(self, place: Place) -> int:
+        return sum(buffer.size for buffer in at(self.own.starts, place))
+
+    def _products(self, in_loop: bool) -> list[ProductWriter]:
+        return [x for node, x in self.products.items() if self.plan.section_of[node].loop == in_loop]
+
+    def _call(self) -> Scope:
+        before = self._phase("setup") + ([] if self.packs_in_threads else self._packing())
+        return Scope({"before": before, "after": self._phase("wrap_up")}, self.buffers.take_used())
+
+    def _thread(self) -> Scope:
+        sums, delays = self.sums, self.program.feeds
+        code = {
+            "before": (self._packing() if self.packs_in_threads else []) + sums.cleared(CONSTANT),
+            "before_group": [
+                *sums.cleared(SEQUENCE),
+                *(self._transfer(delay, inward=True) for delay in delays),
+                *self._phase("start"),
+            ],
+            "chunk": self._phase("steps") + sums.after_chunk(),
+            "after_group": [
+                *sums.restored(SEQUENCE),
+                *(self._transfer(delay, inward=False) for delay in delays),
+                *self._phase("finish"),
+            ],
+            "after": sums.restored(CONSTANT),
+        }
+        return Scope(code, self.buffers.take_used())
+
+    def _packing(self) -> list[str]:
+        return [line for writer in self.weights for line in writer.packing()]
+
+    def _transfer(self, delay: Delay, inward: bool) -> str:
         """Copy a delay's part of the state into its history, or the last of its history out."""
-        history, size = self.buffers.of[delay], delay.size
-        group = ("" if inward else "new_") + ("d_state" if delay.reverse else "state")
-        array = f"job->arrays[{self.arguments.index((group, delay.state.name))}]"
-        given = (plus(array, times(plus(times("B", delay.start), "b0"), size)), f"B * {size}", size)
-        last = times("T * nb", history.pitch) if history.place == Place.TAPE and not inward else 0
-        own = (plus(history.name, last), f"nb * {history.pitch}", history.pitch)
+        use, history, size = self.buffers.use, self.buffers.of(delay), delay.size
+        state, first = self.entry.buffers.state(delay, written=not inward)
+        given = (use(self.buffers.placed(state)) + (B * first + b0) * size, B * size, size)
+        last = T * nb * history.size if history.place == Place.TAPE and not inward else 0
+        own = (use(history) + last, nb * history.size, history.size)
         ends = (*own, *given) if inward else (*given, *own)
         return f"copy_rows({', '.join(map(str, ends))}, {delay.length}, nb, {size});"
 
-    def _products(self, in_loop: bool) -> list[ProductWriter]:
-        return [
-            writer for node, writer in self.products.items() if self.plan.section_of[node].loop == in_loop
-        ]
-
-    def _lines(self, section: Section, step: Step) -> list[str]:
-        whole_chunk = section.extent == STEP and not section.loop
-        rows = [counting("t", "steps")] if whole_chunk else []
-        rows += [counting("b", "nb")] if section.extent != CONSTANT else []
-        if isinstance(step, Product):
-            count, t = "steps * nb" if whole_chunk else "nb", "t" if section.loop else "0"
-            return self.products[step.node].lines(rows, count, t)
-        writer = partial(FusedLoopWriter, step, self.buffers, self.names, self.printer, self.annotations)
-        lines = writer().lines(rows, "t - 1" if section.loop and self.program.reverse else "t + 1")
-        if tables := [node for node in step.nodes if node in self.buffers.counts]:
-            lines += nest(
-                rows, [f"count_row({self.tables[x]}, {self.buffers.symbol(x.operands[1])});" for x in tables]
-            )
-        if (symbol := self._sole_symbol(step)) and writer().sizes[:-1][:1] == [step.shape[0]]:
-            count = "T * B" if symbol.variability == STEP else "B"
-            few = Loop(f"if ({count} * {_ROW_ALONE} <= {step.shape[0]})")
-            return [*nest([few], writer().looked_up_rows(symbol, count))[:-1], *nest([Loop("} else")], lines)]
+    def _phase(self, phase: str) -> list[str]:
+        lines = []
+        for section, operations in self.operations.sections:
+            if section.phase == phase and operations:
+                body = [line for each in operations for line in self._lines(section, each)]
+                loops = [counting("t", "steps", reverse=self.program.reverse)] * section.loop
+                lines += [f"// ---- {self.plan.when(section).capitalize()}", *nest(loops, body)]
         return lines
 
-    def _sole_symbol(self, sweep: FusedLoop) -> Node | None:
-        """The call's symbols, if the sweep lays out a weight that is only looked up by them."""
-        table, *others = sweep.nodes
+    def _lines(self, section: Section, operation: Operation) -> list[str]:
+        whole_chunk = section.extent == STEP and not section.loop
+        rows = [counting("t", "steps")] * whole_chunk + [counting("b", "nb")] * (section.extent != CONSTANT)
+        if isinstance(operation, Product):
+            return self.products[operation.node].lines(rows, whole_chunk, section.loop)
+        writer: Callable[[], FusedLoopWriter] = partial(
+            FusedLoopWriter, operation, self.buffers, self.printer, self.entry.annotations
+        )
+        lines = writer().lines(rows, t - 1 if section.loop and self.program.reverse else t + 1)
+        if tables := [node for node in operation.nodes if node in self.sums.tables]:
+            lines += nest(rows, list(map(self.sums.after_row, tables)))
+        if (symbol := self._sole_symbol(operation)) and writer().sizes[:-1][:1] == [operation.shape[0]]:
+            count = T * B if symbol.variability == STEP else B
+            few = f"{count * _ROW_ALONE} <= {operation.shape[0]}"
+            return branches(few, writer().looked_up_rows(symbol, count), lines)
+        return lines
+
+    def _sole_symbol(self, loop: FusedLoop) -> Node | None:
+        """The call's symbols, if the loop lays out a weight that is only looked up by them."""
+        table, *others = loop.nodes
         of_weight = isinstance(table, Copy) and table.variability == CONSTANT
         if others or not of_weight or table in self.program.roots:
             return None

@@ -1,4 +1,4 @@
-"""Calling a compiled pass: its results are allocated here, and its arrays go to C in one list."""
+"""Calling a compiled entry point: its results are allocated here, and its arrays go to C in one list."""
 
 import ctypes
 import os
@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from srngen.backends.base import Arrays
 from srngen.backends.caps import processor_quota
 from srngen.backends.cpu.function import Function
 from srngen.errors import InputError
 from srngen.ir.nodes import Shape
-from srngen.ir.program import multiply_adds
+from srngen.ir.program import TAPE, multiply_adds
 
 # Starting a thread costs about as long as this many multiply-adds take.
 _WORK_PER_THREAD = 6_000_000
@@ -42,85 +41,75 @@ class Launcher:
         library: Callable[[], Any],
         dtype: np.dtype,
         threads: int | None,
-        team: int | None,
+        openmp: int | None,
     ) -> None:
-        self.team = team
-        self.name, self.library, self.dtype, self.threads = function.name, library, dtype, threads
-        program = function.program
-        self.work = multiply_adds(program.nodes) + 200
-        self.tape = function.tape.coefficients()
-        groups = {"params": 0, "tape": 0, "inputs": 1, "d_outputs": 2, "state": 2, "d_state": 3}
-        self.given = [(groups[group], name) for group, name in function.arguments if group in groups and name]
-        results = [(result, node) for result, node in program.results.items() if result.collection != "tape"]
-        self.results = [
-            (int(each.collection == "d_inputs"), each.name, 2 - each.variability, node.shape)
-            for each, node in results
+        self.library, self.dtype, self.threads, self.openmp = library, dtype, threads, openmp
+        self.name, signature = function.entry.name, function.entry.signature
+        self.work = multiply_adds(function.program.nodes) + 200
+        self.tape, self.writes, used = function.tape.footprint, signature.writes, function.arguments
+        # For each array that it reads, the number of its collection and its name there. The tape has none.
+        self.reads = [
+            (number, name)
+            for number, each in enumerate(signature.reads)
+            for name in ([None] if each.kind == TAPE else [x.name for x in each.arguments])
+            if name is None or (each.name, name) in used
         ]
-        self.states = program.states
         self.shapes = lru_cache(maxsize=64)(self._shapes)
 
     @cached_property
     def entry(self) -> Any:
-        entry = getattr(self.library(), f"srngen_{self.name}_from_python")
+        entry = getattr(self.library(), f"{self.name}_from_python")
         entry.argtypes = (ctypes.py_object, ctypes.c_long, ctypes.c_long, ctypes.c_int, ctypes.c_void_p)
         return entry
 
-    def _shapes(self, steps: int, batch: int) -> list[tuple[int, str, Shape]]:
-        """Of the arrays that a call makes, each with the dict that it goes in and its name there."""
-        results = [(group, name, (steps, batch)[skipped:] + x) for group, name, skipped, x in self.results]
-        return results + [(2, state.name, state.array_shape(batch)) for state in self.states]
+    def _shapes(self, steps: int, batch: int) -> list[dict[str, Shape] | int]:
+        """For each collection that a call makes, the shapes of its arrays; for the tape, its size."""
+        return [
+            self.tape.at(steps, batch)
+            if each.kind == TAPE
+            else {x.name: x.dimensions(steps, batch) for x in each.arguments}
+            for each in self.writes
+        ]
 
     def threads_for(self, steps: int, batch: int) -> int:
         threads = steps * max(batch, _FULL_BATCH) * self.work // _WORK_PER_THREAD
         return min(threads, thread_limit(self.threads)) if threads > 1 else 1
 
-    def run(
-        self, groups: tuple[Any, ...], tape: list[np.ndarray], steps: int, batch: int
-    ) -> tuple[Arrays, ...]:
-        arrays = [groups[group][name] for group, name in self.given]
-        made: tuple[Arrays, ...] = ({}, {}, {})
-        for group, name, shape in self.shapes(steps, batch):
-            made[group][name] = array = np.empty(shape, self.dtype)
-            arrays.append(array)
-        if self.entry(arrays + tape, steps, batch, self.threads_for(steps, batch), self.team):
+    def run(self, *given: Any) -> tuple[Any, ...]:
+        steps, batch, dtype = given[-2], given[-1], self.dtype
+        arrays = [given[number] if name is None else given[number][name] for number, name in self.reads]
+        made: list[Any] = []
+        for shapes in self.shapes(steps, batch):
+            if isinstance(shapes, int):
+                made.append(tape := np.empty(shapes, dtype))
+                arrays.append(tape)
+            else:
+                made.append(collection := {})
+                for name, shape in shapes.items():
+                    collection[name] = array = np.empty(shape, dtype)
+                    arrays.append(array)
+        if self.entry(arrays, steps, batch, self.threads_for(steps, batch), self.openmp):
             raise MemoryError("There is not enough memory for the kernel's buffers.")
-        return made
-
-    def infer(
-        self, params: Arrays, inputs: Arrays, state: Arrays, steps: int, batch: int
-    ) -> tuple[Arrays, Arrays]:
-        outputs, _, state = self.run((params, inputs, state), [], steps, batch)
-        return outputs, state
-
-    def forward(
-        self, params: Arrays, inputs: Arrays, state: Arrays, steps: int, batch: int
-    ) -> tuple[Any, ...]:
-        constant, per_sequence, per_step = self.tape
-        tape = np.empty(constant + batch * (per_sequence + steps * per_step), self.dtype)
-        outputs, _, state = self.run((params, inputs, state), [tape], steps, batch)
-        return outputs, state, tape
-
-    def backward(
-        self, tape: Any, inputs: Arrays, d_outputs: Arrays, d_state: Arrays, steps: int, batch: int
-    ) -> Any:
-        return self.run((None, inputs, d_outputs, d_state), [tape], steps, batch)
+        return tuple(made)
 
 
 class Scratch:
-    """A bound on the one block that a compiled pass allocates, in `templates/cpu/pass.c.j2`."""
+    """A bound on the one block that a compiled entry point allocates."""
 
     per_row = 0
 
-    def __init__(self, function: Function, largest_group: int, launcher: Launcher) -> None:
-        self.largest_group, self.threads_for = largest_group, launcher.threads_for
-        packed, own = sum(x.packed_size for x in function.weights), function.packs_in_threads
-        self.shared = function.size("SHARED") + packed * (not own) + 64 // function.itemsize
-        self.thread_size = function.thread_size + packed * own + function.lanes
-        self.group_size, self.row_size = function.group_size, function.size("CHUNK")
-        self.chunk_rows, self.extra_steps = function.chunk_rows, function.extra_steps
+    def __init__(self, function: Function, max_group: int, launcher: Launcher) -> None:
+        self.max_group, self.chunk_rows, self.threads_for = (
+            max_group,
+            function.chunk_rows,
+            launcher.threads_for,
+        )
+        self.shared = function.shared.footprint.constant + 64 // function.itemsize
+        self.own, self.lanes = function.own.footprint, function.lanes
 
     def at(self, steps: int, batch: int) -> int:
         threads = min(self.threads_for(steps, batch), batch)
-        sequences = min(batch + threads - 1, threads * self.largest_group)
-        rows = min(steps * sequences, threads * (self.chunk_rows - 1) + sequences * (1 + self.extra_steps))
-        return self.shared + threads * self.thread_size + sequences * self.group_size + rows * self.row_size
+        sequences = min(batch + threads - 1, threads * self.max_group)
+        rows = min(steps * sequences, threads * (self.chunk_rows - 1) + sequences)
+        constant, per_sequence, per_row = self.own
+        return self.shared + threads * (constant + self.lanes) + sequences * per_sequence + rows * per_row

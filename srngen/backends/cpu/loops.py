@@ -1,7 +1,8 @@
-"""Loop nests, as lines of C."""
+"""Loop nests and branches, as lines of C."""
 
 from dataclasses import dataclass, field
 
+from srngen.backends.affine import Affine
 from srngen.backends.statements import indented
 
 
@@ -19,6 +20,11 @@ def nest(loops: list[Loop], body: list[str]) -> list[str]:
     return body
 
 
-def counting(variable: str, stop: str | int, step: str = "") -> Loop:
-    advance = f"{variable} += {step}" if step else f"{variable}++"
-    return Loop(f"for (long {variable} = 0; {variable} < {stop}; {advance})")
+def branches(condition: str, then: list[str], otherwise: list[str]) -> list[str]:
+    return [f"if ({condition}) {{", *indented(then), "} else {", *indented(otherwise), "}"]
+
+
+def counting(name: str, stop: Affine | str | int, by: str | int = 1, reverse: bool = False) -> Loop:
+    if reverse:
+        return Loop(f"for (long {name} = {stop} - 1; {name} >= 0; {name}--)")
+    return Loop(f"for (long {name} = 0; {name} < {stop}; {name}{'++' if by == 1 else f' += {by}'})")

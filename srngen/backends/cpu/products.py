@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from srngen.backends.cpu.buffers import Buffers
-from srngen.backends.cpu.loops import Loop, counting, nest
+from srngen.backends.affine import Affine, variables
+from srngen.backends.cpu.buffers import Buffers, HostBuffer, Index, Place, b, nb, steps, t
+from srngen.backends.cpu.loops import Loop, branches, counting, nest
 from srngen.backends.cpu.target import Target
-from srngen.backends.statements import plus, times
 from srngen.ir.graph import spans
-from srngen.ir.nodes import Concat, Copy, Labels, Node
+from srngen.ir.nodes import CONSTANT, Concat, Copy, Labels, Node
 from srngen.schedule.access import access, joint_stride
 from srngen.schedule.products import Product
 
@@ -17,6 +17,9 @@ from srngen.schedule.products import Product
 _WIDE = 12_000
 # With this many rows of its own, one sequence's product fills a tile.
 _TALL = 6
+
+# The counters of the loops over a Product's axes, and the first column of a strip.
+g, m, k, n0 = variables("g m k n0")
 
 
 @dataclass(frozen=True)
@@ -71,25 +74,26 @@ def weight_blocks(product: Product) -> list[Block]:
 class Matrix(NamedTuple):
     """The address of a matrix, the distance between its rows, and that along a row."""
 
-    address: str
+    address: Affine
     row: int
     step: int = 1
 
 
 class ProductWriter:
-    def __init__(self, product: Product, buffers: Buffers, packed: str, target: Target, lanes: int) -> None:
-        self.product, self.buffers, self.packed, self.lanes = product, buffers, packed, lanes
+    def __init__(self, product: Product, buffers: Buffers, target: Target) -> None:
+        self.product, self.buffers, self.lanes = product, buffers, buffers.lanes
         self.g, self.m, self.n, self.k = map(product.size, (product.g, product.m, product.n, product.k))
-        vectors = -(-self.n // lanes)
+        vectors = -(-self.n // self.lanes)
         strips = -(-vectors // target.widest_panel)
-        self.width = -(-vectors // strips) * lanes
+        self.width = -(-vectors // strips) * self.lanes
         self.is_wide = strips > 1 and self.n * (self.m if product.node.accumulates else self.k) >= _WIDE
         self.blocks = weight_blocks(product) if product.has_weight else []
-        self.packed_size = self.g * self.k * vectors * lanes if product.has_weight else 0
+        size = self.g * self.k * vectors * self.lanes if product.has_weight else 0
+        name = buffers.names.get((product.node, "packed"), f"{buffers.names.hint(product.right)} packed")
+        self.packed = HostBuffer(name, Place.SHARED, CONSTANT, size)
         along_k = all(block.k_stride == 1 and block.k == self.k for block in self.blocks)
         # Whether a short call can take dot products with the weight's rows, and so skip packing it.
         self.can_skip_packing = product.has_weight and along_k and product.stride(0, product.k) == 1
-        self.panels: set[Panel] = set()
 
     def packing(self) -> list[str]:
         calls = [
@@ -97,102 +101,92 @@ class ProductWriter:
             f"{block.k_stride}, {block.n_stride}, {block.k0}, {block.k}, {block.n0}, {block.n});"
             for block in self.blocks
         ]
-        return nest([Loop("if (!in_place)")] * self.can_skip_packing + _over("g", self.g), calls)
+        return nest([Loop("if (!in_place)")] * self.can_skip_packing + _over(g, self.g), calls)
 
-    def lines(self, rows: list[Loop], count: str, t: str) -> list[str]:
-        """Over `count` rows that start at step `t`; `rows` are the loops that visit them one by one."""
-        product, stride, loops = self.product, self.product.stride, _over("g", self.g)
+    def lines(self, rows: list[Loop], whole_chunk: bool, in_loop: bool) -> list[str]:
+        """For the rows of a group, at one step or at all of a chunk's. The loops `rows` visit each."""
+        product, stride, loops = self.product, self.product.stride, _over(g, self.g)
+        count, step = steps * nb if whole_chunk else nb, t * in_loop
         if product.node.accumulates:
-            left, right = (
-                self._address(side, t, "0", times("k", stride(side, product.k))) for side in (0, 1)
-            )
+            left, right = (self._address(side, step, 0) + k * stride(side, product.k) for side in (0, 1))
             terms = Matrix(left, stride(0, product.m), self._pitch(0)), Matrix(right, self._pitch(1))
-            out = Matrix(self._address(2, t, "0"), stride(2, product.m))
-            return nest(loops + _over("k", self.k), self._multiply(self.m, count, *terms, out))
+            out = Matrix(self._address(2, step, 0), stride(2, product.m))
+            return nest(loops + _over(k, self.k), self._multiply(self.m, count, *terms, out))
 
-        height: str | int
+        height: Index
         if product.has_weight and self.m < _TALL:
-            height, loops = count, loops + _over("m", self.m)
-            starts = [self._address(side, t, "0", times("m", stride(side, product.m))) for side in (0, 2)]
+            height, loops = count, loops + _over(m, self.m)
+            starts = [self._address(side, step, 0) + m * stride(side, product.m) for side in (0, 2)]
             distances = [self._pitch(0), self._pitch(2)]
         else:
             height, loops = self.m, rows + loops
-            starts = [self._address(side, "t", "b") for side in (0, 2)]
+            starts = [self._address(side, t, b) for side in (0, 2)]
             distances = [stride(0, product.m), stride(2, product.m)]
         a, out = Matrix(starts[0], distances[0], stride(0, product.k)), Matrix(starts[1], distances[1])
-        w = None if product.has_weight else Matrix(self._address(1, "t", "b"), stride(1, product.k))
-        body = self._multiply(height, self.k, a, w, out, backwards="t & 1" if t == "t" else "0")
+        w = None if product.has_weight else Matrix(self._address(1, t, b), stride(1, product.k))
+        body = self._multiply(height, self.k, a, w, out, backwards="t & 1" if in_loop else "0")
         if self.can_skip_packing:
-            dots = [self._in_place(height, a, block, out) for block in self.blocks]
-            body = [*nest([Loop("if (in_place)")], dots)[:-1], *nest([Loop("} else")], body)]
+            body = branches("in_place", [self._in_place(height, a, x, out) for x in self.blocks], body)
         return nest(loops, body)
 
-    def _in_place(self, height: str | int, a: Matrix, block: Block, out: Matrix) -> str:
-        w, c = (self._block_address(block), block.n_stride), (plus(out.address, block.n0), out.row, 0)
+    def _in_place(self, height: Index, a: Matrix, block: Block, out: Matrix) -> str:
+        w, c = (self._block_address(block), block.n_stride), (out.address + block.n0, out.row)
         if not self.is_wide:
-            return f"dot_products({_listed(height, self.k, block.n, *a, *w, *c)});"
-        return _shared(
-            "dot_products", "dot_products", height, self.k, block.n, self.width, *a, *w, block.n_stride, *c
-        )
+            return f"dot_products({_listed(height, self.k, block.n, *a, *w, *c, 0)});"
+        sizes = (height, self.k, block.n, self.width)
+        return _shared("dot_products", "dot_products", *sizes, *a, *w, block.n_stride, *c, 0, 0)
 
     def _multiply(
-        self,
-        height: str | int,
-        depth: str | int,
-        a: Matrix,
-        w: Matrix | None,
-        out: Matrix,
-        backwards: str = "0",
+        self, height: Index, depth: Index, a: Matrix, w: Matrix | None, out: Matrix, backwards: str = "0"
     ) -> list[str]:
         """No `w` means the packed weight."""
         whole, add = self.n // self.width * self.width, int(self.product.node.accumulates)
 
         def panel(columns: int) -> Panel:
-            self.panels.add(made := Panel(-(-columns // self.lanes), bool(w and columns % self.lanes)))
-            return made
+            return Panel(-(-columns // self.lanes), bool(w and columns % self.lanes))
 
-        def call(column: str | int, columns: int) -> str:
-            packed = plus(self._packed_group(), times(column, self.k)), panel(columns).vectors * self.lanes
-            strip = (plus(w.address, column), w.row) if w else packed
-            arguments = _listed(height, depth, columns, *a, *strip, plus(out.address, column), out.row, add)
+        def call(column: Index, columns: int) -> str:
+            if w:
+                strip = w.address + column, w.row
+            else:
+                strip = self._packed_group() + column * self.k, panel(columns).vectors * self.lanes
+            arguments = _listed(height, depth, columns, *a, *strip, out.address + column, out.row, add)
             return f"{panel(columns).name}({arguments});"
 
         if self.is_wide:
-            kernels = [
-                f"{panel(columns).name}_rows" for columns in (self.width, self.n - whole or self.width)
-            ]
-            right = _listed(w.address, w.row, 1) if w else _listed(self._packed_group(), "PACKED", self.k)
-            operands = _listed(*a, right, out.address, out.row)
-            return [_shared(*kernels, height, depth, self.n, self.width, operands, add, backwards)]
+            kernels = [f"{panel(x).name}_rows" for x in (self.width, self.n - whole or self.width)]
+            right = (w.address, w.row, 1) if w else (self._packed_group(), "PACKED", self.k)
+            operands = (*a, *right, out.address, out.row)
+            return [_shared(*kernels, height, depth, self.n, self.width, *operands, add, backwards)]
         lines = [call(0, self.width)] if whole == self.width else []
         if whole > self.width:
-            lines = nest([counting("n0", whole, str(self.width))], [call("n0", self.width)])
+            lines = nest([counting("n0", whole, self.width)], [call(n0, self.width)])
         return lines + ([call(whole, self.n - whole)] if whole < self.n else [])
 
     def _side(self, side: int) -> Node:
         return (self.product.left, self.product.right, self.product.node)[side]
 
     def _pitch(self, side: int) -> int:
-        return self.buffers.base(self._side(side)).pitch
+        return self.buffers.of(self._side(side)).size
 
-    def _address(self, side: int, t: str, b: str, offset: str = "0") -> str:
-        head = times("g", self.product.stride(side, self.product.g))
-        return plus(self.buffers.address(self._side(side), t, b), head, offset)
+    def _address(self, side: int, step: Index, sequence: Index) -> Affine:
+        head = g * self.product.stride(side, self.product.g)
+        return self.buffers.address(self._side(side), step, sequence) + head
 
-    def _packed_group(self) -> str:
-        return plus(self.packed, times("g", self.packed_size // self.g) if self.g > 1 else 0)
+    def _packed_group(self) -> Affine:
+        return self.buffers.use(self.packed) + (g * (self.packed.size // self.g) if self.g > 1 else 0)
 
-    def _block_address(self, block: Block) -> str:
-        return plus(self.buffers.address(block.node), times("g", block.g_stride))
-
-
-def _over(variable: str, count: int) -> list[Loop]:
-    return [counting(variable, count)] if count > 1 else []
+    def _block_address(self, block: Block) -> Affine:
+        return self.buffers.address(block.node) + g * block.g_stride
 
 
-def _listed(*values: str | int) -> str:
+def _over(counter: Affine, count: int) -> list[Loop]:
+    return [counting(str(counter), count)] if count > 1 else []
+
+
+def _listed(*values: object) -> str:
     return ", ".join(map(str, values))
 
 
-def _shared(*fields: str | int) -> str:
-    return f"multiply(job->crew, &(Product){{{_listed(*fields)}}});"
+def _shared(*fields: object) -> str:
+    return f"multiply(job->team, &(Product){{{_listed(*fields)}}});"

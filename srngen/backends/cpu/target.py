@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class Target:
@@ -10,6 +12,9 @@ class Target:
     registers: int
     # The instruction set's letter in glibc's vector math library, if it has one.
     libmvec: str = ""
+
+    def lanes(self, dtype: np.dtype) -> int:
+        return self.vector_bytes // dtype.itemsize
 
     @property
     def widest_panel(self) -> int:

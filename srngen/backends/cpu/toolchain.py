@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -77,15 +78,18 @@ class Toolchain:
         """Raise a CompilerError now, if the first call would."""
         _try_out(self)
 
-    def load(self, source: str, defines: tuple[str, ...]) -> ctypes.PyDLL:
-        """Build unless cached. Either the cache or the temporary folder has to let code run."""
-        entry = Entry.of(repr((self.command, self.macros, defines, source)))
+    def load(self, files: Mapping[str, str], defines: tuple[str, ...]) -> ctypes.PyDLL:
+        """Build the first file, unless cached. The cache or the temporary folder has to let code run."""
+        entry = Entry.of(repr((self.command, self.macros, defines, files)))
         if entry and (library := entry.load()):
             return library
         try:
             with tempfile.TemporaryDirectory(prefix="srngen-") as scratch:
                 built, flags = Path(scratch, "kernels.so"), [f"-D{name}" for name in defines]
-                _run([*self.command, *flags, "-x", "c", "-", "-o", str(built), *_LINK], source)
+                for name, text in files.items():
+                    Path(scratch, name).write_text(text, "utf-8")
+                source = Path(scratch, next(iter(files)))
+                _run([*self.command, *flags, str(source), "-o", str(built), *_LINK])
                 if entry:
                     entry.store(built.read_bytes())
                 return (entry and entry.load()) or ctypes.PyDLL(str(built))
@@ -105,7 +109,7 @@ def _words(variable: str) -> list[str]:
 
 @cache
 def _probe(command: tuple[str, ...]) -> Toolchain:
-    macros = "\n".join(sorted(_run([*command, "-dM", "-E", "-x", "c", "-"], "").splitlines()))
+    macros = "\n".join(sorted(_run([*command, "-dM", "-E", "-x", "c", "-"]).splitlines()))
     if not macros:
         raise CompilerError(f"The C compiler {command[0]} gives no output. {_ADVICE}")
     return Toolchain(command if "__clang__" in macros else command + _GCC_FLAGS, macros)
@@ -113,12 +117,12 @@ def _probe(command: tuple[str, ...]) -> Toolchain:
 
 @cache
 def _try_out(toolchain: Toolchain) -> None:
-    toolchain.load(_TRIAL, ())
+    toolchain.load({"trial.c": _TRIAL}, ())
 
 
-def _run(command: list[str], source: str) -> str:
+def _run(command: list[str]) -> str:
     try:
-        done = subprocess.run(command, input=source, capture_output=True, encoding="utf-8", errors="replace")
+        done = subprocess.run(command, input="", capture_output=True, encoding="utf-8", errors="replace")
     except OSError as error:
         raise CompilerError(
             f"The C compiler {command[0]} cannot be run: {error.strerror}. {_ADVICE}"

@@ -23,7 +23,7 @@ def render_files(
     used = {name for each in sequences for launch in each.launches for name in launch.headers}
 
     def header(name: str, text: str) -> tuple[str, str]:
-        return f"{name}.cuh", render_template("cuda/header.cuh.j2", guard=f"{name}_cuh", text=text)
+        return f"{name}.cuh", render_template("header.j2", guard=f"{name}_cuh", text=text)
 
     headers = dict(
         [

@@ -1,9 +1,9 @@
 """The layout of an entry point's buffers in global memory. The schedule has said which holds each value."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from srngen.backends import arena
 from srngen.backends.affine import Affine, variable, variables
 from srngen.backends.names import Names
 from srngen.ir.nodes import Delay, Node, Shape, Variability
@@ -49,25 +49,13 @@ class Ref:
     shard_stride: int = 0
 
 
-class Arena:
-    """Buffers end to end in one flat array, ordered so that each is as aligned as its rows are."""
-
+class Arena(arena.Arena[DeviceBuffer]):
     def __init__(self, buffers: Iterable[DeviceBuffer]) -> None:
-        self.starts: dict[DeviceBuffer, Affine] = {}
-        self.footprint = Footprint()
-        for buffer in sorted(dict.fromkeys(buffers), key=lambda each: -math.gcd(each.size, 32)):
-            self.starts[buffer] = self.size
-            self.footprint = Footprint.total([self.footprint, buffer.footprint])
+        super().__init__(buffers, 32, T, B)
 
     def pointer(self, buffer: DeviceBuffer) -> Affine:
         start = self.starts[buffer]
         return variable(buffer.collection) + pinned(start.constant) + (start - start.constant)
-
-    @property
-    def size(self) -> Affine:
-        """The number of elements, in an expression that C and Python read alike."""
-        constant, per_sequence, per_row = self.footprint
-        return constant + B * per_sequence + T * B * per_row
 
 
 def pinned(offset: int) -> Affine:

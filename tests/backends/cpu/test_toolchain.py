@@ -125,7 +125,7 @@ def source(answer):
 
 
 def answer():
-    return Toolchain.on_host().load(source(1), ()).answer()
+    return Toolchain.on_host().load({"answer.c": source(1)}, ()).answer()
 
 
 @pytest.fixture

@@ -2,11 +2,11 @@
 
 import math
 
-from srngen.backends.cpu.buffers import Buffers, Place
+from srngen.backends.affine import Affine, variable
+from srngen.backends.cpu.buffers import Buffers, Place, t
 from srngen.backends.cpu.loops import Loop, counting, nest
-from srngen.backends.names import Names
 from srngen.backends.printer import CPrinter
-from srngen.backends.statements import FusedLoopBody, plus, times
+from srngen.backends.statements import FusedLoopBody
 from srngen.ir.annotations import Annotations
 from srngen.ir.nodes import STEP, Copy, Node, Reduce, Scatter, Shape
 from srngen.schedule.access import access, joint_stride, row_major
@@ -20,13 +20,13 @@ class FusedLoopWriter(FusedLoopBody):
     value_type = "vec"
 
     def __init__(
-        self, sweep: FusedLoop, buffers: Buffers, names: Names, printer: CPrinter, annotations: Annotations
+        self, fused: FusedLoop, buffers: Buffers, printer: CPrinter, annotations: Annotations
     ) -> None:
-        super().__init__(sweep, names, printer, annotations)
+        super().__init__(fused, buffers.names, printer, annotations)
         self.buffers, lanes = buffers, buffers.lanes
-        self.symbols: dict[Node, str] = {}
+        self.symbols: dict[Node, Affine] = {}
         self.sizes, self.strides = _merge_axes(
-            sweep.shape, {x: self._strides(x) for x in self.loaded + sweep.stored}
+            fused.shape, {x: self._strides(x) for x in self.loaded + fused.stored}
         )
         self.axes = [counting(f"j{axis}", size) for axis, size in enumerate(self.sizes[:-1])]
         last = counting("i", self.sizes[-1], "LANES")
@@ -34,11 +34,11 @@ class FusedLoopWriter(FusedLoopBody):
             last.header = f"UNROLL {last.header}"
         self.axes.append(last)
 
-    def lines(self, rows: list[Loop], ahead: str) -> list[str]:
-        """`rows` are the sweep's loops over steps and sequences, and `ahead` is a step that comes soon."""
+    def lines(self, rows: list[Loop], ahead: Affine) -> list[str]:
+        """`rows` are the loop's loops over steps and sequences, and `ahead` is a step that comes soon."""
         count = f"const int n = lanes_at(i, {self.sizes[-1]});"
         if (axis := self._turned_axis()) is not None:
-            (source,), (copy,) = self.loaded, self.sweep.stored
+            (source,), (copy,) = self.loaded, self.fused.stored
             del self.axes[axis]
             ends = [
                 f"{self._element(x, skipped=axis)}, {self.strides[x][i]}"
@@ -51,9 +51,9 @@ class FusedLoopWriter(FusedLoopBody):
         lines += nest(self.axes, body)
         return nest(rows, lines)
 
-    def looked_up_rows(self, symbol: Node, count: str) -> list[str]:
-        """The sweep over a table, in only the rows that `count` symbols pick."""
-        self.axes[1].before.append(f"const long j0 = (long){self.buffers.base(symbol).name}[r];")
+    def looked_up_rows(self, symbol: Node, count: Affine) -> list[str]:
+        """The loop over a table, in only the rows that `count` symbols pick."""
+        self.axes[1].before.append(f"const long j0 = (long){self.buffers.use(self.buffers.of(symbol))}[r];")
         self.axes[0] = counting("r", count)
         return nest(self.axes, [f"const int n = lanes_at(i, {self.sizes[-1]});", *self.statements()])
 
@@ -61,51 +61,47 @@ class FusedLoopWriter(FusedLoopBody):
         return "counting_from(i)"
 
     def _turned_axis(self) -> int | None:
-        """If the sweep only transposes, the axis along which its source lies."""
-        if len(self.sweep.nodes) == 1 and isinstance(copy := self.sweep.nodes[0], Copy):
+        """If the loop only transposes, the axis along which its source lies."""
+        if len(self.fused.nodes) == 1 and isinstance(copy := self.fused.nodes[0], Copy):
             *outer, last = self.strides[copy.operands[0]]
             if last > 1 and 1 in outer and self.strides[copy][-1] == 1:
                 return outer.index(1)
         return None
 
     def _strides(self, node: Node) -> Shape:
-        """Along each axis of the sweep: 0 along those that a result sums over."""
-        if node not in self.sweep.nodes or not isinstance(node, Reduce | Scatter):
+        """Along each axis of the loop: 0 along those that a result sums over."""
+        if node not in self.fused.nodes or not isinstance(node, Reduce | Scatter):
             return self.buffers.strides(node)
         if isinstance(node, Scatter):
-            return row_major(self.sweep.shape)
+            return row_major(self.fused.shape)
         kept = iter(self.buffers.strides(node))
-        return tuple(0 if axis in node.axes else next(kept) for axis in range(len(self.sweep.shape)))
+        return tuple(0 if axis in node.axes else next(kept) for axis in range(len(self.fused.shape)))
 
-    def _element(self, node: Node, skipped: int | None = None, t: str = "t") -> str:
+    def _element(self, node: Node, skipped: int | None = None, step: Affine = t) -> Affine:
         """Its address in the loops, but for that over one `skipped` axis."""
-        indices = [*(f"j{axis}" for axis in range(len(self.sizes) - 1)), "i"]
+        indices = [*(variable(f"j{axis}") for axis in range(len(self.sizes) - 1)), variable("i")]
         if skipped is not None:
-            indices[skipped] = "0"
+            indices[skipped] = Affine()
         found = access(node)
         symbol, stride = found.symbol, found.symbol_stride
-        if isinstance(node, Scatter) and node in self.sweep.nodes:
+        if isinstance(node, Scatter) and node in self.fused.nodes:
             symbol, stride = node.operands[1], node.operands[0].size
-        row = (
-            times(
-                self.symbols.setdefault(symbol, self.names.get((symbol, self.sweep.nodes[0]), "symbol")),
-                stride,
-            )
-            if symbol
-            else 0
-        )
-        return plus(self.buffers.start(node, t), row, *map(times, indices, self.strides[node]))
+        address = self.buffers.start(node, step)
+        if symbol:
+            name = variable(self.names.get((symbol, self.fused.nodes[0]), "symbol"))
+            address += self.symbols.setdefault(symbol, name) * stride
+        return sum((index * each for index, each in zip(indices, self.strides[node], strict=True)), address)
 
-    def _prefetches(self, ahead: str) -> list[str]:
+    def _prefetches(self, ahead: Affine) -> list[str]:
         """The caller's arrays and the tape are not in cache, and the hardware misses their jumps."""
 
         def streams(node: Node) -> bool:
-            buffer = self.buffers.base(node)
+            buffer = self.buffers.of(node)
             whole = self.strides[node][-1] == 1 and 0 not in self.strides[node]
             return whole and buffer.variability == STEP and buffer.place in (Place.CALLER, Place.TAPE)
 
-        nodes = filter(streams, self.loaded + self.sweep.stored)
-        return [f"prefetch({self._element(node, t=ahead)});" for node in nodes]
+        nodes = filter(streams, self.loaded + self.fused.stored)
+        return [f"prefetch({self._element(node, step=ahead)});" for node in nodes]
 
     def load(self, node: Node) -> str:
         stride, element = self.strides[node][-1], self._element(node)

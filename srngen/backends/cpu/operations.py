@@ -1,4 +1,4 @@
-"""A Program as the sweeps and products that one thread runs, in order."""
+"""A Plan as the fused loops and products that one thread runs, in order."""
 
 from dataclasses import replace
 
@@ -9,28 +9,21 @@ from srngen.schedule.plan import Plan, Section, reads
 from srngen.schedule.products import Product, product_of
 from srngen.schedule.stages import FusedLoop, make_stages
 
-Step = Product | FusedLoop
+Operation = Product | FusedLoop
 
 
-class Steps:
+class Operations:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.program = plan, plan.program
         self._unmade = self._weights_read_in_parts()
-        self.sections = [(section, self._steps(section)) for section in self.plan.sections]
-        self.all = [step for _, steps in self.sections for step in steps]
-
-    @property
-    def stored(self) -> list[Node]:
-        concats = [x for x in self.program.nodes if isinstance(x, Concat) and x not in self._unmade]
-        return [
-            x for step in self.all for x in (step.stored if isinstance(step, FusedLoop) else [step.node])
-        ] + concats
+        self.sections = [(section, self._operations(section)) for section in self.plan.sections]
+        self.all = [each for _, operations in self.sections for each in operations]
 
     def overwritten(self, lanes: int) -> list[Delay]:
         """The delays whose old value is used up before the new one is written, all within one loop."""
         plan = self.plan
-        nodes = [step.nodes if isinstance(step, FusedLoop) else [step.node] for step in self.all]
-        order = {node: position for position, each in enumerate(nodes) for node in each}
+        nodes = [each.nodes if isinstance(each, FusedLoop) else [each.node] for each in self.all]
+        order = {node: position for position, run in enumerate(nodes) for node in run}
 
         def earlier(reader: Node, delay: Delay, feed: Node) -> bool:
             viewed = any(isinstance(x, View) and delay in reads(x) for x in reader.operands)
@@ -62,19 +55,19 @@ class Steps:
         unmade = [x for x in concats if all(in_parts(x, user) for user in self.program.users[x])]
         return {node for concat in unmade for node in (concat, *concat.operands)}
 
-    def _steps(self, section: Section) -> list[Step]:
+    def _operations(self, section: Section) -> list[Operation]:
         made = replace(section, nodes=[node for node in section.nodes if node not in self._unmade])
-        steps = [step for stage in make_stages(self.plan, made) for step in stage]
-        return [part for step in steps for part in (_apart(step) if isinstance(step, FusedLoop) else [step])]
+        operations = [each for stage in make_stages(self.plan, made) for each in stage]
+        return [
+            part for each in operations for part in (_apart(each) if isinstance(each, FusedLoop) else [each])
+        ]
 
 
-def _apart(sweep: FusedLoop) -> list[FusedLoop]:
-    """Copies of views each get a sweep of their own, since those that transpose have a faster form."""
-    used = {x for node in sweep.nodes for x in node.operands}
-    copies = [
-        x for x in sweep.stored if isinstance(x, Copy) and x not in used and not is_dense(x.operands[0])
-    ]
+def _apart(loop: FusedLoop) -> list[FusedLoop]:
+    """Copies of views each get a loop of their own, since those that transpose have a faster form."""
+    used = {x for node in loop.nodes for x in node.operands}
+    copies = [x for x in loop.stored if isinstance(x, Copy) and x not in used and not is_dense(x.operands[0])]
     rest = FusedLoop(
-        sweep.shape, *([x for x in each if x not in copies] for each in (sweep.nodes, sweep.stored))
+        loop.shape, *([x for x in nodes if x not in copies] for nodes in (loop.nodes, loop.stored))
     )
-    return [FusedLoop(sweep.shape, [copy], [copy]) for copy in copies] + [rest] * bool(rest.nodes)
+    return [FusedLoop(loop.shape, [copy], [copy]) for copy in copies] + [rest] * bool(rest.nodes)

@@ -1,0 +1,65 @@
+"""The generated files: the network's header and source, its scalar functions, and the runtime's header."""
+
+import math
+
+import numpy as np
+import sympy
+
+from srngen.backends.cpu.function import Function
+from srngen.backends.cpu.interface import Interface, collections
+from srngen.backends.cpu.products import Panel
+from srngen.backends.cpu.target import LIBMVEC_FUNCTIONS, Target
+from srngen.backends.printer import CPrinter
+from srngen.backends.rendering import render_template
+from srngen.backends.scalar_functions import definitions, used_primitives
+from srngen.schedule.module import Module
+
+# With more products than this, a copy of the one-row tile in each takes too long to compile.
+_FEW_PRODUCTS = 20
+
+
+def render_files(
+    module: Module, functions: list[Function], target: Target, dtype: np.dtype
+) -> dict[str, str]:
+    """The source comes first. The runtime depends on nothing but the target and the dtype."""
+    interface, single = Interface(module), dtype == np.float32
+    machine = {"target": target, "single": single, "lanes": target.lanes(dtype)}
+    scalars = definitions(
+        used_primitives(module, "c"),
+        "cpu/math.c.j2",
+        libmvec_functions=LIBMVEC_FUNCTIONS,
+        number=CPrinter(dtype).number,
+        factorial=math.factorial,
+        bernoulli=sympy.bernoulli,
+        **machine,
+    )
+    stem, runtime = interface.stem, f"srngen_{target.name}_{dtype.name}"
+    panels = [
+        Panel(vectors + 1, masked) for vectors in range(target.widest_panel) for masked in (False, True)
+    ]
+    context = {
+        "module": module,
+        "interface": interface,
+        "collections": collections,
+        "functions": functions,
+        "stem": stem,
+        "runtime": runtime,
+        "real": "float" if single else "double",
+        "inline_rows": max(len(each.products) for each in functions) <= _FEW_PRODUCTS,
+        "max_group": max_group,
+    }
+    return {
+        f"{stem}.c": render_template("cpu/kernels.c.j2", **context, **machine),
+        f"{stem}.h": render_template("cpu/network.h.j2", **context),
+        f"{stem}_scalars.h": render_template("header.j2", guard=f"{stem}_scalars_h", text=scalars),
+        f"{runtime}.h": render_template(
+            "header.j2",
+            guard=f"{runtime}_h",
+            text=render_template("cpu/runtime.h.j2", panels=panels, **machine),
+        ),
+    }
+
+
+def max_group(function: Function, functions: list[Function]) -> int:
+    """The tape is laid out by group, so all entry points that use it have the same groups."""
+    return max(x.max_group for x in functions if x.entry.uses_tape == function.entry.uses_tape)
