@@ -30,8 +30,7 @@ def make_stages(plan: Plan, section: Section) -> list[Stage]:
         """0 if the reader takes the node element by element, and so can share its fused loop."""
         if isinstance(reader, Concat):
             return 0
-        direct = sum(x is node for x in reads(reader)) == elementwise_operands(reader).count(node)
-        return int(not (direct and _is_elementwise(node)))
+        return int(not (_is_elementwise(node) and reads_elementwise(reader, node)))
 
     depth: dict[Node, int] = {}
     for node in section.nodes:
@@ -74,6 +73,11 @@ def elementwise_operands(node: Node) -> tuple[Node, ...]:
         case Deposit():
             return node.operands[:2]
     return node.operands
+
+
+def reads_elementwise(reader: Node, node: Node) -> bool:
+    """Whether each element of the reader's loop needs only the same element of the node."""
+    return sum(x is node for x in reads(reader)) == elementwise_operands(reader).count(node)
 
 
 def _is_elementwise(node: Node) -> bool:

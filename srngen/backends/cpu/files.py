@@ -8,6 +8,7 @@ import sympy
 from srngen.backends.cpu.function import Function
 from srngen.backends.cpu.interface import Interface, collections
 from srngen.backends.cpu.products import Panel
+from srngen.backends.cpu.sums import LONGEST_SUM
 from srngen.backends.cpu.target import LIBMVEC_FUNCTIONS, Target
 from srngen.backends.printer import CPrinter
 from srngen.backends.rendering import render_template
@@ -55,7 +56,7 @@ def render_files(
         f"{runtime}.h": render_template(
             "header.j2",
             guard=f"{runtime}_h",
-            text=render_template("cpu/runtime.h.j2", panels=panels, **machine),
+            text=render_template("cpu/runtime.h.j2", panels=panels, longest_sum=LONGEST_SUM, **machine),
         ),
     }
 

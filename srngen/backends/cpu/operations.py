@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from srngen.backends.cpu.products import weight_blocks
-from srngen.ir.nodes import Concat, Contract, Copy, Delay, Map, Node, View
+from srngen.ir.nodes import Concat, Contract, Copy, Delay, Gather, Map, Node
 from srngen.schedule.access import is_dense
-from srngen.schedule.plan import Plan, Section, reads
+from srngen.schedule.plan import Plan, Section
 from srngen.schedule.products import Product, product_of
-from srngen.schedule.stages import FusedLoop, make_stages
+from srngen.schedule.stages import FusedLoop, make_stages, reads_elementwise
 
 Operation = Product | FusedLoop
 
@@ -26,8 +26,8 @@ class Operations:
         order = {node: position for position, run in enumerate(nodes) for node in run}
 
         def earlier(reader: Node, delay: Delay, feed: Node) -> bool:
-            viewed = any(isinstance(x, View) and delay in reads(x) for x in reader.operands)
-            return order[reader] < order[feed] + (isinstance(feed, Map | Copy) and not viewed)
+            at_once = isinstance(feed, Map | Copy | Gather) and reads_elementwise(reader, delay)
+            return order[reader] < order[feed] + at_once
 
         def fits(delay: Delay, feed: Node) -> bool:
             section = plan.section_of[feed]

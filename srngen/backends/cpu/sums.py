@@ -22,6 +22,7 @@ from srngen.ir.nodes import CONSTANT, SEQUENCE, Contract, Node, Scatter, Variabi
 
 # How many rows of a table may have totals. Room for all would double a large table's memory.
 _BUSY_ROWS = 256
+LONGEST_SUM = 256
 
 
 class Sums:
@@ -34,7 +35,7 @@ class Sums:
         # For each table, its totals and how many terms each row has had.
         self.tables: dict[Node, tuple[HostBuffer, HostBuffer]] = {}
         for node in self.nodes:
-            if isinstance(node, Scatter):
+            if isinstance(node, Scatter) and node.by_rows:
                 sizes = {"totals": _busy_rows(node) * node.operands[0].size, "counts": node.shape[0] + 1}
                 totals, counts = (
                     HostBuffer(names(node, role), Place.THREAD, CONSTANT, whole_vectors(size, lanes))
@@ -57,7 +58,8 @@ class Sums:
     def after_chunk(self) -> list[str]:
         terms = {SEQUENCE: f"{t0}, {steps}", CONSTANT: f"{b0 * T + t0 * nb}, {steps * nb}"}
         return [
-            f"if (has_grown_long({terms[x.variability]})) {self._move(self.buffers.of(x), total)}"
+            f"if (has_grown_long({terms[x.variability]}, {_period(x)})) "
+            + self._move(self.buffers.of(x), total)
             for x, total in self.totals.items()
         ]
 
@@ -78,6 +80,11 @@ class Sums:
         sums, totals, counts = map(self.buffers.use, (self.buffers.of(node), *self.tables[node]))
         sizes = f"{node.shape[0]}, {node.operands[0].size}, {_busy_rows(node)}"
         return f"(Table){{{sums}, {totals}, (counter *){counts}, {sizes}}}"
+
+
+def _period(node: Node) -> int:
+    """After how many rows a sum is set aside. That is seldom for a table of which each row touches little."""
+    return max(LONGEST_SUM, 4 * node.size // node.operands[0].size)
 
 
 def _busy_rows(table: Node) -> int:
