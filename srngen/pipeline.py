@@ -26,7 +26,8 @@ from srngen.schedule.contractions import has_choice_of_order, merge_contractions
 from srngen.schedule.module import Capabilities, EntryPoint, Module
 from srngen.schedule.plan import make_plan
 from srngen.schedule.products import lower_products
-from srngen.schedule.resident import make_resident_plan
+from srngen.schedule.resident import copy_oldest_rows, make_resident_plan
+from srngen.schedule.scatters import simplify_scatters
 from srngen.schedule.slices import push_slices
 from srngen.schedule.storage import place_parts, separate_results
 from srngen.schedule.tape import cut_tape
@@ -98,6 +99,8 @@ def schedule(
     name: str, program: Program, signature: Signature, tape: Tape, backend: Capabilities
 ) -> EntryPoint:
     """The passes that come after it, and then what runs when and where each value is kept."""
+    if backend.resident_loops:
+        program = _run(program, simplify_scatters, copy_oldest_rows)
     if backend.fuses:
         # Products that run over a chunk need evenly spaced rows, which the caller's arrays do not have.
         own = backend.chunks_time

@@ -9,7 +9,7 @@ does not need it is put off until after the loop, if it would otherwise take lau
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from srngen.ir.nodes import Concat, Copy, Delay, Node, constant_value
+from srngen.ir.nodes import Concat, Copy, Delay, Deposit, Node, Tap, constant_value
 from srngen.ir.program import Program, ancestors
 from srngen.schedule.plan import Plan, Section, make_plan, reads
 
@@ -19,6 +19,26 @@ def make_resident_plan(program: Program) -> Plan:
     program = plan.program
     sections = [replace(each, loop=each.loop and _carries(program, each.nodes)) for each in plan.sections]
     return Plan(program, _merged(program, _deferred(program, sections)))
+
+
+def windowed_delays(program: Program) -> set[Delay]:
+    """The delays whose histories stay in global memory, since any of their rows may be used at any step."""
+    return {
+        delay
+        for delay, feed in program.feeds.items()
+        if isinstance(feed, Deposit) or any(isinstance(user, Tap) for user in program.users[delay])
+    }
+
+
+def copy_oldest_rows(program: Program) -> Program:
+    """A Copy brings a windowed delay's own value onto the chip, for all that reads it but its Taps."""
+    copies: dict[Node, Node] = {delay: program.graph.copy(delay) for delay in windowed_delays(program)}
+
+    def visit(node: Node, operands: list[Node]) -> Node | None:
+        table = operands[:1] if isinstance(node, Tap) else []
+        return program.graph.rebuild(node, [*table, *(copies.get(x, x) for x in operands[len(table) :])])
+
+    return program.rewrite(visit) if copies else program
 
 
 def _with_whole_concats(program: Program) -> Plan:
@@ -52,9 +72,10 @@ def _with_copies(program: Program, parts: set[Node]) -> Program:
 
 
 def _carries(program: Program, nodes: Collection[Node]) -> bool:
-    """Whether these nodes both feed a delay and read it."""
+    """Whether these nodes both feed a delay and read it. A Deposit does both by itself."""
     inside = set(nodes)
-    return any(isinstance(x, Delay) and program.feeds[x] in inside for node in nodes for x in reads(node))
+    fed = (isinstance(x, Delay) and program.feeds[x] in inside for node in nodes for x in reads(node))
+    return any(isinstance(node, Deposit) for node in nodes) or any(fed)
 
 
 def _deferred(program: Program, sections: list[Section]) -> list[Section]:

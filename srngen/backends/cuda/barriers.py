@@ -6,7 +6,8 @@ level, which is the number of such exchanges that lead up to it. Sorting by leve
 a barrier. Three steps are then played through, so that clashes between one step and the next show too, and a
 barrier goes before each task that would clash with an access made since the last barrier. Finally, if a
 barrier is there only to protect a value from its own next write, the value is double-buffered instead: it
-gets a second slot, and the steps use the two in turn. The partition has already placed the grid barriers.
+gets a second slot, and the steps use the two in turn. What stays in global memory takes barriers in the same
+way, but has no second slot. The partition has already placed the grid barriers.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -15,6 +16,7 @@ from itertools import product
 from typing import NamedTuple
 
 from srngen.backends.affine import Affine
+from srngen.backends.cuda.hazards import hazards
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.partition import Gathering, Origin, Replica
 from srngen.backends.cuda.tasks import LocalRef, Task
@@ -100,6 +102,8 @@ def _in_order(
         shared = {touch.replica for touch in reads[task]}
         needs = ((ref.replica, ref.shift) for ref in task.replica_reads)
         level = max([floor, *(made[need] + (need[0] in shared) for need in needs if need in made)])
+        if task.direct_refs:
+            level = max([level, *(after + 1 for after, x in actions if x.task and hazards(task, [x.task]))])
         for ref in task.writes.values():
             made[ref.replica, ref.shift] = max(level, made.get((ref.replica, ref.shift), 0))
         actions.append((level, Action(task)))
@@ -112,10 +116,14 @@ def _barriers(actions: list[Action], touches: list[set[_Touch]], slotted: Collec
     Two writes never clash: they are to different parts of a Concat, or the same write a step apart.
     """
     barriers, pending = [False] * len(actions), set[tuple[Replica, int, bool]]()
+    running: list[Task] = []
     for step, (number, action) in product(range(3), enumerate(actions)):
         now = {(x.replica, (step - x.older) % 2 * (x.replica in slotted), x.writes) for x in touches[number]}
-        barriers[number] |= not action.grid_barrier and any(
-            (replica, slot, not writes) in pending for replica, slot, writes in now
-        )
-        pending = now if action.grid_barrier or barriers[number] else pending | now
+        clashes = any((replica, slot, not writes) in pending for replica, slot, writes in now)
+        waits = action.task is not None and bool(hazards(action.task, running))
+        barriers[number] |= not action.grid_barrier and (clashes or waits)
+        if action.grid_barrier or barriers[number]:
+            pending, running = set(), []
+        pending |= now
+        running += [action.task] if action.task else []
     return barriers

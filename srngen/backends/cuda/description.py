@@ -25,4 +25,4 @@ def _layout_summary(choice: Choice) -> str:
         f" {blocks if layout.shards > 1 else f'A block of {layout.threads} threads takes'} up to "
         f"{layout.variants[-1]} sequences, with {held} weights in each thread's registers and "
         f"{layout.shared_bytes(1):,} bytes of shared memory for one sequence."
-    )
+    ) + " Its windows and scattered sums stay in global memory." * bool(layout.partition.direct)

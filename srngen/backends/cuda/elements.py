@@ -1,12 +1,12 @@
 """The statements for one element of a Job. Every strategy writes its stages with these."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 import sympy
 
-from srngen.backends.cuda.jobs import Job
+from srngen.backends.cuda.jobs import Job, Phase, Update
 from srngen.backends.cuda.memory import DeviceBuffer, Ref, scratch
 from srngen.backends.names import Names, comment
 from srngen.backends.printer import CPrinter, Text
@@ -66,44 +66,68 @@ class Spelling:
         return [f"// {comment(note)}" for note in [self.annotations.equations.get(node)] if note]
 
 
-class Element(FusedLoopBody):
-    """`read` gives the expression for an element, and `write` the statements that store a value in one.
+class Places(Protocol):
+    """How a kernel reaches the element that it is at. A Ref with a Pick needs that element's `index` too."""
 
-    Its terms of a total count only if the test `counted` holds.
-    """
+    def read(self, ref: Ref, index: str = "") -> str: ...
+
+    def write(self, ref: Ref, value: str) -> list[str]: ...
+
+    def in_global(self, ref: Ref, index: str = "") -> str:
+        """The element in global memory, as something that can be assigned to."""
+
+
+def value_in(buffer: DeviceBuffer, element: str) -> str:
+    """The number that an element in global memory holds."""
+    return f"read_sum(&{element}, {buffer.terms})" if buffer.terms else element
+
+
+class Element(FusedLoopBody):
+    """Its terms of a total, and its updates of a table, count only if the test `counted` holds."""
 
     value_type = "real"
 
-    def __init__(
-        self,
-        job: Job,
-        spelling: Spelling,
-        read: Callable[[Ref], str],
-        write: Callable[[Ref, str], list[str]],
-        counted: str = "",
-    ) -> None:
+    def __init__(self, job: Job, spelling: Spelling, places: Places, counted: str = "") -> None:
         fused = FusedLoop(job.sizes, job.nodes, list(job.writes))
         super().__init__(fused, spelling.names, spelling.printer, spelling.annotations)
-        self.job, self.read, self.write, self.counted = job, read, write, counted
+        self.job, self.places, self.counted = job, places, counted
 
     def load(self, node: Node) -> str:
         if (number := constant_value(node)) is not None:
             return self.printer.format(number, []).code
-        return self.read(self.job.reads[node])
+        return self.places.read(self.job.reads[node])
 
     def position(self) -> str:
         return f"real({self.job.index(row_major(self.job.sizes))})"
 
     def store(self, node: Node, value: str) -> list[str]:
-        return self.write(self.job.writes[node], value)
+        return self.places.write(self.job.writes[node], value)
 
     def gather(self, node: Gather, index: str) -> str:
-        raise NotImplementedError
+        return self.places.read(self.job.reads[node], index)
 
     def accumulate(self, node: Sum, value: str, index: str | None) -> str:
+        if isinstance(node, Update):
+            assert index is not None
+            return f"if ({self.counted}) " * bool(self.counted) + self._update(node, value, index)
         if isinstance(node, Scatter):
             return f"return {value};"
+        assert isinstance(node, Reduce)
         return f"totals.take({self.job.totals.index(node)}, {value}{self.counted and ', '}{self.counted});"
+
+    def _update(self, node: Update, value: str, index: str) -> str:
+        entry, *others = (self.places.in_global(ref, index) for ref in self.job.writes.values())
+        terms = self.job.writes[node].buffer.terms
+        match node.phase:
+            case Phase.CLEAR:
+                return f"clear_sum(&{entry});"
+            case Phase.SCALE:
+                return f"scale_sum(&{entry}, {value});"
+            case Phase.ADD:
+                return f"add_to_sum(&{entry}, {value}, {terms});"
+            case Phase.FLUSH:
+                return f"flush_sum(&{entry}, &{others[0]}, {terms});"
+        return f"{entry} += {value};"
 
     def totals_type(self, chains: int = 1) -> str:
         shape = [len(self.job.totals), *[chains] * (chains > 1)]

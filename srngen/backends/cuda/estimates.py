@@ -15,7 +15,7 @@ from srngen.schedule.buffers import WORK
 _L2_READ, _GRID_BARRIER, _LAUNCH = 300, 1200, 15_000
 # The bytes that an SM gets in a cycle from L2 and from device memory, and that cuBLAS multiplies.
 _L2_BYTES, _MEMORY_BYTES, _PRODUCT_BYTES = 32, 12, 360
-_CACHE_LINE = 128
+_CACHE_LINE, _SECTOR = 128, 32
 # A table this small stays in L1, unless grid barriers keep emptying that.
 _CACHED_BYTES = 64 << 10
 
@@ -93,7 +93,10 @@ def _step_cost(layout: Layout, sequences: int) -> Cost:
             vectors = min(sequences, layout.block.sequence_lanes, tiling.lanes) * repeats
             once = tiling.cost(vectors, tiling.runs - held[task])
             total = total.plus(Cost(*(task.trips("um") * each for each in once)))
-        tables = sum(ref.buffer.size > cached for ref in task.reads.values() if ref.symbol)
-        fetched = sequences * task.count(task.roles) * layout.itemsize / _L2_BYTES
-        total = total.plus(Cost(tables * _L2_READ, 0, tables * fetched * WARP / layout.threads))
+        for ref in (ref for ref in task.unreplicated if ref.direct or ref.buffer.size > cached):
+            # Each fixed-point sum fills several words, and an index can send each thread to another sector.
+            scattered = ref.pick is not None and 1 not in ref.strides
+            each = _SECTOR if scattered or ref.buffer.terms else layout.itemsize
+            fetched = sequences * task.count(task.roles) * each / _L2_BYTES
+            total = total.plus(Cost(_L2_READ, 0, fetched * WARP / layout.threads))
     return total

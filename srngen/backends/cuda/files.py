@@ -10,7 +10,7 @@ from srngen.backends.scalar_functions import definitions, used_primitives
 from srngen.schedule.module import Module
 
 # The headers of the runtime, each after those that it builds on. They are the same for every network.
-_RUNTIME = ("fused_loops", "products", "scatter", "time_loops", "weights", "grid_barrier")
+_RUNTIME = ("fused_loops", "products", "scatter", "fixed_point", "time_loops", "weights", "grid_barrier")
 
 
 def render_files(

@@ -49,7 +49,7 @@ def in_levels(jobs: list[Job]) -> list[list[FusionGroup]]:
     writers: dict[DeviceBuffer, list[tuple[Job, Ref]]] = defaultdict(list)
     fusion_of: dict[Job, FusionGroup] = {}
     for job in jobs:
-        needs = [(ref, *writer) for ref in job.inputs for writer in writers[ref.buffer]]
+        needs = [(ref, *writer) for ref in job.needs for writer in writers[ref.buffer]]
         level = max((fusion_of[writer].level for _, writer, _ in needs), default=-1)
         latest = {fusion_of[writer] for _, writer, _ in needs if fusion_of[writer].level == level}
         chain = FusionGroup(level, [*(other for other, each in fusion_of.items() if each in latest), job])

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from srngen.backends.affine import Affine, variable
 from srngen.backends.cuda.device import WARP, Device, ceil_div, next_power_of_two
-from srngen.backends.cuda.elements import Element, Spelling, call_with, counters
+from srngen.backends.cuda.elements import Element, Spelling, call_with, counters, value_in
 from srngen.backends.cuda.fusion import TILE, FusionGroup
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.launch import Launch
@@ -66,7 +66,8 @@ class GridStrideKernel(Launch):
     @property
     def headers(self) -> set[str]:
         products = {"products" for job in self.jobs if job.is_product}
-        return {"fused_loops", *products, *("scatter" for x in self.jobs if isinstance(x.nodes[-1], Scatter))}
+        scatter = {"scatter" for job in self.jobs if job.scatters_rows}
+        return {"fused_loops", *products, *scatter, *super().headers}
 
     def lines(self, fusion: FusionGroup) -> list[str]:
         first, *rest = (self.jobs[job] for job in fusion.jobs)
@@ -104,7 +105,7 @@ class _GridStrideJob:
 
     def __init__(self, job: Job, spelling: Spelling, device: Device, stepwise: bool) -> None:
         self.job, self.spelling, self.device = job, spelling, device
-        self.element = Element(job, spelling, self._at, lambda ref, value: [f"{self._at(ref)} = {value};"])
+        self.element = Element(job, spelling, self)
         last, result = list(job.writes.items())[-1]
         taken = max((ref.buffer.splits for ref in job.reads.values()), default=0)
         # The rows of the result, in CUDA and about in Python, and which rows add up to each of them.
@@ -142,11 +143,11 @@ class _GridStrideJob:
         item, last = f"{_ROW}, {counters('i')}", job.nodes[-1]
         if job.is_product:
             return self.spelling.note(last) + self._product(row_range)
-        if isinstance(last, Scatter):
+        if job.scatters_rows:
             table = job.writes[last].buffer.name
             return call_with(
                 f"scatter<{last.shape[0]}, {size}, {self._owners}>({row_range}, {self.summands}, {table}",
-                (_ROW, [f"return {self._at(job.reads[last.operands[1]])};"]),
+                (_ROW, [f"return {self.read(job.reads[last.operands[1]])};"]),
                 (item, element.statements()),
             )
         if job.totals:
@@ -169,7 +170,7 @@ class _GridStrideJob:
         """Among how many threads a Scatter divides each column of its table."""
         last = self.job.nodes[-1]
         wanted = self.device.sms * _BUSY // (self.splits * self.job.count("i"))
-        return max(1, min(wanted, last.shape[0])) if isinstance(last, Scatter) else 1
+        return max(1, min(wanted, last.shape[0])) if self.job.scatters_rows else 1
 
     def _product(self, row_range: str) -> list[str]:
         job = self.job
@@ -183,23 +184,28 @@ class _GridStrideJob:
         )
         return call_with(
             f"multiply_{name}<{shape}>({rows}",
-            (f"{_ROW}, {counters('gmk')}", [f"return {self._at(left)};"]),
-            (f"{_ROW}, {counters('gnk')}", [f"return {self._at(right)};"]),
-            (f"{_ROW}, {counters('gmn')}, real sum", [f"{self._at(result)} = sum;"]),
+            (f"{_ROW}, {counters('gmk')}", [f"return {self.read(left)};"]),
+            (f"{_ROW}, {counters('gnk')}", [f"return {self.read(right)};"]),
+            (f"{_ROW}, {counters('gmn')}, real sum", self.write(result, "sum")),
         )
 
-    def _at(self, ref: Ref) -> str:
+    def read(self, ref: Ref, index: str = "") -> str:
+        value = value_in(ref.buffer, self.in_global(ref, index))
+        return f"{ref.buffer.name} ? {value} : 0" if ref.buffer.is_optional else value
+
+    def write(self, ref: Ref, value: str) -> list[str]:
+        return [f"{self.in_global(ref)} = {value};"]
+
+    def in_global(self, ref: Ref, index: str = "") -> str:
         buffer = ref.buffer
         row = variable("row") + ref.shift * B
         if buffer.variability == CONSTANT:
             row = Affine()
         elif buffer.variability < self.job.extent:
             row = variable("row") % B
-        symbol = variable(f"int({self._at(ref.symbol)})") * ref.symbol_stride if ref.symbol else 0
-        index = row * buffer.size + symbol + ref.offset + self.job.index(ref.strides)
-        return (
-            f"{buffer.name} ? {buffer.name}[{index}] : 0" if buffer.is_optional else f"{buffer.name}[{index}]"
-        )
+        symbol = variable(f"int({self.read(ref.symbol)})") * ref.symbol_stride if ref.symbol else 0
+        start = row * buffer.size + symbol + ref.picked(index)
+        return f"{buffer.name}[{start + ref.offset + self.job.index(ref.strides)}]"
 
 
 def _lanes(job: Job) -> int:

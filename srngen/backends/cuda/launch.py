@@ -26,7 +26,7 @@ class Launch(ABC):
     @property
     def headers(self) -> set[str]:
         """The headers of the runtime that its code calls into, by the names of their templates."""
-        return set()
+        return {"fixed_point" for buffer in self.buffers if buffer.terms}
 
     @property
     def buffers(self) -> dict[DeviceBuffer, str]:

@@ -10,7 +10,7 @@ from srngen.backends.cuda.layout import Layout
 from srngen.backends.cuda.memory import B, DeviceBuffer, Ref, T
 from srngen.backends.cuda.partition import Origin, Replica
 from srngen.backends.cuda.thread_code import Storage, ThreadCode
-from srngen.ir.nodes import CONSTANT
+from srngen.ir.nodes import CONSTANT, STEP
 
 
 @dataclass(frozen=True)
@@ -37,24 +37,31 @@ class LoopKernel(Launch):
     ) -> None:
         super().__init__(name)
         self.layout, self.partition, self.carries = layout, layout.partition, carries
-        self.saved = {*public, *(replica.buffer for replica in self.replicas("GATHERED"))}
+        self.saved = {
+            *public,
+            *self.partition.direct,
+            *(replica.buffer for replica in self.replicas("GATHERED")),
+        }
         self.storage = Storage(self.layout, self.saved, spelling)
 
     def accesses(self) -> Iterator[tuple[DeviceBuffer, bool]]:
         for carry in self.carries:
             yield from [(carry.given.buffer, False), (carry.returned.buffer, True)]
         for ref in (ref for job in self.partition.jobs for ref in job.refs):
-            if ref.buffer not in self.partition.shardings or ref.buffer in self.saved:
-                yield ref.buffer, ref.buffer in self.partition.shardings
+            if ref.buffer not in self.partition.shifts or ref.buffer in self.saved:
+                yield ref.buffer, ref.buffer in self.partition.shifts
 
     @property
     def headers(self) -> set[str]:
         optional = {"weights": bool(self.layout.tilings), "grid_barrier": self.layout.cooperative}
-        return {"fused_loops", "time_loops", *(name for name, used in optional.items() if used)}
+        return {"fused_loops", "time_loops", *(x for x, used in optional.items() if used), *super().headers}
 
     @property
-    def saves(self) -> bool:
-        return not self.saved.isdisjoint(self.partition.shardings)
+    def uses_row(self) -> bool:
+        """Whether a step reaches its own rows in global memory."""
+        unreplicated = (ref for task in self.layout.tasks for ref in task.unreplicated)
+        saves = not self.saved.isdisjoint(self.partition.shardings)
+        return saves or any(ref.buffer.variability == STEP for ref in unreplicated)
 
     def replicas(self, origin: str, variability: int | None = None) -> list[Replica]:
         return [
@@ -139,7 +146,8 @@ class LoopKernel(Launch):
             for replica in action.gathers:
                 rows = self.rows(replica.buffer, replica.shift)
                 lines.append(f"{self.fetch(replica)}(group, {rows}, {{row - group.first, 0, 1}});")
-            lines += ThreadCode(action.task, self.storage).lines() if action.task else ["await_copies();"]
+            lines += ["await_copies();"] * bool(action.gathers)
+            lines += ThreadCode(action.task, self.storage).lines() if action.task else []
         turning = (
             replica
             for replica in self.replicas("MADE")

@@ -1,17 +1,19 @@
 """The layout of an entry point's buffers in global memory. The schedule has said which holds each value."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from srngen.backends import arena
 from srngen.backends.affine import Affine, variable, variables
 from srngen.backends.names import Names
-from srngen.ir.nodes import Delay, Node, Shape, Variability
+from srngen.ir.nodes import Delay, Gather, Node, Shape, Tap, Variability, resized
 from srngen.ir.program import TAPE
 from srngen.schedule.access import row_major
 from srngen.schedule.buffers import WORK, Buffer
 from srngen.schedule.footprint import Footprint
 from srngen.schedule.module import EntryPoint
+from srngen.schedule.resident import windowed_delays
 
 # The numbers of steps and of sequences, by the names that both the kernels and their launcher give them.
 T, B = variables("T B")
@@ -28,10 +30,20 @@ class DeviceBuffer(Buffer):
     is_optional: bool = False
     # If it holds the partial sums of a sum over all rows, it has one row for each of so many splits.
     splits: int = 0
+    # If it holds sums in fixed point, a bound on the number of terms in each.
+    terms: Affine | None = None
 
     @property
     def footprint(self) -> Footprint:
         return Footprint(self.size * self.splits) if self.splits else super().footprint
+
+
+class Pick(NamedTuple):
+    """The axis along which each element's index picks its place: one within a row, or a history's steps."""
+
+    stride: int | Affine
+    # For an axis within a row, its length.
+    length: int = 0
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,18 @@ class Ref:
     symbol_stride: int = 0
     # If each shard of a loop has a place of its own in the row, the distance from one to the next.
     shard_stride: int = 0
+    pick: Pick | None = None
+    # Whether even a loop kernel uses it where it is in global memory, and keeps no copy on the chip.
+    direct: bool = False
+
+    def indexed(self, shape: Shape, axis: int) -> "Ref":
+        """The same table, with one of its axes left to an index."""
+        pick = Pick(self.strides[axis], shape[axis])
+        return replace(self, strides=resized(self.strides, axis, 0), pick=pick)
+
+    def picked(self, index: str) -> Affine:
+        """How far on the element is that an index picks."""
+        return variable(f"int({index})") * self.pick.stride if self.pick else Affine()
 
 
 class Arena(arena.Arena[DeviceBuffer]):
@@ -75,6 +99,7 @@ class Memory:
 
     def __init__(self, entry: EntryPoint, names: Names) -> None:
         self._assignment, self._names = entry.buffers, names
+        self._windowed = windowed_delays(entry.program)
         self._optional = entry.signature.state(written=False).name
         # The tape is named apart, so that every entry point calls its buffers the same.
         self._tape_names = Names({}, suffix="_kept")
@@ -84,7 +109,20 @@ class Memory:
     def ref(self, node: Node) -> Ref:
         found, (buffer, shift) = self._assignment.access(node), self._assignment.rows(node)
         symbol = self.ref(found.symbol) if found.symbol else None
-        return Ref(self._buffer(buffer), found.strides, found.offset, shift, symbol, found.symbol_stride)
+        ref = Ref(self._buffer(buffer), found.strides, found.offset, shift, symbol, found.symbol_stride)
+        return replace(ref, direct=True) if found.base in self._windowed else ref
+
+    def table(self, node: Gather) -> Ref:
+        """Where the elements of a Gather or a Tap come from."""
+        table = node.operands[0]
+        return (
+            self.window(table) if isinstance(node, Tap) else self.ref(table).indexed(table.shape, node.axis)
+        )
+
+    def window(self, node: Node) -> Ref:
+        """The rows of a history from a node's own on, along a new first axis that is left to an index."""
+        ref = self.ref(node)
+        return replace(ref, strides=(0, *ref.strides), pick=Pick(B * ref.buffer.size), direct=True)
 
     def state(self, delay: Delay, written: bool) -> Ref:
         """The rows of the caller's state that a delay starts from, or those that it ends in."""

@@ -1,18 +1,18 @@
-"""The ways to partition a loop among blocks, each of which takes one shard of every job that it can.
+"""A partition of a loop among blocks, each of which takes one shard of every job that it can.
 
-A partition is grown from a seed, which is one axis of one job. The indices along that axis are the units that
-the shards divide. The seed fixes which unit each element of the job's buffers belongs to. Every other job
-that reads or writes one of those buffers is then given the axis that divides the buffer in the same way, if
-it has one, and so on outwards. A job that is not reached is repeated whole by every block. Last, any jobs
-that disagree about a buffer which they both write are made whole again. The planner tries a few seeds.
+The indices along one axis of a job are the units that the shards divide. Every block repeats a job that has
+no such axis.
 
 A job that reads only its own shard's units needs nothing from other blocks. That is so for heads, for the
 units of an element-wise recurrence and for RTRL's parameters. A job that reads all the units, as a product
-with a dense matrix does, has to gather them from global memory in every step, after a grid barrier.
+with a dense matrix does, has to gather them from global memory in every step, after a grid barrier. So
+does a Gather along the axis that the shards divide.
+
+Windows and fixed-point sums have no copy on the chip, so their Refs are direct. They need grid barriers too,
+unless all the jobs that use one divide it alike.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -20,12 +20,10 @@ from typing import NamedTuple
 
 from srngen.backends.affine import Affine
 from srngen.backends.cuda.elements import Spelling
+from srngen.backends.cuda.hazards import hazards
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.memory import DeviceBuffer, Ref
 from srngen.ir.nodes import STEP, Node
-
-# Only so many axes are tried, those of the largest jobs first.
-_MAX_SEEDS = 6
 
 
 class Sharding(NamedTuple):
@@ -56,7 +54,7 @@ class Replica(NamedTuple):
 
 @dataclass
 class Gathering:
-    """Values to fetch from all shards, and whether some are so new that a grid barrier must come first."""
+    """Any values to fetch from all shards, and whether a grid barrier must come first."""
 
     replicas: list[Replica] = field(default_factory=list)
     grid_barrier: bool = False
@@ -74,6 +72,8 @@ def sharding_of(job: Job, ref: Ref) -> Sharding | None:
     if job.unit is None or ref.symbol or not any(ref.strides) or not (stride := ref.strides[job.unit]):
         return None
     units, axes = job.sizes[job.unit], list(zip(job.sizes, ref.strides, strict=True))
+    if ref.pick and isinstance(ref.pick.stride, int):
+        axes.append((ref.pick.length, ref.pick.stride))
     whole = ref.buffer.size % (stride * units) == 0
     return Sharding(stride, units) if whole and is_digit((units, stride), axes, ref.offset) else None
 
@@ -98,7 +98,13 @@ class Partition:
     @cached_property
     def shardings(self) -> dict[DeviceBuffer, Sharding | None]:
         """How each buffer that the loop writes is divided. None means that every block has all of it."""
-        return {ref.buffer: sharding_of(job, ref) for job in self.jobs for ref in job.writes.values()}
+        writes = ((job, ref) for job in self.jobs for ref in job.writes.values() if not ref.direct)
+        return {ref.buffer: sharding_of(job, ref) for job, ref in writes}
+
+    @cached_property
+    def direct(self) -> set[DeviceBuffer]:
+        """The buffers that the loop writes and that stay in global memory."""
+        return {ref.buffer for job in self.jobs for ref in job.direct_refs if ref.buffer in self.shifts}
 
     @cached_property
     def shifts(self) -> dict[DeviceBuffer, int | Affine]:
@@ -108,7 +114,7 @@ class Partition:
     @cached_property
     def carried(self) -> list[DeviceBuffer]:
         """The histories that take a value from one step to a later one."""
-        refs = (ref for job in self.jobs for ref in job.refs)
+        refs = (ref for job in self.jobs for ref in job.refs if not ref.direct)
         return list({ref.buffer: None for ref in refs if ref.shift != self.shifts.get(ref.buffer, ref.shift)})
 
     @cached_property
@@ -121,7 +127,8 @@ class Partition:
         """The gatherings of a step, by the job that each comes before.
 
         A value joins an earlier gathering if it is ready by then. Two steps are then played through, and a
-        gathering gets a grid barrier if it fetches something that has been written since the last one.
+        job gets a grid barrier if it fetches something that has been written since the last one, or if it has
+        to wait for what other blocks have done in global memory since then.
         """
         found: dict[Job, Gathering] = {}
         latest, since = None, set[DeviceBuffer]()
@@ -134,14 +141,21 @@ class Partition:
                     since = set()
                 latest.replicas += replicas
             since.update(ref.buffer for ref in job.writes.values())
-        unseen: set[DeviceBuffer] = set()
+        unseen, running = set[DeviceBuffer](), list[Job]()
         for job in self.jobs * 2:
-            if (each := found.get(job)) and (
-                each.grid_barrier or any(x.buffer in unseen for x in each.replicas)
-            ):
-                each.grid_barrier, unseen = True, set()
+            each = found.get(job, Gathering())
+            waits = any(map(self._crosses_blocks, hazards(job, running)))
+            if each.grid_barrier or waits or any(x.buffer in unseen for x in each.replicas):
+                each.grid_barrier, found[job], unseen, running = True, each, set(), []
             unseen.update(ref.buffer for ref in job.writes.values())
+            running.append(job)
         return found
+
+    def _crosses_blocks(self, buffer: DeviceBuffer) -> bool:
+        """Whether several blocks may use one element of a direct buffer."""
+        uses = ((job, ref) for job in self.jobs for ref in (*job.direct_refs, *job.writes.values()))
+        shardings = {sharding_of(job, ref) for job, ref in uses if ref.buffer is buffer}
+        return any(job.unit is not None for job in self.jobs) and (len(shardings) > 1 or None in shardings)
 
     def among(self, shards: int, spelling: Spelling) -> "Partition":
         """The partition for so many shards, in which each sum over the units has become two jobs."""
@@ -172,9 +186,13 @@ class Partition:
         )
 
     def inputs(self, job: Job) -> list[tuple[Ref, Replica]]:
-        """What a job reads from shared memory: all but its weights, and the tables that it looks up."""
-        refs = list(job.reads.values())[: 1 if job.is_product else None]
-        return [(ref.symbol or ref, self.replica(job, ref.symbol or ref)) for ref in refs]
+        """What a job reads on the chip: all but weights, direct Refs, and tables from outside the loop."""
+        refs = (ref.symbol or ref for ref in list(job.reads.values())[: 1 if job.is_product else None])
+        return [
+            (ref, self.replica(job, ref))
+            for ref in refs
+            if not ref.direct and (not ref.pick or ref.buffer in self.shardings)
+        ]
 
 
 def _across_shards(job: Job, shards: int, spelling: Spelling) -> list[Job]:
@@ -193,110 +211,3 @@ def _across_shards(job: Job, shards: int, spelling: Spelling) -> list[Job]:
         replace(job, writes=job.writes | own),
         replace(second, sizes=(*kept, shards), roles=job.roles + "j", unit=None),
     ]
-
-
-def partitions(jobs: list[Job]) -> Iterator[tuple[Partition, int]]:
-    """The partitions worth trying, each with its number of units. The first divides nothing."""
-    yield Partition(jobs), 1
-    # A map's axes come first, since a product's often stack several gates of one unit.
-    order = sorted(jobs, key=lambda job: (job.is_product, -job.count("gmni")))
-    seeds = [(job, axis) for job in order for axis in _axes(job, "igmn")]
-    tried: list[dict[Job, Job]] = []
-    for job, axis in seeds:
-        seed = _along(job, axis, job.sizes[axis], 1)
-        if len(tried) == _MAX_SEEDS or any(job in each and _alike(each[job], seed) for each in tried):
-            continue
-        tried.append(sharded := _spread(jobs, {job: seed}, "igmn"))
-        # Sums over the units can be divided too, at the price of a grid barrier for each.
-        options = [sharded, _spread(jobs, sharded, "igmnj"), _filled(jobs, sharded, seeds)]
-        for each in [sharded, *(more for more in options if len(more) > len(sharded))]:
-            yield _settled(jobs, each), job.sizes[axis]
-
-
-def _filled(jobs: list[Job], sharded: dict[Job, Job], seeds: list[tuple[Job, int]]) -> dict[Job, Job]:
-    """Divide each job that the seed has not reached, such as another layer's, along its own longest axis."""
-    for job, axis in seeds:
-        if job not in sharded and job.sizes[axis] == max(job.sizes[i] for i in _axes(job, "igmn")):
-            sharded = _spread(jobs, sharded | {job: _along(job, axis, job.sizes[axis], 1)}, "igmn")
-    return sharded
-
-
-def _axes(job: Job, roles: str) -> list[int]:
-    return [axis for axis, role in enumerate(job.roles) if role in roles and job.sizes[axis] > 1]
-
-
-def _alike(one: Job, other: Job) -> bool:
-    return (one.unit, one.sizes) == (other.unit, other.sizes)
-
-
-def _along(job: Job, axis: int, units: int, inner: int) -> Job:
-    """The job with one axis as three, of which the middle one counts units."""
-
-    def widened(ref: Ref) -> Ref:
-        stride = ref.strides[axis]
-        three = (stride * inner * units, stride * inner, stride)
-        return replace(ref, strides=(*ref.strides[:axis], *three, *ref.strides[axis + 1 :]))
-
-    return replace(
-        job,
-        sizes=(*job.sizes[:axis], job.sizes[axis] // (units * inner), units, inner, *job.sizes[axis + 1 :]),
-        roles=job.roles[:axis] + job.roles[axis] * 2 + job.roles[axis:],
-        reads={node: widened(ref) for node, ref in job.reads.items()},
-        writes={node: widened(ref) for node, ref in job.writes.items()},
-        unit=axis + 1,
-    )
-
-
-def _matching(job: Job, position: int, sharding: Sharding, roles: str) -> Job | None:
-    """The job, divided so that its Ref at this position has this sharding, if it can be."""
-    strides = job.refs[position].strides
-    for axis in _axes(job, roles) if any(strides) else []:
-        inner, rest = divmod(sharding.stride, strides[axis]) if strides[axis] else (0, 1)
-        if not rest and job.sizes[axis] % (inner * sharding.units) == 0:
-            divided = _along(job, axis, sharding.units, inner)
-            if sharding_of(divided, divided.refs[position]) == sharding:
-                return divided
-    return None
-
-
-def _spread(jobs: list[Job], sharded: dict[Job, Job], roles: str) -> dict[Job, Job]:
-    """Divide alike, along an axis of these roles, every job that hands values to or from a divided one."""
-    users = defaultdict(list)
-    for job in jobs:
-        for position, ref in enumerate(job.refs):
-            users[ref.buffer].append((job, position))
-    written = {ref.buffer for job in jobs for ref in job.writes.values()}
-    sharded, waiting = dict(sharded), list(sharded.values())
-    while waiting:
-        divided = waiting.pop()
-        for ref in divided.refs:
-            if ref.buffer in written and (sharding := sharding_of(divided, ref)):
-                for job, position in users[ref.buffer]:
-                    if job not in sharded and (match := _matching(job, position, sharding, roles)):
-                        sharded[job] = match
-                        waiting.append(match)
-    return sharded
-
-
-def _settled(jobs: list[Job], sharded: dict[Job, Job]) -> Partition:
-    """Make whole again the jobs that disagree about a buffer, or that write to one after it is gathered."""
-    while True:
-        partition = Partition([sharded.get(job, job) for job in jobs])
-        gathered, spoiled = set[Replica](), set[DeviceBuffer]()
-        for job in partition.jobs:
-            gathered.update(replica for _, replica in partition.inputs(job))
-            for node, ref in job.writes.items():
-                sharding, whole = (
-                    sharding_of(job, ref),
-                    job.unit is None or (sums_units(job) and node in job.totals),
-                )
-                late = Replica(ref.buffer, Origin.GATHERED, None, ref.shift) in gathered
-                if late or sharding != partition.shardings[ref.buffer] or (sharding is None and not whole):
-                    spoiled.add(ref.buffer)
-        if not spoiled:
-            return partition
-        sharded = {
-            job: divided
-            for job, divided in sharded.items()
-            if not any(ref.buffer in spoiled for ref in job.writes.values())
-        }

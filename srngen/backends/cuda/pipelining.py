@@ -8,7 +8,7 @@ group. Loads from shared memory move ahead of the task's stores to it, which the
 itself. A cut is made only if its results fit in the registers that the weights have left over.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from enum import Enum
 
@@ -19,7 +19,7 @@ from srngen.backends.cuda.memory import scratch
 from srngen.backends.cuda.partition import Origin, Replica
 from srngen.backends.cuda.tasks import LocalRef, Task
 from srngen.backends.statements import loaded_by
-from srngen.ir.nodes import STEP, Map, Node
+from srngen.ir.nodes import STEP, Gather, Map, Node
 
 
 class Ahead(Enum):
@@ -65,7 +65,9 @@ def pipelined(plain: Layout, spelling: Spelling) -> Layout:
         )
         # The assembler moves no load past a store to shared memory, so each trip would wait for its own.
         if exchanges and task.trips(task.loops) > 1:
-            shared = [node for node, ref in task.reads.items() if not registers.holds(task, ref)]
+            shared = [
+                node for node, ref in task.reads.items() if not (ref.pick or registers.holds(task, ref))
+            ]
             task = without(shared, task, Ahead.TASK, tasks)
         tasks.append(task)
     preparing = [*map(without_fixed, preparing)]
@@ -104,5 +106,6 @@ def _hoisted(task: Task, reads: Collection[Node], kind: Ahead, spelling: Spellin
     return first, replace(task, nodes=late, reads=_reads(task.reads | handed, late), writes=writes)
 
 
-def _reads(refs: dict[Node, LocalRef], nodes: Iterable[Node]) -> dict[Node, LocalRef]:
-    return {node: refs[node] for node in loaded_by(list(nodes)) if node in refs}
+def _reads(refs: dict[Node, LocalRef], nodes: list[Node]) -> dict[Node, LocalRef]:
+    tables = {node: refs[node] for node in nodes if isinstance(node, Gather)}
+    return {node: refs[node] for node in loaded_by(nodes) if node in refs} | tables

@@ -23,7 +23,8 @@ from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.estimates import on_chip_cycles, rough_cycles, stepwise_cycles
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.layout import Layout
-from srngen.backends.cuda.partition import Partition, partitions, sums_units
+from srngen.backends.cuda.partition import Partition, sums_units
+from srngen.backends.cuda.partitioning import partitions
 from srngen.backends.cuda.pipelining import pipelined
 from srngen.backends.cuda.tasks import block_share
 from srngen.errors import InputError

@@ -18,13 +18,14 @@ from srngen.backends.cuda.device import Device
 from srngen.backends.cuda.elements import CudaPrinter, Spelling
 from srngen.backends.cuda.fusion import FusionGroup, in_levels
 from srngen.backends.cuda.grid_stride import GridStrideKernel, with_partial_sums
-from srngen.backends.cuda.jobs import Job, section_jobs, transfer
+from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.launch import Launch
 from srngen.backends.cuda.library import LibraryCall
 from srngen.backends.cuda.loop import Carry, LoopKernel
 from srngen.backends.cuda.memory import Arena, DeviceBuffer, Memory
 from srngen.backends.cuda.partition import Partition
 from srngen.backends.cuda.planner import FASTER_THAN_GRID, Choice, choose
+from srngen.backends.cuda.sections import section_jobs, transfer
 from srngen.backends.names import Names
 from srngen.ir.nodes import SEQUENCE
 from srngen.ir.program import TAPE
@@ -58,7 +59,7 @@ class LaunchSequence:
         names = Names(annotations.names, suffix="_")
         self.spelling = Spelling(names, CudaPrinter(dtype), program.graph, annotations)
         memory = Memory(entry, names)
-        sections = _without_dead([section_jobs(plan, each, memory, annotations) for each in plan.sections])
+        sections = _without_dead([section_jobs(plan, each, memory, self.spelling) for each in plan.sections])
         self._transfers = {
             memory.ref(delay).buffer: (
                 transfer(delay, True, plan, memory),
@@ -149,7 +150,7 @@ def _buffers(jobs: list[Job]) -> list[DeviceBuffer]:
 
 def _without_dead(sections: list[list[Job]]) -> list[list[Job]]:
     """Drop the jobs that fill a buffer with a number which its readers have written into their code."""
-    read = {ref.buffer for jobs in sections for job in jobs for ref in job.inputs}
+    read = {ref.buffer for jobs in sections for job in jobs for ref in job.needs}
 
     def matters(buffer: DeviceBuffer) -> bool:
         return buffer in read or buffer.collection != WORK or buffer.extra > 0

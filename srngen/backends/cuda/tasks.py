@@ -49,7 +49,7 @@ class Bound(NamedTuple):
 
 @dataclass(frozen=True)
 class LocalRef(Ref):
-    """A Ref into a block's replica, with the one into global memory. Weights and tables have no replica."""
+    """A Ref into a block's replica, with the one into global memory. What is used there has no replica."""
 
     replica: Replica | None = None
     in_global: Ref | None = None
@@ -79,12 +79,18 @@ class Task(Job):
         """Its operands, with a look-up's symbol in place of the table and without a product's weight."""
         return [ref.symbol or ref for ref in self.reads.values() if ref.symbol or ref.replica]
 
+    @cached_property
+    def unreplicated(self) -> list[LocalRef]:
+        """What its threads use in global memory at every step: tables, windows and fixed-point sums."""
+        refs = [*self.reads.values(), *self.writes.values()]
+        return [ref for ref in refs if not ref.replica and (ref.symbol or ref.pick or ref.direct)]
+
     def reads_of(self, origin: Origin) -> list[Node]:
         """The operands that come from replicas of one origin, or are looked up by a symbol that does."""
         return [
             node
             for node, ref in self.reads.items()
-            if (replica := (ref.symbol or ref).replica) and replica.origin == origin
+            if not ref.pick and (replica := (ref.symbol or ref).replica) and replica.origin == origin
         ]
 
     @cached_property
@@ -128,7 +134,7 @@ class Task(Job):
         """Two Refs of one Ownership reach each element from the same threads. None means irregular."""
         return (
             None
-            if ref.shard_stride
+            if ref.shard_stride or ref.pick
             else _ownership(self.digits, (*self.deals.items(),), ref.strides, ref.offset)
         )
 
@@ -179,10 +185,12 @@ def block_share(job: Job, partition: Partition, shards: int) -> Task:
                 replica.sharding.stride * units
                 for units in (replica.sharding.units, ceil_div(replica.sharding.units, shards))
             )
-            offset, *strides = (
-                spacing // period * run + spacing % period for spacing in (ref.offset, *ref.strides)
+            picking = ref.pick.stride if ref.pick and isinstance(ref.pick.stride, int) else 0
+            offset, picking, *strides = (
+                spacing // period * run + spacing % period for spacing in (ref.offset, picking, *ref.strides)
             )
-            in_block = Ref(ref.buffer, tuple(strides), offset, ref.shift)
+            pick = ref.pick and ref.pick._replace(stride=picking)
+            in_block = Ref(ref.buffer, tuple(strides), offset, ref.shift, pick=pick)
         symbol = local(ref.symbol, partition.replica(job, ref.symbol)) if ref.symbol else None
         return LocalRef(
             ref.buffer,
@@ -192,6 +200,8 @@ def block_share(job: Job, partition: Partition, shards: int) -> Task:
             symbol,
             ref.symbol_stride,
             in_block.shard_stride,
+            in_block.pick,
+            ref.direct,
             replica,
             in_global,
         )
@@ -205,7 +215,10 @@ def block_share(job: Job, partition: Partition, shards: int) -> Task:
         extent=job.extent,
         rows=job.rows,
         reads={node: local(ref, replicas.get(id(ref))) for node, ref in job.reads.items()},
-        writes={node: local(ref, partition.made(ref.buffer)) for node, ref in job.writes.items()},
+        writes={
+            node: local(ref, None if ref.direct else partition.made(ref.buffer))
+            for node, ref in job.writes.items()
+        },
         job=job,
         shape=shape,
         digits=(),

@@ -2,24 +2,27 @@
 
 They have no branches, so that the assembler can fill the stalls of one task with the work of another. A
 thread with no element of its own repeats another's, and only its stores and its terms of a sum are left out.
+The exceptions are what it reads and updates by an index in global memory, since its index may be garbage.
 """
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from srngen.backends.affine import Affine, variable, variables
-from srngen.backends.cuda.elements import Element, Spelling, call_with, counters
-from srngen.backends.cuda.jobs import position
+from srngen.backends.cuda.elements import Element, Spelling, call_with, counters, value_in
+from srngen.backends.cuda.jobs import Update, position
 from srngen.backends.cuda.layout import Layout
 from srngen.backends.cuda.memory import B, DeviceBuffer, Ref, pinned
 from srngen.backends.cuda.partition import Origin, Replica, sums_units
 from srngen.backends.cuda.registers import can_unroll, register_strides
 from srngen.backends.cuda.tasks import LocalRef, Task
 from srngen.backends.statements import indented
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP
 
 _FEW_TRIPS = 16
-# In a loop kernel: the block's shard, the first row of its group in this step, and a sequence of that group.
-_SHARD, _ROW, _SEQUENCE = variables("shard row s")
+# In a loop kernel: the block's shard, its group's first sequence, that one's row in this step, and one of
+# the group's sequences.
+_SHARD, _FIRST, _ROW, _SEQUENCE = variables("shard group.first row s")
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,9 @@ class ThreadCode:
             return self._product()
         summed = [role for role in task.loops if role in task.summed]
         counted = self._exists(summed, bounded=sums_units(task.job))
-        element = Element(task, self.spelling, self._read, self._write, " && ".join(counted))
+        if isinstance(task.nodes[-1], Update):
+            counted = [self._leads(task.loops, bounded=True), *self._first_shard]
+        element = Element(task, self.spelling, self, " && ".join(counted))
         if not task.totals:
             return self._nest(["s", *task.loops], element.statements())
         # One chain of additions would stall at every term.
@@ -73,7 +78,7 @@ class ThreadCode:
         shape = (self._range("v"), task.count("n"), task.count("k"), tiling.lanes, tiling.run, held)
         matrix = [f"const auto u = {self._range('u')}();"] * ("u" in task.varying(weight))
         opening = f"Weights<Sequences, {', '.join(map(str, shape))}> {self._weights_name}(room"
-        element, runs = self._read(weight), task.runs("k", weight.strides)
+        element, runs = self.read(weight), task.runs("k", weight.strides)
         value = ["k += ahead;", f"return {element};"]
         if len(runs) == 1:
             # With an address for each of its weights at once, a thread would run out of registers.
@@ -102,9 +107,9 @@ class ThreadCode:
         row = variable("v.trip") * task.count("n") * ("v" in rows) + variable("n") * ("n" in rows)
         lines = call_with(
             f"auto sums = {self._weights_name}.multiply<{tiling.widest}>(group",
-            (counters("sk"), [f"return &{self._read(vectors)};"]),
+            (counters("sk"), [f"return &{self.read(vectors)};"]),
         )
-        lines += self._nest(["s", *rows], self._write(result, f"sums(s)[{row}]"), unrolled=True)
+        lines += self._nest(["s", *rows], self.write(result, f"sums(s)[{row}]"), unrolled=True)
         return self.spelling.note(task.nodes[0]) + self._nest(
             [x for x in task.loops if x in "um"], lines, scoped=True
         )
@@ -137,25 +142,47 @@ class ThreadCode:
         *outer, inner = (f"{pragmas[role]} for (const auto {role} : {self._range(role)}())" for role in roles)
         return [*outer, f"{inner} {{", *indented(body), "}"]
 
-    def _read(self, ref: Ref) -> str:
+    def read(self, ref: Ref, index: str = "") -> str:
         assert isinstance(ref, LocalRef)
-        if ref.replica is None:
-            return self._weight(ref)
-        if self.layout.registers.holds(self.task, ref):
-            return self._private(ref)
-        return self._shared(ref)
+        if ref.replica:
+            held = self.layout.registers.holds(self.task, ref)
+            return self._private(ref) if held else self._shared(ref, index)
+        if ref.pick or ref.direct:
+            return f"{' && '.join(self._is_real)} ? {value_in(ref.buffer, self.in_global(ref, index))} : 0"
+        return self._weight(ref)
 
-    def _write(self, ref: Ref, value: str) -> list[str]:
-        assert isinstance(ref, LocalRef) and ref.replica is not None
+    def in_global(self, ref: Ref, index: str = "") -> str:
+        start = self._global_row(ref) * ref.buffer.size + self._looked_up(ref) + ref.picked(index)
+        return f"{ref.buffer.name}[{start + self._index(ref)}]"
+
+    def write(self, ref: Ref, value: str) -> list[str]:
+        assert isinstance(ref, LocalRef)
         layout, lines = self.layout, []
         if ref.replica in layout.registers.replicas:
             lines.append(f"{self._private(ref)} = {value};")
-        if self.storage.is_written(ref.replica):
+        if ref.replica and self.storage.is_written(ref.replica):
             lines.append(f"store_shared({self._stores(ref)}, &{self._shared(ref)}, {value});")
         if ref.buffer in self.storage.saved:
-            repeated = " && shard == 0" * (layout.shards > 1 and self.task.job.unit is None)
-            lines.append(f"store_global({self._stores(ref)}{repeated}, {self._target(ref)}, {value});")
+            test = " && ".join([self._stores(ref), *self._first_shard])
+            lines.append(f"store_global({test}, {self._target(ref)}, {value});")
         return lines
+
+    @property
+    def _first_shard(self) -> list[str]:
+        """If every block repeats the task, the test that picks one of them."""
+        return ["shard == 0"] * (self.layout.shards > 1 and self.task.job.unit is None)
+
+    @property
+    def _is_real(self) -> list[str]:
+        """Tests that this sequence and this unit exist. Where they do not, an index may be any number."""
+        return ["group.has(s)", *self._exists([], bounded=True)]
+
+    def _global_row(self, ref: Ref) -> Affine:
+        rows = {CONSTANT: Affine(), SEQUENCE: _FIRST + _SEQUENCE, STEP: _ROW + _SEQUENCE + ref.shift * B}
+        return rows[ref.buffer.variability]
+
+    def _looked_up(self, ref: Ref) -> Affine:
+        return variable(f"int({self.read(ref.symbol)})") * ref.symbol_stride if ref.symbol else Affine()
 
     def _row(self, ref: LocalRef) -> str:
         """What picks a sequence's row in a replica: of the value that this step makes or is given."""
@@ -178,22 +205,22 @@ class ThreadCode:
         assert ref.replica is not None
         return f"{self.storage.private(ref.replica)}{self._row(ref)}[{self._register(ref)}]"
 
-    def _shared(self, ref: LocalRef) -> str:
+    def _shared(self, ref: LocalRef, index: str = "") -> str:
         assert ref.replica is not None
-        index = _within(self._index(ref), self._exists([], bounded=ref.shard_stride > 0))
-        return f"{self.storage.shared(ref.replica)}{self._row(ref)}[{index}]"
+        exists = self._is_real if ref.pick else self._exists([], bounded=ref.shard_stride > 0)
+        place = _within(ref.picked(index) + self._index(ref), exists)
+        return f"{self.storage.shared(ref.replica)}{self._row(ref)}[{place}]"
 
     def _weight(self, ref: LocalRef) -> str:
         """An element of a product's weight, or of a table's row, in global memory."""
-        symbol = variable(f"int({self._read(ref.symbol)})") * ref.symbol_stride if ref.symbol else 0
         exists = ["group.has(s)"] * bool(ref.symbol) + self._exists([], bounded=ref.shard_stride > 0)
-        return f"{ref.buffer.name}[{_within(symbol + self._index(ref), exists)}]"
+        return f"{ref.buffer.name}[{_within(self._looked_up(ref) + self._index(ref), exists)}]"
 
     def _target(self, ref: LocalRef) -> str:
         """The address of a result in global memory. A thread's trips share one, and add constants to it."""
         task, target = self.task, ref.in_global
         assert target is not None
-        start = (_ROW + _SEQUENCE + target.shift * B) * target.buffer.size
+        start = self._global_row(target) * target.buffer.size
         start += pinned(target.offset) + _SHARD * target.shard_stride
         constants = []
         for role in task.varying(target):
@@ -222,10 +249,13 @@ class ThreadCode:
 
     def _stores(self, ref: LocalRef) -> str:
         """The test that picks one of the threads that have a value."""
-        task, varying = self.task, self.task.varying(ref)
-        repeating = (self.layout.threads - self.layout.block.sequence_lanes) & ~task.bits(varying)
+        bound = self.task.bound
         # A block with none of the units still has to say that its share of a sum over them is nothing.
-        bounded = task.bound is not None and ref.strides[task.bound.axis] > 0
+        return self._leads(self.task.varying(ref), bound is not None and ref.strides[bound.axis] > 0)
+
+    def _leads(self, varying: list[str], bounded: bool) -> str:
+        """The test that picks one of the threads that are at the same place along these roles."""
+        repeating = (self.layout.threads - self.layout.block.sequence_lanes) & ~self.task.bits(varying)
         return " && ".join(
             [f"group.leads(s{f', {repeating}' * bool(repeating)})", *self._exists(varying, bounded)]
         )

@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 
-from srngen.backends.cuda import STRATEGIES, barriers, layout, partition, planner
+from srngen.backends.cuda import STRATEGIES, barriers, layout, partition, partitioning, planner
 from srngen.language import bundled
 from tests.conftest import Backend
 from tests.support.cuda.kernels import KernelError
@@ -127,7 +127,9 @@ def test_any_layout_of_a_random_recurrence_is_clean(monkeypatch, seed):
 
 def test_blocks_add_up_their_shares_of_a_sum(monkeypatch):
     def only_those_that_divide_a_sum(jobs):
-        return [each for each in partition.partitions(jobs) if any(map(partition.sums_units, each[0].jobs))]
+        return [
+            each for each in partitioning.partitions(jobs) if any(map(partition.sums_units, each[0].jobs))
+        ]
 
     monkeypatch.setattr(planner, "partitions", only_those_that_divide_a_sum)
     with emulated(sanitizer="thread") as backend:

@@ -49,6 +49,18 @@ inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); 
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 
+inline int __clzll(long long bits) { return __builtin_clzll(bits); }
+
+// As on a GPU, atomics order no other memory.
+template <class Word> Word atomicAdd(Word* to, Word value) { return __atomic_fetch_add(to, value, __ATOMIC_RELAXED); }
+template <class Word> Word atomicOr(Word* to, Word value) { return __atomic_fetch_or(to, value, __ATOMIC_RELAXED); }
+template <class Word> Word atomicExch(Word* to, Word value) { return __atomic_exchange_n(to, value, __ATOMIC_RELAXED); }
+inline int atomicMax(int* to, int value) {
+    // No other fiber runs between these two.
+    const int old = __atomic_load_n(to, __ATOMIC_RELAXED);
+    return atomicExch(to, old > value ? old : value);
+}
+
 // The kernels write these in PTX.
 template <int COUNT, class Real> void start_copy(bool condition, Real* to, const Real* from) {
     if (condition) emulation::start_copy(to, from, COUNT * sizeof(Real));

@@ -9,6 +9,7 @@ import pytest
 import srngen
 from srngen.backends.cuda import CudaBackend, layout, library, planner, registers
 from srngen.export.build import Build
+from srngen.schedule import scatters
 from tests.conftest import Backend
 from tests.support.calls import Caller, assert_gradients_close
 from tests.support.cuda.emulation import emulated_cupy
@@ -93,3 +94,11 @@ def plan_at_random(monkeypatch, seed):
     monkeypatch.setattr(library, "_LARGEST_FUSED", rng.choice([0, 1 << 16]))
     spare = layout.THREAD_REGISTERS - rng.choice([8, 24, 200, 200])
     monkeypatch.setattr(layout, "_spare_registers", lambda *_: spare)
+    if rng.random() < 0.75:
+        no_dense_scatters(monkeypatch)
+
+
+def no_dense_scatters(monkeypatch):
+    """Even a small Scatter then takes the atomics that a large one does."""
+    monkeypatch.setattr(scatters, "_FEW_TERMS", 0)
+    monkeypatch.setattr(scatters, "_TERMS_PER_ELEMENT", 0)
