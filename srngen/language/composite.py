@@ -41,6 +41,19 @@ class Composite(Displayed):
         """The values of which it is a slice, or a slice of a slice."""
         return ()
 
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        """What tells it from another of its kind that is shown the same."""
+        return ()
+
+    def has_row(self, part: sympy.Basic) -> bool:
+        """Whether it is a window, and may have this reading among its rows."""
+        return False
+
+    def indivisible(self) -> SpecError:
+        mistake = f"A substitution cannot change a single step of the window {show(self)}."
+        return SpecError(mistake, here(), "Substitute for the whole window, or for its Input or Var.")
+
     def whole_of(self, variable: sympy.Expr) -> sympy.Expr | None:
         """A value that it uses all of, and of which `variable` is a slice."""
         wholes = variable.sliced_from if isinstance(variable, Composite) else ()
@@ -48,14 +61,14 @@ class Composite(Displayed):
         return next((x for x in used if any(alike(x, whole) for whole in wholes)), None)
 
     def holds(self, part: sympy.Basic) -> bool:
-        return any(alike(each, part) for each in walk(self))
+        return any(alike(x, part) or (isinstance(x, Composite) and x.has_row(part)) for x in walk(self))
 
     @property
     def free_symbols(self) -> set[sympy.Basic]:
         symbols = {part for part in walk(self) if part.is_Symbol} if self.operands else {self}
         # SymPy answers 0 for a variable that is not among these, and `W @ v` is a new symbol each time.
         variable = _variable.get()
-        if variable and (any(alike(x, variable) for x in symbols) or self.whole_of(variable) is not None):
+        if variable and (self.holds(variable) or self.whole_of(variable) is not None):
             symbols.add(variable)
         return symbols
 
@@ -114,9 +127,14 @@ class Composite(Displayed):
             if any(x != tensor and alike(x, tensor) for x in parts):
                 mistake = f"subs cannot find {show(old)}, since {show(tensor)} was written out again for it."
                 raise SpecError(mistake, here(), "Give that a Python name, and use the name in both places.")
+            if tensor.has_row(old):
+                raise tensor.indivisible()
             return new if alike(tensor, old) else tensor.changed(lambda expr: expr._subs(old, new))
 
         return self._innermost_first(("subs", old, new), of)
+
+    # An atom's own looks no further than itself.
+    xreplace = sympy.Basic.xreplace
 
     def _xreplace(self, rule: Mapping[Any, Any]) -> tuple[Any, bool]:
         def of(tensor: Composite) -> sympy.Expr:
@@ -210,8 +228,8 @@ def alike(first: sympy.Basic, second: sympy.Basic) -> bool:
     if first == second or type(first) is not type(second):
         return first == second
     if isinstance(first, Composite):
-        same = (first.name, first.notation, first.shape) == (second.name, second.notation, second.shape)
-        pairs = zip(first.arguments or first.operands, second.arguments or second.operands, strict=False)
+        same = all(getattr(first, x) == getattr(second, x) for x in ("name", "notation", "shape", "settings"))
+        pairs = zip(first.shown, second.shown, strict=False)
         return same and all(alike(*pair) for pair in pairs)
     if not first.args or len(first.args) != len(second.args):
         return False

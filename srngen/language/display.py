@@ -1,10 +1,12 @@
 """How a tensor prints: as the spec wrote it, in SymPy's plain, pretty and LaTeX printers."""
 
 import re
+from collections.abc import Mapping
 from itertools import chain, count
 from typing import Any
 
 import sympy
+from sympy.printing.latex import LatexPrinter
 from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.pretty.stringpict import prettyForm, stringPict
 
@@ -27,12 +29,12 @@ class Displayed(sympy.Dummy):
             return self.name
         if _is_spent(printer):
             return "..."
-        return self.notation.format(*(printer.parenthesize(x, self._level) for x in self._shown))
+        return self.notation.format(*(printer.parenthesize(x, self._level) for x in self.shown))
 
     def _pretty(self, printer: Any) -> prettyForm:
         if not self.operands or _is_spent(printer):
             return prettyForm("..." if self.operands else self.name)
-        forms = [printer._print(x) for x in self._shown]
+        forms = [printer._print(x) for x in self.shown]
         forms = [
             prettyForm(*form.parens()) if self._level and form.binding >= prettyForm.MUL else form
             for form in forms
@@ -43,21 +45,28 @@ class Displayed(sympy.Dummy):
 
     def _latex(self, printer: Any) -> str:
         if not self.operands:
-            return latex_name(self.name)
+            return latex_name(vars(printer).get("names", {}).get(self, self.name))
         if _is_spent(printer):
             return r"\ldots"
         first, *texts = map(_latex_text, self.notation.split("{}"))
-        shown = (printer.parenthesize(x, self._level, strict=not self._level) for x in self._shown)
+        shown = (printer.parenthesize(x, self._level, strict=not self._level) for x in self.shown)
         return "{" + first + "".join(chain.from_iterable(zip(shown, texts, strict=True))) + "}"
 
     @property
-    def _shown(self) -> tuple[sympy.Expr, ...]:
+    def shown(self) -> tuple[sympy.Expr, ...]:
         return self.arguments or self.operands
 
     @property
     def _level(self) -> int:
         """What it shows is bracketed if that binds no tighter than this."""
         return int(PRECEDENCE["Mul"]) if self.notation.startswith("{}") else 0
+
+
+def latex(expr: sympy.Expr, names: Mapping[sympy.Expr, str]) -> str:
+    """With these names for tensors that have no operands."""
+    printer = LatexPrinter()
+    printer.names = names
+    return str(printer.doprint(expr))
 
 
 def latex_name(name: str) -> str:

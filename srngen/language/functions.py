@@ -4,6 +4,7 @@ from typing import Any
 
 import sympy
 
+from srngen.language.sizes import Shape
 from srngen.language.tensors import Elementwise, Tensor, as_expression, shape_of
 from srngen.scalars import Sigmoid, Softplus, Surrogate
 
@@ -18,6 +19,12 @@ def named(value: sympy.Expr, function: str, *arguments: Any, options: str = "") 
 def as_tensor(v: Any) -> Tensor:
     """The same value with `@`, `.T` and slices. SymPy does not look inside it."""
     return Elementwise.make(shape_of(v := as_expression(v)), operands=(v,), notation="{}")
+
+
+def broadcast_to(value: sympy.Expr, shape: Shape) -> Tensor:
+    if isinstance(value, Tensor) and value.shape == shape:
+        return value
+    return Elementwise.make(shape, operands=(value,), notation="{}")
 
 
 def sigmoid(v: Any) -> Tensor:

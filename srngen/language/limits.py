@@ -10,5 +10,7 @@ TAPS = 512
 AXES = 8
 OPERANDS = 10
 ELEMENTS = 2**31 - 1
+# Of a sparse constant that is used other than in a product.
+DENSIFIED = 2**26
 # Symbols travel as floats, and float32 counts exactly up to here.
 SYMBOLS = 2**24

@@ -5,8 +5,9 @@ import traceback
 
 from srngen.errors import Location, SpecError
 from srngen.language import limits
+from srngen.language.complex_values import NOT_A_NAME, TAKE_A_PART
 from srngen.language.declarations import Declaration, Signal
-from srngen.language.tensors import CONDITION_AS_NUMBER, CONSTANT_ARRAY, imaginary_unit
+from srngen.language.tensors import CONDITION_AS_NUMBER, CONSTANT_ARRAY
 from srngen.primitives import KNOWN
 
 _PLAIN = "Sums, products and SymPy's functions are plain SymPy expressions, not tensors"
@@ -14,6 +15,12 @@ _EXPRESSION = "|".join(sorted({kind.__name__ for kind in KNOWN} | {"Zero", "One"
 
 # A pattern for the exception's type and text, the mistake, and how to mend it. The first match counts.
 _RETOLD = [
+    ("'ImaginaryUnit'", "I is a number here.", NOT_A_NAME),
+    (
+        r"^(Type|Value)Error.*(non-real|argument ').*\bI\b(?!\[)",
+        "A complex value cannot be compared.",
+        f"{TAKE_A_PART} {NOT_A_NAME}",
+    ),
     (
         "FormulasCompared",
         "== and != compare formulas, not their values.",
@@ -82,8 +89,6 @@ def explain(error: BaseException, path: str) -> SpecError:
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
     where = Location(path, (lines[-1] if lines else getattr(error, "lineno", None)) or 1)
     text = f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
-    if re.search(r"'ImaginaryUnit'|^(Type|Value)Error.*(non-real|argument ').*\bI\b(?!\[)", text):
-        return imaginary_unit(where)
     for pattern, mistake, fix in _RETOLD:
         if re.search(pattern, text):
             return SpecError(mistake, where, fix)

@@ -3,24 +3,27 @@
 import math
 import re
 from collections.abc import Sequence
+from string import ascii_letters
 from typing import Any
 
 import sympy
 
 from srngen.errors import SpecError
 from srngen.language import limits
+from srngen.language.functions import named
 from srngen.language.sizes import as_shape, is_count, show
 from srngen.language.source import here
 from srngen.language.tensors import (
     Concat,
     Einsum,
+    Patches,
     Reshape,
+    Slice,
     Tensor,
     as_expression,
     axes_of,
     declared,
     shape_of,
-    take,
 )
 
 
@@ -67,25 +70,79 @@ def _letter_sizes(inputs: Sequence[str], operands: Sequence[sympy.Expr]) -> dict
     return sizes
 
 
-def concat(*parts: Any) -> Tensor:
-    """Join along the first axis."""
+def conv(v: Any, kernel: Any, padding: str = "same") -> Tensor:
+    """The cross-correlation of `(*space, C)` with `(*window, C, F)`."""
+    v, kernel = as_expression(v), as_expression(kernel)
+    (*space, channels), taps = axes_of(v, "conv"), shape_of(kernel)
+    if padding not in ("same", "valid", "circular"):
+        raise SpecError(f"conv has no padding {padding!r}.", here(), 'Choose "same", "valid" or "circular".')
+    if not 1 <= len(space) <= 3 or taps[len(space) : -1] != (channels,):
+        mistake = f"conv cannot apply a kernel of shape {show(taps)} to shape {show(shape_of(v))}."
+        fix = (
+            "It takes (*space, C) and (*window, C, F), with one to three axes of space; v[..., None] adds C."
+        )
+        raise SpecError(mistake, here(), fix)
+    places = [size - (tap - 1) * (padding == "valid") for size, tap in zip(space, taps, strict=False)]
+    if any(size.is_nonpositive for size in places):
+        mistake = f"A kernel of shape {show(taps)} does not fit inside shape {show(shape_of(v))}."
+        raise SpecError(mistake, here(), 'Use padding="same", or a smaller window.')
+    patches = Patches.make((*places, *taps[:-1]), operands=(v,), padding=padding, notation="patches({})")
+    at, window = "xyz"[: len(space)], "ijk"[: len(space)]
+    value = einsum(f"{at}{window}c,{window}cf->{at}f", patches, kernel)
+    return named(value, "conv", v, kernel, options=f', padding="{padding}"' * (padding != "same"))
+
+
+def as_axis(v: sympy.Expr, axis: Any, function: str) -> int:
+    """An axis of v, counted from 0."""
+    count = len(shape := axes_of(v, function))
+    if not is_count(axis, -count) or axis >= count:
+        mistake = f"{function} cannot take axis={axis!r} of {show(v)}, of shape {show(shape)}."
+        raise SpecError(mistake, here(), f"An axis is an integer from {-count} to {count - 1}.")
+    return int(axis) % count
+
+
+def transpose(v: Any, *axes: Any) -> Tensor:
+    """Its axes in this order, or reversed."""
+    shape = shape_of(v := as_expression(v))
+    axes = tuple(axes[0]) if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
+    order = [as_axis(v, axis, "transpose") for axis in axes] or list(reversed(range(len(shape))))
+    if sorted(order) != list(range(len(shape))):
+        mistake = f"transpose cannot put shape {show(shape)} in the order {axes}."
+        raise SpecError(mistake, here(), "Give each axis once.")
+    return Einsum.make(
+        tuple(shape[axis] for axis in order),
+        operands=(v,),
+        inputs=(ascii_letters[: len(shape)],),
+        output="".join(ascii_letters[axis] for axis in order),
+        notation="transpose({}" + "".join(f", {axis}" for axis in order if axes) + ")",
+    )
+
+
+def concat(*parts: Any, axis: int = 0) -> Tensor:
+    """Join along an axis."""
+    if len(parts) == 1 and isinstance(parts[0], tuple | list):
+        parts = tuple(parts[0])
     if not parts:
         raise SpecError("concat needs at least one part.", here())
     exprs = tuple(as_expression(part) for part in parts)
     shapes = [axes_of(expr, "concat") for expr in exprs]
+    axis = as_axis(exprs[0], axis, "concat")
+    before, after = shapes[0][:axis], shapes[0][axis + 1 :]
     for expr, shape in zip(exprs, shapes, strict=True):
-        if shape[1:] != shapes[0][1:]:
+        if len(shape) != len(shapes[0]) or (shape[:axis], shape[axis + 1 :]) != (before, after):
             mistake = (
-                f"concat joins shapes {show(shapes[0])} and {show(shape)}, which differ after the first axis."
+                f"concat joins shapes {show(shapes[0])} and {show(shape)}, which differ beside axis {axis}."
             )
             raise SpecError(mistake, here(), declared(exprs[0], expr))
-    joined = (sum(shape[0] for shape in shapes), *shapes[0][1:])
-    return Concat.make(joined, operands=exprs, notation=f"concat({', '.join(['{}'] * len(exprs))})")
+    joined = (*before, sum(shape[axis] for shape in shapes), *after)
+    notation = "concat(" + ", ".join(["{}"] * len(exprs)) + f", axis={axis}" * (axis != 0) + ")"
+    return Concat.make(joined, operands=exprs, axis=axis, notation=notation)
 
 
-def split(v: Any, parts: int) -> tuple[Tensor, ...]:
-    """Equal parts along the first axis."""
-    size = axes_of(v := as_expression(v), "split")[0]
+def split(v: Any, parts: int, axis: int = 0) -> tuple[Tensor, ...]:
+    """Equal parts along an axis."""
+    axis = as_axis(v := as_expression(v), axis, "split")
+    size = shape_of(v)[axis]
     if not is_count(parts):
         raise SpecError(f"split takes a number of parts from 1 up, not {show(parts)}.", here())
     if parts > limits.OPERATIONS:
@@ -94,7 +151,17 @@ def split(v: Any, parts: int) -> tuple[Tensor, ...]:
         raise SpecError(
             f"split cannot cut an axis of size {size} into {parts} equal parts.", here(), declared(v)
         )
-    return tuple(take(v, 0, size * part / parts, size * (part + 1) / parts) for part in range(parts))
+    return tuple(sliced(v, axis, size * part / parts, size * (part + 1) / parts) for part in range(parts))
+
+
+def sliced(expr: sympy.Expr, axis: int, start: sympy.Expr, stop: sympy.Expr) -> Tensor:
+    shape = shape_of(expr)
+    notation = "{}[" + ":, " * axis + f"{start}:{stop}]"
+    if (stop - start).is_nonpositive or (stop - shape[axis]).is_positive or start.is_negative:
+        mistake = f"{notation.format(show(expr))} is empty or outside an axis of size {shape[axis]}."
+        raise SpecError(mistake, here(), declared(expr))
+    part = (*shape[:axis], stop - start, *shape[axis + 1 :])
+    return Slice.make(part, operands=(expr,), axis=axis, start=sympy.expand(start), notation=notation)
 
 
 def reshape(v: Any, *shape: Any) -> Tensor:

@@ -3,7 +3,7 @@
 import pickle
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,15 @@ from sympy.utilities.iterables import iterable
 from srngen.errors import InputError, Location, SpecError
 from srngen.language import limits
 from srngen.language.declarations import Declaration, Input, Param, Read, Signal, Static, Var
+from srngen.language.display import latex
 from srngen.language.mistakes import FormulasCompared, cancelled
+from srngen.language.pairs import Pairs, has_pairs
+from srngen.language.rewriting import Rewrite
 from srngen.language.sizes import Size, evaluate, is_count, show, t
-from srngen.language.source import argument_location, here, named_operands, user_frame
+from srngen.language.source import argument_location, here, line_of, named_operands, user_frame
+from srngen.language.sparse import Sparse, SparseProducts
 from srngen.language.tensors import (
+    Constant,
     Slice,
     Tensor,
     broadcast,
@@ -43,9 +48,15 @@ class Equation:
 
 
 class Recurrence:
-    """One step of one sequence: an `Eq` for each Var, in any order, and the Vars to return."""
+    """One step of one sequence: an `Eq` for each Var, in any order, and the Vars to return.
 
-    def __init__(self, *equations: Any, outputs: Iterable[Var] | Var = (), name: str | None = None) -> None:
+    `written` has the equations as they were given. In all else, complex values are pairs of real ones, and
+    products with sparse constants are gathers.
+    """
+
+    def __init__(
+        self, *equations: Any, outputs: Iterable[Var] | Var | None = None, name: str | None = None
+    ) -> None:
         self.where = here()
         if len(equations) > limits.EQUATIONS:
             raise SpecError(
@@ -57,15 +68,12 @@ class Recurrence:
         self.equations: dict[str, Equation] = {}
         for position, equation in enumerate(equations):
             self._define(_parse_equation(equation, position))
-        self.outputs = self._check_outputs(list(outputs) if iterable(outputs) else [outputs])
+        self.written = self.equations
+        self.outputs = self._check_outputs(outputs)
 
         parts = self._parts()
         self.declarations = _unique_declarations(parts)
         self._check_nothing_cancelled()
-        self.params = self._declared(Param)
-        self.inputs = self._declared(Input)
-        self.statics = self._declared(Static)
-        self.vars = self._declared(Var)
         self.dims = self._unique_sizes(parts)
         self.ordered(self.sizes())
         # The spec's own Python names for sub-expressions, which generated code reuses.
@@ -75,15 +83,24 @@ class Recurrence:
             for alias, value in frame.f_locals.items()
             if isinstance(value, sympy.Expr)
             and value in used
-            and (value.args or getattr(value, "operands", ()))
+            and (value.args or getattr(value, "operands", ()) or isinstance(value, Constant))
         }
+        if has_pairs(parts):
+            self._rewrite(Pairs())
+        if any(isinstance(part, Sparse) for part in parts):
+            self._rewrite(SparseProducts(parts))
+        self.params = self._declared(Param)
+        self.inputs = self._declared(Input)
+        self.statics = self._declared(Static)
+        self.vars = self._declared(Var)
 
     def __repr__(self) -> str:
         return f"<Recurrence {self.name}>"
 
     def _repr_latex_(self) -> str:
-        sides = ((each.var[t + each.offset], each.value) for each in self.equations.values())
-        rows = r" \\ ".join(" &= ".join(map(sympy.latex, pair)) for pair in sides)
+        sides = ((each.var[t + each.offset], each.value) for each in self.written.values())
+        names = {value: name for value, name in self.aliases.items() if isinstance(value, Constant)}
+        rows = r" \\ ".join(" &= ".join(latex(side, names) for side in pair) for pair in sides)
         return rf"$$\begin{{aligned}} {rows} \end{{aligned}}$$"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Recurrence":
@@ -93,11 +110,28 @@ class Recurrence:
         import cloudpickle  # an `init` may be a lambda, or belong to a file that cannot be imported
 
         # Operands go first, or pickle would recurse as deep as the formulas are nested.
-        values = [equation.value for equation in self.equations.values()]
+        values = [equation.value for each in (self.written, self.equations) for equation in each.values()]
         return cloudpickle.dumps((tensors_in(*values), vars(self)))
 
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(pickle.loads(state)[1])
+        vars(self).setdefault("written", self.equations)
+
+    def with_outputs(self, names: Iterable[str | Var] | str | Var) -> "Recurrence":
+        """The same equations, returning these Vars."""
+        listed: Any = names if iterable(names) else [names]
+        given = [each.name if isinstance(each, Var) else each for each in listed]
+        for name in given:
+            if not isinstance(name, str) or name not in self.vars:
+                raise InputError(f"{self.name} has no Var {name!r} to output; it has {', '.join(self.vars)}.")
+            if given.count(name) > 1:
+                raise InputError(f"outputs names {name!r} twice.")
+        return self.with_fields(outputs=tuple(self.vars[name] for name in given))
+
+    def with_fields(self, **changes: Any) -> "Recurrence":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), **changes)
+        return twin
 
     def sizes(self, overrides: Mapping[str, int] | None = None) -> dict[str, int]:
         """The default sizes, with some replaced."""
@@ -150,16 +184,32 @@ class Recurrence:
             fix = "Read one of them at an earlier step."
             raise SpecError(mistake, self.equations[cycle[0]].where, fix) from None
 
+    def _rewrite(self, rewrite: Rewrite) -> None:
+        self.equations = {
+            name: replace(
+                each,
+                var=rewrite.of(each.var),
+                value=rewrite.value_of(each.var, each.value),
+                reads=tuple(map(rewrite.of, each.reads)),
+            )
+            for name, each in self.equations.items()
+        }
+        self.declarations = {name: rewrite.of(each) for name, each in self.declarations.items()}
+        self.outputs = tuple(map(rewrite.of, self.outputs))
+        self.aliases |= rewrite.aliases(self.aliases)
+
     def _define(self, equation: Equation) -> None:
         if (first := self.equations.setdefault(equation.var.name, equation)) is not equation:
-            fix = f"Its first equation is on line {first.where.line}; a Var has exactly one."
+            fix = f"Its first equation is {line_of(first.where, equation.where)}; a Var has exactly one."
             raise SpecError(f"{equation.var.name} is defined twice.", equation.where, fix)
 
-    def _check_outputs(self, outputs: list[Any]) -> tuple[Var, ...]:
-        if not outputs:
-            raise SpecError(
-                "The Recurrence has no outputs.", self.where, "List some Vars, as in outputs=[h]."
-            )
+    def _check_outputs(self, given: Any) -> tuple[Var, ...]:
+        if given is None:
+            fix = "List some Vars, as in outputs=[h], or write outputs=[] for the state alone."
+            raise SpecError("The Recurrence has no outputs.", self.where, fix)
+        outputs = list(given) if iterable(given) else [given]
+        if not outputs and not self.equations:
+            raise SpecError("The Recurrence has no equations.", self.where, "Give an Eq for each Var.")
         for output in outputs:
             if not isinstance(output, Var):
                 fix = "List Vars without an index, as in outputs=[h]."
@@ -223,7 +273,7 @@ def _is_formula(function: object) -> bool:
 
 
 def _undefined(var: Var, where: Location) -> SpecError:
-    fix = f"It is declared on line {var.where.line}; add Eq({var.name}[t], ...)."
+    fix = f"It is declared {line_of(var.where, where)}; add Eq({var.name}[t], ...)."
     return SpecError(f"The Var {var.name} is undefined: no equation gives its value.", where, fix)
 
 
@@ -233,7 +283,8 @@ def _parse_equation(equation: Any, position: int) -> Equation:
         fix = (
             "Write Eq(a, b), not a == b."
             if not isinstance(equation, sympy.Basic)
-            else "SymPy decides an Eq whose sides differ by a constant, or that holds its imaginary unit I."
+            else "SymPy decides an Eq whose sides differ by a constant, or by its imaginary unit I: "
+            "a Var of complex values needs complex=True."
         )
         raise SpecError(mistake, argument_location(position), fix)
     if not isinstance(equation, sympy.Eq):
@@ -246,6 +297,7 @@ def _parse_equation(equation: Any, position: int) -> Equation:
     if broadcast(shape := shape_of(value, left.where), left.shape) != left.shape:
         mistake = f"{left.name} has shape {show(left.shape)}, but its right side has {show(shape)}."
         raise SpecError(mistake, left.where, declared(left))
+    left.declaration.check_kind(value, left.where)
     reads = tuple(part for part in walk(value) if isinstance(part, Read))
     return Equation(left.declaration, int(left.offset), value, left.where, reads)
 
@@ -256,7 +308,8 @@ def _unique_declarations(parts: list[sympy.Basic]) -> dict[str, Declaration]:
         (part for part in parts if isinstance(part, Declaration)), key=lambda d: d.dummy_index
     ):
         if not (first := unique.setdefault(each.name, each)).agrees_with(each):
-            fix = f"On line {first.where.line} it is a {type(first).__name__} of shape {show(first.shape)}; "
+            kind = "complex " * (not first.is_real) + type(first).__name__
+            fix = f"It is a {kind} of shape {show(first.shape)} {line_of(first.where, each.where)}; "
             fix += "declarations of one name must agree in everything."
             raise SpecError(f"The name {each.name} is declared two ways.", each.where, fix)
     return unique

@@ -8,10 +8,14 @@ import sympy
 from sympy import Eq, Ne, Piecewise, exp, log
 
 from srngen.errors import SpecError
+from srngen.language.complex_values import require_real
 from srngen.language.functions import as_tensor, named
+from srngen.language.operations import as_axis, reshape
 from srngen.language.sizes import is_count, show
 from srngen.language.source import here
 from srngen.language.tensors import (
+    Arange,
+    Cumsum,
     Einsum,
     Elementwise,
     Peak,
@@ -30,7 +34,12 @@ _EPS = 1e-5
 
 
 class Guard(Elementwise):
-    """A choice that only an infinity takes. It is no branch of the spec's, for `verify` to ask about."""
+    """A choice inside one of srngen's functions. It is no branch of the spec's, for `verify` to ask about."""
+
+
+def guard(*branches: tuple[Any, Any]) -> Tensor:
+    choice = Piecewise(*branches)
+    return Guard.make(shape_of(choice), operands=(choice,), notation="{}")
 
 
 class _Along:
@@ -39,6 +48,8 @@ class _Along:
     def __init__(self, function: str, v: Any, axis: Axis, keepdims: bool = False) -> None:
         self.function, self.argument, self.keepdims = function, as_expression(v), keepdims
         self.shape = shape = axes_of(self.argument, function)
+        if function not in ("total", "mean"):
+            require_real(self.argument, function, here())
         self.v = as_tensor(self.argument)
         given = range(len(shape)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
         valid = [i for i in given if is_count(i, -len(shape)) and i < len(shape)]
@@ -80,17 +91,13 @@ class _Along:
         """The peak, `v` less the peak, and the logsumexp of that."""
         peak = self.peak(self.v)
         # Where every element is -oo the peak is the answer, and nothing may add a NaN to it or its slope.
-        below = as_tensor(self.v - self.spread(_guarded(peak, is_finite(peak), 0)))
+        below = as_tensor(self.v - self.spread(guard((peak, is_finite(peak)), (0, True))))
         mass = self.total(exp(below))
-        return peak, below, as_tensor(log(_guarded(mass, Ne(mass, 0), 1)))
+        return peak, below, as_tensor(log(guard((mass, Ne(mass, 0)), (1, True))))
 
     def result(self, value: sympy.Expr, *more: Any) -> Tensor:
         value = self.spread(value) if self.keepdims else value
         return named(value, self.function, self.argument, *more, options=self.options)
-
-
-def _guarded(value: Tensor, usable: sympy.Basic, otherwise: int) -> Tensor:
-    return Guard.make(value.shape, operands=(Piecewise((value, usable), (otherwise, True)),), notation="{}")
 
 
 def _summed_to(value: sympy.Expr, axes: list[int], notation: str) -> Tensor:
@@ -123,6 +130,27 @@ def amin(v: Any, axis: Axis = -1, keepdims: bool = False) -> Tensor:
     """The smallest element. Those that tie share the slope equally."""
     along = _Along("amin", v, axis, keepdims)
     return along.result(-along.largest(as_tensor(-along.v)))
+
+
+def argmax(v: Any, axis: Axis = -1, keepdims: bool = False) -> Tensor:
+    """The index of the first largest element, or of the first NaN. Several axes count as one, row-major."""
+    along = _Along("argmax", v, axis, keepdims)
+    shape = (size if i in along.axes else 1 for i, size in enumerate(along.shape))
+    index = reshape(Arange.of(along.count), *shape)
+    # SymPy would decide Ne(v, v).
+    wins = Eq(along.v, along.spread(along.peak(along.v))) | Ne(along.v, as_tensor(along.v))
+    last = along.count - 1
+    return along.result(last - along.peak(guard((as_tensor(last - index), wins), (0, True))))
+
+
+def cumsum(v: Any, axis: int | None = -1) -> Tensor:
+    """The running sum. With `axis=None` it is flattened first."""
+    shape = axes_of(v := as_expression(v), "cumsum")
+    if axis is None:
+        return cumsum(reshape(v, math.prod(shape)))
+    axis = as_axis(v, axis, "cumsum")
+    notation = "cumsum({}" + f", axis={axis}" * (axis != len(shape) - 1) + ")"
+    return Cumsum.make(shape, operands=(v,), axis=axis, notation=notation)
 
 
 def logsumexp(v: Any, axis: Axis = -1, keepdims: bool = False) -> Tensor:

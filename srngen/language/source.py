@@ -25,6 +25,11 @@ def here() -> Location:
     return Location(frame.f_code.co_filename, frame.f_lineno)
 
 
+def line_of(where: Location, seen_from: Location | None = None) -> str:
+    """Words for a line, with its file if a message about another file names it."""
+    return f"on line {where.line}" if where.path == (seen_from or here()).path else f"at {where}"
+
+
 def argument_location(position: int) -> Location:
     """The line of one argument of the call in progress; that of the call, if it cannot be told."""
     arguments = _written_arguments()[: position + 1]

@@ -1,24 +1,29 @@
 """Tensors: atoms to SymPy, which therefore can neither rewrite nor mix up what is inside them."""
 
+import hashlib
 import secrets
+from collections.abc import Callable, Iterable
 from itertools import count, zip_longest
-from numbers import Real
+from numbers import Complex
 from string import ascii_letters
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, Self
 
 import numpy as np
 import sympy
 from sympy.printing.precedence import PRECEDENCE
 
 from srngen.errors import Location, SpecError
-from srngen.language.composite import Change, Composite, composites_in, walk
-from srngen.language.sizes import Shape, Size, as_shape, as_size, show, t
-from srngen.language.source import here
+from srngen.language.complex_values import check_functions, is_complex, require_real
+from srngen.language.composite import Change, Composite, alike, composites_in, walk
+from srngen.language.sizes import Shape, Size, as_shape, show, t
+from srngen.language.source import here, line_of
 from srngen.primitives import KNOWN
 from srngen.scalars import Surrogate
 
 CONDITION_AS_NUMBER = "To use a condition as a number, write Piecewise((1, condition), (0, True))."
-CONSTANT_ARRAY = "A constant array is a Param with init=array and trainable=False."
+CONSTANT_ARRAY = "A fixed array is constant(array), or a Param with init=array and trainable=False."
+SYMPY_MATRIX = "SymPy's Matrix, eye, zeros and diag do not make tensors."
+OWN_ARRAYS = "Use constant, eye, zeros and concat from srngen. A diagonal matrix is eye(n) * v."
 
 _made = count(1)
 
@@ -29,20 +34,30 @@ class Tensor(Composite):
     where: Location
     # The shapes that its operands had when it was written, once a substitution has changed them.
     operand_shapes: tuple[Shape, ...] = ()
+    # The operands that may not be complex.
+    real_operands: ClassVar[slice] = slice(0)
+    # indexing.py supplies it, since indexing is built from the kinds of tensor below.
+    indexed: ClassVar[Callable[["Tensor", tuple[Any, ...]], "Tensor"]]
 
     _iterable = False
     __array_ufunc__ = None
 
     @classmethod
-    def make(cls, shape: Shape, name: str = "tensor", identity: int | None = None, **fields: Any) -> Self:
+    def make(
+        cls, shape: Shape, name: str = "tensor", identity: int | None = None, real: bool = True, **fields: Any
+    ) -> Self:
+        """It is complex if an operand is."""
+        operands = fields.get("operands", ())
+        for operand in operands[cls.real_operands]:
+            require_real(operand, fields["notation"].partition("(")[0], here())
         # Ordered as they are made, and distinct from those that another process, even a fork, pickles.
         identity = identity or next(_made) << 64 | secrets.randbits(64)
-        tensor = sympy.Dummy.__new__(cls, name, dummy_index=identity, real=True)
+        tensor = _blank(cls, name, identity, real and not any(map(is_complex, operands)))
         tensor.__dict__.update(fields, shape=as_shape(shape), where=here())
         return tensor
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _blank, (type(self), self.name, self.dummy_index), self.__dict__
+        return _blank, (type(self), self.name, self.dummy_index, bool(self.is_real)), self.__dict__
 
     def __array_function__(self, *_: Any) -> Any:
         return NotImplemented
@@ -62,7 +77,19 @@ class Tensor(Composite):
 
     def _with(self, shape: Shape, **changes: Any) -> Self:
         fields = {name: value for name, value in vars(self).items() if name not in ("shape", "where")}
-        return self.make(shape, **fields | changes)
+        # What SymPy puts in for a moment may stand for a complex value.
+        real = bool(self.is_real) or not any(map(is_stray, walk(*changes.get("operands", ()))))
+        return self.make(shape, self.name, real=real, **fields | changes)
+
+    def rewritten(self, shape: Shape, **changes: Any) -> Self:
+        """One of its kind that takes its place, and its line."""
+        tensor = self._with(shape, **changes)
+        tensor.where = self.where
+        return tensor
+
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        return tuple(vars(self).get(name) for name in ("axis", "start", "output", "padding", "digest"))
 
     def _fitted(self, operand: sympy.Expr, shape: Shape) -> sympy.Expr:
         if is_provisional(operand) or (found := shape_of(operand)) == shape:
@@ -74,8 +101,7 @@ class Tensor(Composite):
 
     def derivative(self, variable: sympy.Expr) -> sympy.Expr:
         mistake = f"diff works element by element, and cannot pass through {show(self)} to {show(variable)}."
-        fix = "srngen has no grad(e, v) to do that, so write it out: for total(W @ v), it is total(W.T)."
-        raise SpecError(mistake, here(), fix)
+        raise SpecError(mistake, here(), "For the gradient of a scalar e by a tensor v, write grad(e, v).")
 
     def __matmul__(self, other: Any) -> "Tensor":
         return matmul(self, other)
@@ -87,17 +113,18 @@ class Tensor(Composite):
     def T(self) -> "Tensor":
         if len(shape_of(self)) != 2:
             mistake = f"{show(self)} has shape {show(self.shape)}, and .T transposes only a matrix."
-            raise SpecError(mistake, here(), "Use einsum to reorder other axes.")
+            raise SpecError(mistake, here(), "Use transpose(v, *axes) to reorder other axes.")
         return Einsum.make(self.shape[::-1], operands=(self,), inputs=("ij",), output="ji", notation="{}.T")
 
     def _eval_transpose(self) -> "Tensor":
         # SymPy's own answer would be the tensor, unchanged.
         return self.T if self.shape else self
 
-    _eval_adjoint = _eval_transpose
+    def _eval_adjoint(self) -> sympy.Expr:
+        return sympy.conjugate(self._eval_transpose())
 
     def __getitem__(self, index: Any) -> "Tensor":
-        return _indexed(self, index if isinstance(index, tuple) else (index,))
+        return Tensor.indexed(self, index if isinstance(index, tuple) else (index,))
 
     def __iter__(self) -> NoReturn:
         fix = "Use split for its parts, total for its sum, or amax and amin for its extremes."
@@ -112,8 +139,8 @@ class Tensor(Composite):
             return object.__getattribute__(self, name)
 
 
-def _blank(cls: type[Tensor], name: str, identity: int) -> Tensor:
-    return sympy.Dummy.__new__(cls, name, dummy_index=identity, real=True)
+def _blank(cls: type[Tensor], name: str, identity: int, real: bool = True) -> Any:
+    return sympy.Dummy.__new__(cls, name, dummy_index=identity, **{"real" if real else "complex": True})
 
 
 class Elementwise(Tensor):
@@ -133,7 +160,7 @@ class Elementwise(Tensor):
             slope = value.diff(variable)
         except SpecError:
             # Name the function that the spec called, or an argument of it, rather than its workings.
-            for argument in self._shown:
+            for argument in self.shown:
                 argument.diff(variable)
             return super().derivative(variable)
         if isinstance(value, sympy.Max) and len(value.args) == 2 and value.args[0] == 0:
@@ -175,15 +202,36 @@ class Reshape(Tensor):
 class Peak(Tensor):
     """The largest element along its operand's last axis, which it keeps with size 1. It has no derivative."""
 
+    real_operands = slice(1)
+
 
 class Arange(Tensor):
     """0, 1, 2, ... along its one axis. It has no operands."""
+
+    @classmethod
+    def of(cls, size: Any) -> Self:
+        return cls.make((size,), f"arange({size})")
 
 
 class Constant(Tensor):
     """A fixed float64 array of its shape. It has no operands."""
 
     array: np.ndarray
+    digest: bytes
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        array = np.array(values, float, order="C")
+        numbers = [f"{x:g}" for x in array.flat[:7]]
+        name = f"[{', '.join(numbers)}]" if array.ndim == 1 and len(numbers) < 7 else ""
+        return cls.holding(array.shape, [array], name, array=array)
+
+    @classmethod
+    def holding(
+        cls, shape: tuple[int, ...], content: Iterable[np.ndarray], name: str = "", **fields: Any
+    ) -> Self:
+        digest = hashlib.sha256(b"".join(array.tobytes() for array in content)).digest()
+        return cls.make(shape, name or f"constant({' x '.join(map(str, shape))})", digest=digest, **fields)
 
 
 class Gather(Tensor):
@@ -193,6 +241,7 @@ class Gather(Tensor):
     """
 
     axis: int
+    real_operands = slice(1, 2)
 
 
 class ScatterAdd(Tensor):
@@ -200,6 +249,8 @@ class ScatterAdd(Tensor):
 
     If any index is negative, too large or not whole, every element is NaN.
     """
+
+    real_operands = slice(1, 2)
 
 
 class Cumsum(Tensor):
@@ -220,15 +271,51 @@ class Patches(Tensor):
 class Window(Tensor):
     """Operands (oldest, newest), two Reads of one signal: its values from one to the other, stacked."""
 
+    def has_row(self, part: sympy.Basic) -> bool:
+        oldest, newest = self.operands
+        if type(part) is not type(oldest) or not alike(part.declaration, oldest.declaration):
+            return False
+        return not ((part.offset - oldest.offset).is_negative or (newest.offset - part.offset).is_negative)
+
+    def _on(self, operands: tuple[sympy.Expr, ...], arguments: tuple[sympy.Expr, ...]) -> sympy.Expr:
+        oldest, newest = operands
+        if not (type(oldest) is type(newest) is type(self.operands[0])) or not (
+            alike(oldest.declaration, newest.declaration)
+            and (newest.offset - oldest.offset + 1, *oldest.shape) == self.shape
+        ):
+            raise self.indivisible()
+        return oldest.declaration[t + oldest.offset : t + newest.offset + 1]
+
 
 class Gradient(Tensor):
     """Operands (e, v): the gradient of the scalar e by the Tensor v, wherever one `alike` to v is in e."""
 
+    real_operands = slice(2)
+
+    def changed(self, change: Change) -> sympy.Expr:
+        """A substitution moves the point at which it is taken, and adds no use of the variable."""
+        if (textual := super().changed(change)) is self:
+            return self
+        scalar, v = self.operands
+        point = _Point.make(v.shape, f"point {self.dummy_index}", operands=(v,), notation="{}")
+        bound = self._with(self.shape, operands=(scalar.xreplace({v: point}), point))
+        moved = Tensor.changed(bound, change)
+        # What is replaced may be a formula of the variable.
+        return textual if moved is bound else moved
+
+
+class _Point(Elementwise):
+    """Where a Gradient is taken. Its name tells it from any other value, equal or not."""
+
+    _on = Tensor._on
+
 
 def as_expression(value: Any) -> sympy.Expr:
+    if isinstance(value, sympy.MatrixBase):
+        raise SpecError(SYMPY_MATRIX, here(), OWN_ARRAYS)
     if isinstance(value, sympy.Expr):
         return value
-    if isinstance(value, Real):
+    if isinstance(value, Complex):
         return sympy.sympify(+value)
     fix = CONDITION_AS_NUMBER if isinstance(value, sympy.logic.boolalg.Boolean) else CONSTANT_ARRAY
     raise SpecError(f"A number or an expression is needed here, not {type(value).__name__}.", here(), fix)
@@ -262,6 +349,7 @@ def shape_of(expr: sympy.Expr, where: Location | None = None) -> Shape:
                 raise SpecError(f"{both}: they do not broadcast.", where, declared(other, part))
             shape = joint
             earlier.append(part)
+    check_functions(expr, where)
     return shape
 
 
@@ -292,19 +380,19 @@ def check_part(part: sympy.Basic, where: Location) -> None:
         raise SpecError(
             "t appears outside an index.", where, "To depend on time, count in a Var or pass an Input."
         )
-    if part is sympy.I:
-        raise imaginary_unit(where)
+    if isinstance(part, sympy.MatrixBase | sympy.MatrixExpr):
+        raise SpecError(SYMPY_MATRIX, where, OWN_ARRAYS)
     if part.is_Symbol:
         fix = "Declare it with Param, Input, Static, Var or dims."
         raise SpecError(f"{show(part)} is a stray SymPy symbol.", where, fix)
     if part in (sympy.zoo, sympy.nan):
         raise SpecError(f"SymPy reduced part of this to {part}, as it does a division by zero.", where)
-    if part.is_Number or part.is_NumberSymbol or part is sympy.true or part is sympy.false:
+    if part.is_Number or part.is_NumberSymbol or part in (sympy.I, sympy.true, sympy.false):
         return
     if isinstance(part, sympy.Derivative | sympy.Sum | sympy.Product | sympy.Integral | sympy.Subs):
         fix = "Call .doit() on it if SymPy can evaluate it. A sum over an axis is total."
         raise SpecError(f"SymPy left a {part.func.__name__} unevaluated.", where, fix)
-    if part.func not in KNOWN:
+    if part.func not in KNOWN and part.func is not sympy.arg:
         fix = "Write it with the functions in the language reference; a Python function can name the result."
         raise SpecError(f"{part.func.__name__} is an unknown function.", where, fix)
     if isinstance(part, sympy.Piecewise) and part.args[-1].cond is not sympy.true:
@@ -313,16 +401,11 @@ def check_part(part: sympy.Basic, where: Location) -> None:
         )
 
 
-def imaginary_unit(where: Location) -> SpecError:
-    fix = 'All values are real. To give an input that name, write I = Input("I", X).'
-    return SpecError("I is SymPy's imaginary unit here.", where, fix)
-
-
 def declared(*exprs: sympy.Expr) -> str:
     """A sentence for each of these that is a declaration, or a reading of one."""
     declarations = dict.fromkeys(getattr(expr, "declaration", None) for expr in exprs)
     return " ".join(
-        f"{each.name} is declared with shape {show(each.shape)} on line {each.where.line}."
+        f"{each.name} is declared with shape {show(each.shape)} {line_of(each.where)}."
         for each in declarations
         if each is not None
     )
@@ -360,59 +443,3 @@ def matmul(a: Any, b: Any) -> Tensor:
         mistake = f"{show(product)} contracts an axis of size {left[-1]} with one of size {right[0]}."
         raise SpecError(mistake, here(), fix)
     return product
-
-
-def take(expr: sympy.Expr, axis: int, start: sympy.Expr, stop: sympy.Expr) -> Tensor:
-    shape = shape_of(expr)
-    notation = "{}[" + ":, " * axis + f"{start}:{stop}]"
-    if (stop - start).is_nonpositive or (stop - shape[axis]).is_positive or start.is_negative:
-        mistake = f"{notation.format(show(expr))} is empty or outside an axis of size {shape[axis]}."
-        raise SpecError(mistake, here(), declared(expr))
-    part = (*shape[:axis], stop - start, *shape[axis + 1 :])
-    return Slice.make(part, operands=(expr,), axis=axis, start=sympy.expand(start), notation=notation)
-
-
-def _indexed(tensor: Tensor, index: tuple[Any, ...]) -> Tensor:
-    """NumPy's basic indexing, without steps: slices, then a reshape that drops and adds axes."""
-    old, entries = shape_of(tensor), list(index)
-    spare = len(old) - sum(entry is not None and entry is not ... for entry in index)
-    if spare < 0:
-        mistake = f"{show(tensor)} has shape {show(old)}: too few axes to index so."
-        raise SpecError(mistake, here(), declared(tensor))
-    gap = next((position for position, entry in enumerate(index) if entry is ...), len(index))
-    entries[gap : gap + 1] = [slice(None)] * spare
-
-    part, axes, new = tensor, iter(enumerate(old)), []
-    for entry in entries:
-        if entry is None:
-            new.append(sympy.S.One)
-            continue
-        axis, size = next(axes)
-        start, stop = _bounds(tensor, entry, size)
-        if (start, stop) != (0, size):
-            part = take(part, axis, start, stop)
-        if isinstance(entry, slice):
-            new.append(stop - start)
-    notation = "{}[" + ", ".join(map(_index_text, index)) + "]"
-    return Reshape.make(tuple(new), operands=(part,), notation=notation, arguments=(tensor,))
-
-
-def _bounds(tensor: Tensor, entry: Any, size: sympy.Expr) -> tuple[sympy.Expr, sympy.Expr]:
-    def position(value: Any) -> sympy.Expr:
-        if isinstance(value, sympy.Expr) and value.has(t):
-            fix = "Only an Input or a Var is indexed by t."
-            raise SpecError(f"{show(tensor)} has no steps.", here(), fix)
-        offset = as_size(value)
-        return offset + size if offset.is_negative else offset
-
-    if not isinstance(entry, slice):
-        return position(entry), position(entry) + 1
-    if entry.step not in (None, 1):
-        raise SpecError("A slice cannot have a step.", here(), "Use reshape, then index the new axis.")
-    return position(entry.start or 0), size if entry.stop is None else position(entry.stop)
-
-
-def _index_text(entry: Any) -> str:
-    if isinstance(entry, slice):
-        return ":".join("" if end is None else str(end) for end in (entry.start, entry.stop))
-    return "..." if entry is ... else str(entry)

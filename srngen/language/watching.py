@@ -15,6 +15,7 @@ import sympy
 from sympy.logic.boolalg import BooleanAtom
 
 from srngen.errors import Location, SpecError
+from srngen.language.complex_values import REAL_VALUED, check_functions, is_complex
 from srngen.language.composite import replace_everywhere, walk
 from srngen.language.declarations import Declaration
 from srngen.language.functions import as_tensor
@@ -61,7 +62,7 @@ class Watch:
             return partial(self._call, function.__func__, function.__self__) if method else function
         of_sympy = package == "sympy" and getattr(function, "__name__", "") in _BY_NAME
         of_numpy = isinstance(function, type(np.sum))
-        known = isinstance(function, type) and function in KNOWN
+        known = (isinstance(function, type) and function in KNOWN) or function is abs or function is sympy.arg
         return (
             partial(self._call, function)
             if of_sympy or of_numpy or known or package == "_operator"
@@ -81,12 +82,21 @@ class Watch:
         name = getattr(function, "__name__", "")
         _refuse_misuse(function, name, arguments)
         if name in ("transpose", "adjoint"):
-            return as_tensor(*arguments).transpose()
+            return getattr(as_tensor(*arguments), name)()
+        # SymPy would expand these into formulas that overflow sooner.
+        if function in (*REAL_VALUED, abs) and is_complex(arguments[0]) and _can_be_tensors(*arguments):
+            return function(as_tensor(*arguments))
         if name == "replace":
             return replace_everywhere(*arguments, **options)
         result = function(*arguments, **options)
         if function in (operator.eq, operator.ne):
             return FormulasCompared(result)
+        if (
+            function is not sympy.Eq
+            and isinstance(result, sympy.Basic)
+            and not (result.is_Add or result.is_Mul)
+        ):
+            check_functions(result, here())
         if _is_damaged(function, arguments, result) and _can_be_tensors(*arguments):
             first = arguments[0] if isinstance(arguments[0], Tensor) else as_tensor(arguments[0])
             return function(first, *map(as_tensor, arguments[1:]), **options)

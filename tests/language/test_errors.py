@@ -82,7 +82,6 @@ SPEC_MISTAKES = {
     "array as a factor": (defining_h("numpy.ones(4) * h[t - 1]"), "trainable=False"),
     "array as a matrix": (defining_h("numpy.eye(4) @ h[t - 1]"), "trainable=False"),
     "subscript of a number": (defining_h("len([])[0]"), "'int' object is not subscriptable"),
-    "slice with a step": (defining_h("h[t - 1][::2]"), "step", "reshape"),
     "too many indices": (defining_h("h[t - 1][0, 0]"), "too few axes"),
     ".T of a vector": (defining_h("h[t - 1].T"), "only a matrix"),
     "no step": (defining_h("U @ h"), "h is used without a step", "h[t]"),

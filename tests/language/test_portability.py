@@ -154,3 +154,12 @@ def test_specs_made_by_forks_of_one_process_stay_apart():
     for spec, gain in zip(specs, [2, -3], strict=True):
         outputs, _ = srngen.compile(spec, backend="numpy")({}, {"x": np.ones((1, 1))})
         assert outputs["h"].item() == pytest.approx(np.tanh(1 / (1 + np.exp(-gain))) + 1)
+
+
+def test_other_outputs_make_a_copy():
+    spec = srngen.load("lstm")
+    assert [var.name for var in spec.with_outputs(["f", spec.vars["c"]]).outputs] == ["f", "c"]
+    assert spec.with_outputs([]).outputs == () and spec.outputs == (spec.vars["h"],)
+    for names, cause in [(["W_ih"], "no Var 'W_ih'.*h"), (["c", "c"], "'c' twice"), (3, "no Var 3")]:
+        with pytest.raises(srngen.InputError, match=cause):
+            spec.with_outputs(names)

@@ -72,6 +72,8 @@ PAIRS = {
     "a product written again": lambda: (sigmoid(U @ h).subs(U @ h, z), sigmoid(z)),
     "a function": lambda: ((U @ tanh(h)).subs(tanh, sin), U @ sin(h)),
     "xreplace": lambda: ((h + U @ h).xreplace({h: z}), z + U @ z),
+    "xreplace in a tensor": lambda: ((U @ sigmoid(h)).xreplace({h: z}), U @ sigmoid(z)),
+    "swap in slices": lambda: ((h[0] * (U @ z)[1]).subs({h: z, z: h}, simultaneous=True), z[0] * (U @ h)[1]),
     "replace": lambda: ((U @ sigmoid(h)).replace(h, 2 * h), U @ sigmoid(2 * h)),
     "simplify": lambda: (sympy.simplify((U @ h) * (sin(h) ** 2 + sympy.cos(h) ** 2) / 2.0), U @ h / 2),
     "expand": lambda: (sympy.expand((h + sigmoid(h)) ** 2), (h + sigmoid(h)) ** 2),

@@ -1,0 +1,51 @@
+"""Which values are complex, and where they may be."""
+
+import sympy
+from sympy.functions.elementary.piecewise import ExprCondPair
+
+from srngen.errors import Location, SpecError
+from srngen.language.composite import Composite, walk
+from srngen.language.sizes import show
+from srngen.scalars import COMPARISONS, Surrogate
+
+REAL_VALUED = (sympy.re, sympy.im, sympy.Abs, sympy.arg)
+_ARITHMETIC = (sympy.Add, sympy.Mul, sympy.Pow, sympy.exp, sympy.log, sympy.conjugate, sympy.UnevaluatedExpr)
+_TAKE_COMPLEX = (*REAL_VALUED, *_ARITHMETIC, sympy.Piecewise, ExprCondPair, Surrogate)
+
+TAKE_A_PART = "Take its re, im or Abs."
+NOT_A_NAME = 'I is SymPy\'s imaginary unit; to give an input that name, write I = Input("I", X).'
+
+
+def is_complex(expr: sympy.Basic) -> bool:
+    if isinstance(expr, REAL_VALUED) or not holds_complex(expr):
+        return False
+    if not expr.args:
+        return True
+    # SymPy writes Abs(1 + exp(I*x)) as the root of such a sum, before srngen can see it.
+    symmetric = (expr.is_Add or expr.is_Mul) and expr == expr.conjugate()
+    return not symmetric and any(map(is_complex, expr.args))
+
+
+def holds_complex(expr: sympy.Basic) -> bool:
+    """Outside its tensors."""
+    parts = walk(expr, into_tensors=False)
+    return any(part is sympy.I or (isinstance(part, Composite) and not part.is_real) for part in parts)
+
+
+def require_real(value: sympy.Basic, needed_by: str, where: Location, fix: str = TAKE_A_PART) -> None:
+    if is_complex(value):
+        bare = any(part is sympy.I for part in walk(value, into_tensors=False))
+        mistake = f"{show(value)} is complex, and {needed_by} needs a real value."
+        raise SpecError(mistake, where, f"{fix} {NOT_A_NAME}" if bare else fix)
+
+
+def check_functions(expr: sympy.Basic, where: Location) -> None:
+    """That no function of real values is given a complex one."""
+    for part in walk(expr, into_tensors=False) if holds_complex(expr) else ():
+        if isinstance(part, ExprCondPair) and part.cond.is_Symbol:
+            require_real(part.cond, "a condition", where)
+        elif not isinstance(part, _TAKE_COMPLEX):
+            name = part.func.__name__
+            name = name.lower() if part.func.__module__.startswith("srngen") else name
+            for argument in (x for x in part.args if isinstance(x, sympy.Expr)):
+                require_real(argument, "a comparison" if isinstance(part, COMPARISONS) else name, where)
