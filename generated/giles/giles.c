@@ -32,7 +32,7 @@ static void giles_infer_sequences(const Job *job) {
     const giles_infer_arguments *const given = job->arguments;
     const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
     const real *const state_S_ = given->state->S;
-    const real *const inputs_I_ = given->inputs->I;
+    const real *const inputs_I_ = given->inputs->I_;
     real *const outputs_y_ = given->outputs->y;
     real *const new_state_S_ = given->new_state->S;
     real *const W_copy_packed_ = job->own + group * 40;
@@ -153,7 +153,7 @@ static void giles_forward_sequences(const Job *job) {
     const giles_forward_arguments *const given = job->arguments;
     const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
     const real *const state_S_ = given->state->S;
-    const real *const inputs_I_ = given->inputs->I;
+    const real *const inputs_I_ = given->inputs->I_;
     real *const outputs_y_ = given->outputs->y;
     real *const new_state_S_ = given->new_state->S;
     real *const kept = given->tape + header_size(given->tape);
@@ -287,8 +287,8 @@ static void giles_backward_sequences(const Job *job) {
     const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
     const real *const d_state_S_ = given->d_state->S;
     const real *const d_outputs_y_ = given->d_outputs->y;
-    const real *const inputs_I_ = given->inputs->I;
-    real *const d_inputs_I_ = given->d_inputs->I;
+    const real *const inputs_I_ = given->inputs->I_;
+    real *const d_inputs_I_ = given->d_inputs->I_;
     real *const new_d_state_S_ = given->new_d_state->S;
     const real *const kept = given->tape + header_size(given->tape);
     real *const W_copy_packed_ = job->own + group * 32 + chunk * group * 40 + 192;

@@ -19,7 +19,7 @@ typedef struct {
 } giles_params;
 
 typedef struct {
-    const float *I;  // (T, B, 3)
+    const float *I_;  // "I", (T, B, 3)
 } giles_inputs;
 
 typedef struct {
@@ -39,7 +39,7 @@ typedef struct {
 } giles_d_params;
 
 typedef struct {
-    float *I;  // (T, B, 3)
+    float *I_;  // "I", (T, B, 3)
 } giles_d_inputs;
 
 // The number of elements in a tape.

@@ -32,7 +32,7 @@ static void pollack_infer_sequences(const Job *job) {
     const int in_place = reads_weights_in_place(T, B);
     const real *const params_V_ = given->params->V;
     const real *const state_S_ = given->state->S;
-    const real *const inputs_I_ = given->inputs->I;
+    const real *const inputs_I_ = given->inputs->I_;
     const real *const params_W_ = given->params->W;
     real *const outputs_O_ = given->outputs->O;
     real *const new_state_S_ = given->new_state->S;
@@ -188,7 +188,7 @@ static void pollack_forward_sequences(const Job *job) {
     const int in_place = reads_weights_in_place(T, B);
     const real *const params_V_ = given->params->V;
     const real *const state_S_ = given->state->S;
-    const real *const inputs_I_ = given->inputs->I;
+    const real *const inputs_I_ = given->inputs->I_;
     const real *const params_W_ = given->params->W;
     real *const outputs_O_ = given->outputs->O;
     real *const new_state_S_ = given->new_state->S;
@@ -367,8 +367,8 @@ static void pollack_backward_sequences(const Job *job) {
     const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
     const real *const d_state_S_ = given->d_state->S;
     const real *const d_outputs_O_ = given->d_outputs->O;
-    const real *const inputs_I_ = given->inputs->I;
-    real *const d_inputs_I_ = given->d_inputs->I;
+    const real *const inputs_I_ = given->inputs->I_;
+    real *const d_inputs_I_ = given->d_inputs->I_;
     real *const new_d_state_S_ = given->new_d_state->S;
     const real *const kept = given->tape + header_size(given->tape);
     const real *const W_kept = kept;

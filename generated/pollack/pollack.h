@@ -17,7 +17,7 @@ typedef struct {
 } pollack_params;
 
 typedef struct {
-    const float *I;  // (T, B, 3)
+    const float *I_;  // "I", (T, B, 3)
 } pollack_inputs;
 
 typedef struct {
@@ -38,7 +38,7 @@ typedef struct {
 } pollack_d_params;
 
 typedef struct {
-    float *I;  // (T, B, 3)
+    float *I_;  // "I", (T, B, 3)
 } pollack_d_inputs;
 
 // The number of elements in a tape.

@@ -8,7 +8,7 @@ from srngen.ir.program import TAPE
 from srngen.ir.signature import Argument, Collection, Signature
 from srngen.schedule.module import Module
 
-# The keywords of C and C++, and the macros in lower case that compilers and the usual headers define.
+# The keywords of C and C++, and the macros of compilers and of the usual headers that `_MACRO` misses.
 _RESERVED = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t
     class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue
@@ -17,7 +17,7 @@ _RESERVED = """
     protected public register reinterpret_cast requires restrict return short signed sizeof static
     static_assert static_cast struct switch template this thread_local throw true try typedef typeid
     typename typeof typeof_unqual union unsigned using virtual void volatile wchar_t while xor xor_eq
-    complex errno far i386 linux near sched_priority stderr stdin stdout unix
+    complex errno far i386 linux near sched_priority stderr stdin stdout unix I M_E M_PI
 """
 # Other macros start with three capitals or more, as NULL and PTHREAD_STACK_MIN do.
 _MACRO = re.compile(r"[A-Z][A-Z0-9]{2}[A-Z0-9_]*")

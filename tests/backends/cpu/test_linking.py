@@ -115,6 +115,14 @@ def test_any_names_make_a_header_for_both_languages(tmp_path, names):
     subprocess.run(["c++", *STRICT, *usual, "-fsyntax-only", "-xc++", header], cwd=tmp_path, check=True)
 
 
+def test_a_header_may_follow_those_of_the_standard_library(tmp_path):
+    h, drive, gain, offset = Var("h", 2), Input("I", 2), Param("M_E", 2), Param("M_PI", 2)
+    spec = Recurrence(Eq(h[t], drive[t] + gain * h[t - 1] + offset), outputs=[h], name="cell")
+    write(files_of(spec), tmp_path)
+    command = ["cc", *STRICT, "-includecomplex.h", "-includemath.h", "-fsyntax-only", "-xc", "cell.h"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+
 def test_arguments_move_neither_with_the_sizes_nor_with_the_order_of_a_sum():
     def declarations(order, H, X):
         x, h, c = Input("x", X), Var("h", H), Var("c", H)
