@@ -86,7 +86,7 @@ class Compiled:
         directions: tuple[Direction, ...] = (),
         training: bool = True,
     ) -> Runner:
-        """Only one for `training` has the adjoint derived."""
+        """The Runner for a call's variant. The adjoint is derived only if it is for `training`."""
         masks = call.lengths is not None, call.resets is not None
         key = (backend, training, call.symbols, *masks, wrt if training else None, directions)
         if (runner := self._runners.get(key)) is None:

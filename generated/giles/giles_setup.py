@@ -61,7 +61,7 @@ def initial_gradients(params, inputs, d_state, B):
 
 
 class Checked:
-    """A module's three passes, which raise a ValueError at an array that they would misread."""
+    """A module's three entry points, which raise a ValueError at an array that they would misread."""
 
     def __init__(self, kernels):
         self.kernels = kernels

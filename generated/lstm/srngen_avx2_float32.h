@@ -508,7 +508,8 @@ INLINE void run_queue(Queue *queue) {
     while (started--) finished ? pthread_detach(threads[started]) : pthread_join(threads[started], 0);
 }
 
-// As `count` jobs, or as one with a team. The first `sums` elements of the jobs' memory are added up in order.
+// Run a call as `count` jobs that each have some of its sequences, or as one job whose products `members` threads
+// share. The first `sums` elements of each job's memory are then added to the first job's, in order.
 OUTLINED void run_jobs(void (*work)(const Job *), const Job *whole, int count, int members, long own_size, long sums) {
     if (count * members == 1) return work(whole);
     const long groups = (whole->B + whole->group - 1) / whole->group;

@@ -119,7 +119,7 @@ def _parts(node: Node) -> list[Node]:
 
 
 def _operations(node: Node) -> int:
-    """Outside products. A function such as tanh counts as one."""
+    """The scalar operations of a node that is not a product. A function such as tanh counts as one."""
     if isinstance(node, Map):
         return node.size * int(sympy.count_ops(node.expr)) if node.operands else 0
     if isinstance(node, Scatter):

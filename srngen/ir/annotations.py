@@ -25,7 +25,7 @@ class Annotations:
         return f"{'d ' * delay.reverse}{delay.state.name} history"
 
     def by_equation(self, nodes: Sequence[Node]) -> Iterator[tuple[str, list[Node]]]:
-        """Statements in runs, each with its equation. One has two runs only if another must come between."""
+        """The statements, gathered by equation. An equation recurs only if another must come in between."""
         own = set(nodes)
         needs = {
             x: own.intersection(ancestors(x.operands, lambda y: () if y in own else y.operands))

@@ -55,7 +55,7 @@ def move(array: Array, xp: ModuleType, dtype: Any = None) -> Array:
 
 
 def move_all(arrays: Arrays, xp: ModuleType) -> Arrays:
-    """Of arrays that are all of one kind."""
+    """Move a dict of arrays to `xp`. They must be all NumPy's or all CuPy's."""
     if type(next(iter(arrays.values()), None)) is xp.ndarray:
         return arrays
     return {name: move(array, xp) for name, array in arrays.items()}

@@ -31,7 +31,7 @@ _SEGMENT_ROWS, _SEGMENT_WORK = 192, 20_000_000
 _COPY_WORK = 48
 # The share of the free memory that a call takes, unless it cannot run in less.
 _SHARE = 2 / 3
-# The same of `memory_limit`. The rest is for the holes that freed arrays leave in the heap.
+# The share of `memory_limit` that it takes. The rest is for holes that freed arrays leave in the heap.
 _SHARE_OF_LIMIT = 7 / 8
 # The address space of a thread's stack, which counts against RLIMIT_AS though it is hardly touched.
 _STACK = 8 << 20
@@ -125,7 +125,7 @@ class Budget:
         return min(tried, key=lambda each: each.peak)
 
     def _choices(self, steps: int, batch: int, training: bool) -> Iterator[Segmentation]:
-        """From the fastest on."""
+        """The ways to cut a call into segments, from the fastest to the one that takes least memory."""
         backend, needs = self.backend, self.needs
         working, row = needs.per_step(batch, training), batch * needs.itemsize
         tape = training * row * needs.tape.per_row

@@ -73,7 +73,7 @@ class Initial:
     def gradients(
         self, tape: Any, inputs: Arrays, batch: int, d_values: Arrays, d_state: Arrays | None
     ) -> tuple[Arrays, Arrays]:
-        """Of Params and Statics, from cotangents of some initial values and perhaps of the state made."""
+        """The gradients of Params and Statics, from cotangents of initial values and of the first state."""
         assert self.kernels is not None
         cotangents = {}
         for state in self.states:

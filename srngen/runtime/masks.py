@@ -48,7 +48,7 @@ class Masks:
 
     def __init__(self, xp: ModuleType, call: Call, masking: Masking) -> None:
         self.xp, self.masking, self.long, self.resets = xp, masking, masking.long, call.resets
-        # How many the kernels run: of all sequences, or of each.
+        # The number of steps that the kernels run: one for all sequences, or an array with one for each.
         self.steps: Array = call.steps
         self.lengths = xp.full(call.batch, call.steps) if call.lengths is None else call.lengths.copy()
         self.last_reset = None

@@ -38,7 +38,7 @@ class Segmentation(NamedTuple):
 
 
 class Needs:
-    """Its methods give bytes."""
+    """The memory that a call takes. The attributes count elements, and the methods return bytes."""
 
     def __init__(
         self, module: Module, kernels: Mapping[str, Kernel], initial: Initial, masking: Masking, itemsize: int

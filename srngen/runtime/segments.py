@@ -94,7 +94,7 @@ def thinning_segments(lengths: np.ndarray, longest: int, fewest_rows: int) -> li
 
 
 def steps_run(segments: Iterable[Segment], batch: int) -> np.ndarray:
-    """By each sequence, its padding included."""
+    """How many steps these segments run of each sequence, its padding included."""
     steps = np.zeros(batch, np.int64)
     for segment in segments:
         steps[segment.place(Axes(0, False))] = segment.stop

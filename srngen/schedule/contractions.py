@@ -11,9 +11,9 @@ from srngen.ir.graph import Graph, Term, spans
 from srngen.ir.nodes import CONSTANT, Concat, Contract, Labels, Node
 from srngen.ir.program import Program
 
-# Relative to a multiply-add in a matrix product: one in a map, and keeping its result for the adjoint.
+# Costs, in multiply-adds of a matrix product: a multiply-add in a map, and keeping an element on the tape.
 _MAP_COST, _KEEP_COST = 4, 8
-# One in a product in the loop, where few sequences share each pass over the weights.
+# A multiply-add of a product in the loop, where few sequences share each pass over the weights.
 _LOOP_COST = 2
 
 

@@ -171,6 +171,6 @@ class Buffers:
 
 
 def at(buffers: Iterable[HostBuffer], *places: Place) -> list[HostBuffer]:
-    """Those in some places, in the order of the places."""
+    """The buffers that lie in any of these places, in the order of the places."""
     distinct = dict.fromkeys(buffers)
     return [buffer for place in places for buffer in distinct if buffer.place == place]

@@ -104,7 +104,7 @@ class Function:
 
     @property
     def chunk_rows(self) -> int:
-        """The same for the rows, steps times sequences, that the work around the loops takes at once."""
+        """Enough rows (steps times sequences) to reuse the other weights, but few enough to stay in cache."""
         outside = self._products(in_loop=False)
         matrices = sum(writer.packed.size or writer.product.node.size for writer in outside)
         rows = max(_CHUNK_BYTES // self.itemsize, matrices // 2) // max(self._elements(Place.CHUNK), 1)
@@ -117,7 +117,7 @@ class Function:
         return max(max(wide, default=0) * self.itemsize // _TEAM_BYTES, 1)
 
     def pointer(self, buffer: HostBuffer) -> Affine:
-        """To a buffer that is not the caller's."""
+        """The address of a buffer on the tape or in working memory."""
         if buffer.place == Place.TAPE:
             return variable("kept") + self.tape.start(buffer)
         if buffer in self.own.starts:

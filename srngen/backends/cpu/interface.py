@@ -61,7 +61,7 @@ class Interface:
 
 
 def collections(signature: Signature) -> tuple[Collection, ...]:
-    """In the order of a function's parameters."""
+    """All that an entry point reads and writes, in the order of its C function's parameters."""
     return signature.reads + signature.writes
 
 

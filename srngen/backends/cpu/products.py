@@ -139,7 +139,7 @@ class ProductWriter:
     def _multiply(
         self, height: Index, depth: Index, a: Matrix, w: Matrix | None, out: Matrix, backwards: str = "0"
     ) -> list[str]:
-        """No `w` means the packed weight."""
+        """The calls that multiply `a` by `w` into `out`. If `w` is None, they read the packed weight."""
         whole, add = self.n // self.width * self.width, int(self.product.node.accumulates)
 
         def panel(columns: int) -> Panel:

@@ -47,7 +47,7 @@ class Sums:
                 self.totals[node] = replace(buffers.of(node), name=names(node, "total"), place=place)
 
     def cleared(self, variability: Variability) -> list[str]:
-        """Before the first term of the sums of this variability."""
+        """Set the sums of this variability to zero, before their first term."""
         cleared = [self.buffers.of(x) for x in self.nodes] + [*self.totals.values()]
         cleared += [counts for _, counts in self.tables.values()]
         return [
@@ -65,7 +65,7 @@ class Sums:
         return f"count_row({self._table(node)}, {self.buffers.symbol(node.operands[1])});"
 
     def restored(self, variability: Variability) -> list[str]:
-        """After their last term."""
+        """Add the totals back into the sums of this variability, after their last term."""
         totals = {x: total for x, total in self.totals.items() if x.variability == variability}
         return [self._move(total, self.buffers.of(x)) for x, total in totals.items()] + [
             f"restore_rows({self._table(x)});" for x in self.tables if x.variability == variability

@@ -89,7 +89,7 @@ class Expressions:
         return repeats or self._leading(node.variability) != self._leading(variability)
 
     def _full(self, node: Node, variability: Variability) -> str:
-        """With every axis at its true length."""
+        """A value's text, broadcast so that every axis has its true length."""
         if ir.constant_value(node) is not None:
             return self._new(node, variability)
         if self._is_narrow(node, variability):
@@ -97,7 +97,7 @@ class Expressions:
         return self._atom(node)
 
     def _new(self, node: Node, variability: Variability) -> str:
-        """The same, in an array of its own."""
+        """The text of a new array that holds a value, with every axis at its true length."""
         if (value := ir.constant_value(node)) == 0:
             return f"np.zeros({self._shape(node, variability)}, real)"
         if value is None and not self._is_narrow(node, variability):
