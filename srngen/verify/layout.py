@@ -93,7 +93,7 @@ def _parts_of(roots: list[sympy.Basic]) -> list[sympy.Basic]:
 
 
 def _inside(gradient: Gradient) -> Inside:
-    (scalar, by), inside, moving = gradient.operands, Inside([], [], []), set()
+    (scalar, by), inside, moving = gradient.operands, Inside([], [], []), set[sympy.Basic]()
     for part in _parts_of([scalar]):
         if alike(part, by):
             inside.uses.append(part)

@@ -16,14 +16,14 @@ class Runner:
     def infer(self, trial: Trial) -> Arrays:
         return outcome(*self.net(state=trial.state, batch=trial.batch, **_arguments(trial)))
 
-    def vjp(self, trial: Trial) -> tuple[Arrays, Arrays, Arrays, Arrays]:
+    def vjp(self, trial: Trial, **options: Any) -> tuple[Arrays, Arrays, Arrays, Arrays]:
         """Outputs, final state, gradients of weights and inputs, and gradients of the starting state."""
-        outputs, state, pullback = self.net.vjp(state=trial.state, batch=trial.batch, **_arguments(trial))
+        outputs, state, pullback = self.net.vjp(state=trial.state, batch=trial.batch, **_arguments(trial), **options)
         grads = pullback(trial.cotangents, trial.state_cotangents)
         return outputs, state, grads.params | grads.inputs, grads.state
 
-    def backpropagate(self, trial: Trial) -> Arrays:
-        return outcome(*self.vjp(trial))
+    def backpropagate(self, trial: Trial, **options: Any) -> Arrays:
+        return outcome(*self.vjp(trial, **options))
 
     def online(self, trial: Trial, split: int | None = None) -> Arrays:
         """RTRL in two chunks, on a trial from `newest_only`. By default the second is the last step."""

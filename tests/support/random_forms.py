@@ -4,7 +4,10 @@ Each takes a Writer, a shape and a depth, and returns the text of a real tensor 
 """
 
 REDUCTIONS = ("total", "mean", "amax", "amin", "logsumexp")
-ALONG_AN_AXIS = ("cumsum", "cumsum", "softmax", "log_softmax")
+ALONG_AN_AXIS = (
+    *("cumsum({}, axis={})", "cumsum({}, axis={})", "softmax({}, axis={})", "log_softmax({}, axis={})"),
+    "layer_norm({}, 0.01, axis={})",
+)
 
 
 def inserted(shape, axis, *sizes):
@@ -13,6 +16,10 @@ def inserted(shape, axis, *sizes):
 
 def replaced(shape, axis, *sizes):
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def product(shape):
+    return "*".join(f"({size})" for size in shape)
 
 
 def any_axis(w, shape):
@@ -34,9 +41,11 @@ def index(w, shape, rows, depth, negative=True):
     kinds = ["frozen", "input", "input", "static", "rounded", "pointer"] + ["argmax"] * 2 * (len(shape) < 3)
     kinds += ["constant"] * 5 * all(map(str.isdigit, (*shape, rows))) + ["counted"] * (len(shape) == 1)
     name = f"i{len(w.lines)}"
-    match w.random.choice(kinds):
+    form = w.random.choice(["{}"] * 4 + [f"{rows} - 1 - {{}}"] + [f"{{}} - ({rows})"] * negative)
+    low = -count * (negative and form == "{}" and w.chance(0.5))
+    match kind := w.random.choice(kinds):
         case "constant":
-            text = f"constant(np.array({whole_numbers(w, shape, 0, count)}))"
+            text = f"constant(np.array({whole_numbers(w, shape, low, count)}))"
         case "counted":
             text = f"Mod(as_tensor(2*arange({shape[0]}) + 1), {rows})"
         case "frozen":
@@ -56,8 +65,16 @@ def index(w, shape, rows, depth, negative=True):
             move = "1" if w.chance(0.5) else f"Piecewise((2, {w.leaf(shape)} > 0.1), (1, True))"
             w.equations.append(f"Eq({name}[t], Mod(as_tensor({name}[t - 1] + {move}), {rows}))")
             text = name + w.random.choice(["[t]", "[t - 1]"])
-    forms = ["{}"] * 4 + [f"{rows} - 1 - {{}}"] + [f"{{}} - ({rows})"] * negative
-    return w.random.choice(forms).format(text)
+    if kind in ("frozen", "input", "static"):
+        w.ranges[name] = low, count - 1
+    return form.format(text)
+
+
+def wild_index(w, shape, rows):
+    """Some of its elements are valid, and others too large, too small, infinite or NaN."""
+    value = f"sin(3*({w.leaf(shape)}) + 0.3)"
+    forms = [f"({rows} + 2)*{value}", f"({rows})*sqrt({value} + 0.7)/1.2", f"exp(30*{value} - 25)"]
+    return f"floor({w.random.choice([*forms, f'-log(relu({value} + 0.6)/1.7)'])})"
 
 
 def table(w, shape, depth):
@@ -79,6 +96,32 @@ def taken_where_valid(w, shape, depth):
     rows = w.axis()
     at = w.name(f"floor(({rows} + 1)*sigmoid(3*({w.expression(shape, 0)})))", shape)
     return f"Piecewise((take({table(w, (rows,), depth)}, {at}), {at} < {rows}), (0.5, True))"
+
+
+def out_of_range(w, shape, depth):
+    """The comparison is false at a NaN, so the result is finite and yet shows where the NaNs were."""
+    rows = w.axis()
+    match w.random.choice(["rows", "elements", "window"] + ["along", "scatter"] * bool(shape)):
+        case "rows":
+            text = f"take({table(w, (rows, *shape[1:]), depth)}, {wild_index(w, shape[:1], rows)})"
+        case "elements":
+            text = f"take({table(w, (rows,), depth)}, {wild_index(w, shape, rows)})"
+        case "window":
+            signal = w.random.choice(w.signals)
+            (values, length), own = window(w, signal), signal.shape
+            return w.convert(unless_nan(w, f"take({values}, {wild_index(w, (), length)})"), own, shape)
+        case "along":
+            values = table(w, (*shape[:-1], rows), depth)
+            text = f"take_along_axis({values}, {wild_index(w, shape, rows)}, axis=-1)"
+        case "scatter":
+            values = w.expression(("2", *shape[1:]), depth)
+            text = f"scatter_add({values}, {wild_index(w, ('2',), shape[0])}, {shape[0]})"
+    return unless_nan(w, text)
+
+
+def unless_nan(w, text):
+    w.lines.append(f"{(name := f'n{len(w.lines)}')} = {text}")
+    return f"Piecewise(({name}, {name} < 1000), (0.5, True))"
 
 
 def taken_along(w, shape, depth):
@@ -136,10 +179,10 @@ def constant(w, shape, depth):
     entries[-1][0] = 0.7
     kind = w.random.choice(["np.array", "np.array", "sparse.csr_array", "sparse.coo_matrix"])
     if not rest and w.chance(0.3):
-        product = f"matmul({w.expression((columns,), depth)}, constant({kind}({entries}).T))"
+        text = f"matmul({w.expression((columns,), depth)}, constant({kind}({entries}).T))"
     else:
-        product = f"matmul(constant({kind}({entries})), {w.expression((columns, *rest), depth)})"
-    return w.convert(product, (rows, *rest), shape)
+        text = f"matmul(constant({kind}({entries})), {w.expression((columns, *rest), depth)})"
+    return w.convert(text, (rows, *rest), shape)
 
 
 def transposed(w, shape, depth):
@@ -160,13 +203,15 @@ def joined_along(w, shape, depth):
 
 
 def along(w, shape, depth):
-    return f"{w.random.choice(ALONG_AN_AXIS)}({w.expression(shape, depth)}, axis={any_axis(w, shape)[1]})"
+    return w.random.choice(ALONG_AN_AXIS).format(w.expression(shape, depth), any_axis(w, shape)[1])
 
 
 def reduced_along(w, shape, depth):
-    axis = w.random.randint(0, len(shape))
-    operand = w.expression(inserted(shape, axis, w.axis()), depth)
-    return f"{w.random.choice(REDUCTIONS)}({operand}, axis={axis})"
+    function, axis = w.random.choice(REDUCTIONS), w.random.randint(0, len(shape))
+    if shape and (len(shape) == 3 or w.chance(0.25)):
+        axes = tuple(w.random.sample(range(len(shape)), w.random.randint(1, len(shape))))
+        return f"{function}({w.expression(shape, depth)}, axis={axes}, keepdims=True)*({w.leaf(shape)})"
+    return f"{function}({w.expression(inserted(shape, axis, w.axis()), depth)}, axis={axis})"
 
 
 def window(w, signal):
@@ -179,7 +224,7 @@ def window(w, signal):
 def windowed(w, shape, depth):
     signal = w.random.choice(w.signals)
     (text, length), own = window(w, signal), signal.shape
-    match w.random.choice(["dense", "filter", "twice", "delay", "delays", "delays"]):
+    match w.random.choice(["dense", "filter", "twice", "delay", "delays", "delays", "flat"]):
         case "dense":
             return w.convert(text, (length, *own), shape)
         case "filter":
@@ -189,7 +234,10 @@ def windowed(w, shape, depth):
         case "delay":
             text = f"take({text}, {index(w, (), length, depth)})"
         case "delays":
-            text = f"take_along_axis({text}, {index(w, ('1', *own)[:3], length, 0)}{'[..., None]' * (len(own) > 2)}, 0)[0]"
+            delays = f"as_tensor({index(w, own, length, 0)})[None]"
+            text = f"take_along_axis({text}, {delays}, 0)[0]"
+        case "flat":
+            text, own = f"take(reshape({text}, {product((length, *own))}), {index(w, ('2',), length, 0)})", ("2",)
     return w.convert(text, own, shape)
 
 
@@ -202,7 +250,8 @@ def convolved(w, shape, depth):
     if padding == "valid":
         space = tuple(f"{size} + {tap} - 1" for size, tap in zip(space, taps, strict=True))
     if len(space) == 3:
-        image = f"reshape({w.expression((f'({space[0]})*({space[1]})', space[2], channels), 0)}, {', '.join(space)}, {channels})"
+        flat = w.expression((product(space[:2]), space[2], channels), 0)
+        image = f"reshape({flat}, {', '.join(space)}, {channels})"
     else:
         image = w.expression((*space, channels), depth)
     kernel = w.weight((*taps, channels, shape[-1]))
@@ -278,9 +327,8 @@ def real_part(w, shape, depth):
 
 
 def forms_for(shape):
-    forms = [taken, taken, taken_where_valid, windowed, windowed, windowed, gradient, gradient, real_part]
-    if len(shape) < 3:
-        forms += [reduced_along]
+    forms = [taken, taken, taken_where_valid, out_of_range, out_of_range, windowed, windowed, windowed]
+    forms += [gradient, gradient, real_part, real_part, reduced_along, reduced_along]
     if shape:
         forms += [taken_along, scattered, scattered, fancy, one_hot, fixed, constant, joined_along, along]
         forms += [convolved, convolved]

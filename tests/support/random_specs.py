@@ -64,6 +64,8 @@ class Writer:
         self.lines, self.equations = [], []
         # The text and shape of what the innermost `grad` being written differentiates by.
         self.variable_of_grad = None
+        # The least and the greatest value of each declaration that holds indices.
+        self.ranges = {}
         self.params, self.statics, self.signals, self.named = [], [], [], []
         chosen = {"X": random.choice(sizes), "H": random.choice(sizes)}
         self.sizes = chosen | {"N": random.randint(1, 3), "K": random.randint(1, 4)}
@@ -81,12 +83,15 @@ class Writer:
             var.ready = True
         random.shuffle(equations)
         outputs = [var.name for var in variables if var is variables[-1] or self.chance(0.3)]
+        if self.chance(0.08) and any(f"{var.name}[t - 1]" in text for var in variables for text in equations):
+            outputs = []
         body = "".join(f"    {equation},\n" for equation in equations)
         header = HEADER.format(", ".join(f"{name}={size}" for name, size in self.sizes.items()))
         return (
             header
             + "\n".join(self.lines)
             + f"\nspec = Recurrence(\n{body}    outputs=[{', '.join(outputs)}],\n)\n"
+            + f"ranges = {{name: x for name, x in {self.ranges}.items() if name in spec.declarations}}\n"
         )
 
     def chance(self, probability):

@@ -9,6 +9,7 @@ A failing example prints as a spec that can be saved and run.
 """
 
 import linecache
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -16,13 +17,14 @@ import numpy as np
 from hypothesis import HealthCheck, Phase, reject, settings
 from hypothesis import strategies as st
 
+from srngen.errors import TooLargeError
 from srngen.verify.comparison import Comparison
 from srngen.verify.expansion import expand
 from srngen.verify.interpreter import values
 from srngen.verify.layout import Layout
 from srngen.verify.runner import Runner, newest_only, online_part
 from srngen.verify.sampling import RECIPES, Case, Sampler, pad
-from srngen.verify.trial import Inconclusive, outcome
+from srngen.verify.trial import GRADIENT, Inconclusive, outcome
 from tests.support.random_specs import Writer
 
 TINY = (1, 2, 3, 4, 5)
@@ -83,11 +85,15 @@ class Example:
         printer.text(str(self))
 
     @cached_property
-    def spec(self):
+    def namespace(self):
         namespace = {}
         linecache.cache["drawn.py"] = (len(self.source), None, self.source.splitlines(True), "drawn.py")
         exec(compile(self.source, "drawn.py", "exec"), namespace)
-        return namespace["spec"]
+        return namespace
+
+    @property
+    def spec(self):
+        return self.namespace["spec"]
 
     def runner(self, backend, dtype="float64", **options):
         """The spec, compiled by the `backend` fixture."""
@@ -97,7 +103,7 @@ class Example:
     def sampler(self):
         layout, rng = Layout(self.spec, self.spec.sizes()), np.random.default_rng(self.seed)
         weights = {name: param.draw(rng, layout.shapes[name]) for name, param in self.spec.params.items()}
-        sampler = Sampler(layout, weights, {}, self.seed)
+        sampler = Sampler(layout, weights, self.namespace["ranges"], self.seed)
         sampler.steps, sampler.batch = self.steps, self.batch
         return sampler
 
@@ -133,6 +139,28 @@ def assert_chunks(example, runner):
     _assert_agreement(example.trials(), runner, partial(_in_chunks, runner, example.split), expand)
 
 
+def assert_segments(example, runner):
+    """So they do under a memory limit that is little above the least in which the call can run."""
+    _assert_agreement(example.trials(), runner, partial(_in_segments, runner, example.seed), expand)
+
+
+def assert_chosen_gradients(example, runner):
+    """With `wrt`, the gradients that are asked for are the same, and there are no others."""
+    spec, rng = example.spec, np.random.default_rng(example.seed)
+    left_out = [name for name in spec.params | spec.inputs | spec.statics if rng.random() < 0.6]
+    absent = set(map(GRADIENT.format, left_out))
+
+    def method(trial):
+        result = runner.backpropagate(trial, wrt=set(trial.differentiable).difference(left_out))
+        assert absent.isdisjoint(result)
+        return result
+
+    def oracle(trial):
+        return {name: array for name, array in expand(trial).items() if name not in absent}
+
+    _assert_agreement(example.trials(), runner, method, oracle)
+
+
 def assert_rtrl(example, runner):
     online = partial(runner.online, split=example.split)
     _assert_agreement(map(newest_only, example.trials()), runner, online, lambda t: online_part(t, expand(t)))
@@ -144,6 +172,23 @@ def _assert_agreement(trials, runner, method, oracle):
     except Inconclusive:
         reject()
     assert finding.agrees, finding
+
+
+def _in_segments(runner, seed, trial):
+    """The limit is set on the kernels that are there, since a Network for each would compile again."""
+    net, growth = runner.net, 1.2 + seed % 8 / 5
+    backend, _ = net.backend_for()
+    call = net.interface.check(
+        backend, trial.params, trial.inputs, None, trial.lengths, trial.resets, trial.steps, trial.batch
+    )
+    budget = net.runner(backend, call).budget
+    budget.limit = 1000
+    while True:
+        try:
+            return runner.backpropagate(trial)
+        except TooLargeError:
+            assert budget.limit < 1e9
+            budget.limit = math.ceil(budget.limit * growth)
 
 
 def _in_chunks(runner, split, trial):

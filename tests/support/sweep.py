@@ -1,9 +1,9 @@
 """Many random recurrences on one backend, against the scalar expansion. It goes on after a failure.
 
-    python -m tests.support.sweep numpy 10000
-    python -m tests.support.sweep cpu 1 --start 417
+    python -m tests.support.sweep --backend numpy --count 10000
+    python -m tests.support.sweep --backend cpu --count 1 --start 417
 
-Each seed makes one spec and one kind of check, so that it compiles once.
+`cuda` is emulated. Each seed makes one spec and one kind of check, so that all but RTRL compile once.
 """
 
 import argparse
@@ -24,44 +24,48 @@ from tests.support.cuda.emulation import emulated_cupy
 from tests.support.recurrences import (
     TINY,
     WIDE,
+    assert_chosen_gradients,
     assert_chunks,
     assert_gradients,
     assert_inference,
     assert_rtrl,
+    assert_segments,
     draw_example,
 )
 
-# The sizes, the dtype and the assertions, which the seeds take in turn.
+# The sizes, the dtype and the assertion, which the seeds take in turn.
 CHECKS = (
-    (TINY, "float64", [assert_gradients, assert_chunks]),
-    (TINY, "float64", [assert_gradients, assert_inference]),
-    (TINY, "float64", [assert_rtrl]),
-    (WIDE, "float32", [assert_gradients, assert_inference]),
+    (TINY, "float64", assert_gradients),
+    (TINY, "float64", assert_chunks),
+    (TINY, "float64", assert_segments),
+    (WIDE, "float32", assert_gradients),
+    (TINY, "float64", assert_rtrl),
+    (TINY, "float64", assert_chosen_gradients),
+    (TINY, "float64", assert_gradients),
+    (WIDE, "float64", assert_inference),
 )
 
 
 def example_of(backend, seed):
     sizes, _, _ = CHECKS[seed % len(CHECKS)]
-    return draw_example(random.Random(seed), TINY if backend == "emulated" else sizes)
+    return draw_example(random.Random(seed), TINY if backend == "cuda" else sizes)
 
 
-def check(name, seed):
+def check(backend, seed):
     """The verdict, and for a failure its traceback."""
-    example, (_, dtype, assertions) = example_of(name, seed), CHECKS[seed % len(CHECKS)]
-    with emulated_cupy() if name == "emulated" else contextlib.nullcontext(np) as xp:
+    example, (_, dtype, assertion) = example_of(backend, seed), CHECKS[seed % len(CHECKS)]
+    with emulated_cupy() if backend == "cuda" else contextlib.nullcontext(np) as xp:
         try:
-            runner = example.runner(Backend("cuda" if name == "emulated" else name, xp), dtype)
-            for assertion in assertions:
-                assertion(example, runner)
+            assertion(example, example.runner(Backend(backend, xp), dtype))
         except UnsatisfiedAssumption:
             return "inconclusive", ""
         except Exception:
-            return "failed", f"In {dtype}: {traceback.format_exc(limit=-6)}"
+            return "failed", f"{assertion.__name__} in {dtype}: {traceback.format_exc(limit=-6)}"
     return "passed", ""
 
 
 def sweep(backend, seeds):
-    """Each seed with its verdict. The checks run in another process, which a faulty kernel may kill."""
+    """Each seed with its verdict. One worker runs them all, and is replaced if a faulty kernel kills it."""
     seeds = iter(seeds)
     while True:
         with ProcessPoolExecutor(1) as worker:
@@ -77,8 +81,8 @@ def sweep(backend, seeds):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("backend", choices=["numpy", "cpu", "emulated"])
-    parser.add_argument("count", type=int)
+    parser.add_argument("--backend", choices=["numpy", "cpu", "cuda"], default="numpy")
+    parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--start", type=int, default=0)
     options = parser.parse_args(arguments)
 
@@ -90,7 +94,7 @@ def main(arguments=None):
             print(f"=== Seed {seed} failed. {reason}\n{example_of(options.backend, seed)}", flush=True)
         if verdicts.total() % 100 == 0:
             print(f"Up to seed {seed}: {dict(verdicts)}", flush=True)
-    seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) / options.count
+    seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) / max(options.count, 1)
     print(f"{dict(verdicts)}, at {seconds:.2f} s of CPU time a seed. The seeds that failed: {failed}")
     return bool(failed)
 
