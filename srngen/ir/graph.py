@@ -184,9 +184,13 @@ class Graph:
             return self.broadcast(table, index.shape)
         if isinstance(table, Index):
             return index
+        if _repeats(index, axis):
+            return self.broadcast(self.gather(table, self.slice(index, axis, 0, 1), axis), index.shape)
         return self.make(Gather, index.shape, max(table.variability, index.variability), (table, index), axis)
 
     def tap(self, history: Node, index: Node) -> Node:
+        if _repeats(index, 0):
+            return self.broadcast(self.tap(history, self.slice(index, 0, 0, 1)), index.shape)
         return self.make(Tap, index.shape, STEP, (history, index), 0)
 
     def scatter(
@@ -312,6 +316,10 @@ def spans(concat: Concat) -> list[tuple[Node, int, int]]:
     """Each part, with where it starts and stops."""
     stops = list(accumulate(part.shape[concat.axis] for part in concat.operands))
     return list(zip(concat.operands, [0, *stops], stops, strict=False))
+
+
+def _repeats(x: Node, axis: int) -> bool:
+    return isinstance(x, Arrange) and x.axes[axis] is None and x.shape[axis] > 1
 
 
 def _find(items: Sequence[int], item: int) -> int | None:
