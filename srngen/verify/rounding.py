@@ -56,21 +56,23 @@ class Shaken(Expansion):
         exact = _is_short(results["value"])
         for value in values:
             exact = exact & _is_short(value)
-        results["value"] += self.noise(np.where(exact, 0, size))
-        return results
+        return self._erring(results, np.where(exact, 0, size))
 
     def contract(self, einsum: Subscripts, operands: Sequence[np.ndarray]) -> np.ndarray:
         results, values = super().contract(einsum, operands), [operand["value"] for operand in operands]
-        if not all(_is_short(value).all() for value in (results["value"], *values)):
-            results["value"] += self.noise(
-                sum_of_products(einsum.inputs, einsum.output, list(map(abs, values)))
-            )
-        return results
+        only_moves = len(values) == 1 and set(einsum.inputs[0]) == set(einsum.output)
+        if only_moves or all(_is_short(value).all() for value in (results["value"], *values)):
+            return results
+        return self._erring(results, sum_of_products(einsum.inputs, einsum.output, list(map(abs, values))))
 
     def linear(self, sums: LinearMap, operand: np.ndarray) -> np.ndarray:
         results, value = super().linear(sums, operand), operand["value"]
         exact = (sums(1.0 * ~_is_short(value)) == 0) & _is_short(results["value"])
-        results["value"] += self.noise(np.where(exact, 0, sums(abs(value))))
+        return self._erring(results, np.where(exact, 0, sums(abs(value))))
+
+    def _erring(self, results: np.ndarray, size: np.ndarray) -> np.ndarray:
+        """They stay numbers of the dtype, or the largest of them would no longer equal their peak."""
+        results["value"] = self.narrowed(results["value"] + self.noise(size))
         return results
 
     def follow(self, expr: sympy.Basic, operation: Operation, operands: list[np.ndarray]) -> np.ndarray:

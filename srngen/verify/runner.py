@@ -18,7 +18,9 @@ class Runner:
 
     def vjp(self, trial: Trial, **options: Any) -> tuple[Arrays, Arrays, Arrays, Arrays]:
         """Outputs, final state, gradients of weights and inputs, and gradients of the starting state."""
-        outputs, state, pullback = self.net.vjp(state=trial.state, batch=trial.batch, **_arguments(trial), **options)
+        outputs, state, pullback = self.net.vjp(
+            state=trial.state, batch=trial.batch, **_arguments(trial), **options
+        )
         grads = pullback(trial.cotangents, trial.state_cotangents)
         return outputs, state, grads.params | grads.inputs, grads.state
 
