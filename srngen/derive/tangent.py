@@ -1,11 +1,12 @@
 """Forward mode: the Program that carries the state's sensitivities to the weights along with the state."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from srngen.derive.activity import dependents, differentiable
 from srngen.derive.slopes import chain
-from srngen.ir.graph import Term
+from srngen.ir.graph import EQUAL, Term
 from srngen.ir.nodes import (
     CONSTANT,
     SEQUENCE,
@@ -26,6 +27,9 @@ from srngen.ir.nodes import (
     Source,
     State,
     Tap,
+    base_of,
+    constant_value,
+    resized,
 )
 from srngen.ir.program import Lowered, Program, Result, ancestors
 
@@ -174,6 +178,8 @@ class _Tangent:
             return graph.make(Delay, shape, STEP, (), carried, node.start, node.length, False)
         if isinstance(node, Contract):
             return graph.add([term for position in positions for term in self._contracted(node, position)])
+        if isinstance(node, Gather) and (taken := self._taken(node)):
+            return taken
         tangents = [self.of(operand) for operand in node.operands]
         match node:
             case Map():
@@ -215,6 +221,20 @@ class _Tangent:
             return [self._product(term, labels, others, node.output) for term in self.factored[x]]
         others.insert(position, (self.of(x), self.column_labels + labels))
         return [self.graph.contract(others, self.column_labels + node.output)]
+
+    def _taken(self, node: Gather) -> Node | None:
+        """Some rows of a weight, as a product with one-hot vectors, if those are smaller than its tangent."""
+        graph, (table, index), axes = self.graph, node.operands, tuple(range(len(node.shape)))
+        # A scale may be infinite in a row that is not taken.
+        if table not in self.factored or any(constant_value(x.scale) is None for x in self.factored[table]):
+            return None
+        chosen = graph.map(
+            EQUAL, graph.reshape(index, (*index.shape, 1)), graph.index(table.shape[node.axis])
+        )
+        if base_of(chosen).size >= math.prod(self.columns) * table.size:
+            return None
+        labels, others = resized(axes, node.axis, len(axes)), [(chosen, (*axes, len(axes)))]
+        return graph.add([self._product(term, labels, others, axes) for term in self.factored[table]])
 
     def _product(self, term: _Factored, labels: Labels, others: list[Term], output: Labels) -> Node:
         """An einsum of a factored tangent. A sum over an identity only renames its label."""

@@ -11,6 +11,7 @@ from srngen.derive.tangent import Direction
 from srngen.ir.masks import OwnNames
 from srngen.ir.nodes import Source
 from srngen.ir.program import Lowered
+from srngen.online.fixed import fixed_indices
 from srngen.online.sparsity import Pattern, pattern_of, ranks
 from srngen.runtime.arrays import move
 
@@ -80,7 +81,8 @@ class Sensitivity:
 
 
 def find_sensitivities(lowered: Lowered, weights: list[Source], names: OwnNames) -> list[Sensitivity]:
-    patterns = [pattern_of(lowered, weight) for weight in weights]
+    fixed = fixed_indices(lowered)
+    patterns = [pattern_of(lowered, weight, fixed) for weight in weights]
     return [Sensitivity(pattern, names) for pattern in patterns if pattern and pattern.colours.max() >= 0]
 
 

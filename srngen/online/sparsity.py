@@ -5,7 +5,7 @@ Rows of a weight that act on different blocks can be followed in one tangent, an
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +36,8 @@ from srngen.ir.program import Lowered
 Pairs = Iterator[tuple[np.ndarray, np.ndarray]]
 # A node and the position of an operand; or a delay and what it is fed or starts from.
 Link = tuple[Node, int | Node]
+# The values of the indices that are known. Any other may pick every element along its axis.
+Indices = Mapping[Node, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Pattern:
     states: dict[State, np.ndarray]
 
 
-def pattern_of(lowered: Lowered, weight: Source) -> Pattern | None:
+def pattern_of(lowered: Lowered, weight: Source, fixed: Indices) -> Pattern | None:
     """None if the state does not depend on this weight."""
     active = moved_by(lowered, [weight])
     delays = {delay.state: delay for delay in lowered.step.feeds if delay in active}
@@ -58,10 +60,10 @@ def pattern_of(lowered: Lowered, weight: Source) -> Pattern | None:
         return None
     links = _links(lowered, active)
     # The weights can only join blocks, so where there is one anyway their many elements need no look.
-    found = _blocks([x for x in links if _other(x).variability != CONSTANT], list(delays.values()))
+    found = _blocks([x for x in links if _other(x).variability != CONSTANT], fixed, list(delays.values()))
     of_weight = np.zeros((1,) * len(weight.shape), int)
     if any(found[delay].any() for delay in delays.values()):
-        found = _blocks(links, list(delays.values()), weight)
+        found = _blocks(links, fixed, list(delays.values()), weight)
         of_weight = found[weight]
 
     axes = range(len(weight.shape))
@@ -104,13 +106,13 @@ def _links(lowered: Lowered, active: set[Node]) -> list[Link]:
     return links
 
 
-def _blocks(links: list[Link], delays: list[Node], *more: Node) -> dict[Node, np.ndarray]:
+def _blocks(links: list[Link], fixed: Indices, delays: list[Node], *more: Node) -> dict[Node, np.ndarray]:
     """The block of each element of these nodes, or -1 where that holds none of the state."""
     numbers, count = {}, 0
     for node in dict.fromkeys([*delays, *more, *(x for link in links for x in (link[0], _other(link)))]):
         shape = _told_apart(node, links) if isinstance(node, Source) else node.shape
         numbers[node] = np.arange(count, count := count + math.prod(shape)).reshape(shape)
-    pairs = [pair for link in links for pair in _pairs(link, numbers[link[0]], numbers[_other(link)])]
+    pairs = [pair for link in links for pair in _pairs(link, numbers[link[0]], numbers[_other(link)], fixed)]
     edges = [np.reshape(np.broadcast_arrays(*pair), (2, -1)) for pair in pairs]
     ends = np.concatenate([np.zeros((2, 0), int), *edges], axis=1)
     edges_matrix = coo_array((np.ones(ends.shape[1], bool), ends), (count, count))
@@ -131,7 +133,7 @@ def _told_apart(weight: Source, links: list[Link]) -> Shape:
     return tuple(size if axis in kept else 1 for axis, size in enumerate(weight.shape))
 
 
-def _pairs(link: Link, own: np.ndarray, theirs: np.ndarray) -> Pairs:
+def _pairs(link: Link, own: np.ndarray, theirs: np.ndarray, fixed: Indices) -> Pairs:
     """Elements that are joined, given the numbers of a node's elements and of its operand's."""
     node, position = link
     axes = tuple(range(theirs.ndim))
@@ -144,6 +146,9 @@ def _pairs(link: Link, own: np.ndarray, theirs: np.ndarray) -> Pairs:
         yield from _shared_labels(own, tuple(-1 if x is None else x for x in node.axes), theirs, axes)
     elif isinstance(node, Tap):
         yield from _shared_labels(own, (-1, *axes), theirs, axes)
+    elif isinstance(node, Gather | Scatter) and node.operands[1] in fixed:
+        table, picked = (theirs, own) if isinstance(node, Gather) else (own, theirs)
+        yield np.take_along_axis(table, fixed[node.operands[1]], node.axis), picked
     elif isinstance(node, Gather | Scatter):
         yield from _shared_labels(own, tuple(-1 if x == node.axis else x for x in axes), theirs, axes)
     elif isinstance(node, Slice):

@@ -237,7 +237,10 @@ def windowed(w, shape, depth):
             delays = f"as_tensor({index(w, own, length, 0)})[None]"
             text = f"take_along_axis({text}, {delays}, 0)[0]"
         case "flat":
-            text, own = f"take(reshape({text}, {product((length, *own))}), {index(w, ('2',), length, 0)})", ("2",)
+            text, own = (
+                f"take(reshape({text}, {product((length, *own))}), {index(w, ('2',), length, 0)})",
+                ("2",),
+            )
     return w.convert(text, own, shape)
 
 
