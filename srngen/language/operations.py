@@ -82,7 +82,7 @@ def conv(v: Any, kernel: Any, padding: str = "same") -> Tensor:
             "It takes (*space, C) and (*window, C, F), with one to three axes of space; v[..., None] adds C."
         )
         raise SpecError(mistake, here(), fix)
-    places = [size - (tap - 1) * (padding == "valid") for size, tap in zip(space, taps, strict=False)]
+    places = [size - (tap - 1) * int(padding == "valid") for size, tap in zip(space, taps, strict=False)]
     if any(size.is_nonpositive for size in places):
         mistake = f"A kernel of shape {show(taps)} does not fit inside shape {show(shape_of(v))}."
         raise SpecError(mistake, here(), 'Use padding="same", or a smaller window.')
