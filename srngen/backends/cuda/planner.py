@@ -23,7 +23,7 @@ from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.estimates import on_chip_cycles, rough_cycles, stepwise_cycles
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.layout import Layout
-from srngen.backends.cuda.partition import Partition, sums_units
+from srngen.backends.cuda.partition import Origin, Partition, sums_units
 from srngen.backends.cuda.partitioning import partitions
 from srngen.backends.cuda.pipelining import pipelined
 from srngen.backends.cuda.tasks import block_share
@@ -119,8 +119,9 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
 
 
 def _shapes(jobs: list[Job], device: Device, spelling: Spelling) -> Iterator[_Shape]:
-    """Every partition, number of shards and block for which a shard's weights could fit on one SM."""
-    room = (4 * REGISTERS + device.shared_bytes) // spelling.printer.dtype.itemsize
+    """Every partition, number of shards and block for which a shard could fit on one SM."""
+    itemsize = spelling.printer.dtype.itemsize
+    room = (4 * REGISTERS + device.shared_bytes) // itemsize
     distinct = {
         (units, tuple((x.unit, x.sizes) for x in each.jobs)): each for each, units in partitions(jobs)
     }
@@ -137,8 +138,15 @@ def _shapes(jobs: list[Job], device: Device, spelling: Spelling) -> Iterator[_Sh
                     job: ceil_div(job.count(job.roles), 1 if job.unit is None else shards)
                     for job in among.jobs
                 }
-                if sum(size // job.count("m") for job, size in sizes.items() if job.is_product) <= room:
+                weights = sum(size // job.count("m") for job, size in sizes.items() if job.is_product)
+                if weights <= room and itemsize * _fetched(among, shards) <= device.shared_bytes:
                     yield from (_Shape(among, shards, block) for block in _blocks(sizes))
+
+
+def _fetched(partition: Partition, shards: int) -> int:
+    """The elements that a block fetches for one sequence. No thread assignment takes less shared memory."""
+    fetched = (replica for replica in partition.replicas if replica.origin != Origin.MADE)
+    return sum(replica.buffer.size // (shards if replica.sharding else 1) for replica in fetched)
 
 
 def _layouts(shape: _Shape, device: Device, spelling: Spelling) -> list[Layout]:
