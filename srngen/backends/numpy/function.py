@@ -16,7 +16,7 @@ from srngen.schedule.plan import Section
 _RESERVED = (
     *keyword.kwlist,
     *HELPERS,
-    *("np", "math", "real", "one", "int", "range", "reversed", "t", "T", "B"),
+    *("np", "math", "real", "one", "int", "range", "reversed", "add_at", "t", "T", "B"),
 )
 
 
