@@ -3,7 +3,8 @@
     python -m tests.support.sweep --backend numpy --count 10000
     python -m tests.support.sweep --backend cpu --count 1 --start 417
 
-`cuda` is emulated. Each seed makes one spec and one kind of check, so that all but RTRL compile once.
+`cuda` is emulated, under each strategy in turn. Each seed makes one spec and one kind of check,
+so that all but RTRL compile once.
 """
 
 import argparse
@@ -17,10 +18,13 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 import numpy as np
+import pytest
 from hypothesis.errors import UnsatisfiedAssumption
 
+from srngen.backends.cuda import STRATEGIES
 from tests.conftest import Backend
 from tests.support.cuda.emulation import emulated_cupy
+from tests.support.cuda.rendering import plan_at_random
 from tests.support.recurrences import (
     TINY,
     WIDE,
@@ -51,12 +55,22 @@ def example_of(backend, seed):
     return draw_example(random.Random(seed), TINY if backend == "cuda" else sizes)
 
 
+@contextlib.contextmanager
+def cuda_for(seed):
+    """The emulated CuPy, and a strategy. Most seeds have layouts drawn at random, and some look for races."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        if seed % 5:
+            plan_at_random(monkeypatch, seed)
+        with emulated_cupy(shared_bytes=227 << 10, sanitizer=None if seed % 7 else "thread") as cupy:
+            yield cupy, {"strategy": STRATEGIES[seed % 3]}
+
+
 def check(backend, seed):
     """The verdict, and for a failure its traceback."""
     example, (_, dtype, assertion) = example_of(backend, seed), CHECKS[seed % len(CHECKS)]
-    with emulated_cupy() if backend == "cuda" else contextlib.nullcontext(np) as xp:
+    with cuda_for(seed) if backend == "cuda" else contextlib.nullcontext((np, {})) as (xp, options):
         try:
-            assertion(example, example.runner(Backend(backend, xp), dtype))
+            assertion(example, example.runner(Backend(backend, xp), dtype, **options))
         except UnsatisfiedAssumption:
             return "inconclusive", ""
         except Exception:
