@@ -1,17 +1,13 @@
-"""Finding a spec, and running its file."""
+"""Finding a spec's file, and the Recurrence in it."""
 
-import linecache
 import os
-import sys
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from srngen.errors import InputError, Location, SpecError
-from srngen.language.instrumenting import instrumented
+from srngen.language.files import Files
 from srngen.language.mistakes import explain
 from srngen.language.recurrence import Recurrence
-from srngen.language.watching import Watch
 
 Spec = Recurrence | str | os.PathLike[str]
 
@@ -21,40 +17,56 @@ def bundled() -> dict[str, Path]:
     return {path.stem: path for path in sorted((Path(__file__).parents[1] / "specs").glob("*.py"))}
 
 
+def file_and_name(spec: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """The two halves of "cells.py:sampler". A colon may be part of the path too, as after a drive."""
+    if isinstance(spec, str) and spec in bundled():
+        return bundled()[spec], None
+    file, _, name = os.fspath(spec).rpartition(":")
+    picks = name.isidentifier() and not os.path.isfile(spec) and os.path.isfile(file)
+    return (Path(file), name) if picks else (Path(spec), None)
+
+
 def load(spec: Spec) -> Recurrence:
     """The Recurrence in a bundled spec or a file. A spec is Python, and runs with the caller's rights."""
     if isinstance(spec, Recurrence):
         return spec
     if not isinstance(spec, str | os.PathLike):
         raise InputError(f"A spec is a name, a path or a Recurrence, not {type(spec).__name__}.")
-    path = bundled().get(spec, Path(spec)) if isinstance(spec, str) else Path(spec)
+    path, name = file_and_name(spec)
     if not path.is_file():
         raise InputError(f"{str(spec)!r} is neither a file nor a bundled spec ({', '.join(bundled())}).")
-    linecache.checkcache(str(path))
+    files = Files(path)
     try:
-        namespace = _run(path, watch := Watch())
+        namespace = files.run()
     except (SpecError, InputError):
         raise
     except (Exception, SystemExit) as error:
-        raise explain(error, str(path)) from error
-    found = list(dict.fromkeys(value for value in namespace.values() if isinstance(value, Recurrence)))
-    own = [recurrence for recurrence in found if recurrence.where.path == str(path)] or found
+        raise explain(error, files.paths, str(path)) from error
+    found = _recurrences(namespace)
+    if name is not None and name not in found:
+        raise InputError(
+            f"{path.name} has no Recurrence named {name!r}; it has {', '.join(found) or 'none'}."
+        )
+    chosen = found[name or _only(namespace, files)]
+    others = [x for module in files.modules.values() for x in _recurrences(vars(module)).values()]
+    files.watch.check({declared for each in others for declared in each.declarations})
+    return chosen.with_fields(name=name or path.stem, doc=namespace.get("__doc__") or "")
+
+
+def _recurrences(namespace: dict[str, Any]) -> dict[str, Recurrence]:
+    return {name: value for name, value in namespace.items() if isinstance(value, Recurrence)}
+
+
+def _only(namespace: dict[str, Any], files: Files) -> str:
+    """The name of the one that the file made, or else of the one that it imported."""
+    names = {value: name for name, value in _recurrences(namespace).items()}
+    beside = [vars(module) for module in files.modules.values() if vars(module) is not namespace]
+    imported = {value for other in beside for value in _recurrences(other).values()}
+    own = [x for x in names if x.where.path in files.paths and x not in imported] or list(names)
     if len(own) != 1:
-        where = own[-1].where if own else Location(str(path), 1)
-        raise SpecError(f"A spec assigns one Recurrence to a name; this file has {len(own)}.", where)
-    watch.check(own[0])
-    own[0].name, own[0].doc = path.stem, namespace.get("__doc__") or ""
-    return own[0]
-
-
-def _run(path: Path, watch: Watch) -> dict[str, Any]:
-    code, hooks = instrumented(path.read_bytes(), str(path), watch)
-    module = ModuleType(f"<spec {id(watch)}>")
-    vars(module).update(hooks, __file__=str(path))
-    # A dataclass looks for its module there.
-    sys.modules[module.__name__] = module
-    try:
-        exec(code, vars(module))
-    finally:
-        del sys.modules[module.__name__]
-    return vars(module)
+        path = str(files.path)
+        where = own[-1].where if own and own[-1].where.path == path else Location(path, 1)
+        choices = " or ".join(f'"{files.path.name}:{names[each]}"' for each in own)
+        mistake = f"A spec assigns one Recurrence to a name; this file has {len(own)}."
+        raise SpecError(mistake, where, choices and f"Pick one, as {choices}.")
+    return names[own[0]]

@@ -2,12 +2,14 @@
 
 import re
 import traceback
+from collections.abc import Collection
+from pathlib import Path
 
 from srngen.errors import Location, SpecError
 from srngen.language import limits
 from srngen.language.complex_values import NOT_A_NAME, TAKE_A_PART
 from srngen.language.declarations import Declaration, Signal
-from srngen.language.tensors import CONDITION_AS_NUMBER, CONSTANT_ARRAY
+from srngen.language.tensors import CONDITION_AS_NUMBER, CONSTANT_ARRAY, OWN_ARRAYS, SYMPY_MATRIX
 from srngen.primitives import KNOWN
 
 _PLAIN = "Sums, products and SymPy's functions are plain SymPy expressions, not tensors"
@@ -30,7 +32,7 @@ _RETOLD = [
     (
         rf"'({_EXPRESSION})' object has no attribute 'T'",
         ".T needs a tensor.",
-        f'{_PLAIN}: write einsum("ij->ji", a) or as_tensor(a).T.',
+        f'{_PLAIN}: write einsum("ij->ji", a), transpose(a) or as_tensor(a).T.',
     ),
     (
         rf"'({_EXPRESSION})' object is not subscriptable",
@@ -46,6 +48,18 @@ _RETOLD = [
         rf"'({_EXPRESSION})' object is not iterable",
         "Python cannot loop over an expression.",
         "Use total for its sum, or amax and amin for its extremes.",
+    ),
+    (
+        rf"'(Size|{_EXPRESSION})' object cannot be interpreted as an integer"
+        r"|^TypeError.*(expected a sequence of integers|of type 'Size'|not Size|symbols to int)",
+        "A size is a symbol until compile, and a tensor until a call, so Python cannot count with either.",
+        "Use a plain integer, or work on whole axes: arange(n), zeros(n), total, a window x[t - K : t].",
+    ),
+    (r"^(Type|Attribute|Sympify)Error.*DenseMatrix", SYMPY_MATRIX, OWN_ARRAYS),
+    (
+        r"^TypeError.*(coo|csr|csc|dia|lil|dok|bsr)_(array|matrix)|scipy.sparse does not support",
+        "A SciPy matrix meets a tensor.",
+        "Write constant(A).",
     ),
     (r"truth value of Relational", "Python cannot branch on a tensor.", "Use Piecewise, Max or Min."),
     (
@@ -84,10 +98,14 @@ def cancelled(declaration: Declaration, where: Location) -> SpecError:
     return SpecError(mistake, where, f"Leave it out, or keep it with a term such as as_tensor(0) * {value}.")
 
 
-def explain(error: BaseException, path: str) -> SpecError:
-    """An exception that the spec at `path` raised, placed at its innermost line in that file."""
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-    where = Location(path, (lines[-1] if lines else getattr(error, "lineno", None)) or 1)
+def explain(error: BaseException, paths: Collection[str], spec: str) -> SpecError:
+    """An exception that a spec raised, placed at its innermost line in one of the spec's files."""
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    places += [(str(error.filename), error.lineno)] if isinstance(error, SyntaxError) else []
+    own = [Location(path, line or 1) for path, line in places if path in paths]
+    where = own[-1] if own else Location(spec, 1)
+    if any(Path(path).parts[-3:-1] == ("sympy", "matrices") for path, _ in places):
+        return SpecError(SYMPY_MATRIX, where, OWN_ARRAYS)
     text = f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
     for pattern, mistake, fix in _RETOLD:
         if re.search(pattern, text):

@@ -25,6 +25,7 @@ from srngen.language.tensors import (
     Constant,
     Slice,
     Tensor,
+    Window,
     broadcast,
     check_part,
     declared,
@@ -119,7 +120,7 @@ class Recurrence:
 
     def with_outputs(self, names: Iterable[str | Var] | str | Var) -> "Recurrence":
         """The same equations, returning these Vars."""
-        listed: Any = names if iterable(names) else [names]
+        listed: Any = names if iterable(names, exclude=str) else [names]
         given = [each.name if isinstance(each, Var) else each for each in listed]
         for name in given:
             if not isinstance(name, str) or name not in self.vars:
@@ -170,6 +171,8 @@ class Recurrence:
         needs: dict[str, list[str]] = {}
         for name, equation in self.equations.items():
             needs[name] = []
+            for window in (x for x in walk(equation.value) if isinstance(x, Window)):
+                self._check_window(window, sizes, equation)
             for read in equation.reads:
                 signal = read.declaration
                 if isinstance(signal, Var) and signal.name not in self.equations:
@@ -183,6 +186,16 @@ class Recurrence:
             mistake = f"There is a cycle within one step: {' needs '.join(cycle)}."
             fix = "Read one of them at an earlier step."
             raise SpecError(mistake, self.equations[cycle[0]].where, fix) from None
+
+    def _check_window(self, window: Window, sizes: Mapping[str, int], equation: Equation) -> None:
+        name, where = window.operands[0].declaration.name, equation.where
+        start, last = (evaluate(read.offset, sizes, where) for read in window.operands)
+        if last < start:
+            raise SpecError(f"The window {show(window)} is empty at the sizes {dict(sizes)}.", where)
+        # A Var's own equation cannot read the value that it defines.
+        if last >= (stop := self.offset(name) + (name != equation.var.name)):
+            fix = f"It leaves out its end, which here can be {show(t + stop)} at the latest."
+            raise SpecError(f"The window {show(window)} reads the future.", where, fix)
 
     def _rewrite(self, rewrite: Rewrite) -> None:
         self.equations = {

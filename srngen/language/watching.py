@@ -5,7 +5,7 @@ SymPy itself stays as it is: `instrumenting.py` passes the file's own calls and 
 
 import operator
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -20,9 +20,8 @@ from srngen.language.composite import replace_everywhere, walk
 from srngen.language.declarations import Declaration
 from srngen.language.functions import as_tensor
 from srngen.language.mistakes import FormulasCompared, cancelled
-from srngen.language.recurrence import Recurrence
 from srngen.language.source import here
-from srngen.language.tensors import Tensor, as_expression, is_provisional, shape_of
+from srngen.language.tensors import OWN_ARRAYS, SYMPY_MATRIX, Tensor, as_expression, is_provisional, shape_of
 from srngen.primitives import KNOWN
 
 # A formula with fewer parts than this is left for SymPy to see whole, however often they repeat.
@@ -69,15 +68,18 @@ class Watch:
             else function
         )
 
-    def check(self, spec: Recurrence) -> None:
+    def check(self, kept: Collection[str]) -> None:
         for name, (declaration, where) in self.lost.items():
-            if name not in spec.declarations:
+            if name not in kept:
                 raise cancelled(declaration, where)
 
     def _call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         given = frozenset[Declaration]().union(*map(self._declared_in, arguments))
         # SymPy's own matrices are no tensors, whatever their elements are.
-        if not given or any(isinstance(x, sympy.MatrixBase) for x in arguments):
+        matrix = any(isinstance(x, sympy.MatrixBase | sympy.MatrixExpr) for x in arguments)
+        if matrix and function is sympy.Eq and any(isinstance(x, Tensor) for x in arguments):
+            raise SpecError(SYMPY_MATRIX, here(), OWN_ARRAYS)
+        if matrix or not (given or any(isinstance(x, sympy.Expr) and x.has(Tensor) for x in arguments)):
             return function(*arguments, **options)
         name = getattr(function, "__name__", "")
         _refuse_misuse(function, name, arguments)

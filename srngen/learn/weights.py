@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from srngen.backends.base import Array
 from srngen.errors import InputError
-from srngen.language.loading import bundled
+from srngen.language.loading import bundled, file_and_name
 from srngen.learn.fingerprint import Fingerprint
 from srngen.network import Network
 from srngen.runtime.arrays import as_array, move
@@ -47,8 +47,9 @@ def describe_weights(path: str | os.PathLike[str]) -> Description:
     """The name of the spec and the sizes that a file was saved from."""
     with _opened(path) as file:
         saved, _ = _labels(path, file)
+    name, _ = file_and_name(saved.spec)
     # The weights may be named after their spec. They hold null bytes, so Python will not run them.
-    if saved.spec not in bundled() and os.path.isfile(name := Path(saved.spec)) and not name.samefile(path):
+    if saved.spec not in bundled() and os.path.isfile(name) and not name.samefile(path):
         raise InputError(
             f"{path} names its spec {saved.spec!r}, a file that compile would run. "
             "Compile the spec that you mean, and call load_weights."

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import sympy
+from scipy import sparse
 from sympy import Derivative, Eq, Heaviside, Piecewise, Sum, Symbol, diff, sin, tanh
 
 import srngen
@@ -15,23 +16,37 @@ from srngen import (
     SpecError,
     Var,
     amax,
+    arange,
+    argmax,
     as_tensor,
     concat,
+    constant,
+    conv,
+    cumsum,
     dims,
     einsum,
+    eye,
+    grad,
     layer_norm,
     mean,
+    one_hot,
     relu,
+    scatter_add,
     sigmoid,
     softmax,
     softplus,
     stop_gradient,
     surrogate,
     t,
+    take,
+    take_along_axis,
     total,
+    transpose,
+    zeros,
 )
+from srngen.language.sizes import show
 from srngen.verify import verify
-from tests.support.calls import Caller, assert_close
+from tests.support.calls import Caller, assert_close, normal
 
 H, X, K = dims(H=3, X=2, K=2)
 first, second = Input("first", H), Input("second", H)
@@ -133,6 +148,9 @@ REFUSED = {
     "diff by a slice of a whole": (lambda: diff(h[0] + total(h**2), h[0]), "used whole"),
     "diff by a slice of a factor": (lambda: diff(h * h[1:][0], h[1:][0]), "used whole"),
     "diff through a slice": (lambda: diff(sigmoid(h[1:]), h), "grad"),
+    "diff through a window": (lambda: diff(first[t - 3 : t], first[t - 2]), "grad"),
+    "a step of a window": (lambda: first[t - 3 : t].subs(first[t - 2], z), "whole window"),
+    "an end of a window": (lambda: first[t - 3 : t].xreplace({first[t - 1]: z}), "whole window"),
     "diff by t": (lambda: diff(h, t), "no derivative by t"),
     "diff by an Input": (lambda: diff(h**2, first), "without a step"),
     "another shape": (lambda: (U @ h).subs(h, Param("v", X)), r"shape \(X,\)"),
@@ -191,6 +209,47 @@ def test_any_expression_prints_in_bounded_time():
         for printer in (str, sympy.pretty, sympy.latex):
             assert "sigmoid" in (text := printer(expr)) and len(text) < 100_000
         assert text.count(r"\left") == text.count(r"\right") and text.count("{") == text.count("}")
+
+
+def each_new_kind(v, signal):
+    """A vector of 3 from each operation that indexes, convolves or differentiates."""
+    matrix = as_tensor(v[:, None] * v)
+    return {
+        "take": take(v, argmax(v)) * v[::-1]
+        + take_along_axis(matrix, argmax(matrix, keepdims=True), 1)[:, 0],
+        "scatter_add": scatter_add(v[[2, 0]], [1, 1], 3) + one_hot(argmax(v), 3),
+        "constant": constant(np.eye(3)) @ v + constant(sparse.eye_array(3, k=1)) @ cumsum(v),
+        "eye": transpose(eye(3) + matrix) @ (arange(3) + zeros(3)),
+        "conv": conv(v[:, None], matrix[:, :1, None], "circular")[:, 0],
+        "window": total(signal[t - K : t + 1], axis=0),
+        "grad": grad(total(sigmoid(v) ** 2), v),
+        "complex": sympy.im(sympy.exp(sympy.I * v) @ as_tensor(matrix + sympy.I)),
+    }
+
+
+def test_every_new_kind_is_substituted_printed_and_pickled():
+    a, b = Input("a", 3), Input("b", 3)
+
+    def outputs(values):
+        spec = Recurrence(*(Eq(Var(name, 3)[t], value) for name, value in values.items()), outputs=[])
+        spec = pickle.loads(pickle.dumps(spec.with_outputs(values)))
+        text = spec._repr_latex_()
+        assert text.count(r"\left") == text.count(r"\right") and text.count("{") == text.count("}")
+        return srngen.compile(spec, backend="numpy")({}, normal({"b": (4, 1, 3)}, seed=0))[0]
+
+    moved = {name: value.subs(a, b).subs(t, t - 1) for name, value in each_new_kind(a[t], a).items()}
+    written = each_new_kind(b[t - 1], b) | {"window": total(b[t - K - 1 : t], axis=0)}
+    assert_close(outputs(moved), outputs(written), 1e-6)
+    for name, value in moved.items():
+        assert show(value) == show(written[name]) and "b[t - " in sympy.pretty(value, wrap_line=False)
+
+
+def test_a_notebook_names_a_constant_and_shows_complex_values_as_written():
+    A, z = constant(np.eye(2)), Var("z", 2, complex=True)
+    assert (
+        r"z\left[t\right] &= \left({A \, z"
+        in Recurrence(Eq(z[t], sympy.I * (A @ z[t - 1])), outputs=[])._repr_latex_()
+    )
 
 
 def test_a_notebook_shows_a_recurrence_s_equations():
