@@ -16,6 +16,7 @@ from srngen.verify.arithmetic import Arithmetic
 from srngen.verify.interpreter import interpret
 from tests.conftest import Backend
 from tests.support import sweep
+from tests.support.as_written import assert_rewritten_faithfully
 from tests.support.recurrences import (
     TINY,
     WIDE,
@@ -71,7 +72,7 @@ def test_rtrl(backend, for_examples):
 
 @pytest.fixture(scope="module")
 def examples():
-    return [draw_example(random.Random(seed)) for seed in range(80)]
+    return [draw_example(random.Random(seed)) for seed in range(120)]
 
 
 def test_the_examples_cover_the_language(examples):
@@ -81,7 +82,6 @@ def test_the_examples_cover_the_language(examples):
     reads = [part for part in parts if isinstance(part, Read)]
 
     assert {Concat, Einsum, Peak, Reshape, Slice, Surrogate} <= set(map(type, parts))
-    assert {"Piecewise", "Max", "Min", "Abs", "Heaviside"} <= {type(part).__name__ for part in parts}
     assert {equation.offset for equation in equations} == {0, 1}
     assert {len(equation.var.shape) for equation in equations} == {0, 1, 2, 3}
     assert {type(read.declaration).__name__ for read in reads if not read.offset.is_number} == {
@@ -97,6 +97,7 @@ def test_the_examples_cover_the_language(examples):
 FUNCTIONS = "amax amin argmax logsumexp log_softmax cumsum constant zeros eye arange one_hot transpose take"
 WRITTEN = [
     *(rf"\b{name}\(" for name in [*FUNCTIONS.split(), "take_along_axis", "scatter_add", "grad"]),
+    *(rf"\b{name}\(" for name in ["Piecewise", "Max", "Min", "Abs", "Heaviside"]),
     *(rf"= {name}\(.*axis=-?[12]" for name in ["total", "mean", "softmax", "layer_norm", "concat"]),
     *(rf"= {name}\(.*complex=True" for name in ["Var", "Param", "Input", "Static"]),
     *(rf"\b{name}\(.*z\d" for name in ["re", "im", "conjugate", "Abs", "exp", "matmul", "einsum", "take"]),
@@ -112,6 +113,13 @@ WRITTEN = [
 def test_they_are_written_with_every_function():
     text = "".join(draw_example(random.Random(seed)).source for seed in range(1000))
     assert [pattern for pattern in WRITTEN if not re.search(pattern, text)] == []
+
+
+def test_their_complex_values_and_sparse_products_are_rewritten_faithfully(examples):
+    rewritten = [example for example in examples if example.spec.written is not example.spec.equations]
+    assert len(rewritten) > 8
+    for example in rewritten:
+        assert_rewritten_faithfully(example)
 
 
 def test_some_nest_their_gradients(examples):
@@ -139,7 +147,7 @@ class Indices(Arithmetic):
 def test_some_indices_are_out_of_range():
     met = set()
     for example in (draw_example(random.Random(seed)) for seed in range(1000)):
-        if len(met) < 8 and re.search(r"\bn\d+ = scatter_add", example.source):
+        if len(met) < 8 and re.search(r"\bn\d+ = (scatter_add|take_along)", example.source):
             interpret(next(example.trials()), Indices(example.sampler.layout, met))
     assert len(met) == 8, met
 

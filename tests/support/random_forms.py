@@ -326,7 +326,38 @@ def complex_value(w, shape, depth):
 
 
 def real_part(w, shape, depth):
-    return f"as_tensor({w.random.choice(['re', 'im', 'Abs'])}({complex_value(w, shape, depth + 1)}))"
+    # SymPy would reduce Abs(exp(I*v)) to the scalar 1.
+    form = w.random.choice(["re({})", "im({})"] * 2 + ["Abs(as_tensor({}))", "Abs({} + 0.5)"])
+    return f"as_tensor({form.format(complex_value(w, shape, depth + 1))})"
+
+
+def indexed_start(w, shape):
+    """An initial value, which is a Program of its own."""
+    name = f"i{len(w.lines)}"
+    match w.random.choice(["taken", "gradient", "complex"] + ["reversed"] * bool(shape)):
+        case "taken":
+            w.ranges[w.declare("Static", name, ())] = -3, 2
+            return f"take({w.param(('3', *shape))}, {name})"
+        case "gradient":
+            weight = w.param(shape)
+            return f"grad(total(sin({weight}[None]*{w.static(shape)}), axis=None), {weight})"
+        case "complex":
+            return f"im({w.declare('Param', name, shape, 'complex=True')}**2)"
+    return f"cumsum({w.param(shape)}[::-1])"
+
+
+def rearranged(w, shape, depth):
+    """Each element comes from a few others, at places that the sizes decide."""
+    value, size = f"as_tensor({w.expression(shape, depth)})", shape[0]
+    forms = [
+        f"{value}[::-1]",
+        f"concat({value}, {w.leaf(shape)})[::2]",
+        f"take({value}, floor(arange({size})/2))",
+    ]
+    return w.random.choice([*forms, f"scatter_add({value}, 2*floor(arange({size})/2), {size})"])
+
+
+UNMIXING = (rearranged, rearranged, windowed, windowed, real_part, gradient)
 
 
 def forms_for(shape):

@@ -6,7 +6,7 @@ Restricted functions get operands inside their domain, and whatever is fed back 
 from dataclasses import dataclass
 from functools import partial
 
-from tests.support.random_forms import forms_for
+from tests.support.random_forms import UNMIXING, forms_for, indexed_start
 
 HEADER = """\
 import numpy as np
@@ -67,13 +67,15 @@ class Writer:
         # The least and the greatest value of each declaration that holds indices.
         self.ranges = {}
         self.params, self.statics, self.signals, self.named = [], [], [], []
+        # In some specs all signals have one shape and are seldom mixed, so that RTRL has zeros to leave out.
+        self.only_shape = random.choice([("H",), ("2*H",), ("N", "H"), ("3",)]) if self.chance(0.2) else None
         chosen = {"X": random.choice(sizes), "H": random.choice(sizes)}
         self.sizes = chosen | {"N": random.randint(1, 3), "K": random.randint(1, 4)}
 
     def spec(self):
         random = self.random
         for number in range(random.choice([0, 1, 1, 1, 1, 1, 1, 2, 2, 3])):
-            shape = ("X",) if number == 0 else random.choice(SHAPES)
+            shape = self.only_shape or (("X",) if number == 0 else random.choice(SHAPES))
             self.signals.append(Signal(self.declare("Input", f"x{number}", shape), shape))
         variables = [self.variable(number) for number in range(random.choice([1, 1, 2, 2, 2, 3, 3, 4, 5]))]
         self.signals += variables
@@ -115,7 +117,7 @@ class Writer:
         return name
 
     def variable(self, number):
-        shape = self.random.choice(SHAPES)
+        shape = self.only_shape or self.random.choice(SHAPES)
         initial = self.random.choice(
             [
                 *[lambda: "0"] * 4,
@@ -124,6 +126,7 @@ class Writer:
                 lambda: self.static(shape),
                 lambda: f"tanh({self.param((*shape, 'X'))} @ {self.static(('X',))})",
                 lambda: f"{self.param(())}*{self.static(self.narrower(shape))} - 1",
+                lambda: indexed_start(self, shape),
             ]
         )()
         self.declare("Var", f"v{number}", shape, f"initial={initial}")
@@ -194,7 +197,7 @@ class Writer:
 
     def convert(self, text, old, new):
         """Any shape to any other, by a weight."""
-        if old == new and self.chance(0.6):
+        if old == new and (self.only_shape or self.chance(0.6)):
             return text
         if len(old) == 2 and len(new) == 2 and old[0] == new[0]:
             return f'einsum("nij,nj->ni", {self.weight((*new, old[1]))}, {text})'
@@ -220,6 +223,8 @@ class Writer:
             forms += [self.normalised, self.sliced, self.gated, self.joined, self.reshaped]
         if self.chance(0.45):
             forms = [partial(form, self) for form in forms_for(shape)]
+        if shape == self.only_shape and self.chance(0.8):
+            forms = [self.smooth, self.binary, *(partial(form, self) for form in UNMIXING)]
         return self.name(self.random.choice(forms)(shape, depth - 1), shape)
 
     def smooth(self, shape, depth):

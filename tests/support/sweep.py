@@ -23,6 +23,7 @@ from hypothesis.errors import UnsatisfiedAssumption
 
 from srngen.backends.cuda import STRATEGIES
 from tests.conftest import Backend
+from tests.support.as_written import assert_rewritten_faithfully
 from tests.support.cuda.emulation import emulated_cupy
 from tests.support.cuda.rendering import plan_at_random
 from tests.support.recurrences import (
@@ -71,6 +72,8 @@ def check(backend, seed):
     with cuda_for(seed) if backend == "cuda" else contextlib.nullcontext((np, {})) as (xp, options):
         try:
             assertion(example, example.runner(Backend(backend, xp), dtype, **options))
+            if backend == "numpy":
+                assert_rewritten_faithfully(example)
         except UnsatisfiedAssumption:
             return "inconclusive", ""
         except Exception:
