@@ -112,6 +112,7 @@ def assert_agrees(backend, name, strategy, T=11, B=3, **call):
         [(name, strategy) for name in SPECS for strategy in STRATEGIES],
         ("graph", "stepwise"),
         ("routing", "resident"),
+        ("echo", "resident"),
         ("filters", "grid"),
         ("sampler", "grid"),
     ),
@@ -126,7 +127,6 @@ def test_a_forced_strategy(name, strategy):
     sampled(
         [(name, strategy, seed) for name in SPECS for strategy in STRATEGIES for seed in range(4)],
         ("graph", "grid", 0),
-        ("echo", "resident", 0),
     ),
 )
 def test_any_layout_is_clean(monkeypatch, name, strategy, seed):
