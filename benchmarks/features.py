@@ -18,12 +18,14 @@ import torch
 import typer
 
 import srngen
-from benchmarks import contest
+from benchmarks import contest, indexing
 from benchmarks.cells import CELLS, SPECS, Row
 from benchmarks.contestants import ours, pytorch
 from benchmarks.memory import HostMeter
 from benchmarks.problem import MODES, Entry, Problem
 from benchmarks.timing import Call, fastest, once
+from srngen.backends.cpu import CpuBackend
+from srngen.export import Build
 
 Figures = Iterator[str]
 FEATURES: dict[str, Callable[[], Figures]] = {}
@@ -264,6 +266,39 @@ def streaming() -> Figures:
                 partial(stream, partial(cell, torch.from_numpy(noise(1, H)))),
             )
         yield f"H={H}: {generated * 1e4:.1f} µs, LSTMCell {peer * 1e4:.1f} µs"
+
+
+def both_modes(spec: srngen.Recurrence, T: int, B: int) -> list[float]:
+    """The seconds of a step of one sequence, in inference and with the gradient."""
+    net = srngen.compile(spec, backend="cpu")
+    inputs = {name: noise(T, B, *net.shapes[name]) for name in spec.inputs}
+    return [x / T / B for x in warmed(partial(net, net.init(), inputs), training(net, inputs))]
+
+
+@feature
+def sparse_products() -> Figures:
+    """A constant sparse matrix with 8 entries in a row: the cost of each is the same at any size."""
+    for units in 1000, 4000, 32_000:
+        forward, whole = (x * 1e9 / (8 * units) for x in both_modes(indexing.sparse_reservoir(units, 8), 100, 1))
+        yield f"{units:,} units: {forward:.2f} ns a non-zero, and {whole:.2f} with the gradient"
+
+
+@feature
+def windows() -> Figures:
+    """A `take` from a window of 10,000 costs no more than from one of 10. A filter schedules within 1 s."""
+    for window in 10, 10_000:
+        forward, whole = (x * 1e9 for x in both_modes(indexing.delay_line(window), 200_000, 1))
+        yield f"a window of {window:,}: {forward:.0f} ns a step, and {whole:.0f} with the gradient"
+    seconds = once(partial(Build(indexing.long_filter(200), {}).module, CpuBackend.on_host()))
+    yield f"200 separate lags, from the spec to the three Plans: {seconds:.2f} s"
+
+
+@feature
+def sampling() -> Figures:
+    """Sampling inside the loop, from a vocabulary of 50,000."""
+    net = srngen.compile(indexing.sampler(50_000), backend="cpu")
+    (seconds,) = warmed(partial(net, net.init(), {"noise": noise(200, 1, 50_000)}))
+    yield f"{seconds / 200 * 1e6:.0f} µs a symbol"
 
 
 @feature
