@@ -279,7 +279,9 @@ def both_modes(spec: srngen.Recurrence, T: int, B: int) -> list[float]:
 def sparse_products() -> Figures:
     """A constant sparse matrix with 8 entries in a row: the cost of each is the same at any size."""
     for units in 1000, 4000, 32_000:
-        forward, whole = (x * 1e9 / (8 * units) for x in both_modes(indexing.sparse_reservoir(units, 8), 100, 1))
+        forward, whole = (
+            x * 1e9 / (8 * units) for x in both_modes(indexing.sparse_reservoir(units, 8), 100, 1)
+        )
         yield f"{units:,} units: {forward:.2f} ns a non-zero, and {whole:.2f} with the gradient"
 
 

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import platform
 import shutil
-import subprocess
 import sys
 import threading
 import time
@@ -19,6 +18,7 @@ import srngen
 from srngen import Input, InputError, Recurrence, Var, t
 from srngen.backends.cpu import launch
 from tests.support.calls import assert_close
+from tests.support.sanitizer import run_under_address_sanitizer
 
 X86 = platform.machine() == "x86_64"
 # Between them: ragged vectors, wide products, sums over lanes, look-ups, lags and a matrix state.
@@ -45,13 +45,6 @@ def assert_matches_numpy(spec, sizes, dtype="float32", threads=None, **shape):
     assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
 
 
-@pytest.fixture
-def eager_threads(monkeypatch):
-    """Five threads, whatever the work and the machine."""
-    monkeypatch.setattr(launch, "_WORK_PER_THREAD", 1)
-    monkeypatch.setattr(launch, "thread_limit", lambda asked: asked or 5)
-
-
 @pytest.mark.skipif(not X86, reason="the flags are for x86-64")
 @pytest.mark.parametrize("flags", ["-march=haswell", "-march=k8"])
 @pytest.mark.parametrize(
@@ -74,22 +67,14 @@ def test_clang(monkeypatch, spec):
     assert_matches_numpy(spec, SAMPLE[spec])
 
 
-@pytest.mark.skipif(not (X86 and shutil.which("gcc")), reason="needs gcc on x86-64")
 def test_address_sanitizer(exhaustive):
-    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
-    # The sanitizer does not see masked vector accesses, and the plain target has none.
-    checks = "-fsanitize=address --param=asan-instrumentation-with-call-threshold=0"
-    flags = {"CC": "gcc", "SRNGEN_CFLAGS": f"-march=x86-64 -O1 {checks}"}
-    script = f"""
+    run_under_address_sanitizer(f"""
 from tests.backends.cpu.test_kernels import *
 launch._WORK_PER_THREAD = 1
 for spec in {list(SAMPLE)[: None if exhaustive else 1]}:
     for T, B in (1, 1), (40, 7):
         assert_matches_numpy(spec, SAMPLE[spec], T=T, B=B)
-"""
-    environment = os.environ | flags | {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
-    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
+""")
 
 
 REFERENCES = {
