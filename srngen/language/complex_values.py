@@ -1,6 +1,7 @@
 """Which values are complex, and where they may be."""
 
 import sympy
+from sympy.codegen.cfunctions import expm1
 from sympy.functions.elementary.piecewise import ExprCondPair
 
 from srngen.errors import Location, SpecError
@@ -9,8 +10,8 @@ from srngen.language.sizes import show
 from srngen.scalars import COMPARISONS, Surrogate
 
 REAL_VALUED = (sympy.re, sympy.im, sympy.Abs, sympy.arg)
-_ARITHMETIC = (sympy.Add, sympy.Mul, sympy.Pow, sympy.exp, sympy.log, sympy.conjugate, sympy.UnevaluatedExpr)
-_TAKE_COMPLEX = (*REAL_VALUED, *_ARITHMETIC, sympy.Piecewise, ExprCondPair, Surrogate)
+_ARITHMETIC = (sympy.Add, sympy.Mul, sympy.Pow, sympy.exp, expm1, sympy.log, sympy.conjugate)
+_TAKE_COMPLEX = (*REAL_VALUED, *_ARITHMETIC, sympy.Piecewise, ExprCondPair, Surrogate, sympy.UnevaluatedExpr)
 
 TAKE_A_PART = "Take its re, im or Abs."
 NOT_A_NAME = 'I is SymPy\'s imaginary unit; to give an input that name, write I = Input("I", X).'

@@ -6,12 +6,13 @@ from itertools import product
 
 import sympy
 from sympy import S
-from sympy.codegen.cfunctions import hypot
+from sympy.codegen.cfunctions import expm1, hypot
 
 from srngen.language.complex_values import REAL_VALUED, is_complex
 from srngen.language.composite import walk
 from srngen.language.declarations import Declaration, Read, Var
-from srngen.language.functions import as_tensor, broadcast_to, stop_gradient
+from srngen.language.functions import as_tensor, broadcast_to
+from srngen.language.reductions import Guard
 from srngen.language.rewriting import Rewrite
 from srngen.language.tensors import Concat, Einsum, Elementwise, Tensor, Window, shape_of, tensors_in
 from srngen.scalars import Surrogate
@@ -118,8 +119,8 @@ class Pairs(Rewrite):
             return tuple(expr.func(*side) for side in zip(*pairs, strict=True))
         if isinstance(expr, sympy.conjugate):
             return first[0], -first[1]
-        if isinstance(expr, sympy.exp | sympy.log):
-            return _exp(first) if isinstance(expr, sympy.exp) else _log(first)
+        if function := {sympy.exp: _exp, expm1: _expm1, sympy.log: _log}.get(expr.func):
+            return function(first)
         if expr.exp.is_Number and expr.exp % 1 in (0, 0.0):
             return _power(_reciprocal(first) if expr.exp < 0 else first, abs(int(expr.exp)))
         return _exp(_times(others[0], _log(first)))
@@ -161,7 +162,8 @@ def _power(base: Pair, count: int) -> Pair:
 
 def _reciprocal(pair: Pair) -> Pair:
     """Scaled, so that no square overflows. Any scale gives the same result, so it needs no slope."""
-    scale = stop_gradient(sympy.Max(*map(abs, pair)))
+    largest = Surrogate(sympy.Max(*map(abs, pair)), 0)
+    scale = Guard.make(shape_of(largest), operands=(largest,), notation="{}")
     a, b = _kept(pair[0] / scale, pair[1] / scale)
     square = as_tensor(a**2 + b**2)
     a, b = _kept(a / square, -b / square)
@@ -171,6 +173,10 @@ def _reciprocal(pair: Pair) -> Pair:
 def _exp(pair: Pair) -> Pair:
     size, angle = _kept(sympy.exp(pair[0]), pair[1])
     return size * sympy.cos(angle), size * sympy.sin(angle)
+
+
+def _expm1(pair: Pair) -> Pair:
+    return expm1(pair[0]) * sympy.cos(pair[1]) - 2 * sympy.sin(pair[1] / 2) ** 2, _exp(pair)[1]
 
 
 def _log(pair: Pair) -> Pair:

@@ -24,10 +24,11 @@ def test_help_names_every_command_and_imports_nothing_heavy():
     assert not re.search(r"\| +(numpy|sympy|jinja2|rich)$", done.stderr, re.MULTILINE)
 
 
-def test_list_gives_a_line_for_each_bundled_spec():
-    lines = dict(line.split(maxsplit=1) for line in srngen("list").splitlines())
-    assert list(lines) == list(bundled())
-    assert lines["jordan"].startswith("Jordan network")
+def test_list_gives_a_line_for_each_bundled_spec_under_its_family():
+    paragraphs = [paragraph.splitlines() for paragraph in srngen("list").split("\n\n")]
+    families = {family: dict(line.split(maxsplit=1) for line in lines) for family, *lines in paragraphs}
+    assert sorted(name for names in families.values() for name in names) == sorted(bundled())
+    assert families["Simple recurrent networks"]["jordan"].startswith("Jordan network")
 
 
 def test_output_survives_a_narrow_encoding():

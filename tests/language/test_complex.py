@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy import sparse
 from sympy import Abs, Eq, I, Piecewise, arg, conjugate, exp, im, log, re, sqrt
+from sympy.codegen.cfunctions import expm1
 
 import srngen
 from srngen import (
@@ -52,6 +53,7 @@ ELEMENTWISE = {text: (eval(f"lambda v: {text}"),) * 2 for text in ALIKE} | {
         lambda v: (2 + (1j * v.real).exp()).abs().sigmoid(),
     ),
     "exp": (lambda v: exp(v / 2 - 1.5) + exp(I * re(v)), lambda v: (v / 2 - 1.5).exp() + (1j * v.real).exp()),
+    "expm1": (lambda v: 1e9 * expm1(v / 1e9) + expm1(v), lambda v: 1e9 * (v / 1e9).expm1() + v.expm1()),
     "polar": (lambda v: log(v) + sqrt(v) * arg(v), lambda v: v.log() + v.sqrt() * v.angle()),
     "Piecewise": (
         lambda v: Piecewise((v, re(v) > 0), (I * im(v[0]), True)),

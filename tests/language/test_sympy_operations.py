@@ -219,7 +219,7 @@ def each_new_kind(v, signal):
         + take_along_axis(matrix, argmax(matrix, keepdims=True), 1)[:, 0],
         "scatter_add": scatter_add(v[[2, 0]], [1, 1], 3) + one_hot(argmax(v), 3),
         "constant": constant(np.eye(3)) @ v + constant(sparse.eye_array(3, k=1)) @ cumsum(v),
-        "eye": transpose(eye(3) + matrix) @ (arange(3) + zeros(3)),
+        "eye": eye(3) @ transpose(matrix) @ concat(arange(2), zeros(1)),
         "conv": conv(v[:, None], matrix[:, :1, None], "circular")[:, 0],
         "window": total(signal[t - K : t + 1], axis=0),
         "grad": grad(total(sigmoid(v) ** 2), v),

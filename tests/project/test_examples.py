@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 import srngen
 from benchmarks.induction import TOMITA, equivalent
-from examples import sunspots
+from examples import characters, sunspots
 from srngen.learn import describe_weights, load_weights, save_weights
 
 
@@ -51,6 +51,23 @@ def test_the_error_dips_at_every_third_bit(run):
     errors = run("temporal_xor").reshape(-1, 3)
     assert errors.mean() == pytest.approx(1 / 6, abs=0.01)
     assert errors[:, 2].max() < 0.02 and errors[:, :2].min() > 0.24
+
+
+def test_a_character_model_beats_bigrams_and_its_samples_are_mostly_words(run):
+    finding = run("characters")
+    assert finding["network"] < 0.8 * finding["bigrams"] and finding["words"] > 0.5
+
+
+def test_the_character_sampler_draws_from_the_reader_s_distribution():
+    reader, sampler = (
+        srngen.compile(f"{characters.SPECS}:{name}", {"V": 4, "H": 3}, "numpy")
+        for name in ("reader", "sampler")
+    )
+    params = {name: 3 * x for name, x in reader.init().items()}
+    noise = np.random.default_rng(0).gumbel(size=(5, 100, 4)).astype("float32")
+    tokens = sampler(params, {"noise": noise})[0]["token"]
+    logits = reader(params, {"previous": np.vstack([np.zeros((1, 100)), tokens[:-1]])})[0]["logits"]
+    assert np.array_equal(tokens, (logits + noise).argmax(-1)) and len(np.unique(tokens)) > 1
 
 
 def test_the_demo_beats_persistence_and_matches_an_autoregression(run, tmp_path):

@@ -91,7 +91,7 @@ def test_nothing_heavy_is_loaded_before_it_is_needed(code, needed):
 def test_the_source_names_no_cell():
     names = "|".join([*bundled(), r"\w*lstm"])
     # A paper's author may be credited.
-    cell = re.compile(rf"(?<![a-z])({names})(?![a-z]|'s)", re.IGNORECASE)
+    cell = re.compile(rf"(?<![a-z])({names})(?![a-z]|'s|_cache)", re.IGNORECASE)
     templates = [path for path in (PACKAGE / "templates").rglob("*") if path.is_file()]
     # The replacements for torch.nn's layers are of particular cells, and induction has a default one.
     allowed = (PACKAGE / "torch", PACKAGE / "learn" / "induction" / "acceptor.py")

@@ -1,6 +1,7 @@
 """What each network is known for, it does."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -140,3 +141,28 @@ def test_weights_of_torch_nn_fit_as_they_are(backend, name, module):
     inputs = run.draw(T=6, B=2)
     expected = peer(torch.tensor(inputs["x"]))[0].detach().numpy()
     assert_close(run(params, inputs)["outputs"]["h"], expected, run.tolerance)
+
+
+def test_a_crf_s_loss_and_best_path_are_those_of_trying_every_path(backend):
+    run, T = Caller(backend, "crf", sizes={"X": 2, "Y": 3}), 5
+    params, x = {name: 3 * weight for name, weight in run.init().items()}, run.draw(T, 1)["x"]
+    emissions, paths = (
+        x[:, 0] @ params["W"].T + params["b"],
+        np.array(list(itertools.product(range(3), repeat=T))),
+    )
+    scores = params["start"][paths[:, 0]] + params["A"][paths[:, :-1], paths[:, 1:]].sum(1)
+    scores += emissions[np.arange(T), paths].sum(1)
+    found = run(params, {"x": x, "tags": paths[100][:, None]})["outputs"]
+    assert found["loss"].sum() == pytest.approx(np.logaddexp.reduce(scores) - scores[100])
+    path = [int(found["last"][-1, 0])]
+    for back in found["back"][-2::-1, 0]:
+        path.insert(0, int(back[path[0]]))
+    assert path == paths[scores.argmax()].tolist()
+
+
+def test_a_delayed_neuron_fires_when_its_delays_bring_two_spikes_together(backend):
+    run = Caller(backend, "delay_lif", sizes={"X": 2, "H": 2, "K": 10})
+    delays, x = np.array([[7, 2], [2, 7]]), np.zeros((15, 1, 2))
+    x[0, 0, 0] = x[5, 0, 1] = 1
+    spikes = run({"W": np.full((2, 2), 0.6), "D": np.log(delays / (10 - delays))}, {"x": x})["outputs"]["s"]
+    assert np.argwhere(spikes[:, 0]).tolist() == [[7, 0]]
