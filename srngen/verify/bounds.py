@@ -7,10 +7,11 @@ import numpy as np
 import sympy
 
 from srngen.language.declarations import Read
+from srngen.language.index_sources import Lookup, index_sources
 from srngen.language.tensors import Tensor
 from srngen.verify.arithmetic import Arithmetic, Operation
 from srngen.verify.elementwise import operands_of
-from srngen.verify.indices import Lookup, index_errors, index_sources
+from srngen.verify.indices import index_errors
 from srngen.verify.interpreter import interpret
 from srngen.verify.layout import Layout
 from srngen.verify.trial import Arrays, Trial
@@ -94,9 +95,9 @@ class IndexBounds:
         """By ever smaller strides, each source in turn, so that two which add up share the room."""
         # A spec may guard an index that is out of range, and so never be free of error.
         allowed, ends = self._error(start), {1: dict(start), -1: dict(start)}
-        rows = max(self.layout.rows(x) for x in self.layout.parts if isinstance(x, Lookup))
+        rows = max((self.layout.rows(x) for x in self.layout.parts if isinstance(x, Lookup)), default=1)
         for sign, own in ends.items():
-            stride = 2.0 ** (rows.bit_length() - 1)
+            stride = 2.0 ** rows.bit_length()
             while stride >= _FINEST:
                 for name in (name for name in self.free if stride >= 1 or not self.whole[name]):
                     moved = {name: own[name] + sign * stride}

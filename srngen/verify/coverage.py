@@ -32,6 +32,8 @@ class Probe(Expansion):
         self.targets = targets.by_expr
         self.faults: dict[tuple[Target, int], list[Link]] = defaultdict(list)
         self.taken: set[Target] = set()
+        # The results at which a branch discards a NaN, as it may that of an index out of range.
+        self.discarded: list[tuple[Target, np.ndarray]] = []
 
     def follow(self, expr: sympy.Basic, operation: Operation, operands: list[np.ndarray]) -> np.ndarray:
         if not operands or not (targets := self.targets.get(expr)):
@@ -66,6 +68,9 @@ class Probe(Expansion):
             self.taken.add(target)
             for n in target.operands:
                 self.faults[target, n].append(ScalarLink(result["number"], operands[n]["number"], taken))
+                if target.branch.chosen not in (None, n):
+                    dropped = np.broadcast_to(taken & np.isnan(operands[n]["value"]), result.shape)
+                    self.discarded.append((target, result["number"][dropped]))
 
 
 @remembered
@@ -83,7 +88,8 @@ def influences(trial: Trial, targets: Targets) -> dict[Target, float] | None:
     for (target, _), links in probe.faults.items():
         terms = np.concatenate([times(adjoints[link.results], link.push(tangents)).ravel() for link in links])
         found[target] = max(found.get(target, 0), abs(terms.sum(where=np.isfinite(terms))))
-    return found
+    # A NaN has no slope to leak but a NaN, which would show at any size.
+    return found | {x: np.inf for x, numbers in probe.discarded if adjoints[numbers].any()}
 
 
 def reached(trial: Trial, targets: Targets, tolerance: float = TOLERANCES["float64"]) -> set[Target]:

@@ -1,67 +1,14 @@
-"""Which values of a spec are used as indices, and so cannot be drawn as other numbers are."""
+"""How far the indices of a look-up are from valid ones."""
 
 import numpy as np
-import sympy
 
-from srngen.language import Recurrence
-from srngen.language.declarations import Declaration, Read, Var
-from srngen.language.tensors import Einsum, Gather, Gradient, Peak, ScatterAdd, Tensor, walk
-from srngen.scalars import Surrogate
+from srngen.language.index_sources import Lookup
+from srngen.language.tensors import Gather
 from srngen.verify.layout import Layout
-
-Lookup = Gather | ScatterAdd
-
-
-def lookups_in(spec: Recurrence) -> list[Lookup]:
-    values = [equation.value for equation in spec.equations.values()]
-    return [x for x in walk(*values, *(var.initial for var in spec.vars.values())) if isinstance(x, Lookup)]
 
 
 def index_errors(lookup: Lookup, index: np.ndarray, layout: Layout) -> np.ndarray:
-    """How far each index is from a valid one. A NaN or an infinity counts as 1."""
+    """A NaN or an infinity counts as 1."""
     rows = layout.rows(lookup)
     nearest = np.rint(index).clip(-rows if isinstance(lookup, Gather) else 0, rows - 1)
     return np.where(np.isfinite(index), abs(index - nearest), 1)
-
-
-def index_sources(spec: Recurrence) -> dict[str, bool]:
-    """The declarations whose values become indices, and for each, whether it has to be whole.
-
-    One that is rounded on the way need not be whole. If it is squashed, clipped or wrapped as well,
-    any number will do, and it is left out.
-    """
-    seen, waiting = set(), [(lookup.operands[1], True) for lookup in lookups_in(spec)]
-    while waiting:
-        if (entry := waiting.pop()) not in seen:
-            seen.add(entry)
-            part, whole = entry
-            whole = whole and not isinstance(part, sympy.floor | sympy.ceiling)
-            waiting += [(each, whole) for each in _passed_on(part, whole, spec)]
-    found = [(part.name, whole) for part, whole in seen if isinstance(part, Declaration)]
-    return dict(sorted(found))
-
-
-def _passed_on(part: sympy.Basic, whole: bool, spec: Recurrence) -> list[sympy.Basic]:
-    """What it is made of by plain arithmetic and by moving elements."""
-    match part:
-        case Read():
-            return [part.declaration]
-        case Var():
-            return [spec.equations[part.name].value, part.initial]
-        case Gather() | ScatterAdd():
-            return [part.operands[0]]
-        case Gradient():
-            return []
-        case Einsum() | Peak():
-            return list(part.operands) * whole
-        case Tensor():
-            return list(part.operands)
-        case sympy.Piecewise():
-            return [pair.expr for pair in part.args] * whole
-        case Surrogate():
-            return [part.args[0]]
-        case sympy.Add() | sympy.Mul() | sympy.floor() | sympy.ceiling():
-            return list(part.args)
-        case sympy.Pow() | sympy.Mod() | sympy.Max() | sympy.Min() | sympy.Abs():
-            return list(part.args) * whole
-    return []

@@ -9,12 +9,13 @@ import sympy
 from srngen.errors import SpecError
 from srngen.language import Recurrence
 from srngen.language.declarations import Declaration, Read
+from srngen.language.index_sources import Lookup, lookups_in
 from srngen.language.sizes import evaluate
 from srngen.language.tensors import Reshape, Slice, Tensor, shape_of, tensors_in
 from srngen.verify import operations
 from srngen.verify.arithmetic import Arithmetic
 from srngen.verify.elementwise import Known, compute
-from srngen.verify.indices import Lookup, index_errors, lookups_in
+from srngen.verify.indices import index_errors
 from srngen.verify.layout import Layout
 
 # Below this, layer_norm's result hardly depends on its operand, and an axis may be mistaken for the batch.
