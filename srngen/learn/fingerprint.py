@@ -15,6 +15,7 @@ import numpy as np
 
 from srngen.errors import SpecError
 from srngen.language import Recurrence
+from srngen.language.index_sources import index_sources
 from srngen.network import Network
 
 # The size of each sequence's inputs, so that one or another reaches each branch. Two hold whole numbers.
@@ -104,17 +105,19 @@ def _probe(net: Network, outputs: Iterable[str], divisor: int, dtype: str) -> Ne
 def _responses(probe: Network, windows: int) -> np.ndarray:
     spec, shapes = probe.spec, probe.shapes
     responses = np.empty((len(spec.outputs), windows, 2, len(_SCALES)))
+    indices = [name for name, whole in index_sources(spec).items() if whole]
     # Positive draws keep within the domain of a logarithm or a root.
     for positive in 0, 1:
-        params, state = (
-            {name: _weight(name, shapes[name], positive, probe.dtype) for name in spec.params},
-            None,
-        )
-        statics = {name: _sequences(name, 1, shapes[name], positive)[0] for name in spec.statics}
+        params = {name: _weight(name, shapes[name], positive, probe.dtype) for name in spec.params}
+        # Indices count from 0 in the signed draws, and from 1 in the positive ones.
+        params |= {x: (_uniform(x, shapes[x]) > 0) + float(positive) for x in indices if x in params}
+        statics, state = {name: _sequences(name, 1, shapes[name], positive)[0] for name in spec.statics}, None
         for window in range(windows):
             steps = 2 ** max(window, 1)
             inputs = {x: _sequences(f"{x} {window}", steps, shapes[x], positive) for x in spec.inputs}
-            outputs, state = probe(params, inputs | statics, state, steps=steps, batch=len(_SCALES))
+            inputs |= statics
+            inputs |= {x: np.floor(abs(inputs[x])) + positive for x in indices if x in inputs}
+            outputs, state = probe(params, inputs, state, steps=steps, batch=len(_SCALES))
             responses[:, window, positive] = [_summary(outputs[var.name]) for var in spec.outputs]
     return responses
 

@@ -12,6 +12,8 @@ from sympy import Eq
 import srngen
 from srngen import InputError, Param, Recurrence, Var, t
 from srngen.learn import describe_weights, load_weights, save_weights
+from srngen.learn.fingerprint import Fingerprint
+from tests.support import indexed_cells
 
 FINGERPRINTS = json.loads((Path(__file__).parents[1] / "data" / "fingerprints.json").read_text())
 ELMAN = """
@@ -183,3 +185,40 @@ def test_no_weight_changes_its_value_on_the_way():
         restored()
     with pytest.raises(InputError, match="real numbers"):
         save_weights("w", net, params | {"b_y": np.full(4, 1j, np.complex64)})
+
+
+INDEXED = json.loads((Path(__file__).parents[1] / "data" / "indexed_fingerprints.json").read_text())
+
+
+@pytest.mark.parametrize("name", INDEXED)
+def test_a_cell_that_indexes_keeps_its_fingerprint_too(name):
+    """As above, an entry must never be written again."""
+    fingerprint = Fingerprint.read({"fingerprint": json.dumps(INDEXED[name])})
+    assert fingerprint.differing(srngen.compile(getattr(indexed_cells, name)(), backend="numpy")) == []
+    assert np.isfinite(fingerprint.responses["h"]).mean() > 0.25
+
+
+@pytest.mark.parametrize(
+    ("own", "edited"),
+    [
+        ("scatter_add(take(drive, sources), targets, H)", "scatter_add(take(drive, targets), sources, H)"),
+        ("scatter_add(h[t - 1], targets, H)", "take(h[t - 1], targets)"),
+        ("take(U_h, token[t] - 1)", "take(U_h, token[t] - 1, axis=1)"),
+        ("take(h[t - 9 : t], token[t])", "take(h[t - 8 : t], token[t])"),
+        ("constant(0.5) * h[t - 1][::-1]", "constant(0.6) * h[t - 1][::-1]"),
+        ("grad(total(sin(drive)), h[t - 1])", "grad(total(cos(drive)), h[t - 1])"),
+        ("re(z * exp(I * h[t - 1]))", "re(conjugate(z) * exp(I * h[t - 1]))"),
+    ],
+)
+def test_an_edit_to_what_is_indexed_is_seen(own, edited):
+    def compiled(value):
+        names = 'token, z = Input("token"), Param("z", H, complex=True)\n'
+        names += 'sources, targets = Param("sources", H, init=0, trainable=False), Static("targets", H)\n'
+        text = ELMAN.format(h=f"tanh(drive + {value})", y="read_out", initial=0, more="", outputs="y")
+        Path("elman.py").write_text(text.replace("cell = ", f"{names}cell = "))
+        return srngen.compile("elman.py", backend="numpy")
+
+    params = saved(compiled(own))
+    np.testing.assert_equal(load_weights("w", compiled(own)), params)
+    with pytest.raises(InputError, match="give other values"):
+        load_weights("w", compiled(edited))
