@@ -1,6 +1,7 @@
 """What can be told of an index before any call."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -45,10 +46,10 @@ def as_index(value: Any, needed_by: str) -> sympy.Expr:
 
 
 def _listed(entries: Any) -> Tensor:
-    try:
-        return Constant.of(np.array(entries, float))
-    except (TypeError, ValueError):
-        exprs = [as_expression(entry) for entry in entries]
+    with suppress(TypeError, ValueError):
+        if (array := np.asarray(entries)).dtype.kind in "biufO":
+            return Constant.of(array)
+    exprs = [as_expression(entry) for entry in entries]
     if len(shapes := set(map(shape_of, exprs))) > 1:
         raise SpecError("The indices in this list differ in shape.", here(), "Join them with concat.")
     (shape,) = shapes

@@ -297,7 +297,7 @@ def _parse_equation(equation: Any, position: int) -> Equation:
             "Write Eq(a, b), not a == b."
             if not isinstance(equation, sympy.Basic)
             else "SymPy decides an Eq whose sides differ by a constant, or by its imaginary unit I: "
-            "a Var of complex values needs complex=True."
+            "a Var of complex values needs complex=True. It also decides one with a SymPy Matrix."
         )
         raise SpecError(mistake, argument_location(position), fix)
     if not isinstance(equation, sympy.Eq):

@@ -77,7 +77,8 @@ def as_shape(sizes: Iterable[Any]) -> Shape:
 def evaluate(size: sympy.Expr, sizes: Mapping[str, int], where: Location) -> int:
     value = size.xreplace({symbol: sympy.Integer(sizes[symbol.name]) for symbol in size.free_symbols})
     if not value.is_Integer:
-        raise SpecError(f"The size {size} is {value} here, not a whole number.", where)
+        fix = "Choose sizes that each split, stride and quotient divides."
+        raise SpecError(f"The size {size} is {value} here, not a whole number.", where, fix)
     return int(value)
 
 

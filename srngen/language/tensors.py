@@ -390,7 +390,7 @@ def check_part(part: sympy.Basic, where: Location) -> None:
     if part.is_Number or part.is_NumberSymbol or part in (sympy.I, sympy.true, sympy.false):
         return
     if isinstance(part, sympy.Derivative | sympy.Sum | sympy.Product | sympy.Integral | sympy.Subs):
-        fix = "Call .doit() on it if SymPy can evaluate it. A sum over an axis is total."
+        fix = "Call .doit() on it if SymPy can evaluate it. A sum over an axis is total, a gradient grad."
         raise SpecError(f"SymPy left a {part.func.__name__} unevaluated.", where, fix)
     if part.func not in KNOWN and part.func is not sympy.arg:
         fix = "Write it with the functions in the language reference; a Python function can name the result."

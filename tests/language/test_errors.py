@@ -95,6 +95,7 @@ SPEC_MISTAKES = {
     "NaN as an index": (defining_h("scatter_add(1, [math.nan], H)"), "not whole"),
     "smooth index": (defining_h("take(U, 3 * tanh(x[t][0]))"), "not whole", "tanh", "floor"),
     "weight as an index": (defining_h("one_hot(Param('i'), H)"), "not whole", "trainable=False"),
+    "complex array as an index": (defining_h("take(U, numpy.array([1j]))"), "complex", "take"),
     "index as text": (defining_h("take(U, 'first')"), "not str"),
     "take's axis": (defining_h("take(U, 0, axis=2)"), "axis=2", "-2 to 1"),
     "concat's axis": (defining_h("concat(x[t], x[t], axis=1)"), "axis=1", "-1 to 0"),
