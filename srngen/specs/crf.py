@@ -6,7 +6,7 @@ earlier step t is `back[t]` of the tag after it.
 
 from sympy import Eq
 
-from srngen import Input, Param, Recurrence, Var, amax, argmax, dims, log_softmax, logsumexp, t
+from srngen import Input, Param, Recurrence, Var, amax, argmax, dims, log_softmax, logsumexp, stop_gradient, t
 
 X, Y = dims(X=8, Y=4)
 x, tags = Input("x", X), Input("tags", Y)
@@ -16,7 +16,7 @@ alpha, delta, given = (Var(name, Y, initial=start) for name in ("alpha", "delta"
 loss, last, back = Var("loss"), Var("last"), Var("back", Y)
 
 emission = W @ x[t] + b
-every, best = alpha[t - 1] + emission, delta[t - 1] + emission
+every, best = alpha[t - 1] + emission, stop_gradient(delta[t - 1] + emission)
 # Both are shifted at each step, so that they keep their digits over a long sequence.
 onward = log_softmax(best)[:, None] + A
 

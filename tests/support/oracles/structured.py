@@ -53,7 +53,7 @@ def delay_lif(p, now, past):
 def crf(p, now, past):
     """The forward algorithm in potentials rather than their logarithms, scaled at each step."""
     scores = p.W @ now.x + p.b
-    forward, best = past.alpha.exp() * scores.exp(), past.delta.exp() * scores.exp()
+    forward, best = past.alpha.exp() * scores.exp(), (past.delta.exp() * scores.exp()).detach()
     delta, back = (best[:, None] / best.sum() * p.A.exp()).max(0)
     loss = forward.sum().log() - (now.tags * (past.given + scores)).sum()
     state = {
