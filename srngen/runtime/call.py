@@ -55,6 +55,8 @@ class Interface:
         self.state_shapes = lru_cache(maxsize=64)(self._state_shapes)
         self.outputs = {var.name: shapes[var.name] for var in spec.outputs}
         self.output_shapes = lru_cache(maxsize=64)(self._output_shapes)
+        # A complex scalar's array is a vector of 2, but no one-hot one.
+        self.pairs = {name for name, each in spec.declarations.items() if each.pairs}
         # Each Input and Static, with its number of leading axes.
         self.inputs = {
             name: (shapes[name], 2 if name in spec.inputs else 1) for name in spec.inputs | spec.statics
@@ -86,7 +88,7 @@ class Interface:
                 array = unmasked(array, f"inputs[{name!r}]")
                 # Integers for a vector of one element are values that lack an axis, not symbols.
                 if array.dtype.kind in "iu" and array.ndim == leading and len(shape) == 1 and shape != (1,):
-                    symbols, shape = symbols | {name}, ()
+                    symbols, shape = (symbols, shape) if name in self.pairs else (symbols | {name}, ())
             found = array.shape
             if len(found) >= leading:
                 batch = found[leading - 1] if batch is None else batch

@@ -141,6 +141,13 @@ def test_every_array_has_a_last_axis_of_2(backend):
     }
 
 
+def test_integers_for_a_complex_scalar_are_not_symbols():
+    z = Var("z", complex=True)
+    net = srngen.compile(Recurrence(Eq(z[t], Input("x", complex=True)[t]), outputs=[z]), backend="numpy")
+    with pytest.raises(srngen.InputError, match=r"needs \(T, B, 2\)"):
+        net({}, {"x": np.ones((3, 1), int)})
+
+
 def test_verify_passes():
     assert verify(cell(), backends=["numpy"]).ok
 
