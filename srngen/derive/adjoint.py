@@ -56,14 +56,16 @@ def adjoint(forward: Program, wanted: Collection[Source], guards: bool = True) -
     return Program(graph, results, feeds, cotangents.totals).checked()
 
 
-def inner_gradient(graph: Graph, scalar: Node, variable: Copy) -> Node:
+def inner_gradient(graph: Graph, scalar: Node, variable: Copy, guards: bool = True) -> Node:
     """Within one step, the gradient of a scalar by a value, as nodes that can be differentiated in turn.
 
     The scalar was computed from a Copy of the value, which tells it from an equal one that is held fixed.
     """
     result = Result("outputs", "gradient", STEP)
     forward = Program(graph, {result: scalar})
-    cotangents = _Cotangents(forward, [variable], Guards(forward, smooth=True))
+    cotangents = _Cotangents(
+        forward, [variable], Guards(forward, smooth=True) if guards else None, smooth=True
+    )
     cotangents.add(scalar, graph.constant(1, scalar.shape))
     cotangents.propagate(prefix="grad")
     gradient = Program(graph, {result: cotangents.of(variable)})
@@ -73,8 +75,10 @@ def inner_gradient(graph: Graph, scalar: Node, variable: Copy) -> Node:
 class _Cotangents:
     """The cotangent of each node that depends on some origins: the sum of the terms from its users."""
 
-    def __init__(self, forward: Program, origins: Collection[Node], guards: Guards | None) -> None:
-        self.forward, self.graph, self.guards = forward, forward.graph, guards
+    def __init__(
+        self, forward: Program, origins: Collection[Node], guards: Guards | None, smooth: bool = False
+    ) -> None:
+        self.forward, self.graph, self.guards, self.smooth = forward, forward.graph, guards, smooth
         self.active = dependents(forward, origins)
         self.totals: dict[Node, Node] = {}
         self.terms: dict[Node, list[Node]] = defaultdict(list)
@@ -155,8 +159,7 @@ class _Cotangents:
         match node:
             case Map():
                 guard = self.guards is not None and self.guards.cover(node)
-                smooth = self.guards is not None and self.guards.smooth
-                return chain(graph, node, position, d, guard, plain=self.guards is None, smooth=smooth)
+                return chain(graph, node, position, d, guard, plain=self.guards is None, smooth=self.smooth)
             case Contract():
                 terms = [(d, node.output), *zip(node.operands, node.inputs, strict=True)]
                 del terms[1 + position]

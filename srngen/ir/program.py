@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import sympy
 
 from srngen.ir.graph import Graph
 from srngen.ir.nodes import (
@@ -137,6 +138,8 @@ class Lowered:
     # For a written derivation: each Var's newest value, in order, and what the spec's Python names stand for.
     variables: dict[str, Node] = field(default_factory=dict)
     aliases: dict[str, Node] = field(default_factory=dict)
+    # For messages: the node of each sub-expression.
+    values: dict[sympy.Expr, Node] = field(default_factory=dict)
 
 
 def ancestors(

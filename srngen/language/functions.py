@@ -9,11 +9,13 @@ from srngen.language.tensors import Elementwise, Tensor, as_expression, shape_of
 from srngen.scalars import Sigmoid, Softplus, Surrogate
 
 
-def named(value: sympy.Expr, function: str, *arguments: Any, options: str = "") -> Tensor:
-    """A value as a tensor that prints as the call which made it."""
+def named(value: sympy.Expr, function: str, *arguments: Any, options: str = "", **facts: Any) -> Tensor:
+    """A value as a tensor that prints as the call which made it. A written derivation reads the `facts`."""
     notation = f"{function}({', '.join(['{}'] * len(arguments))}{options})"
     exprs = tuple(map(as_expression, arguments))
-    return Elementwise.make(shape_of(value), operands=(value,), notation=notation, arguments=exprs)
+    return Elementwise.make(
+        shape_of(value), operands=(value,), notation=notation, arguments=exprs, function=function, **facts
+    )
 
 
 def as_tensor(v: Any) -> Tensor:

@@ -49,6 +49,9 @@ class Pairs(Rewrite):
             if isinstance(part, Tensor) and f"{name}_{suffix}" not in written.values()
         }
 
+    def made_of(self, part: sympy.Basic) -> tuple[sympy.Basic, ...]:
+        return self.pairs.get(part) or super().made_of(part)
+
     def made(self, part: sympy.Basic) -> sympy.Basic:
         if isinstance(part, Var) and not part.is_real:
             return part.rewritten((*part.shape, 2), pairs=True, initial=self.value_of(part, part.initial))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -86,10 +87,12 @@ class Recurrence:
             and value in used
             and (value.args or getattr(value, "operands", ()) or isinstance(value, Constant))
         }
+        # For messages: what each written sub-expression that was rewritten has become.
+        self.became: dict[sympy.Basic, tuple[sympy.Basic, ...]] = {}
         if has_pairs(parts):
-            self._rewrite(Pairs())
+            self._rewrite(Pairs(), parts)
         if any(isinstance(part, Sparse) for part in parts):
-            self._rewrite(SparseProducts(parts))
+            self._rewrite(SparseProducts(parts), parts)
         self.params = self._declared(Param)
         self.inputs = self._declared(Input)
         self.statics = self._declared(Static)
@@ -104,6 +107,11 @@ class Recurrence:
         rows = r" \\ ".join(" &= ".join(latex(side, names) for side in pair) for pair in sides)
         return rf"$$\begin{{aligned}} {rows} \end{{aligned}}$$"
 
+    def gradient(self, sizes: Mapping[str, int] | None = None) -> Any:
+        """The gradient's equations at these sizes: mathematics in a notebook, and plain text elsewhere."""
+        # Writing them takes the whole compiler, on which this file must not depend for being imported.
+        return import_module("srngen.export.derivation").GradientEquations(self, self.sizes(sizes))
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "Recurrence":
         return self
 
@@ -117,6 +125,7 @@ class Recurrence:
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(pickle.loads(state)[1])
         vars(self).setdefault("written", self.equations)
+        vars(self).setdefault("became", {})
 
     def with_outputs(self, names: Iterable[str | Var] | str | Var) -> "Recurrence":
         """The same equations, returning these Vars."""
@@ -197,7 +206,7 @@ class Recurrence:
             fix = f"It leaves out its end, which here can be {show(t + stop)} at the latest."
             raise SpecError(f"The window {show(window)} reads the future.", where, fix)
 
-    def _rewrite(self, rewrite: Rewrite) -> None:
+    def _rewrite(self, rewrite: Rewrite, parts: list[sympy.Basic]) -> None:
         self.equations = {
             name: replace(
                 each,
@@ -210,6 +219,8 @@ class Recurrence:
         self.declarations = {name: rewrite.of(each) for name, each in self.declarations.items()}
         self.outputs = tuple(map(rewrite.of, self.outputs))
         self.aliases |= rewrite.aliases(self.aliases)
+        made = {x: sum(map(rewrite.made_of, self.became.get(x, (x,))), ()) for x in parts}
+        self.became = {part: new for part, new in made.items() if new != (part,)}
 
     def _define(self, equation: Equation) -> None:
         if (first := self.equations.setdefault(equation.var.name, equation)) is not equation:

@@ -97,7 +97,15 @@ class _Along:
 
     def result(self, value: sympy.Expr, *more: Any) -> Tensor:
         value = self.spread(value) if self.keepdims else value
-        return named(value, self.function, self.argument, *more, options=self.options)
+        return named(
+            value,
+            self.function,
+            self.argument,
+            *more,
+            options=self.options,
+            axes=self.axes,
+            across=self.shape,
+        )
 
 
 def _summed_to(value: sympy.Expr, axes: list[int], notation: str) -> Tensor:

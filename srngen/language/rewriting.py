@@ -24,6 +24,10 @@ class Rewrite:
         """The spec's names for what was rewritten, given to what it became."""
         return {self.done[value]: name for value, name in written.items() if value in self.done}
 
+    def made_of(self, part: sympy.Basic) -> tuple[sympy.Basic, ...]:
+        """What a part has become."""
+        return (self.done.get(part, part),)
+
     def of(self, part: sympy.Basic) -> sympy.Basic:
         if part not in self.done:
             self.done[part] = self.made(part)

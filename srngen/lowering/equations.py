@@ -24,7 +24,7 @@ from srngen.lowering.signals import Signals, name_at
 
 def lower(spec: Recurrence, sizes: Mapping[str, int], symbols: Collection[str] = ()) -> Lowered:
     """`symbols` names the Inputs and Statics that arrive as one-hot symbols."""
-    return _Lowering(spec, sizes, symbols).run()
+    return Lowering(spec, sizes, symbols).run()
 
 
 def concrete_shape(tensor: tensors.Tensor, sizes: Mapping[str, int]) -> Shape:
@@ -45,7 +45,10 @@ def _countable(tensor: tensors.Tensor, shape: Shape) -> Shape:
     return shape
 
 
-class _Lowering:
+class Lowering:
+    # Whether the result of `grad` keeps 0 * NaN at zero.
+    guards = True
+
     def __init__(self, spec: Recurrence, sizes: Mapping[str, int], symbols: Collection[str]) -> None:
         self.spec, self.sizes, self.symbols = spec, sizes, symbols
         self.graph = Graph()
@@ -91,6 +94,7 @@ class _Lowering:
             self.constants.by_name,
             variables,
             aliases,
+            self.values,
         )
 
     def _source(self, declaration: Declaration) -> Source:
@@ -216,7 +220,7 @@ class _Lowering:
         node = self._whole(scalar)
         self.variables.pop()
         self.values, self.formulas = outer
-        return inner_gradient(self.graph, node, copy)
+        return inner_gradient(self.graph, node, copy, self.guards)
 
     def _variable(self, tensor: tensors.Tensor) -> Node | None:
         """The node of a tensor that an enclosing `grad` differentiates by."""
