@@ -1,6 +1,6 @@
 """What a Network, its RTRL learners and a bridge to a framework all run on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -22,12 +22,14 @@ from srngen.runtime.runner import Recording, Runner
 
 # What `forward` leaves for `backward`, with the Runner that can read it.
 Tape = tuple[Runner, Recording]
+# A call with no outputs runs in segments of this many steps, or of more if they take fewer bytes than this.
+_STEPS, _BYTES = 1024, 64 << 10
 
 
 class Compiled:
     """A spec at fixed sizes. Each variant of a call is derived, rendered and built when it is first made.
 
-    `forward` and `backward` take a Call from `interface.check`, and run with its backend activated.
+    `forward` and `backward` take a Call from `interface.check`. They and `infer` need the backend active.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Compiled:
         memory_limit: float | None = None,
         threads: int | None = None,
         strategy: str | None = None,
+        outputs: Iterable[str] | None = None,
     ) -> None:
         if backend not in NAMES:
             raise InputError(f"Unknown backend {backend!r}; choose from {', '.join(NAMES)}.")
@@ -49,7 +52,7 @@ class Compiled:
             memory_limit is None or (isinstance(memory_limit, int | float | np.number) and memory_limit >= 1)
         ):
             raise InputError(f"memory_limit must be a positive number of bytes, not {memory_limit!r}.")
-        self.spec = load(spec)
+        self.spec = load(spec) if outputs is None else load(spec).with_outputs(outputs)
         self.sizes = self.spec.sizes(sizes)
         self.backend, self.dtype, self.memory_limit = backend, float_type(dtype), memory_limit
         self.shapes = {
@@ -98,13 +101,32 @@ class Compiled:
             runner = self._runners.setdefault(key, runner)
         return runner
 
+    def infer(self, backend: Backend, *arguments: Any) -> tuple[Arrays, Arrays]:
+        """The outputs and the final state, given the arguments of `interface.check`."""
+        interface = self.interface
+        if interface.outputs:
+            call = interface.check(backend, *arguments)
+            return self.runner(backend, call, training=False).infer(call)
+        # With no outputs nothing may grow with T, not even a converted copy of an input.
+        call = interface.check(backend, *arguments, convert=False)
+        runner, state = self.runner(backend, call, training=False), call.state
+        needs = runner.budget.needs
+        per_step = needs.per_step(call.batch, training=False) + needs.kept_inputs(1, call.batch)
+        length = max(_STEPS, _BYTES // (per_step + 1), *interface.depths.values())
+        for start in range(0, max(call.steps, 1), length):
+            segment = interface.convert(backend, interface.during(call, start, start + length, state), start)
+            state = runner.infer(segment)[1]
+            call.reserved = sum(array.nbytes for array in state.values())
+        assert state is not None
+        return {}, state
+
     def forward(
-        self, backend: Backend, call: Call, wrt: frozenset[str] | None, record: bool = True
-    ) -> tuple[Arrays, Arrays, Tape | None]:
-        """The outputs, the final state and, if it is to be recorded, the tape."""
-        runner = self.runner(backend, call, wrt, training=record)
-        outputs, state, recording = runner.forward(call, record)
-        return outputs, state, (runner, recording) if record else None
+        self, backend: Backend, call: Call, wrt: frozenset[str] | None
+    ) -> tuple[Arrays, Arrays, Tape]:
+        """The outputs, the final state and the tape."""
+        runner = self.runner(backend, call, wrt)
+        outputs, state, recording = runner.forward(call)
+        return outputs, state, (runner, recording)
 
     def backward(
         self,
@@ -119,11 +141,8 @@ class Compiled:
 
         Given no tape, or one that other kernels wrote, it first runs the call again.
         """
-        interface, runner = self.interface, self.runner(backend, call, wrt)
-        shapes = interface.output_shapes(call.steps, call.batch)
-        d_outputs = interface.cotangents(backend, "The outputs' cotangent", d_outputs, shapes)
-        shapes = interface.state_shapes(call.batch)
-        d_state = interface.cotangents(backend, "The state's cotangent", d_state, shapes)
+        runner = self.runner(backend, call, wrt)
+        d_outputs, d_state = self.interface.cotangents_of(backend, call, d_outputs, d_state)
         recording = tape[1] if tape and tape[0] is runner else runner.forward(call)[2]
         return runner.backward(call, recording, d_outputs, d_state)
 

@@ -1,6 +1,6 @@
 """`compile`, and the Network that it returns."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from srngen.backends.base import Arrays, Given
 from srngen.compiled import Compiled
 from srngen.errors import InputError
-from srngen.language.loading import Spec
+from srngen.finite import Replay, find_non_finite
 from srngen.runtime.arrays import module_of, move_all
 
 # RTRL needs SciPy, which is slow to import, so its package is loaded on first use.
@@ -24,7 +24,12 @@ class Gradients(NamedTuple):
 
 
 class Network(Compiled):
-    """A spec at fixed sizes, to call, differentiate and learn online with dicts of arrays."""
+    """A spec at fixed sizes, to call, differentiate and learn online with dicts of arrays.
+
+    `spec` is a bundled spec's name, a path or a Recurrence, and `outputs` names the Vars to return instead of
+    its own. `memory_limit` bounds a call's working memory, in bytes. `threads` bounds the cpu backend's
+    threads, and `strategy` forces one of the cuda backend's kernels.
+    """
 
     def __repr__(self) -> str:
         return f"<Network {self.spec.name} {self.sizes} {self.backend} {self.dtype}>"
@@ -55,8 +60,7 @@ class Network(Compiled):
         """The outputs at each step, and the final state. No tape is kept."""
         backend, kind = self.backend_for(inputs, state, params)
         with backend.activate():
-            call = self.interface.check(backend, params, inputs, state, lengths, resets, steps, batch)
-            outputs, state = self.runner(backend, call, training=False).infer(call)
+            outputs, state = self.infer(backend, params, inputs, state, lengths, resets, steps, batch)
             return move_all(outputs, kind), move_all(state, kind)
 
     def vjp(
@@ -86,6 +90,33 @@ class Network(Compiled):
                 return Gradients(*map(move_all, gradients, (params_kind, kind, kind)))
 
         return move_all(outputs, kind), move_all(final, kind), pullback
+
+    def check_finite(
+        self,
+        params: Given,
+        inputs: Given | None = None,
+        state: Given | None = None,
+        lengths: Any = None,
+        resets: Any = None,
+        steps: int | None = None,
+        batch: int | None = None,
+        d_outputs: Given | None = None,
+        d_state: Given | None = None,
+        wrt: Iterable[str] | None = None,
+    ) -> None:
+        """Raise a FloatingPointError that says where it began, if this call returns a NaN or an infinity.
+
+        Given cotangents, it checks the pullback's gradients too.
+        """
+        backend, _ = self.backend_for(inputs, state, params)
+        with backend.activate():
+            call = self.interface.check(backend, params, inputs, state, lengths, resets, steps, batch)
+            names = None if wrt is None else self._check_wrt(wrt)
+            cotangents = None
+            if d_outputs is not None or d_state is not None:
+                cotangents = self.interface.cotangents_of(backend, call, d_outputs, d_state)
+            if report := find_non_finite(Replay(self, backend, call, cotangents, names)):
+                raise FloatingPointError(report)
 
     def rtrl(self, batch: int = 1) -> "Online":
         """A learner that carries the state, and its sensitivities to the parameters, forward in time."""
@@ -117,18 +148,5 @@ class Network(Compiled):
         return names
 
 
-def compile(
-    spec: Spec,
-    sizes: Mapping[str, int] | None = None,
-    backend: str = "auto",
-    dtype: Any = "float32",
-    memory_limit: float | None = None,
-    threads: int | None = None,
-    strategy: str | None = None,
-) -> Network:
-    """A Network from a bundled spec's name, a path or a Recurrence.
-
-    `memory_limit` bounds a call's working memory, in bytes. `threads` bounds the cpu backend's threads, and
-    `strategy` forces one of the cuda backend's kernels.
-    """
-    return Network(spec, sizes, backend, dtype, memory_limit, threads, strategy)
+# One signature serves both names, so that each option and its default is written once.
+compile = Network

@@ -19,11 +19,11 @@ def lookups_in(spec: Recurrence) -> list[Lookup]:
     return [x for x in walk(*values, *(var.initial for var in spec.vars.values())) if isinstance(x, Lookup)]
 
 
-def index_sources(spec: Recurrence) -> dict[str, bool]:
+def index_sources(spec: Recurrence, through_sums: bool = True) -> dict[str, bool]:
     """The declarations whose values become indices, and for each, whether it has to be whole.
 
     One that is rounded on the way need not be whole. If it is squashed, clipped or wrapped as well,
-    any number will do, and it is left out.
+    any number will do, and it is left out. So is what is summed or multiplied out, unless `through_sums`.
     """
     seen, waiting = set(), [(lookup.operands[1], True) for lookup in lookups_in(spec)]
     while waiting:
@@ -31,7 +31,8 @@ def index_sources(spec: Recurrence) -> dict[str, bool]:
             seen.add(entry)
             part, whole = entry
             whole = whole and not isinstance(part, sympy.floor | sympy.ceiling)
-            waiting += [(each, whole) for each in _passed_on(part, whole, spec)]
+            if through_sums or not isinstance(part, Einsum):
+                waiting += [(each, whole) for each in _passed_on(part, whole, spec)]
     found = [(part.name, whole) for part, whole in seen if isinstance(part, Declaration)]
     return dict(sorted(found))
 

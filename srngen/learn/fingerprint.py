@@ -14,7 +14,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from srngen.errors import SpecError
-from srngen.language import Recurrence
 from srngen.language.index_sources import index_sources
 from srngen.network import Network
 
@@ -85,7 +84,8 @@ _known: WeakKeyDictionary[Network, Fingerprint] = WeakKeyDictionary()
 
 
 def _measured(net: Network, divisor: int) -> Fingerprint:
-    names = [var.name for var in net.spec.outputs]
+    # A network that returns only its state is known by the Vars in that.
+    names = list(net.interface.outputs or (name for name in net.interface.depths if name in net.spec.vars))
     probes = [_probe(net, names, divisor, dtype) for dtype in ("float64", "float32")]
     steps = _FEWEST_STEPS + sum(state.depth - 1 for state in probes[0].interface.states)
     fine, coarse = (_responses(x, min(math.ceil(math.log2(steps)), _MOST_WINDOWS)) for x in probes)
@@ -95,10 +95,8 @@ def _measured(net: Network, divisor: int) -> Fingerprint:
 
 def _probe(net: Network, outputs: Iterable[str], divisor: int, dtype: str) -> Network:
     """The same equations with these outputs, which need not be the spec's own."""
-    spec = object.__new__(Recurrence)
-    vars(spec).update(vars(net.spec), outputs=tuple(net.spec.vars[name] for name in outputs))
     sizes = {name: min(size, max(size // divisor, _SMALLEST)) for name, size in net.sizes.items()}
-    return Network(spec, sizes, "numpy", dtype)
+    return Network(net.spec, sizes, "numpy", dtype, outputs=list(outputs))
 
 
 @np.errstate(all="ignore")

@@ -191,9 +191,9 @@ class Online:
             outputs = {
                 x: xp.zeros((call.steps, self.batch, *y), runner.dtype) for x, y in runner.outputs.items()
             }
-            early = max(call.steps - 1, 0)
+            early, shortened = max(call.steps - 1, 0), replace(call, lengths=ends)
             for start in range(0, max(early, 1), length):
-                part = tangents.during(call, ends, start, min(start + length, early), state)
+                part = self.net.interface.during(shortened, start, min(start + length, early), state)
                 state = _infer_into(outputs, start, runner, part)
                 before = tangents.carry(part, before)
         assert state is not None

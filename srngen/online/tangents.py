@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import reduce
 from operator import and_
 
-from srngen.backends.base import Array, Arrays, Backend
+from srngen.backends.base import Arrays, Backend
 from srngen.compiled import Compiled
 from srngen.derive.tangent import Direction
 from srngen.online.sensitivities import Sensitivity
@@ -16,7 +16,7 @@ class Tangents:
     def __init__(self, net: Compiled, backend: Backend, sensitivities: list[Sensitivity], batch: int) -> None:
         self.net, self.backend, interface = net, backend, net.interface
         self.batch, self.nbytes = batch, sum(x.size for x in sensitivities) * batch * interface.dtype.itemsize
-        self.timed = {name for name, (_, leading) in interface.inputs.items() if leading == 2}
+        self.timed = interface.timed
         self.tables = {each: each.tables(backend.xp) for each in sensitivities}
         self.seeds: Arrays = {}
         # Those with the same number of colours run as one Program.
@@ -71,16 +71,6 @@ class Tangents:
                     del gradients[each.weight.name]
                     gradients[each.weight.name], _ = each.gradient(xp, tables, tangents, d_state, guard=True)
         return gradients
-
-    def during(self, call: Call, lengths: Array | None, start: int, stop: int, state: Arrays | None) -> Call:
-        """Some steps of a call, as if it had these lengths."""
-        inputs = {name: x[start:stop] if name in self.timed else x for name, x in call.inputs.items()}
-        part = Call(
-            call.params, inputs, call.symbols, state, stop - start, call.batch, reserved=call.reserved
-        )
-        part.lengths = None if lengths is None else (lengths - start).clip(0, stop - start)
-        part.resets = None if call.resets is None else call.resets[start:stop]
-        return part
 
     def _repeated(self, call: Call, state: Arrays | None, colours: int) -> Call:
         inputs = {name: array.repeat(colours, int(name in self.timed)) for name, array in call.inputs.items()}

@@ -12,6 +12,7 @@ from srngen.errors import InputError
 from srngen.ir.nodes import Shape
 from srngen.ir.program import Lowered
 from srngen.language import limits
+from srngen.language.index_sources import index_sources
 from srngen.language.recurrence import Recurrence
 from srngen.language.sizes import is_count
 from srngen.runtime.arrays import as_array, module_of, move
@@ -55,11 +56,23 @@ class Interface:
         self.state_shapes = lru_cache(maxsize=64)(self._state_shapes)
         self.outputs = {var.name: shapes[var.name] for var in spec.outputs}
         self.output_shapes = lru_cache(maxsize=64)(self._output_shapes)
-        # A complex scalar's array is a vector of 2, but no one-hot one.
-        self.pairs = {name for name, each in spec.declarations.items() if each.pairs}
         # Each Input and Static, with its number of leading axes.
         self.inputs = {
             name: (shapes[name], 2 if name in spec.inputs else 1) for name in spec.inputs | spec.statics
+        }
+        self.timed = frozenset(spec.inputs)
+        # The arrays that hold indices.
+        self.indices = {name for name, whole in index_sources(spec).items() if whole} - {
+            *self.trainable,
+            *spec.vars,
+        }
+        # What may come as symbols. For a vector of indices, of one element or of a complex scalar's parts,
+        # integers are values that lack an axis.
+        direct = index_sources(spec, through_sums=False)
+        self.one_hot = {
+            name
+            for name, (shape, _) in self.inputs.items()
+            if len(shape) == 1 and shape != (1,) and not (direct.get(name) or spec.declarations[name].pairs)
         }
 
     def check(
@@ -72,7 +85,10 @@ class Interface:
         resets: Any = None,
         steps: Any = None,
         batch: Any = None,
+        *,
+        convert: bool = True,
     ) -> Call:
+        """Without `convert`, the inputs and resets stay as they came, to be converted in segments."""
         xp, inputs = backend.xp, {} if inputs is None else inputs
         if type(inputs) is not dict or inputs.keys() != self.inputs.keys():
             check_names("inputs", inputs, self.inputs)
@@ -86,9 +102,8 @@ class Interface:
             array = inputs[name]
             if type(array) is not xp.ndarray or array.dtype is not self.dtype:
                 array = unmasked(array, f"inputs[{name!r}]")
-                # Integers for a vector of one element are values that lack an axis, not symbols.
-                if array.dtype.kind in "iu" and array.ndim == leading and len(shape) == 1 and shape != (1,):
-                    symbols, shape = (symbols, shape) if name in self.pairs else (symbols | {name}, ())
+                if array.dtype.kind in "iu" and array.ndim == leading and name in self.one_hot:
+                    symbols, shape = symbols | {name}, ()
             found = array.shape
             if len(found) >= leading:
                 batch = found[leading - 1] if batch is None else batch
@@ -111,19 +126,38 @@ class Interface:
         if lengths is not None:
             call.lengths = move(_lengths(lengths, call), xp, np.int64)
         if resets is not None:
-            call.resets = move(_resets(resets, call), xp, bool)
+            call.resets = _resets(resets, call)
+        return self.convert(backend, call) if convert else call
+
+    def convert(self, backend: Backend, call: Call, start: int = 0) -> Call:
+        """Check and convert the inputs and resets, in place. Messages count the steps from `start`."""
+        xp, given = backend.xp, call.inputs
+        if call.resets is not None:
+            call.resets = move(_flags(call.resets, call, start), xp, bool)
         for name, array in given.items():
-            if name in symbols:
-                array = _symbols(name, array, self.inputs[name][0][0], call)
+            if name in call.symbols:
+                array = _symbols(name, array, self.inputs[name][0][0], call, start)
             if type(array) is not xp.ndarray or array.dtype is not self.dtype or not array.flags.c_contiguous:
                 given[name] = moved = self._converted(backend, array, f"inputs[{name!r}]")
                 if moved is not array and moved.base is None:
                     call.converted |= {name}
         return call
 
+    def during(self, call: Call, start: int, stop: int, state: Arrays | None) -> Call:
+        """Some steps of a call, from this state."""
+        inputs = {name: x[start:stop] if name in self.timed else x for name, x in call.inputs.items()}
+        steps = min(stop, call.steps) - start
+        segment = Call(call.params, inputs, call.symbols, state, steps, call.batch, reserved=call.reserved)
+        segment.lengths = None if call.lengths is None else (call.lengths - start).clip(0, steps)
+        segment.resets = None if call.resets is None else call.resets[start:stop]
+        return segment
+
     def _constants_on(self, backend: Backend) -> Arrays:
         if backend not in self._moved_constants:
             moved = {name: self._converted(backend, x, "A constant") for name, x in self.constants.items()}
+            if backend.xp is not np:
+                # Later calls may run in other streams, which would not wait for the copies.
+                backend.xp.cuda.Device().synchronize()
             self._moved_constants[backend] = moved
         return self._moved_constants[backend]
 
@@ -147,6 +181,15 @@ class Interface:
                 raise _misshapen(f"{label}[{name!r}]", array.shape, shape)
             checked[name] = array
         return checked
+
+    def cotangents_of(
+        self, backend: Backend, call: Call, d_outputs: Any, d_state: Any
+    ) -> tuple[Arrays, Arrays]:
+        outputs, state = self.output_shapes(call.steps, call.batch), self.state_shapes(call.batch)
+        return (
+            self.cotangents(backend, "The outputs' cotangent", d_outputs, outputs),
+            self.cotangents(backend, "The state's cotangent", d_state, state),
+        )
 
     def cotangents(self, backend: Backend, label: str, given: Any, shapes: Mapping[str, Shape]) -> Arrays:
         """Like `arrays`, but any may be None or left out, and is then left out."""
@@ -224,22 +267,24 @@ def _resets(value: Any, call: Call) -> Array:
     resets = unmasked(value, "resets")
     if resets.shape != (call.steps, call.batch):
         raise _misshapen("resets", resets.shape, (call.steps, call.batch), leading=2)
-    if resets.dtype.kind != "b":
-        wrong = _live((resets != 0) & (resets != 1), call)
-        if (index := _first(wrong)) is not None:
-            raise InputError(f"resets has {resets[index].item()} at {index}; it takes booleans, or 0 and 1.")
     return resets
 
 
-def _symbols(name: str, symbols: Array, count: int, call: Call) -> Array:
+def _flags(resets: Array, call: Call, start: int) -> Array:
+    if resets.dtype.kind != "b":
+        wrong = _live((resets != 0) & (resets != 1), call)
+        if found := _first(resets, wrong, start):
+            raise InputError(f"resets has {found}; it takes booleans, or 0 and 1.")
+    return resets
+
+
+def _symbols(name: str, symbols: Array, count: int, call: Call, start: int) -> Array:
     """Symbols that are safe to look up: those in the padding are replaced."""
     if count > limits.SYMBOLS:
         raise InputError(f"{name} has {count:,} symbols; the limit is {limits.SYMBOLS:,}.")
     symbols = _live(symbols, call) if symbols.ndim == 2 else symbols
-    if (index := _first((symbols < 0) | (symbols >= count))) is not None:
-        raise InputError(
-            f"inputs[{name!r}] has the symbol {int(symbols[index])} at {index}; it takes 0 to {count - 1}."
-        )
+    if found := _first(symbols, (symbols < 0) | (symbols >= count), start):
+        raise InputError(f"inputs[{name!r}] has the symbol {found}; it takes 0 to {count - 1}.")
     return symbols
 
 
@@ -251,5 +296,9 @@ def _live(array: Array, call: Call) -> Array:
     return array * (xp.arange(call.steps)[:, None] < move(call.lengths, xp))
 
 
-def _first(found: Array) -> tuple[int, ...] | None:
-    return tuple(map(int, np.unravel_index(int(found.argmax()), found.shape))) if found.any() else None
+def _first(array: Array, wrong: Array, start: int) -> str:
+    """The first wrong element of a (T, B) or (B,) array and its place, in words, if there is one."""
+    if not wrong.any():
+        return ""
+    index = tuple(map(int, np.unravel_index(int(wrong.argmax()), wrong.shape)))
+    return f"{array[index].item()} at {(start + index[0], *index[1:]) if index[1:] else index}"

@@ -15,7 +15,6 @@ from srngen.errors import InputError
 from srngen.ir.program import Program
 from srngen.language.recurrence import Recurrence
 from srngen.lowering.equations import lower
-from srngen.runtime.call import Call
 from srngen.torch.choice import device_of
 from srngen.torch.devices import Device
 
@@ -51,6 +50,10 @@ class Cell:
         self.params, self.inputs = tuple(interface.params), tuple(interface.inputs)
         self.outputs, self.states = tuple(interface.outputs), tuple(each.name for each in interface.states)
         self.frozen = frozenset(name for name, param in spec.params.items() if not param.trainable)
+        # The positions of the tensors that hold indices, whose type says nothing of a call's precision.
+        self.indices = tuple(
+            i for i, name in enumerate(self.params + self.inputs) if name in interface.indices
+        )
 
     @staticmethod
     def of(spec: Recurrence, sizes: Mapping[str, int], limit: float | None) -> "Cell":
@@ -59,15 +62,22 @@ class Cell:
         params = [(name, param.shape, param.trainable) for name, param in spec.params.items()]
         inputs = [[(name, x.shape) for name, x in group.items()] for group in (spec.inputs, spec.statics)]
         text = repr((params, inputs, dict(sizes), limit, _listing(lowered.step), _listing(lowered.initial)))
-        key = f"{spec.name}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        digest = hashlib.sha256(text.encode())
+        for array in lowered.constants.values():
+            digest.update(array.tobytes())
+        key = f"{spec.name}-{digest.hexdigest()[:16]}"
         return CELLS.get(key) or CELLS.setdefault(key, Cell(key, spec, sizes, limit))
 
     def forward(self, arguments: Arguments, wanted: Sequence[bool] | None) -> list[Tensor]:
         """The outputs and the final state. Then, given which tensors want gradients, the tape's handle."""
         device, net = device_of(arguments.device), self.networks[arguments.dtype]
         with device.activate():
-            call, record = self._call(device, arguments), wanted is not None and any(wanted)
-            outputs, state, tape = net.forward(device.backend, call, self._wrt(wanted or ()), record)
+            given, tape = self._given(device, arguments), None
+            if wanted is not None and any(wanted):
+                call = net.interface.check(device.backend, *given)
+                outputs, state, tape = net.forward(device.backend, call, self._wrt(wanted))
+            else:
+                outputs, state = net.infer(device.backend, *given)
             results = [device.tensor(outputs[name]) for name in self.outputs]
             results += [device.tensor(state[name]) for name in self.states]
         if wanted is not None:
@@ -86,7 +96,7 @@ class Cell:
         # There is none if a hook has copied the handle, or the graph was traced under no_grad.
         tape = getattr(handle.untyped_storage(), "tape", None)
         with device.activate():
-            call = self._call(device, arguments)
+            call = net.interface.check(device.backend, *self._given(device, arguments))
             given = (None if each is None else device.array(each) for each in cotangents)
             d_outputs = dict(zip(self.outputs, given, strict=False))
             d_final = dict(zip(self.states, given, strict=True))
@@ -123,16 +133,16 @@ class Cell:
         outputs = [(steps, batch, *shape) for shape in interface.outputs.values()]
         return outputs + [state.array_shape(batch) for state in interface.states]
 
-    def _call(self, device: Device, arguments: Arguments) -> Call:
-        _, tensors, lengths, resets, steps, batch, dtype = arguments
+    def _given(self, device: Device, arguments: Arguments) -> tuple[Any, ...]:
+        """The arguments of a direct call."""
+        _, tensors, lengths, resets, steps, batch, _ = arguments
         arrays = map(device.array, tensors)  # Each zip takes its share.
         params = dict(zip(self.params, arrays, strict=False))
         inputs = dict(zip(self.inputs, arrays, strict=False))
         state = dict(zip(self.states, arrays, strict=False)) or None
         lengths = None if lengths is None else device.array(lengths)
         resets = None if resets is None else device.array(resets)
-        interface = self.networks[dtype].interface
-        return interface.check(device.backend, params, inputs, state, lengths, resets, steps, batch)
+        return (params, inputs, state, lengths, resets, steps, batch)
 
     def _wrt(self, wanted: Sequence[bool]) -> frozenset[str]:
         return frozenset(compress(self.params + self.inputs, wanted))

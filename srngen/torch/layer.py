@@ -1,8 +1,8 @@
 """Any spec as an nn.Module."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ class Layer(nn.Module):
     With several layers or both directions, the names of the parameters and of the state end as torch.nn's
     do, in `_l0`, `_l0_reverse`, `_l1` and so on. Each layer's first output is the next one's first Input,
     after `dropout`. `memory_limit` bounds the working memory of each layer and direction, in bytes.
+    `outputs` names the Vars to return instead of the spec's own.
     """
 
     dropout: float
@@ -32,6 +33,7 @@ class Layer(nn.Module):
         spec: Spec,
         sizes: Mapping[str, int] | None = None,
         *,
+        outputs: Iterable[str] | None = None,
         num_layers: int = 1,
         bidirectional: bool = False,
         dropout: float = 0.0,
@@ -44,14 +46,17 @@ class Layer(nn.Module):
         if not isinstance(dropout, Real) or not 0 <= float(dropout) <= 1:
             raise InputError(f"dropout must be a probability, not {dropout!r}.")
         self.dropout, self.batch_first = float(dropout), batch_first
-        self._stack = stack = Stack(load(spec), sizes, num_layers, bool(bidirectional), memory_limit)
+        spec = load(spec) if outputs is None else load(spec).with_outputs(outputs)
+        self._stack = stack = Stack(spec, sizes, num_layers, bool(bidirectional), memory_limit)
         suffixes = stack.suffixes if len(stack.cells) > 1 else [""]
         self._state_names = [[name + suffix for name in stack.cells[0].states] for suffix in suffixes]
         self._param_names: list[list[str]] = []
         for cell, suffix in zip(stack.cells, suffixes, strict=True):
             self._param_names.append([])
             for name, shape in cell.interface.params.items():
-                param = nn.Parameter(torch.empty(shape, device=device, dtype=dtype), name not in cell.frozen)
+                data = torch.empty(shape, device=device, dtype=dtype)
+                data = data.float() if name in cell.interface.indices and _is_narrow(data) else data
+                param = nn.Parameter(data, name not in cell.frozen)
                 self._param_names[-1].append(self._register(name + suffix, param))
         self.reset_parameters()
 
@@ -120,6 +125,21 @@ class Layer(nn.Module):
         shown |= {name: value for name, value in options.items() if value}
         return ", ".join([stack.spec.name, *(f"{name}={value}" for name, value in shown.items())])
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`.half()` and its like leave the indices as they are, since 16 bits would round them."""
+        indices = [
+            getattr(self, name)
+            for cell, names in zip(self._stack.cells, self._param_names, strict=True)
+            for position, name in enumerate(names)
+            if position in cell.indices
+        ]
+
+        def convert(tensor: Tensor) -> Tensor:
+            new = fn(tensor)
+            return tensor.to(new.device) if _is_narrow(new) and any(tensor is x for x in indices) else new
+
+        return super()._apply(convert, recurse)
+
     def _by_unit(self, state: Mapping[str, Tensor]) -> list[list[Tensor]]:
         expected = [name for names in self._state_names for name in names]
         if not isinstance(state, dict) or set(state) != set(expected):
@@ -133,3 +153,7 @@ class Layer(nn.Module):
             name += "_"
         self.register_parameter(name, param)
         return name
+
+
+def _is_narrow(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.element_size() < 4

@@ -34,7 +34,7 @@ def run(
     steps: int | None,
     batch: int | None,
 ) -> Sequence[Tensor]:
-    """The outputs and the final state, in the dtype of the first floating-point tensor."""
+    """The outputs and the final state, in the dtype of the first floating-point tensor that is no index."""
     dtype, traced = _survey(cell, tensors)
     working = dtype if dtype is torch.float64 else torch.float32
     arguments = Arguments(cell.key, tensors, lengths, resets, steps, batch, working)
@@ -62,7 +62,7 @@ def _survey(cell: Cell, tensors: list[Tensor]) -> tuple[torch.dtype, bool]:
             if not isinstance(tensor, Tensor):
                 raise InputError(f"{cell.names[position]} must be a tensor, not a {type(tensor).__name__}.")
             traced = True
-        if dtype is None and tensor.is_floating_point():
+        if dtype is None and tensor.is_floating_point() and position not in cell.indices:
             dtype = tensor.dtype
         if device is None:
             device, traced = tensor.device, traced or tensor.is_meta

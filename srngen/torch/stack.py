@@ -110,6 +110,8 @@ class Stack:
         fed = next(iter(spec.inputs.values()), None)
         if fed is None or len(fed.shape) != 1:
             raise InputError(f"{spec.name} cannot be stacked: its first Input has to be a vector.")
+        if not below.outputs:
+            raise InputError(f"{spec.name} cannot be stacked: it has no output for the next layer to read.")
         shape = below.interface.outputs[below.outputs[0]]
         width, size = math.prod(shape) * (1 + self.bidirectional), fed.shape[0]
         fitted = {size.name: width} if isinstance(size, Size) else {}

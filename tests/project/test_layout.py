@@ -13,8 +13,8 @@ from tests.support.command import ROOT, python
 STAGES = [
     *("errors", "writing", "scalars", "primitives"),
     *("language", "ir", "derive", "lowering", "schedule", "pipeline", "backends"),
-    *("runtime", "compiled", "online", "network", "verify", "learn", "torch", "export", "commands", "cli"),
-    "__main__",
+    *("runtime", "compiled", "finite", "online", "network", "verify", "learn", "torch", "export"),
+    *("commands", "cli", "__main__"),
 ]
 PACKAGE = ROOT / "srngen"
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path.parent.name != "specs"]
