@@ -36,9 +36,13 @@ class Build:
                 f"{spec.name} has no vector Input or Static named {unknown[0]!r}; it has {known}."
             )
 
-    def lowered(self, dense: bool = False) -> tuple[Lowered, list[Source]]:
+    def lowered(self) -> tuple[Lowered, list[Source]]:
         """In a graph of its own, as for a call: the names in generated code follow a graph's history."""
-        return lower_variant(self.spec, self.sizes, Variant(frozenset() if dense else self.symbols))
+        return lower_variant(self.spec, self.sizes, Variant(self.symbols))
+
+    def constants(self) -> dict[str, np.ndarray]:
+        """The spec's constant arrays, by the names under which the kernels take them among the params."""
+        return {name: array.astype(self.dtype) for name, array in self.lowered()[0].constants.items()}
 
     def module(self, backend: Backend) -> Module:
         lowered, wanted = self.lowered()

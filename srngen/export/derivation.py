@@ -1,13 +1,15 @@
 """derivation.md: a spec's equations, and those derived from them, as mathematics."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
 from srngen.backends.rendering import render_template
 from srngen.export.build import Build
-from srngen.export.maths.notation import Latex, Symbol
+from srngen.export.maths.notation import Latex, Plain, Symbol
 from srngen.export.maths.outline import Line, Outline
 from srngen.export.maths.writer import Writer
+from srngen.language.recurrence import Recurrence
 from srngen.language.sizes import show
 
 # In characters of LaTeX: about a page's width, and well under the most that MathJax takes in one formula.
@@ -16,32 +18,31 @@ _NESTING = re.compile(r"(?P<opening>[{[]|\\left\b\S|\\begin)|(?P<closing>[]}]|\\
 
 
 def derivation(build: Build) -> str:
-    outline = Outline(build.spec, *build.lowered(dense=True))
-    notation = Latex(outline.names)
-    writer = Writer(outline, notation)
+    outline = Outline(build.spec, build.sizes)
+    notation, paper = Latex(outline.names), outline.paper
+    blocks = partial(_blocks, Writer(outline, notation))
 
-    def blocks(lines: Iterable[Line]) -> list[list[str]]:
-        done: list[list[str]] = []
-        for row in (row for line in lines for row in _rows(writer.write(line))):
-            if not done or sum(map(len, done[-1])) + len(row) > _BLOCK_LENGTH:
-                done.append([])
-            done[-1].append(row)
-        return done
-
-    def kind(name: str) -> str:
-        declaration = build.spec.declarations[name]
-        returned = any(var.name == name for var in build.spec.outputs)
+    def meaning(name: str) -> tuple[str, str]:
+        """What the spec calls a symbol, and its kind."""
+        if name in paper.constants:
+            constant = paper.constants[name]
+            return build.spec.aliases.get(constant) or show(constant), "constant"
+        declaration = paper.spec.declarations[name]
+        returned = any(var.name == name for var in paper.spec.outputs)
         note = ", an output" if returned else "" if getattr(declaration, "trainable", True) else ", frozen"
-        return type(declaration).__name__ + note
+        if name in paper.parts:
+            name = f"{('re', 'im')[paper.parts[name][1]]}({paper.parts[name][0]})"
+        return name, type(declaration).__name__ + note
 
     gradients = outline.gradients
     return render_template(
         "derivation.md.j2",
         build=build,
         symbols=[
-            (notation.symbol(Symbol(outline.spelled[name])).code, name, kind(name), show(each.shape))
-            for name, each in build.spec.declarations.items()
+            (notation.symbol(Symbol(outline.spelled[name])).code, *meaning(name), show(each.shape))
+            for name, each in paper.spec.declarations.items()
         ],
+        uses=outline.uses(),
         forward=blocks(outline.forward),
         stepwise=blocks(x for x in gradients if x.symbol.step is not None and not x.condition),
         summed=blocks(x for x in gradients if x.symbol.step is None),
@@ -49,6 +50,33 @@ def derivation(build: Build) -> str:
         learns_start=outline.learns_start,
         online=blocks(outline.online) if any(x.trainable for x in build.spec.params.values()) else [],
     )
+
+
+class GradientEquations:
+    """What `Recurrence.gradient` returns. It begins with the forward values that are not Vars."""
+
+    def __init__(self, spec: Recurrence, sizes: Mapping[str, int]) -> None:
+        self.outline = outline = Outline(spec, sizes)
+        own = {outline.spelled[name] for name in outline.spec.declarations}
+        self.lines = [x for x in outline.forward if x.symbol.name not in own] + outline.gradients
+
+    def __repr__(self) -> str:
+        return "\n".join(map(Writer(self.outline, Plain(self.outline.names)).write, self.lines))
+
+    def _repr_latex_(self) -> str:
+        blocks = (
+            r" \\ ".join(x) for x in _blocks(Writer(self.outline, Latex(self.outline.names)), self.lines)
+        )
+        return "\n\n".join(rf"$$\begin{{aligned}} {rows} \end{{aligned}}$$" for rows in blocks)
+
+
+def _blocks(writer: Writer, lines: Iterable[Line]) -> list[list[str]]:
+    done: list[list[str]] = []
+    for row in (row for line in lines for row in _rows(writer.write(line))):
+        if not done or sum(map(len, done[-1])) + len(row) > _BLOCK_LENGTH:
+            done.append([])
+        done[-1].append(row)
+    return done
 
 
 def _rows(equation: str) -> Iterator[str]:

@@ -15,7 +15,21 @@ from srngen.export.maths.notation import Plain
 from srngen.export.maths.outline import Outline
 from srngen.export.maths.writer import Writer
 from srngen.ir.graph import a, b
-from srngen.ir.nodes import STEP, Concat, Contract, Copy, Lookup, Map, Node, Reduce, Scatter, View
+from srngen.ir.nodes import (
+    STEP,
+    Concat,
+    Contract,
+    Copy,
+    Deposit,
+    Gather,
+    Lookup,
+    Map,
+    Node,
+    Reduce,
+    Scatter,
+    View,
+)
+from srngen.language.sizes import show
 from srngen.network import Network
 from srngen.schedule.module import EntryPoint
 
@@ -40,11 +54,12 @@ class Account:
 
 
 def explanation(build: Build, backends: Sequence[Backend]) -> str:
-    outline = Outline(build.spec, *build.lowered(dense=True))
+    outline = Outline(build.spec, build.sizes)
     writer = Writer(outline, Plain(outline.names))
     return render_template(
         "explanation.txt.j2",
         build=build,
+        constants={outline.spelled[name]: show(x) for name, x in outline.paper.constants.items()},
         forward=map(writer.write, outline.forward),
         gradients=map(writer.write, outline.gradients),
         sensitivities=sum(each.size for each in Network(build.spec, build.sizes).sensitivities),
@@ -119,11 +134,13 @@ def _parts(node: Node) -> list[Node]:
 
 
 def _operations(node: Node) -> int:
-    """The scalar operations of a node that is not a product. A function such as tanh counts as one."""
+    """The scalar operations of a node that is not a product. A function or a gather counts as one."""
     if isinstance(node, Map):
         return node.size * int(sympy.count_ops(node.expr)) if node.operands else 0
-    if isinstance(node, Scatter):
+    if isinstance(node, Gather):
+        return node.size
+    if isinstance(node, Scatter) and node.by_rows:
         return math.prod(node.shape[1:])
-    if isinstance(node, Reduce):
+    if isinstance(node, Reduce | Scatter | Deposit):
         return node.operands[0].size
     return 0

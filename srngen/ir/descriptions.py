@@ -16,13 +16,17 @@ from srngen.ir.nodes import (
     Concat,
     Contract,
     Copy,
+    Deposit,
+    Gather,
     Index,
     Lookup,
     Map,
     Node,
     Reduce,
+    Scatter,
     Slice,
     Source,
+    Tap,
     View,
     base_of,
     constant_value,
@@ -44,6 +48,7 @@ _FORMS = {
     a * b: "{} times {}",
     a / b: "{} over {}",
 }
+_KINDS: dict[type, str] = {Contract: "product", Gather: "taken", Tap: "taps", Deposit: "from taps"}
 
 
 def describe(program: Program) -> dict[Node, str]:
@@ -93,6 +98,12 @@ def _by_operands(node: Node, parts: Sequence[str], target: str) -> str:
         case Contract():
             weights_first = sorted(zip(node.operands, parts, strict=True), key=lambda x: x[0].variability)
             text = " ".join(name for _, name in weights_first)
+        case Tap():
+            text = f"{parts[0].removesuffix(' history').partition('_lag')[0]} taps"
+        case Gather():
+            text = f"{parts[0]} at {parts[1]}"
+        case Scatter() if not node.by_rows:
+            text = f"{parts[0]} by {parts[1]}"
         case Reduce():
             text = f"{node.operation} {parts[0]}"
         case Map() if node.operands:
@@ -123,7 +134,7 @@ def _by_target(node: Node, target: str, origins: Sequence[str]) -> str:
     if constant_value(node) is not None:
         return "number"
     if expr is None:
-        kind = "product" if isinstance(node, Contract) else getattr(node, "operation", type(node).__name__)
+        kind = _KINDS.get(type(node)) or getattr(node, "operation", type(node).__name__)
     elif expr.is_Add:
         kind = f"from {' '.join(origins)}" if 0 < len(origins) <= 2 else "sum"
     elif expr.is_Mul or expr.is_Pow:

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, reject
 from markdown_it import MarkdownIt
 
 import srngen
@@ -14,7 +14,7 @@ from srngen.export.maths.notation import Mark
 from srngen.export.maths.outline import Outline
 from srngen.language.loading import bundled
 from srngen.verify.shrinking import tiny_sizes
-from tests.support.equations import Reader
+from tests.support.equations import OutOfRange, Reader
 from tests.support.recurrences import recurrences, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -29,36 +29,53 @@ def squeezed(array, leading=0):
 def compare_with_network(spec, sizes):
     """Pairs of what the equations give and what the network does, for one random sequence."""
     net, rng = srngen.compile(spec, sizes, backend="numpy", dtype="float64"), np.random.default_rng(0)
-    params = {name: value + rng.uniform(0, 0.2, value.shape) for name, value in net.init().items()}
-    inputs = {name: rng.uniform(0.1, 1, (STEPS, 1, *net.shapes[name])) for name in spec.inputs}
-    inputs |= {name: rng.uniform(0.1, 1, (1, *net.shapes[name])) for name in spec.statics}
+    indices = net.interface.indices
+
+    def draw(name, *leading):
+        shape = (*leading, *net.shapes[name])
+        return rng.integers(2, size=shape) * 1.0 if name in indices else rng.uniform(0.1, 1, shape)
+
+    params = {x: v + (x not in indices) * rng.uniform(0, 0.2, v.shape) for x, v in net.init().items()}
+    inputs = {name: draw(name, STEPS, 1) for name in spec.inputs} | {x: draw(x, 1) for x in spec.statics}
     outputs, _, pullback = net.vjp(params, inputs, steps=STEPS, batch=1)
     cotangents = {name: rng.normal(size=value.shape) for name, value in outputs.items()}
     grads = pullback(cotangents)
     direction = {name: rng.normal(size=value.shape) for name, value in grads.params.items()}
+    d_state = {x.name: grads.state[x.name].reshape(x.depth, *x.shape) for x in net.interface.states}
+    by_adjoint = sum(np.sum(grads.params[name] * direction[name]) for name in direction)
 
-    outline = Outline(spec, *Build(spec, sizes).lowered())
-    spelled, states = outline.spelled, outline.lowered.step.states
-    d_state = {x.name: squeezed(grads.state[x.name].reshape(x.depth, *x.shape), 1) for x in states}
-    arrays = {(spelled[x], Mark.VALUE): squeezed(v, x in spec.inputs) for x, v in (params | inputs).items()}
-    arrays |= {(spelled[x], Mark.GIVEN): squeezed(v, 1) for x, v in cotangents.items()}
-    arrays |= {(spelled[x], Mark.TANGENT): squeezed(v) for x, v in direction.items()}
+    outline = Outline(spec, sizes)
+    paper, spelled = outline.paper, outline.spelled
+
+    def on_paper(arrays):
+        """With each complex array as its two parts, and without axes of size 1 but that of the steps."""
+        sides = {name: paper.parts.get(name, (name, None)) for name in paper.spec.declarations}
+        found = {
+            x: arrays[y] if side is None else arrays[y][..., side]
+            for x, (y, side) in sides.items()
+            if y in arrays
+        }
+        return {x: squeezed(v, x in paper.spec.inputs or x in paper.spec.vars) for x, v in found.items()}
+
+    given = params | inputs | {name: constant.array for name, constant in paper.constants.items()}
+    cotangents, d_state = on_paper(cotangents), on_paper(d_state)
+    marked = {Mark.VALUE: on_paper(given), Mark.GIVEN: cotangents, Mark.TANGENT: on_paper(direction)}
+    arrays = {(spelled[x], mark): v for mark, each in marked.items() for x, v in each.items()}
     arrays |= {(f"{spelled[x]}_start", Mark.COTANGENT): v.sum(axis=0) for x, v in d_state.items()}
     value = Reader(outline, arrays, STEPS).value
 
     def history(name, mark, steps=range(STEPS)):
         return np.array([value(spelled[name], mark, step) for step in steps])
 
-    for name, array in outputs.items():
-        yield history(name, Mark.VALUE), squeezed(array, 1)
-    for name, array in (grads.params | grads.inputs).items():
-        timed = name in spec.inputs
-        found = history(name, Mark.COTANGENT) if timed else value(spelled[name], Mark.COTANGENT, None)
-        yield found, squeezed(array, timed)
+    for name, array in on_paper(outputs).items():
+        yield history(name, Mark.VALUE), array
+    for name, array in on_paper(grads.params | grads.inputs).items():
+        timed = name in paper.spec.inputs
+        yield history(name, Mark.COTANGENT) if timed else value(spelled[name], Mark.COTANGENT, None), array
     for name, array in d_state.items():
-        yield history(name, Mark.COTANGENT, range(spec.offset(name) - len(array), spec.offset(name))), array
-    by_rtrl = sum(np.sum(history(name, Mark.TANGENT) * squeezed(d, 1)) for name, d in cotangents.items())
-    yield by_rtrl, sum(np.sum(grads.params[name] * direction[name]) for name in direction)
+        newest = paper.spec.offset(name)
+        yield history(name, Mark.COTANGENT, range(newest - len(array), newest)), array
+    yield sum(np.sum(history(name, Mark.TANGENT) * d) for name, d in cotangents.items()), by_adjoint
 
 
 def maths_of(page):
@@ -83,7 +100,12 @@ def test_a_bundled_specs_equations_give_its_outputs_and_gradients(name):
 
 def check_random(example):
     assert_github_renders(derivation(Build(example.spec, example.spec.sizes())))
-    pairs = list(compare_with_network(example.spec, example.spec.sizes()))
+    # Some specs catch the NaN of an index that is out of range, which has no meaning on paper.
+    assume("< 1000" not in example.source)
+    try:
+        pairs = list(compare_with_network(example.spec, example.spec.sizes()))
+    except OutOfRange:
+        reject()
     # On paper a branch that is not taken is 0 times anything, which here may be NaN.
     assume(all(np.isfinite(array).all() for pair in pairs for array in pair))
     for found, expected in pairs:

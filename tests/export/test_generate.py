@@ -2,8 +2,10 @@
 
 import linecache
 import re
+import runpy
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -191,6 +193,38 @@ def test_the_cuda_module_runs_from_its_folder(folder, monkeypatch):
         ]
         outputs, _ = given["setup"].Checked(cell_cuda).infer(*arguments, given["T"], given["B"])
         np.testing.assert_allclose(cupy.asnumpy(outputs["y"]), given["outputs"]["y"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu", "cuda"])
+def test_a_folder_has_its_specs_constants(folder, tmp_path, backend):
+    source = CELL.replace("Var, dims", "Var, constant, total, dims").replace(
+        "P @ plan", "P @ (plan * constant([2, 1e-9]))"
+    )
+    scale = "total(constant([[1 / 3, 0.5], [0, -7]]) @ plan)"
+    (tmp_path / "cell.py").write_text(source.replace("x[t]", f"x[t] * {scale}"))
+    srngen("generate", "cell.py", NUMPY, "--backend", backend, "--cpu", Toolchain.on_host().target.name)
+    if backend == "cpu":
+        subprocess.run(readme_block(folder, "sh"), shell=True, cwd=folder, check=True)
+        shutil.copy(ROOT / "tests" / "support" / "c_caller.py", folder / "cell_numpy.py")
+    found = run_alone(folder, readme_block(folder, "python"))
+    assert_equals_the_library(found, "cell.py", "float32")
+    if backend == "cuda":
+        with emulated_cupy() as cupy:
+            kernels, setup = (module_at(folder / f"cell_{name}.py") for name in ("cuda", "setup"))
+            groups = (
+                found["params"],
+                found["inputs"],
+                setup.initial_state(found["params"], found["inputs"], 4),
+            )
+            moved = ({name: cupy.asarray(array) for name, array in each.items()} for each in groups)
+            outputs, _ = setup.Checked(kernels).infer(*moved, 20, 4)
+            np.testing.assert_allclose(
+                cupy.asnumpy(outputs["y"]), found["outputs"]["y"], rtol=1e-4, atol=1e-6
+            )
+
+
+def module_at(path):
+    return SimpleNamespace(**runpy.run_path(str(path)))
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")

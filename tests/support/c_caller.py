@@ -8,7 +8,10 @@ import numpy as np
 
 LIBRARY, HEADER = ctypes.CDLL("./libcell.so"), Path("cell.h").read_text()
 STRUCTS = {
-    name: re.findall(r"\*(\w+);  // \((.*)\)", members)
+    name: [
+        (quoted or x, shape)
+        for x, quoted, shape in re.findall(r'\*(\w+);  // (?:"(.*)", )?\((.*)\)', members)
+    ]
     for members, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", HEADER, re.DOTALL)
 }
 

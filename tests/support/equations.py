@@ -13,33 +13,74 @@ from srngen.export.maths.outline import Outline
 from srngen.export.maths.writer import Writer
 
 
+class OutOfRange(Exception):
+    """An index that was given or computed has no meaning on paper."""
+
+
+def place(index, length):
+    if index not in range(-length, length):
+        raise OutOfRange
+    return int(index) % length
+
+
 class Python(Plain):
     """Plain text, with just enough changed for `eval`."""
 
     def number(self, value):
         return repr(value)
 
-    def symbol(self, symbol, subscripts=()):
-        step = None if symbol.step is None else f"t + {symbol.step}"
-        return self.subscripted(Text(f"value({symbol.name!r}, {symbol.mark}, {step})"), subscripts)
+    def symbol(self, symbol, subscripts=(), steps=()):
+        when = ", ".join(f"int({step})" for step in steps) or None
+        return self.subscripted(Text(f"value({symbol.name!r}, {symbol.mark}, {when})"), subscripts)
 
-    def reduction(self, operation, ranges, body):
-        return Text(f"over({operation!r}, {list(ranges.values())}, lambda {', '.join(ranges)}: {body.code})")
+    def subscripted(self, text, subscripts):
+        places = [
+            f"place({each}, len({text.code}.swapaxes(0, {axis})))"
+            if "value(" in each
+            else each
+            if ":" in each
+            else f"int({each})"
+            for axis, each in enumerate(subscripts)
+        ]
+        return super().subscripted(text, places)
+
+    def reduction(self, operation, ranges, body, conditions=()):
+        met = " and ".join(each.code for each in conditions) or True
+        functions = ", ".join(f"lambda {', '.join(ranges)}: {code}" for code in (body.code, met))
+        return Text(f"over({operation!r}, {list(ranges.values())}, {functions})")
+
+    def comparison(self, operator, sides, exprs):
+        if operator == "==":
+            # One value may be written in two ways, which round differently.
+            return self.function("isclose", [*sides, Text("1e-13, 0")])
+        return super().comparison(operator, sides, exprs)
+
+    def same_place(self, index, position, length):
+        return Text(f"place({index.code}, {length}) == {position.code}")
+
+    def gradient(self, scalar, variable, subscripts, worked_out):
+        return worked_out
 
     def function(self, name, arguments):
         return super().function(f"functions.{name}", arguments)
 
     def equation(self, left, right, condition):
-        return re.findall(r"\w+", left.code.partition(")")[2]), right.code
+        return re.findall(r"int\((\w+)\)", left.code.partition(")[")[2]), right.code
 
 
 class Functions:
     def __getattr__(self, name):
-        renamed = {"min": "minimum", "pow": "power"}.get(name, name)
+        renamed = {"pow": "power"}.get(name, name)
         return np.vectorize(getattr(math, name)) if name.startswith("erf") else getattr(np, renamed)
 
     def max(self, *values):
         return np.maximum(*values) if values[1:] else np.max(*values)
+
+    def min(self, *values):
+        return np.minimum(*values) if values[1:] else np.min(*values)
+
+    def logsumexp(self, v, axis=None):
+        return np.logaddexp.reduce(v, axis=axis)
 
     def sigmoid(self, v):
         return 1 / (1 + np.exp(-v))
@@ -78,7 +119,7 @@ class Reader:
             ):
                 continue
             shape = tuple(size for size in line.node.shape if size != 1)
-            if mark == Mark.COTANGENT and t is not None and t >= self.steps:
+            if mark == Mark.COTANGENT and t is not None and t >= self.steps and not line.condition:
                 return np.zeros(shape)
             if not letters:
                 return np.broadcast_to(self._evaluate(code, t=t), shape)
@@ -90,9 +131,15 @@ class Reader:
         return array[step] if step < self.steps else array[-1] * (mark != Mark.GIVEN)
 
     def _evaluate(self, code, t):
-        def over(operation, sizes, body):
+        def over(operation, sizes, body, met):
             indices = product(*(range(size or self.steps) for size in sizes))
-            return getattr(np, operation)([body(*index) for index in indices], axis=0)
+            reduce = getattr(np, operation, Functions().logsumexp)
+            return reduce([body(*index) for index in indices if met(*index)], axis=0)
 
-        known = {"Mark": Mark, "functions": Functions(), "over": over, "value": self.value, "t": t}
+        def value(name, mark, step, stop=None):
+            if stop is None:
+                return self.value(name, mark, step)
+            return np.array([self.value(name, mark, each) for each in range(step, stop)])
+
+        known = {"Mark": Mark, "functions": Functions(), "over": over, "place": place, "value": value, "t": t}
         return eval(code, vars(math) | {"E": math.e} | known)

@@ -1,7 +1,8 @@
 """What can be written with vectors and matrices alone. Axes of size 1 count as absent."""
 
+from srngen.export.maths.lowering import Overlap
 from srngen.ir.graph import Term
-from srngen.ir.nodes import Arrange, Contract, Index, Node, Reduce, Shape, constant_value
+from srngen.ir.nodes import Arrange, Contract, Gather, Index, Node, Reduce, Scatter, Shape, constant_value
 
 # The labels of two operands and their result: a matrix or its transpose times a vector, outer, and inner.
 _PRODUCTS = {((0, 1), (1,), (0,)), ((1,), (1, 0), (0,)), ((0,), (1,), (0, 1)), ((0,), (0,), ())}
@@ -36,4 +37,4 @@ def needs_indices(node: Node) -> bool:
             return (*sorted(labels for _, labels in factors(node)), node.output) not in _PRODUCTS
         case Reduce():
             return 1 < node.size < node.operands[0].size
-    return isinstance(node, Index)
+    return isinstance(node, Index | Gather | Scatter | Overlap)

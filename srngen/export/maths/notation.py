@@ -31,6 +31,8 @@ class Symbol:
     mark: Mark = Mark.VALUE
     # Its step less t, if it has one.
     step: int | None = None
+    # A window has this many steps, from that one on.
+    count: int = 1
 
 
 class Plain(Printer):
@@ -66,18 +68,36 @@ class Plain(Printer):
     def function(self, name: str, arguments: Sequence[Text]) -> Text:
         return super().call(name, arguments, ())
 
-    def symbol(self, symbol: Symbol, subscripts: Sequence[str] = ()) -> Text:
+    def number(self, value: float) -> str:
+        short = super().number(value)
+        # An index may not be rounded.
+        return str(int(value)) if value.is_integer() and value < 2**31 and float(short) != value else short
+
+    def symbol(self, symbol: Symbol, subscripts: Sequence[str] = (), steps: Sequence[str] = ()) -> Text:
+        """`steps` has its step, or the two ends of a window, in place of the symbol's own."""
         name = symbol.name
         if symbol.mark != Mark.VALUE:
             name = self.names.get((symbol.mark, name), symbol.mark.value.format(name))
-        return self.subscripted(Text(name + step_of(symbol)), subscripts)
+        return self.subscripted(Text(name + step_of(symbol, steps)), subscripts)
 
     def subscripted(self, text: Text, subscripts: Sequence[str]) -> Text:
         return Text(f"{self.bound(text, Binding.ATOM)}[{', '.join(subscripts)}]") if subscripts else text
 
-    def reduction(self, operation: str, ranges: Mapping[str, int | None], body: Text) -> Text:
-        """The "sum" or "max" over some indices, given with their sizes; that of t is None."""
-        return Text(f"{operation}_{''.join(ranges)}({body.code})")
+    def reduction(
+        self, operation: str, ranges: Mapping[str, int | None], body: Text, conditions: Sequence[Text] = ()
+    ) -> Text:
+        """Such as a "sum" or a "max", over some indices, given with their sizes; that of t is None."""
+        if not ranges:
+            return self._only_where(conditions, body)
+        only = f" if {' and '.join(each.code for each in conditions)}" if conditions else ""
+        return Text(f"{operation}_{''.join(ranges)}({body.code}{only})")
+
+    def same_place(self, index: Text, position: Text, length: int) -> Text:
+        """That an index, which may count from the end of an axis, points at a position."""
+        return self.comparison("==", [index, position], ())
+
+    def gradient(self, scalar: Text, variable: Text, subscripts: Sequence[str], worked_out: Text) -> Text:
+        return Text(f"{self.subscripted(self._nabla(scalar, variable), subscripts).code} = {worked_out.code}")
 
     def transposed(self, matrix: Text) -> Text:
         return Text(f"{self.bound(matrix, Binding.ATOM)}.T")
@@ -102,14 +122,21 @@ class Plain(Printer):
     def equation(self, left: Text, right: Text, condition: str) -> str:
         return f"{left.code} = {right.code}" + (f"    for {condition}" if condition else "")
 
+    def _nabla(self, scalar: Text, variable: Text) -> Text:
+        return self.function("grad", [scalar, variable])
 
-def step_of(symbol: Symbol) -> str:
-    return "" if symbol.step is None else f"[{offset('t', symbol.step)}]"
+    def _only_where(self, conditions: Sequence[Text], body: Text) -> Text:
+        if not conditions:
+            return body
+        codes = (self.bound(each, Binding.ATOM) if conditions[1:] else each.code for each in conditions)
+        return self.call("where", [Text(self.connectives[sympy.And].join(codes)), body, Text("0")], ())
+
+
+def step_of(symbol: Symbol, steps: Sequence[str]) -> str:
+    return "" if symbol.step is None else f"[{' : '.join(steps) or offset('t', symbol.step)}]"
 
 
 def offset(index: str, by: int) -> str:
-    if not index:
-        return str(by)
     return f"{index} {'+' if by > 0 else '-'} {abs(by)}" if by else index
 
 
@@ -165,7 +192,7 @@ class Latex(Plain):
         return _applied(latex, arguments) if latex else super().apply(function, arguments, exprs)
 
     def function(self, name: str, arguments: Sequence[Text]) -> Text:
-        return _applied(r"\max" if name == "max" else _upright(name), arguments)
+        return _applied(f"\\{name}" if name in ("max", "min") else _upright(name), arguments)
 
     def integer_power(self, base: Text, exponent: int) -> Text:
         return self._raised(base, str(exponent))
@@ -176,7 +203,7 @@ class Latex(Plain):
     def comparison(self, operator: str, sides: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
         return super().comparison(_RELATIONS[operator], sides, exprs)
 
-    def symbol(self, symbol: Symbol, subscripts: Sequence[str] = ()) -> Text:
+    def symbol(self, symbol: Symbol, subscripts: Sequence[str] = (), steps: Sequence[str] = ()) -> Text:
         stem, *suffixes = symbol.name.split("_")
         code = _letter(stem)
         if symbol.mark in (Mark.COTANGENT, Mark.TANGENT):
@@ -190,7 +217,7 @@ class Latex(Plain):
         # Below, a name's number would be taken for an index.
         if numbers := list(filter(str.isdigit, suffixes)):
             code = f"{{{code}^{{({','.join(numbers)})}}}}"
-        code += step_of(symbol)
+        code += step_of(symbol, steps)
         if symbol.mark == Mark.GIVEN:
             return Text(rf"\frac{{\partial \mathcal{{L}}}}{{\partial {code}}}", Binding.POWER)
         return Text(code)
@@ -198,9 +225,16 @@ class Latex(Plain):
     def subscripted(self, text: Text, subscripts: Sequence[str]) -> Text:
         return Text(rf"\left({text.code}\right)_{{{_joined(subscripts)}}}") if subscripts else text
 
-    def reduction(self, operation: str, ranges: Mapping[str, int | None], body: Text) -> Text:
-        code = self.bound(body, Binding.PRODUCT)
-        return Text(rf"\{operation}_{{{','.join(ranges)}}} {code}", Binding.PRODUCT)
+    def reduction(
+        self, operation: str, ranges: Mapping[str, int | None], body: Text, conditions: Sequence[Text] = ()
+    ) -> Text:
+        if not ranges:
+            return self._only_where(conditions, body)
+        rows = [",".join(ranges), *(each.code for each in conditions)]
+        below = r"\substack{" + r" \\ ".join(rows) + "}" if rows[2:] else r" \,:\, ".join(rows)
+        if operation not in ("sum", "max", "min"):
+            return _applied(f"{_upright(operation)}_{{{below}}}", [body])
+        return Text(rf"\{operation}_{{{below}}} {self.bound(body, Binding.PRODUCT)}", Binding.PRODUCT)
 
     def transposed(self, matrix: Text) -> Text:
         return self._raised(matrix, r"\top")
@@ -233,6 +267,9 @@ class Latex(Plain):
     def equation(self, left: Text, right: Text, condition: str) -> str:
         words = " ".join(_RELATIONS.get(word, word) for word in condition.split())
         return f"{left.code} &= {right.code}" + (rf" \qquad ({words})" if condition else "")
+
+    def _nabla(self, scalar: Text, variable: Text) -> Text:
+        return Text(rf"\nabla_{{{variable.code}}} \, {self.bound(scalar, Binding.ATOM)}", Binding.PRODUCT)
 
     def _raised(self, base: Text, exponent: str) -> Text:
         return Text(f"{self.bound(base, Binding.ATOM)}^{{{exponent}}}", Binding.POWER)

@@ -5,41 +5,53 @@ from dataclasses import dataclass, replace
 
 import sympy
 
-from srngen.backends.printer import Binding, Text
+from srngen.backends.printer import Text
 from srngen.export.maths.forms import factors, is_transpose, long_axes, needs_indices, squeezed
-from srngen.export.maths.notation import Plain, offset
+from srngen.export.maths.lowering import Overlap
+from srngen.export.maths.notation import Plain, Symbol
 from srngen.export.maths.outline import Line, Outline
+from srngen.export.maths.positions import (
+    Condition,
+    Position,
+    bounds,
+    condition_of,
+    counted,
+    is_natural,
+    solved,
+    viewed,
+)
 from srngen.ir.nodes import (
     STEP,
     Arrange,
     Concat,
     Contract,
-    Copy,
     Delay,
+    Gather,
     Index,
     Map,
     Node,
     Reduce,
     Reshape,
+    Scatter,
     Shape,
     Slice,
     slot,
 )
 from srngen.scalars import Where
 
-# A letter and a number to add to it. An axis of size 1 has no letter.
-Position = tuple[str, int]
-_ONLY: Position = ("", 0)
+_STEP = sympy.Symbol("t")
 
 
 @dataclass(frozen=True)
 class _At:
     """Where a value is read: at step `t + shift`, and at one element if there is a position on each axis."""
 
-    shift: int = 0
+    shift: Position = sympy.S.Zero
     positions: tuple[Position, ...] | None = None
-    # The letters in use.
-    letters: tuple[str, ...] = ()
+    # The letters in use, with their sizes.
+    letters: tuple[tuple[sympy.Symbol, int], ...] = ()
+    # Whether a position is the value of an index, which may count from the end.
+    picked: bool = False
 
     def to(self, positions: Iterable[Position]) -> "_At":
         return replace(self, positions=tuple(positions))
@@ -56,22 +68,30 @@ class Writer:
         defines = self.outline.symbols.get(node) == line.symbol and not line.condition
         if self._by_index(node, defines):
             at, positions = self._fresh(at, node.shape)
-            at, subscripts = at.to(positions), [letter for letter, _ in positions if letter]
+            at, subscripts = at.to(positions), [str(letter) for letter in positions if letter != 0]
         left = self.notation.symbol(line.symbol, subscripts)
-        return self.notation.equation(left, self._text(node, at, defines), line.condition)
+        right = self._text(node, at, defines)
+        if defines and node in self.outline.inner:
+            scalar, variable = (self._text(x, _At()) for x in self.outline.inner[node])
+            right = self.notation.gradient(scalar, variable, subscripts, right)
+        return self.notation.equation(left, right, line.condition)
 
     def _by_index(self, node: Node, expand: bool = False) -> bool:
-        if not expand and self.outline.symbol_of(node):
+        if self._symbol(node, expand):
             return False
         return needs_indices(node) or any(map(self._by_index, self.outline.parts(node)))
+
+    def _symbol(self, node: Node, expand: bool) -> Symbol | None:
+        return self.outline.window(node) if expand else self.outline.symbol_of(node)
 
     def _fresh(self, at: _At, shape: Shape) -> tuple[_At, list[Position]]:
         """An unused letter for each axis."""
         letters, positions = list(at.letters), []
         for size in shape:
             if size != 1:
-                letters.append(self.alphabet[n] if (n := len(letters)) < len(self.alphabet) else f"i{n}")
-            positions.append(_ONLY if size == 1 else (letters[-1], 0))
+                name = self.alphabet[n] if (n := len(letters)) < len(self.alphabet) else f"i{n}"
+                letters.append((sympy.Symbol(name), size))
+            positions.append(sympy.S.Zero if size == 1 else letters[-1][0])
         return replace(at, letters=tuple(letters)), positions
 
     def _text(self, node: Node, at: _At, expand: bool = False) -> Text:
@@ -87,21 +107,23 @@ class Writer:
         self, node: Node, at: _At, leaves: dict[Text, sympy.Symbol], expand: bool = False
     ) -> sympy.Expr:
         """A node as arithmetic on leaves, which lets SymPy flatten the sums and products of many Maps."""
-        if not expand and self.outline.symbol_of(node):
-            leaf = self._element(node, at, _subscripts(node, at))
+        if symbol := self._symbol(node, expand):
+            leaf = self._read(symbol, at, self._subscripts(node, at))
         elif isinstance(node, Delay):
             (feed,) = self.outline.parts(node)
             return self._term(feed, replace(at, shift=at.shift + node.length), leaves)
-        elif isinstance(node, Copy):
-            return self._term(self.outline.parts(node)[0], at, leaves)
+        elif isinstance(node, Gather):
+            return self._term(node.operands[0], self._picked(node, at), leaves)
         elif isinstance(node, Arrange | Slice) and at.positions is not None:
-            return self._term(node.operands[0], at.to(_viewed(node, at.positions)), leaves)
+            return self._term(node.operands[0], at.to(viewed(node, at.positions)), leaves)
         elif isinstance(node, Arrange) and not is_transpose(node):
             return self._term(node.operands[0], at, leaves)
         elif isinstance(node, Map):
             return self._mapped(node, _unguarded(node.expr), at, leaves)
         elif isinstance(node, Concat | Reshape):
-            leaf = self.notation.subscripted(self._rearranged(node, _At(at.shift)), _subscripts(node, at))
+            leaf = self.notation.subscripted(
+                self._rearranged(node, _At(at.shift)), self._subscripts(node, at)
+            )
         else:
             leaf = self._whole(node, at) if at.positions is None else self._indexed(node, at, at.positions)
         return leaves.setdefault(leaf, slot(len(leaves)))
@@ -129,8 +151,26 @@ class Writer:
     def _element(self, node: Node, at: _At, subscripts: Sequence[str]) -> Text:
         if (symbol := self.outline.symbol_of(node)) is None:
             return self.notation.subscripted(self._tensor(node, at), subscripts)
-        step = None if symbol.step is None else symbol.step + at.shift
-        return self.notation.symbol(replace(symbol, step=step), subscripts)
+        return self._read(symbol, at, subscripts)
+
+    def _read(self, symbol: Symbol, at: _At, subscripts: Sequence[str]) -> Text:
+        if symbol.step is None:
+            return self.notation.symbol(symbol, subscripts)
+        first = _STEP + symbol.step + at.shift
+        if symbol.count > 1 and (at.positions is None or at.picked):
+            ends = [self._place(end).code for end in (first, first + symbol.count)]
+            return self.notation.subscripted(self.notation.symbol(symbol, (), ends), subscripts)
+        if symbol.count > 1 and at.positions:
+            first, subscripts = first + at.positions[0], subscripts[1:]
+        return self.notation.symbol(symbol, subscripts, [self._place(first).code])
+
+    def _picked(self, node: Gather, at: _At) -> _At:
+        """Where an element lies in the table, which has a name."""
+        assert at.positions is not None
+        index, positions = node.operands[1], list(at.positions)
+        known = counted(index, positions) if is_natural(index) else None
+        positions[node.axis] = sympy.Symbol(self._text(index, at).code) if known is None else known
+        return replace(at.to(positions), picked=known is None)
 
     def _tensor(self, node: Node, at: _At) -> Text:
         """A value whose shape matters, so that a scalar cannot stand for it."""
@@ -176,41 +216,96 @@ class Writer:
         return notation.reduction("sum", {"t": None}, text) if _sums_steps(node) else text
 
     def _indexed(self, node: Node, at: _At, positions: Sequence[Position]) -> Text:
+        """One element of an operation that sums, or of an Index."""
         if isinstance(node, Index):
-            return Text(offset(*positions[0]), Binding.SUM if all(positions[0]) else Binding.ATOM)
+            return self._place(positions[0])
+        if isinstance(node, Scatter):
+            return self._scattered(node, at, positions)
+        if isinstance(node, Overlap):
+            return self._overlapped(node, at, positions)
         if isinstance(node, Contract):
             inputs, output, sizes = node.inputs, node.output, node.sizes
         else:
             assert isinstance(node, Reduce)
             sizes = dict(enumerate(node.operands[0].shape))
             inputs, output = (tuple(sizes),), tuple(axis for axis in sizes if axis not in node.axes)
-        summed = [label for label in sizes if label not in output]
-        at, fresh = self._fresh(at, tuple(sizes[label] for label in summed))
-        where = dict(zip([*output, *summed], [*positions, *fresh], strict=True))
-        leaves: dict[Text, sympy.Symbol] = {}
-        terms = zip(node.operands, inputs, strict=True)
-        product = sympy.Mul(
-            *(self._term(x, at.to(map(where.__getitem__, labels)), leaves) for x, labels in terms)
-        )
-        body = self._format(product, leaves, scalars=True)
-        ranges: dict[str, int | None] = {"t": None} if _sums_steps(node) else {}
-        ranges |= {where[label][0]: sizes[label] for label in summed if sizes[label] != 1}
+        summed = {label: _unknown(size) for label, size in sizes.items() if label not in output}
+        where = dict(zip(output, positions, strict=True)) | summed
         operation = node.operation if isinstance(node, Reduce) else "sum"
-        return self.notation.reduction(operation, ranges, body) if ranges else body
+        terms, conditions = [], []
+        for x, labels in zip(node.operands, inputs, strict=True):
+            place = [where[label] for label in labels]
+            if operation == "sum" and not self.outline.symbol_of(x) and (met := condition_of(x, place)):
+                conditions.append(met)
+            else:
+                terms.append((x, place))
+        at, values, ranges, met_texts = self._summing(
+            node, at, {summed[i]: sizes[i] for i in summed}, conditions
+        )
+        leaves: dict[Text, sympy.Symbol] = {}
+        product = sympy.Mul(
+            *(self._term(x, at.to(each.xreplace(values) for each in place), leaves) for x, place in terms)
+        )
+        return self.notation.reduction(operation, ranges, self._format(product, leaves, True), met_texts)
+
+    def _scattered(self, node: Scatter, at: _At, positions: Sequence[Position]) -> Text:
+        (x, index), axis = node.operands, node.axis
+        row, target = _unknown(x.shape[axis]), positions[axis]
+        place = [*positions[:axis], row, *positions[axis + 1 :]]
+        known = counted(index, place) if is_natural(index) else None
+        conditions = [] if known is None else [Condition((known, target), ("==",))]
+        at, values, ranges, met = self._summing(node, at, {row: x.shape[axis]}, conditions)
+        at = at.to(each.xreplace(values) for each in place)
+        if known is None:
+            met.append(self.notation.same_place(self._text(index, at), self._place(target), node.shape[axis]))
+        return self.notation.reduction("sum", ranges, self._text(x, at), met)
+
+    def _overlapped(self, node: Overlap, at: _At, positions: Sequence[Position]) -> Text:
+        (x,), latest = node.operands, at.shift - node.first
+        at, (row,) = self._fresh(at, x.shape[:1])
+        met = []
+        # A slice's rows are fewer than its letter would be taken to run over.
+        if isinstance(x, Slice) and row != 0:
+            met.append(Condition((row, sympy.Integer(x.shape[0])), ("<",)))
+        if bounds(latest - row, dict(at.letters))[0] < 0:
+            met.append(Condition((row, _STEP + latest), ("<=",)))
+        body = self._text(x, replace(at, shift=latest - row).to([row, *positions]))
+        ranges = {str(row): x.shape[0]} if row != 0 else {}
+        return self.notation.reduction("sum", ranges, body, list(map(self._condition, met)))
+
+    def _summing(
+        self, node: Node, at: _At, unknowns: dict[Position, int], conditions: list[Condition]
+    ) -> tuple[_At, dict[Position, Position], dict[str, int | None], list[Text]]:
+        """A letter for each unknown that the conditions leave open, the value of each, and the limits."""
+        unknowns = {x: size for x, size in unknowns.items() if size != 1}
+        values, left = solved(conditions, unknowns, dict(at.letters) | unknowns)
+        free = {x: size for x, size in unknowns.items() if x not in values}
+        at, letters = self._fresh(at, tuple(free.values()))
+        lettered = dict(zip(free, letters, strict=True))
+        ranges: dict[str, int | None] = {"t": None} if _sums_steps(node) else {}
+        ranges |= {str(lettered[x]): size for x, size in free.items()}
+        values = lettered | {x: value.xreplace(lettered) for x, value in values.items()}
+        return at, values, ranges, [self._condition(each.where(lettered)) for each in left]
+
+    def _condition(self, condition: Condition) -> Text:
+        text, *sides = map(self._place, condition.sides)
+        for operator, side in zip(condition.operators, sides, strict=True):
+            text = self.notation.comparison(operator, [Text(text.code), side], ())
+        return text
+
+    def _place(self, position: Position) -> Text:
+        letters = sorted(position.free_symbols, key=lambda x: (x != _STEP, x.name))
+        expr = position.xreplace({letter: slot(number) for number, letter in enumerate(letters)})
+        return self._format(expr, (Text(letter.name) for letter in letters), scalars=True)
+
+    def _subscripts(self, node: Node, at: _At) -> list[str]:
+        return (
+            [] if at.positions is None else [self._place(at.positions[i]).code for i in long_axes(node.shape)]
+        )
 
 
-def _subscripts(node: Node, at: _At) -> list[str]:
-    return [] if at.positions is None else [offset(*at.positions[axis]) for axis in long_axes(node.shape)]
-
-
-def _viewed(view: Arrange | Slice, positions: Sequence[Position]) -> list[Position]:
-    """Where an element of a view lies in its operand."""
-    if isinstance(view, Slice):
-        return [
-            (letter, by + view.start * (axis == view.axis)) for axis, (letter, by) in enumerate(positions)
-        ]
-    found = dict(zip(view.axes, positions, strict=True))
-    return [found.get(axis, _ONLY) for axis in range(len(view.operands[0].shape))]
+def _unknown(size: int) -> Position:
+    return sympy.S.Zero if size == 1 else sympy.Dummy()
 
 
 def _sums_steps(node: Node) -> bool:
