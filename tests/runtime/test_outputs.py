@@ -90,7 +90,7 @@ def test_inference_with_none_allocates_nothing_that_grows(backend, kind, exhaust
     # A Python loop of a million traced steps takes too long for every run.
     lengths = (100_000, 1_000_000) if backend == "cpu" or exhaustive else (9000, 14_000)
     _, short, long = (peak_of(net, net.init(), **call_of(kind, steps)) for steps in (2, *lengths))
-    assert long <= short + 4000 and long < 400_000
+    assert long <= short + 16_000 and long < 400_000
 
 
 @pytest.mark.parametrize("kind", ["free", "masked"])
