@@ -1,6 +1,6 @@
 """What a Network, its RTRL learners and a bridge to a framework all run on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -14,8 +14,8 @@ from srngen.errors import InputError
 from srngen.ir.masks import OwnNames
 from srngen.language.loading import Spec, load
 from srngen.language.sizes import is_count
-from srngen.lowering.equations import concrete_shape, lower
-from srngen.pipeline import Variant, lower_variant, make_module
+from srngen.lowering.equations import concrete_shape
+from srngen.pipeline import Form, Variant, lower_variant, make_module
 from srngen.runtime.arrays import locate
 from srngen.runtime.call import Call, Interface
 from srngen.runtime.runner import Recording, Runner
@@ -42,6 +42,7 @@ class Compiled:
         threads: int | None = None,
         strategy: str | None = None,
         outputs: Iterable[str] | None = None,
+        per_sequence: Iterable[str] = (),
     ) -> None:
         if backend not in NAMES:
             raise InputError(f"Unknown backend {backend!r}; choose from {', '.join(NAMES)}.")
@@ -58,13 +59,37 @@ class Compiled:
         self.shapes = {
             name: concrete_shape(each, self.sizes) for name, each in self.spec.declarations.items()
         }
-        self.interface = Interface(self.spec, self.shapes, lower(self.spec, self.sizes), self.dtype)
+        self.per_sequence = checked_names("per_sequence", per_sequence, self.spec.params, "Params")
         self.own_names = OwnNames.beside(self.spec.declarations)
         self._options = Options(threads, strategy)
         self._backends: dict[int | None, Backend] = {}
-        self._runners: dict[tuple[Any, ...], Runner] = {}
+        self._forms: dict[Form, Compiled] = {}
+        self._take_form(Form())
         if backend != "auto":
             self.backend_for()
+
+    def _take_form(self, form: Form) -> None:
+        self.form = form
+        lowered, _ = lower_variant(self.spec, self.sizes, Variant(form=form))
+        self.interface = Interface(self.spec, lowered, self.dtype, form.inner_batch)
+        self._runners: dict[tuple[Any, ...], Runner] = {}
+
+    def derived(self, form: Form) -> "Compiled":
+        """The same spec in another form, on the same backends."""
+        if form == self.form:
+            return self
+        if form not in self._forms:
+            vars(other := object.__new__(Compiled)).update(vars(self))
+            other._take_form(form)
+            self._forms.setdefault(form, other)
+        return self._forms[form]
+
+    def with_tangents(self, seeded: Collection[str]) -> tuple["Compiled", Direction]:
+        """One more order of forward mode, by these Params and inputs. The Direction names the new arrays."""
+        form = self.form
+        direction = Direction(self.own_names.of(f"order {len(form.tangents) + 1}"), seeded=frozenset(seeded))
+        own = form.per_sequence.union(map(direction.of, form.per_sequence.intersection(seeded)))
+        return self.derived(form._replace(tangents=(*form.tangents, direction), per_sequence=own)), direction
 
     def backend_for(self, *groups: Any, device: int | None = None) -> tuple[Backend, ModuleType]:
         """The backend for some dicts of arrays or a GPU's number, and the kind of array that the first is."""
@@ -91,7 +116,7 @@ class Compiled:
         masks = call.lengths is not None, call.resets is not None
         key = (backend, training, call.symbols, *masks, wrt if training else None, directions)
         if (runner := self._runners.get(key)) is None:
-            lowered, sources = lower_variant(self.spec, self.sizes, Variant(*key[2:]))
+            lowered, sources = lower_variant(self.spec, self.sizes, Variant(*key[2:], self.form))
             wanted = sources if training else None
             module = make_module(
                 lowered.step, lowered.declared, wanted, backend.capabilities, self.spec.name, self.spec.doc
@@ -145,6 +170,18 @@ class Compiled:
         d_outputs, d_state = self.interface.cotangents_of(backend, call, d_outputs, d_state)
         recording = tape[1] if tape and tape[0] is runner else runner.forward(call)[2]
         return runner.backward(call, recording, d_outputs, d_state)
+
+
+def checked_names(option: str, given: Any, known: Collection[str], kinds: str) -> frozenset[str]:
+    try:
+        names = frozenset([given] if isinstance(given, str) else given)
+    except TypeError as error:
+        raise InputError(f"{option} must be names of {kinds}: {error}.") from error
+    if unknown := sorted(names.difference(known), key=str):
+        raise InputError(
+            f"{option} has the unknown name {unknown[0]!r}; it takes {', '.join(map(repr, known))}."
+        )
+    return names
 
 
 def float_type(dtype: Any) -> np.dtype:

@@ -11,10 +11,11 @@ from functools import partial
 from typing import NamedTuple
 
 from srngen.derive.adjoint import adjoint
+from srngen.derive.ensemble import as_ensemble, as_static
 from srngen.derive.tangent import Direction, with_tangents
 from srngen.ir.annotations import annotate
 from srngen.ir.masks import OwnNames, with_lengths, with_resets
-from srngen.ir.nodes import Source
+from srngen.ir.nodes import Shape, Source
 from srngen.ir.program import Lowered, Program
 from srngen.ir.signature import Signature, adjoint_signature, forward_signature
 from srngen.language.recurrence import Recurrence
@@ -33,6 +34,19 @@ from srngen.schedule.storage import place_parts, separate_results
 from srngen.schedule.tape import cut_tape
 
 
+class Form(NamedTuple):
+    """A network derived from the spec's own. It is called as any other is, with more or larger arrays."""
+
+    # Forward mode, once for each order. Each adds a tangent for every state and output, and for its seeds.
+    tangents: tuple[Direction, ...] = ()
+    # The Params, and tangents of Params, of which each sequence has its own. They are passed as Statics.
+    per_sequence: frozenset[str] = frozenset()
+    # Those that all sequences share, but whose gradients come apart, as those of Statics do.
+    separate: frozenset[str] = frozenset()
+    # (n,) if each sequence is itself a batch of n, along an axis in front of every input, state and output.
+    inner_batch: Shape = ()
+
+
 class Variant(NamedTuple):
     """All that tells one compiled form of a network from another. T and B are not among it."""
 
@@ -44,13 +58,16 @@ class Variant(NamedTuple):
     wrt: frozenset[str] | None = None
     # For RTRL: the changes of weights whose tangents are carried, in place of outputs and gradients.
     directions: tuple[Direction, ...] = ()
+    form: Form = Form()
 
 
 def lower_variant(
     spec: Recurrence, sizes: Mapping[str, int], variant: Variant
 ) -> tuple[Lowered, list[Source]]:
     """One step as a Program, with its tangents and masks, and the sources whose gradients are wanted."""
-    lowered = lower(spec, sizes, variant.symbols)
+    lowered, form = lower(spec, sizes, variant.symbols), variant.form
+    for direction in form.tangents:
+        lowered = with_tangents(lowered, [direction], outputs=True)
     if variant.directions:
         lowered = with_tangents(lowered, variant.directions)
     step, names = lowered.step, OwnNames.beside(spec.declarations)
@@ -58,10 +75,15 @@ def lower_variant(
         step = with_resets(step, lowered.initial, names)
     if variant.lengths:
         step = with_lengths(step, names)
+    lowered = replace(lowered, step=step)
+    if form.per_sequence or form.inner_batch:
+        # Products are ordered first, while weights and one-hot symbols can still be told from other values.
+        ordered = replace(lowered, step=_run(step, order_contractions))
+        lowered = as_ensemble(ordered, form.per_sequence, form.inner_batch)
     fixed = variant.symbols.union(name for name, param in spec.params.items() if not param.trainable)
-    asked = spec.declarations if variant.wrt is None else variant.wrt
-    return replace(lowered, step=step), [
-        x for x in lowered.declared if x.name in asked and x.name not in fixed
+    asked = [x for x in lowered.declared if variant.wrt is None or x.name in variant.wrt]
+    return lowered, [
+        as_static(step.graph, x) if x.name in form.separate else x for x in asked if x.name not in fixed
     ]
 
 
@@ -105,7 +127,7 @@ def schedule(
         # Products that run over a chunk need evenly spaced rows, which the caller's arrays do not have.
         own = backend.chunks_time
         products, results = (
-            partial(lower_products, stage_arguments=own),
+            partial(lower_products, chunked=own),
             partial(separate_results, copy_all=own),
         )
         program = _run(program, products, results, place_parts)

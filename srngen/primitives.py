@@ -11,7 +11,16 @@ from typing import Any
 import sympy
 from sympy.codegen.cfunctions import exp2, expm1, hypot, log1p, log2, log10
 
-from srngen.scalars import COMPARISONS, CONNECTIVES, Sigmoid, Softplus, Surrogate, Where, is_finite
+from srngen.scalars import (
+    COMPARISONS,
+    CONNECTIVES,
+    GuardedProduct,
+    Sigmoid,
+    Softplus,
+    Surrogate,
+    Where,
+    is_finite,
+)
 
 
 class Handwritten:
@@ -172,6 +181,7 @@ PRIMITIVES: dict[type, Primitive] = {
         cheap=True,
     ),
     Surrogate: Primitive(formula=lambda value, like: value),
+    GuardedProduct: Primitive(formula=lambda x, y: Where(sympy.Eq(x, 0) | sympy.Eq(y, 0), 0, x * y)),
     # The chain rule through these formulas would cancel or overflow.
     sympy.coth: Primitive(formula=lambda x: 1 / sympy.tanh(x), unbounded=True),
     sympy.sech: Primitive(formula=lambda x: 2 * sympy.exp(-abs(x)) * Sigmoid(2 * abs(x)), saturating=True),

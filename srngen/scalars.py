@@ -31,6 +31,20 @@ class Surrogate(sympy.Function):
         return sympy.Integer(argindex - 1)
 
 
+class GuardedProduct(sympy.Function):
+    """A product that is zero if either factor is, even if the other is not finite.
+
+    A selection could give that value, but its slope at a zero factor would be zero, and not the other factor.
+    """
+
+    @classmethod
+    def eval(cls, x: sympy.Expr, y: sympy.Expr) -> sympy.Expr | None:
+        return x * y if any(each.is_number and each.is_finite for each in (x, y)) else None
+
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        return self.args[2 - argindex]
+
+
 class Where(sympy.Function):
     """Where(condition, then, otherwise). Unlike Piecewise, SymPy never rewrites its condition."""
 

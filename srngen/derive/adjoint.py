@@ -11,6 +11,7 @@ from srngen.ir.descriptions import describe
 from srngen.ir.graph import Graph, spans
 from srngen.ir.nodes import (
     CONSTANT,
+    SEQUENCE,
     STEP,
     Arrange,
     Concat,
@@ -38,10 +39,15 @@ from srngen.ir.program import Program, Result
 def adjoint(forward: Program, wanted: Collection[Source], guards: bool = True) -> Program:
     """The gradients of these sources and of the state. It refers to the forward nodes that it needs.
 
+    Where a wanted Static has the name of a Param, that Param gets a gradient for each sequence.
     Without `guards`, which keep 0 * NaN at zero, it reads as it would on paper.
     """
     graph = forward.graph
-    cotangents = _Cotangents(forward, [*wanted, *forward.feeds], Guards(forward) if guards else None)
+    origins = {x: held_as(forward, x) or x for x in wanted}
+    separate = [origin for x, origin in origins.items() if origin is not x]
+    cotangents = _Cotangents(
+        forward, [*origins.values(), *forward.feeds], Guards(forward) if guards else None, separate
+    )
     for result, node in forward.results.items():
         given = graph.make(Source, node.shape, STEP, (), "d_outputs", result.name)
         cotangents.add(node, graph.name(given, f"d_{result.name}_out"))
@@ -51,9 +57,14 @@ def adjoint(forward: Program, wanted: Collection[Source], guards: bool = True) -
         delays[delay] = graph.name(back, f"d_{delay.state.name}_next")
         cotangents.add(feed, back)
     cotangents.propagate(prefix="d")
-    results = {Result(f"d_{x.collection}", x.name, x.variability): cotangents.of(x) for x in wanted}
+    results = {Result(f"d_{x.collection}", x.name, x.variability): cotangents.of(origins[x]) for x in wanted}
     feeds = {back: cotangents.feed(delay, back) for delay, back in delays.items()}
     return Program(graph, results, feeds, cotangents.totals).checked()
+
+
+def held_as(program: Program, wanted: Source) -> Source | None:
+    """The source of that name, if the Program reads it."""
+    return next((x for x in program.nodes if isinstance(x, Source) and x.name == wanted.name), None)
 
 
 def inner_gradient(graph: Graph, scalar: Node, variable: Copy, guards: bool = True) -> Node:
@@ -76,9 +87,16 @@ class _Cotangents:
     """The cotangent of each node that depends on some origins: the sum of the terms from its users."""
 
     def __init__(
-        self, forward: Program, origins: Collection[Node], guards: Guards | None, smooth: bool = False
+        self,
+        forward: Program,
+        origins: Collection[Node],
+        guards: Guards | None,
+        separate: Collection[Node] = (),
+        smooth: bool = False,
     ) -> None:
+        """The cotangents of the `separate` origins are not summed over the batch."""
         self.forward, self.graph, self.guards, self.smooth = forward, forward.graph, guards, smooth
+        self.separate = dependents(forward, separate) if separate else set()
         self.active = dependents(forward, origins)
         self.totals: dict[Node, Node] = {}
         self.terms: dict[Node, list[Node]] = defaultdict(list)
@@ -88,7 +106,9 @@ class _Cotangents:
 
     def add(self, node: Node, cotangent: Node, equation: str | None = None) -> None:
         if node in self.active and constant_value(cotangent) != 0:
-            self.terms[node].append(self.graph.serves(self._sum_to(cotangent, node.variability), equation))
+            self.terms[node].append(
+                self.graph.serves(self._sum_to(cotangent, self._variability(node)), equation)
+            )
 
     def propagate(self, prefix: str) -> None:
         graph, names = self.graph, self.graph.names
@@ -111,6 +131,10 @@ class _Cotangents:
             return self.of(delay)
         values, index = (self.graph.concat(parts, 0) for parts in zip(*taps, strict=True))
         return self.graph.make(Deposit, delay.shape, STEP, (values, index, self.of(delay)), back)
+
+    def _variability(self, node: Node) -> Variability:
+        """That of a node's cotangent."""
+        return max(node.variability, SEQUENCE) if node in self.separate else node.variability
 
     def _sum_to(self, cotangent: Node, variability: Variability) -> Node:
         labels = tuple(range(len(cotangent.shape)))
@@ -165,7 +189,7 @@ class _Cotangents:
                 del terms[1 + position]
                 if self.guards is not None:
                     terms = self.guards.product(node, terms)
-                return graph.contract(terms, node.inputs[position], x.variability)
+                return graph.contract(terms, node.inputs[position], self._variability(x))
             case Reduce():
                 kept = tuple(axis for axis in axes if axis not in node.axes)
                 return graph.align(d, kept, axes, dict(enumerate(x.shape)))
@@ -179,9 +203,14 @@ class _Cotangents:
                 summed = graph.contract([(d, labels)], tuple(axis for axis in axes if axis in labels))
                 return graph.reshape(summed, x.shape)
             case Gather():
-                return graph.scatter(d, node.operands[1], node.axis, x.shape[node.axis], x.variability)
+                return graph.scatter(d, node.operands[1], node.axis, x.shape[node.axis], self._variability(x))
             case Scatter():
                 return graph.gather(d, node.operands[1], node.axis)
+            case Lookup() if x in self.separate:
+                row = graph.reshape(d, (1, *d.shape))
+                return graph.scatter(
+                    row, graph.broadcast(node.operands[1], row.shape), 0, x.shape[0], SEQUENCE
+                )
             case Lookup():
                 return graph.make(Scatter, x.shape, CONSTANT, (d, node.operands[1]))
         raise AssertionError(node)

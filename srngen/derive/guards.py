@@ -36,6 +36,9 @@ class Guards:
         self.outranked = set(ancestors(direct, self._operands))
         # Lengths and resets discard whole steps, in which only the inputs may be NaN.
         self.padded = {x for x in ancestors(masks, self._operands) if x.variability != CONSTANT}
+        # Where each sequence is itself a batch, its flags have an axis, and one step may be partly padding.
+        selections = (x for x in forward.nodes if isinstance(x, Map) and isinstance(x.expr, Where))
+        self.partly = any(_is_mask(x) and base_of(x.operands[0]).shape for x in selections)
 
     def _operands(self, node: Node) -> list[Node]:
         return [node.operands[position] for position in differentiable(node)]
@@ -52,7 +55,7 @@ class Guards:
         for x, labels in terms[1:]:
             by_element = node in self.conditional or (node in self.outranked and _may_be_infinite(x))
             by_step = node in self.padded and x.variability != CONSTANT and not isinstance(x, Delay | Lookup)
-            shared = tuple(label for label in node.output if by_element and label in labels)
+            shared = tuple(label for label in node.output if (by_element or self.partly) and label in labels)
             if (by_element or by_step) and x.variability < d.variability:
                 x, d = self._finite_part(node, (x, labels), d, shared)
             elif by_element or by_step:

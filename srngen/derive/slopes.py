@@ -10,7 +10,7 @@ from srngen.ir.graph import Graph, a, b
 from srngen.ir.nodes import Map, Node, View, constant_value, slot
 from srngen.ir.program import ancestors
 from srngen.primitives import entry_of
-from srngen.scalars import Surrogate, Where
+from srngen.scalars import GuardedProduct, Where
 
 
 @lru_cache(maxsize=4096)
@@ -68,14 +68,11 @@ def chain(
             graph.name(local, f"{graph.names[node]}_slope")
         elif node in graph.descriptions and not piece.is_Atom:
             graph.describe(local, f"{graph.descriptions[node]} slope")
-        unbounded = _has_pole(node.expr) or may_diverge(piece)
+        unbounded = _has_pole(node.expr) or may_diverge(piece) or isinstance(node.expr, GuardedProduct)
         risky = not plain and constant_value(local) is None and (guard or unbounded)
         zeros = [sympy.Eq(a, 0)] * risky + [sympy.Eq(b, 0)] * saturates
-        product = graph.map(Where(sympy.Or(*zeros), 0, a * b), factor, local)
-        if smooth and zeros:
-            # The guard's own slope at zero is zero, where the product's is not.
-            return graph.map(Surrogate(a, b), product, graph.map(a * b, factor, local))
-        return product
+        guarded = GuardedProduct(a, b) if smooth and zeros else Where(sympy.Or(*zeros), 0, a * b)
+        return graph.map(guarded, factor, local)
 
     return times(derivative)
 

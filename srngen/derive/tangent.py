@@ -1,4 +1,4 @@
-"""Forward mode: the Program that carries the state's sensitivities to the weights along with the state."""
+"""Forward mode: the Program that carries tangents along with the state, for `jvp` and for RTRL."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -7,26 +7,22 @@ from dataclasses import dataclass, replace
 from srngen.derive.activity import dependents, differentiable
 from srngen.derive.slopes import chain
 from srngen.ir.graph import EQUAL, Term
+from srngen.ir.lifting import lifted
 from srngen.ir.nodes import (
     CONSTANT,
     SEQUENCE,
     STEP,
     Arrange,
-    Concat,
     Contract,
     Delay,
     Gather,
     Labels,
     Map,
     Node,
-    Reduce,
-    Reshape,
-    Scatter,
     Shape,
     Slice,
     Source,
     State,
-    Tap,
     base_of,
     constant_value,
     resized,
@@ -39,25 +35,28 @@ _DROPPED = -1000
 
 @dataclass(frozen=True)
 class Direction:
-    """A change of some weights.
+    """A change of some of a call's arrays.
 
-    Along a weight's `rows` axes the change is a Static, its seed. Along each of its other axes, the columns,
-    every unit change is followed at once, so a tangent has the columns in front of its value's shape.
+    For RTRL, along a weight's `rows` axes the change is a Static, its seed. Along each of its other axes, the
+    columns, every unit change is followed at once. A tangent has the columns in front of its value's shape.
     """
 
     name: str
     # Each weight's name, with its row axes.
-    rows: tuple[tuple[str, Labels], ...]
+    rows: tuple[tuple[str, Labels], ...] = ()
     columns: Shape = ()
+    # For `jvp`: the Params, Inputs and Statics whose seeds are arrays like themselves. Every state then has a
+    # tangent too, and the tangents can be differentiated in their turn.
+    seeded: frozenset[str] | None = None
 
     def of(self, name: str) -> str:
-        """What the seed of a weight, or the tangent of a state or an output, is called."""
+        """What the seed of an array, or the tangent of a state or an output, is called."""
         return f"<d {name} / d {self.name}>"
 
 
-def moved_by(lowered: Lowered, weights: Iterable[Source]) -> set[Node]:
-    """The nodes of the step and of the initial values that have a derivative by these weights."""
-    at_start = dependents(lowered.initial, weights)
+def moved_by(lowered: Lowered, origins: Iterable[Node]) -> set[Node]:
+    """The nodes of the step and of the initial values that have a derivative by these."""
+    at_start = dependents(lowered.initial, origins)
     learned = {result.name for result, node in lowered.initial.results.items() if node in at_start}
     delays = [delay for delay in lowered.step.feeds if delay.state.name in learned]
     return dependents(lowered.step, [*at_start, *delays])
@@ -68,8 +67,10 @@ def with_tangents(lowered: Lowered, directions: Iterable[Direction], outputs: bo
     step, initial, graph = lowered.step, lowered.initial, lowered.step.graph
     feeds, starts, results = dict(step.feeds), dict(initial.results), dict(step.results) if outputs else {}
     derivatives: dict[Node, Node] = {}
+    declared = lowered.declared
     for direction in directions:
         tangent = _Tangent(lowered, direction)
+        declared += tuple(tangent.seeds.values())
         wanted = [
             *step.feeds.values(),
             *initial.results.values(),
@@ -87,7 +88,7 @@ def with_tangents(lowered: Lowered, directions: Iterable[Direction], outputs: bo
         if outputs:
             results |= {replace(x, name=direction.of(x.name)): tangent.of(y) for x, y in step.results.items()}
     step = Program(graph, results, feeds, derivatives).checked()
-    return Lowered(step, Program(graph, starts).checked(), lowered.declared, lowered.constants)
+    return Lowered(step, Program(graph, starts).checked(), declared, lowered.constants)
 
 
 @dataclass(frozen=True)
@@ -108,16 +109,23 @@ class _Tangent:
         self.column_labels = tuple(-1 - column for column in range(len(self.columns)))
         self.rows = dict(direction.rows)
         sources = [x for x in (*lowered.step.nodes, *lowered.initial.nodes) if isinstance(x, Source)]
-        self.active = moved_by(
-            lowered, [x for x in sources if x.collection == "params" and x.name in self.rows]
-        )
+        self.smooth = direction.seeded is not None
+        self.seeds: dict[Node, Source] = {
+            x: self.graph.make(Source, x.shape, x.variability, (), x.collection, direction.of(x.name))
+            for x in lowered.declared
+            if x.name in (direction.seeded or ())
+        }
+        weights = [x for x in sources if x.collection == "params" and x.name in self.rows]
+        self.active = moved_by(lowered, [*self.seeds, *lowered.step.feeds] if self.smooth else weights)
         self.factored: dict[Node, list[_Factored]] = {}
         self.whole: dict[Node, Node] = {}
 
     def derive(self, roots: list[Node]) -> None:
         for node in filter(self.active.__contains__, ancestors(roots)):
             positions = [i for i in differentiable(node) if node.operands[i] in self.active]
-            if isinstance(node, Source):
+            if node in self.seeds:
+                self.whole[node] = self._named(self.seeds[node], node)
+            elif isinstance(node, Source):
                 self.factored[node] = [self._seeded(node)]
             elif self._stays_factored(node, positions):
                 terms = [(i, term) for i in positions for term in self.factored[node.operands[i]]]
@@ -171,7 +179,7 @@ class _Tangent:
         return _Factored(graph.rebuild(node, [term.scale]), factors)
 
     def _push(self, node: Node, positions: list[int]) -> Node:
-        graph, lead, shape = self.graph, len(self.columns), self.columns + node.shape
+        graph, shape = self.graph, self.columns + node.shape
         if isinstance(node, Delay):
             state = node.state
             carried = State(self.direction.of(state.name), shape, state.depth, state.stacked)
@@ -180,38 +188,14 @@ class _Tangent:
             return graph.add([term for position in positions for term in self._contracted(node, position)])
         if isinstance(node, Gather) and (taken := self._taken(node)):
             return taken
-        tangents = [self.of(operand) for operand in node.operands]
-        match node:
-            case Map():
-                terms = [chain(graph, node, position, tangents[position]) for position in positions]
-                return graph.broadcast(graph.add(terms), shape)
-            case Reduce():
-                return graph.reduce("sum", tangents[0], [lead + axis for axis in node.axes])
-            case Tap():
-                # A history's rows come before its columns.
-                rows, *others = range(len(node.shape))
-                index = graph.arrange(
-                    node.operands[1], (rows, *[None] * lead, *others), (node.shape[0], *tangents[0].shape)
-                )
-                axes = (*range(1, lead + 1), 0, *range(lead + 1, len(shape)))
-                return graph.arrange(graph.tap(tangents[0], index), axes, shape)
-            case Gather():
-                return graph.gather(tangents[0], graph.broadcast(node.operands[1], shape), lead + node.axis)
-            case Scatter():
-                index = graph.broadcast(node.operands[1], tangents[0].shape)
-                return graph.scatter(tangents[0], index, lead + node.axis, node.shape[node.axis])
-            case Concat():
-                return graph.concat(tangents, lead + node.axis)
-            case Slice():
-                return graph.slice(
-                    tangents[0], lead + node.axis, node.start, node.start + node.shape[node.axis]
-                )
-            case Reshape():
-                return graph.reshape(tangents[0], shape)
-            case Arrange():
-                moved = [None if axis is None else lead + axis for axis in node.axes]
-                return graph.arrange(tangents[0], [*range(lead), *moved], shape)
-        raise AssertionError(node)
+        if isinstance(node, Map):
+            terms = [chain(graph, node, i, self.of(node.operands[i]), smooth=self.smooth) for i in positions]
+            return graph.broadcast(graph.add(terms), shape)
+        # Any other operation is linear in all its operands but an index.
+        linear = differentiable(node)
+        return lifted(
+            graph, node, [self.of(x) if i in linear else x for i, x in enumerate(node.operands)], self.columns
+        )
 
     def _contracted(self, node: Contract, position: int) -> list[Node]:
         """The terms of a product's tangent that come through one operand."""

@@ -39,7 +39,9 @@ class Probe:
 
     def __init__(self, replay: Replay, fresh: bool, live: bool, gradient: bool) -> None:
         self.net = net = replay.net
-        lowered, wanted = lower_variant(net.spec, net.sizes, Variant(replay.call.symbols, wrt=replay.wrt))
+        lowered, wanted = lower_variant(
+            net.spec, net.sizes, Variant(replay.call.symbols, wrt=replay.wrt, form=net.form)
+        )
         self.graph, self._origins = lowered.step.graph, Origins(net.spec, net.sizes, lowered)
         self._states = {net.own_names.of(f"state {x.name}"): x for x in lowered.step.states}
         forward = order_contractions(self._one_step(lowered, fresh, live))

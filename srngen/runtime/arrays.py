@@ -67,3 +67,8 @@ def add_into(totals: Arrays, more: Arrays) -> None:
             totals[name] += array
         else:
             totals[name] = array
+
+
+def counting(xp: ModuleType, start: int, stop: int, axes: int) -> Array:
+    """A range along a first axis, in front of so many axes of size 1."""
+    return xp.arange(start, stop).reshape(-1, *[1] * axes)

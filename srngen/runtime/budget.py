@@ -83,7 +83,12 @@ class Budget:
         On a GPU it would not: sequences run side by side there, and the lengths would have to be fetched.
         """
         steps, batch, fewest = call.steps, call.batch, max(_SEGMENT_ROWS, _SEGMENT_WORK // self.work)
-        if call.lengths is None or self.backend.xp is not np or steps * batch < 2 * fewest:
+        if (
+            call.lengths is None
+            or call.lengths.ndim > 1
+            or self.backend.xp is not np
+            or steps * batch < 2 * fewest
+        ):
             return None
         segmentation, needs = allowed.segmentation, self.needs
         returned = needs.returned(1, batch, allowed.request.training)

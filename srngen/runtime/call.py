@@ -9,13 +9,13 @@ import numpy as np
 
 from srngen.backends.base import Array, Arrays, Backend
 from srngen.errors import InputError
-from srngen.ir.nodes import Shape
+from srngen.ir.nodes import STEP, Shape
 from srngen.ir.program import Lowered
 from srngen.language import limits
 from srngen.language.index_sources import index_sources
 from srngen.language.recurrence import Recurrence
 from srngen.language.sizes import is_count
-from srngen.runtime.arrays import as_array, module_of, move
+from srngen.runtime.arrays import as_array, counting, module_of, move
 from srngen.runtime.memory import TINY, require
 
 _NO_NAMES: frozenset[str] = frozenset()
@@ -44,23 +44,23 @@ class Call:
 class Interface:
     """What a network's calls must look like. An array that is right already costs a few comparisons."""
 
-    def __init__(
-        self, spec: Recurrence, shapes: Mapping[str, Shape], lowered: Lowered, dtype: np.dtype
-    ) -> None:
-        self.dtype, self.states = dtype, (states := lowered.step.states)
+    def __init__(self, spec: Recurrence, lowered: Lowered, dtype: np.dtype, inner_batch: Shape = ()) -> None:
+        """`inner_batch` has the axes that each input, state and output has in front of the spec's own."""
+        self.dtype, self.states, self.inner_batch = dtype, (states := lowered.step.states), inner_batch
         self.constants = lowered.constants
         self._moved_constants: dict[Backend, Arrays] = {}
-        self.params = {name: shapes[name] for name in spec.params}
-        self.trainable = [name for name, param in spec.params.items() if param.trainable]
+        self.params = {x.name: x.shape for x in lowered.declared if x.collection == "params"}
+        self.frozen = frozenset(name for name, param in spec.params.items() if not param.trainable)
+        self.trainable = [name for name in self.params if name not in self.frozen]
         self.depths = {state.name: state.depth for state in states}
         self.state_shapes = lru_cache(maxsize=64)(self._state_shapes)
-        self.outputs = {var.name: shapes[var.name] for var in spec.outputs}
+        self.outputs = {result.name: node.shape for result, node in lowered.step.results.items()}
         self.output_shapes = lru_cache(maxsize=64)(self._output_shapes)
         # Each Input and Static, with its number of leading axes.
         self.inputs = {
-            name: (shapes[name], 2 if name in spec.inputs else 1) for name in spec.inputs | spec.statics
+            x.name: (x.shape, int(x.variability)) for x in lowered.declared if x.collection == "inputs"
         }
-        self.timed = frozenset(spec.inputs)
+        self.timed = frozenset(name for name, (_, leading) in self.inputs.items() if leading == STEP)
         # The arrays that hold indices.
         self.indices = {name for name, whole in index_sources(spec).items() if whole} - {
             *self.trainable,
@@ -69,9 +69,10 @@ class Interface:
         # What may come as symbols. For a vector of indices, of one element or of a complex scalar's parts,
         # integers are values that lack an axis.
         direct = index_sources(spec, through_sums=False)
+        shapes = {name: self.inputs[name][0][len(inner_batch) :] for name in spec.inputs | spec.statics}
         self.one_hot = {
             name
-            for name, (shape, _) in self.inputs.items()
+            for name, shape in shapes.items()
             if len(shape) == 1 and shape != (1,) and not (direct.get(name) or spec.declarations[name].pairs)
         }
 
@@ -102,8 +103,12 @@ class Interface:
             array = inputs[name]
             if type(array) is not xp.ndarray or array.dtype is not self.dtype:
                 array = unmasked(array, f"inputs[{name!r}]")
-                if array.dtype.kind in "iu" and array.ndim == leading and name in self.one_hot:
-                    symbols, shape = symbols | {name}, ()
+                if (
+                    name in self.one_hot
+                    and array.dtype.kind in "iu"
+                    and array.ndim == leading + len(shape) - 1
+                ):
+                    symbols, shape = symbols | {name}, shape[:-1]
             found = array.shape
             if len(found) >= leading:
                 batch = found[leading - 1] if batch is None else batch
@@ -124,9 +129,9 @@ class Interface:
         if state is not None:
             call.state = self.arrays(backend, "state", state, self.state_shapes(call.batch))
         if lengths is not None:
-            call.lengths = move(_lengths(lengths, call), xp, np.int64)
+            call.lengths = move(_lengths(lengths, call, self.inner_batch), xp, np.int64)
         if resets is not None:
-            call.resets = _resets(resets, call)
+            call.resets = _resets(resets, call, self.inner_batch)
         return self.convert(backend, call) if convert else call
 
     def convert(self, backend: Backend, call: Call, start: int = 0) -> Call:
@@ -136,7 +141,7 @@ class Interface:
             call.resets = move(_flags(call.resets, call, start), xp, bool)
         for name, array in given.items():
             if name in call.symbols:
-                array = _symbols(name, array, self.inputs[name][0][0], call, start)
+                array = _symbols(name, array, self.inputs[name][0][-1], call, start, name in self.timed)
             if type(array) is not xp.ndarray or array.dtype is not self.dtype or not array.flags.c_contiguous:
                 given[name] = moved = self._converted(backend, array, f"inputs[{name!r}]")
                 if moved is not array and moved.base is None:
@@ -251,22 +256,24 @@ def _reasons(steps: int | None, batch: int | None, earlier: Arrays) -> str:
     return f", as {' and '.join(reasons)}" if reasons else ""
 
 
-def _lengths(value: Any, call: Call) -> Array:
+def _lengths(value: Any, call: Call, inner_batch: Shape) -> Array:
     lengths = unmasked(value, "lengths")
-    if lengths.shape != (call.batch,):
-        raise _misshapen("lengths", lengths.shape, (call.batch,))
+    if lengths.shape != (expected := (call.batch, *inner_batch)):
+        raise _misshapen("lengths", lengths.shape, expected)
     if lengths.dtype.kind not in "iu" and lengths.size:
         raise InputError(f"lengths must be integers, not {lengths.dtype}.")
     if (wrong := (lengths < 0) | (lengths > call.steps)).any():
         row = int(wrong.argmax())
-        raise InputError(f"lengths[{row}] is {int(lengths[row])}; each must be from 0 to T = {call.steps}.")
+        raise InputError(
+            f"lengths[{row}] is {int(lengths.ravel()[row])}; each must be from 0 to T = {call.steps}."
+        )
     return lengths
 
 
-def _resets(value: Any, call: Call) -> Array:
+def _resets(value: Any, call: Call, inner_batch: Shape) -> Array:
     resets = unmasked(value, "resets")
-    if resets.shape != (call.steps, call.batch):
-        raise _misshapen("resets", resets.shape, (call.steps, call.batch), leading=2)
+    if resets.shape != (expected := (call.steps, call.batch, *inner_batch)):
+        raise _misshapen("resets", resets.shape, expected, leading=2)
     return resets
 
 
@@ -278,11 +285,11 @@ def _flags(resets: Array, call: Call, start: int) -> Array:
     return resets
 
 
-def _symbols(name: str, symbols: Array, count: int, call: Call, start: int) -> Array:
+def _symbols(name: str, symbols: Array, count: int, call: Call, start: int, timed: bool) -> Array:
     """Symbols that are safe to look up: those in the padding are replaced."""
     if count > limits.SYMBOLS:
         raise InputError(f"{name} has {count:,} symbols; the limit is {limits.SYMBOLS:,}.")
-    symbols = _live(symbols, call) if symbols.ndim == 2 else symbols
+    symbols = _live(symbols, call) if timed else symbols
     if found := _first(symbols, (symbols < 0) | (symbols >= count), start):
         raise InputError(f"inputs[{name!r}] has the symbol {found}; it takes 0 to {count - 1}.")
     return symbols
@@ -293,7 +300,7 @@ def _live(array: Array, call: Call) -> Array:
     if call.lengths is None:
         return array
     xp = module_of(array)
-    return array * (xp.arange(call.steps)[:, None] < move(call.lengths, xp))
+    return array * (counting(xp, 0, call.steps, call.lengths.ndim) < move(call.lengths, xp))
 
 
 def _first(array: Array, wrong: Array, start: int) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from srngen.backends.base import Arrays
 from srngen.backends.numpy import NumpyBackend
+from srngen.derive.adjoint import held_as
 from srngen.ir.nodes import Source, State, constant_value
 from srngen.ir.program import Lowered, Program
 from srngen.pipeline import make_module
@@ -27,7 +28,7 @@ class Initial:
         values = {result.name: constant_value(node) for result, node in lowered.initial.results.items()}
         self.numbers = {name: float(value) for name, value in values.items() if value is not None}
         self.kernels = None
-        used = [source for source in wanted or () if source in lowered.initial.nodes]
+        used = [source for source in wanted or () if held_as(lowered.initial, source)]
         self.learned = bool(used)
         # The inputs that `gradients` reads again.
         self.reread: set[str] = set()

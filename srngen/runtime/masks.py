@@ -1,5 +1,6 @@
 """A call's lengths and resets, as the flags that a masked Program reads."""
 
+import math
 from types import ModuleType
 
 import numpy as np
@@ -8,6 +9,7 @@ from srngen.backends.base import Array, Arrays
 from srngen.ir.masks import OwnNames
 from srngen.ir.nodes import Delay, Source
 from srngen.ir.program import Program
+from srngen.runtime.arrays import counting
 from srngen.runtime.call import Call
 from srngen.runtime.segments import Segment
 
@@ -28,6 +30,10 @@ class Masking:
         self.since_reset = names.since_reset
         self.flags = read & {self.live, self.since_reset, *self.windows}
         self.resets = bool(self.flags - {self.live})
+        # If each sequence is itself a batch, the flags, the lengths and the resets have an axis for that.
+        self.inner_batch = next(
+            (x.shape for x in step.nodes if isinstance(x, Source) and x.name in self.flags), ()
+        )
 
     def needs(self, batch: int, length: int, width: int, training: bool) -> int:
         """The bytes that a call's Masks take, in segments of this length and width."""
@@ -37,8 +43,9 @@ class Masking:
         row += _INDEX_BYTES * (self.since_reset in self.flags)
         lags = [delay.length * delay.size for delay in self.long]
         copies = 2 * max(lags, default=0) + training * sum(lags)
-        sequence = _INDEX_BYTES * self.longest + copies * self.dtype.itemsize
-        return length * width * row + batch * sequence
+        inner = math.prod(self.inner_batch)
+        sequence = _INDEX_BYTES * self.longest * inner + copies * self.dtype.itemsize
+        return length * width * inner * row + batch * sequence
 
 
 class Masks:
@@ -52,19 +59,20 @@ class Masks:
         self.xp, self.masking, self.long, self.resets = xp, masking, masking.long, call.resets
         # The number of steps that the kernels run: one for all sequences, or an array with one for each.
         self.steps: Array = call.steps
-        self.lengths = xp.full(call.batch, call.steps) if call.lengths is None else call.lengths.copy()
+        shape = (call.batch, *masking.inner_batch)
+        self.lengths = xp.full(shape, call.steps) if call.lengths is None else call.lengths.copy()
         self.last_reset = None
         if self.long and call.resets is not None and call.steps:
             # A reset before these steps has left nothing inside any delay.
-            recent = xp.maximum(self.lengths - 1 - xp.arange(masking.longest)[:, None], 0)
-            found = call.resets[recent, xp.arange(call.batch)] & (self.lengths > 0)
+            recent = xp.maximum(self.lengths - 1 - self._counting(0, masking.longest), 0)
+            found = call.resets[self._at(recent)] & (self.lengths > 0)
             self.last_reset = xp.where(found, recent, -(2**31)).max(axis=0)
 
     def flags(self, segment: Segment) -> Arrays:
         xp, masking, sequences, flags = self.xp, self.masking, segment.columns, {}
         first = max(segment.start + 1 - masking.longest, 0) if masking.resets else segment.start
         live, skipped = (
-            xp.arange(first, segment.stop)[:, None] < self.lengths[sequences],
+            self._counting(first, segment.stop) < self.lengths[sequences],
             segment.start - first,
         )
         if masking.live in masking.flags:
@@ -85,11 +93,11 @@ class Masks:
     def _since_reset(self, resets: Array, count: Array) -> Array:
         """`count` is the running count of the resets. CuPy has no running maximum to do this with."""
         xp, longest = self.xp, self.masking.longest
-        steps, sequences = xp.arange(len(resets))[:, None], xp.arange(resets.shape[1])
+        steps = self._counting(0, len(resets))
         # Row n holds the step of each sequence's nth reset, and row 0 a step long before any.
-        when = xp.empty((len(resets) + 1, len(sequences)), np.int64)
-        when[count * resets, sequences] = xp.where(resets, steps, -longest)
-        return xp.minimum(steps - when[count, sequences], longest)
+        when = xp.empty((len(resets) + 1, *resets.shape[1:]), np.int64)
+        when[self._at(count * resets)] = xp.where(resets, steps, -longest)
+        return xp.minimum(steps - when[self._at(count)], longest)
 
     def settle(self, state: Arrays, initial: Arrays) -> None:
         """Correct a final state in place. `initial` has each initial value, as (B, *shape)."""
@@ -116,8 +124,18 @@ class Masks:
         return state[delay.state.name][delay.start : delay.start + delay.length]
 
     def _rotated(self, rows: Array, by: Array) -> Array:
-        return rows[(self.xp.arange(len(rows))[:, None] + by) % len(rows), self.xp.arange(len(by))]
+        return rows[self._at((self._counting(0, len(rows)) + by) % len(rows))]
+
+    def _counting(self, start: int, stop: int) -> Array:
+        return counting(self.xp, start, stop, self.lengths.ndim)
+
+    def _at(self, rows: Array) -> tuple[Array, ...]:
+        """The index that takes these rows, each from its own sequence."""
+        axes = rows.shape[1:]
+        return rows, *(counting(self.xp, 0, size, len(axes) - 1 - axis) for axis, size in enumerate(axes))
 
     def _stale(self, delay: Delay) -> Array:
-        fed_at = self.lengths - delay.length + self.xp.arange(delay.length)[:, None]
-        return (fed_at < self.last_reset).reshape(*fed_at.shape, *[1] * len(delay.shape))
+        fed_at = self.lengths - delay.length + self._counting(0, delay.length)
+        return (fed_at < self.last_reset).reshape(
+            *fed_at.shape, *[1] * (len(delay.shape) - len(self.masking.inner_batch))
+        )

@@ -123,9 +123,8 @@ def merge_contractions(program: Program) -> Program:
     for node, label in labels.items():
         side, others = _weight_side(node), tuple(size for i, size in sorted(node.sizes.items()) if i != label)
         # A read-out must not be drawn into the loop by a recurrent product of the same value.
-        families[node.operands[1 - side], side, node.inputs, label, others, program.cycles.get(node)].append(
-            node
-        )
+        form = (side, node.inputs, label, others, node.operands[side].variability, program.cycles.get(node))
+        families[node.operands[1 - side], form].append(node)
     words = describe(program)
     family_of = {node: family for family in families.values() if len(family) > 1 for node in family}
 
@@ -144,7 +143,7 @@ def merge_contractions(program: Program) -> Program:
 
 
 def _weight_side(node: Contract) -> int:
-    return int(node.operands[1].variability == CONSTANT)
+    return int(node.operands[1].variability < node.variability)
 
 
 def _stacking_labels(program: Program) -> dict[Contract, int]:
@@ -156,7 +155,7 @@ def _stacking_labels(program: Program) -> dict[Contract, int]:
     for node in program.nodes:
         if (
             isinstance(node, Contract)
-            and node.operands[side := _weight_side(node)].variability == CONSTANT < node.variability
+            and node.operands[side := _weight_side(node)].variability < node.variability
         ):
             own[node] = [label for label in node.output if label not in node.inputs[1 - side]]
     votes = Counter((node.shape, label) for node, labels in own.items() for label in labels)

@@ -166,6 +166,6 @@ def _leaves_loop(node: Node, fused: bool, sums_in_loop: bool) -> bool:
     if isinstance(node, Contract | Reduce):
         # A varying matrix is cheaper to shrink where it is made than to keep for every step.
         matrices = [x for x in node.operands if x.variability == STEP and not isinstance(x, Lookup)]
-        weighted = any(x.variability == CONSTANT for x in node.operands)
+        weighted = any(x.variability < STEP for x in node.operands)
         return weighted or not any(len(x.shape) > 1 and x.size > node.size for x in matrices)
     return False

@@ -5,7 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from srngen.ir.graph import Graph, a, b
-from srngen.ir.nodes import CONSTANT, Arrange, Contract, Labels, Lookup, Node, Reshape, Source, base_of
+from srngen.ir.nodes import (
+    CONSTANT,
+    SEQUENCE,
+    STEP,
+    Arrange,
+    Contract,
+    Labels,
+    Lookup,
+    Node,
+    Reshape,
+    Source,
+    Variability,
+    base_of,
+)
 from srngen.ir.program import TAPE, Program
 from srngen.schedule.access import access, is_dense, joint_stride, row_major
 
@@ -38,6 +51,11 @@ class Product:
     @property
     def has_weight(self) -> bool:
         return self.right.variability == CONSTANT < self.left.variability
+
+    @property
+    def reuses_right(self) -> bool:
+        """Whether `right` is a weight, or else a matrix that one sequence keeps through all its steps."""
+        return self.right.variability < self.left.variability
 
     def size(self, group: Labels) -> int:
         return math.prod(self.node.sizes[label] for label in group)
@@ -74,14 +92,14 @@ def _group_stride(labels: Labels, strides: Labels, group: Labels, sizes: dict[in
     return joint_stride([sizes[i] for i in group], [strides[labels.index(i)] for i in group])
 
 
-def lower_products(program: Program, stage_arguments: bool = False) -> Program:
-    """Also copies what a Reshape or Lookup needs dense and, if asked, the operands in the caller's arrays."""
+def lower_products(program: Program, chunked: bool = False) -> Program:
+    """Also copies what a Reshape or a Lookup needs dense.
+
+    A `chunked` backend runs a product over many steps of a few sequences. It needs their rows evenly spaced,
+    so operands in the caller's arrays are copied, and it can treat one sequence's own matrix as a weight.
+    """
     graph = program.graph
     copies: dict[Node, Node] = {}
-
-    def staged(base: Node) -> bool:
-        varies = isinstance(base, Source) and base.collection != TAPE and base.variability != CONSTANT
-        return stage_arguments and varies
 
     def dense(x: Node) -> Node:
         """The same values, row-major. Rows of a table are laid out once, rather than at each look-up."""
@@ -93,7 +111,7 @@ def lower_products(program: Program, stage_arguments: bool = False) -> Program:
         if isinstance(node, Reshape | Lookup) and not is_dense(operands[0]):
             return graph.rebuild(node, [dense(operands[0]), *operands[1:]])
         if isinstance(node, Contract):
-            return _lower(graph, node, operands, dense, staged)
+            return _lower(graph, node, operands, dense, chunked)
         return None
 
     return program.rewrite(visit)
@@ -121,14 +139,16 @@ def _lower(
     node: Contract,
     operands: list[Node],
     dense: Callable[[Node], Node],
-    staged: Callable[[Node], bool],
+    chunked: bool,
 ) -> Node:
-    sizes, side = node.sizes, _right_side(node)
+    # The most that a weight, or a sum of products over many rows, may vary.
+    fixed = SEQUENCE if chunked and node.extent == STEP else CONSTANT
+    sizes, side = node.sizes, _right_side(node, fixed)
     if side is None:
         return _as_sum(graph, node, operands, dense)
 
     left, right = node.inputs[1 - side], node.inputs[side]
-    weighted = operands[side].variability == CONSTANT < operands[1 - side].variability
+    weighted = operands[side].variability <= fixed < operands[1 - side].variability
 
     def laid_out(x: Node, labels: Labels, groups: list[Labels], unit: bool) -> tuple[Node, Labels]:
         strides = [_group_stride(labels, access(x).strides, group, sizes) for group in groups]
@@ -136,7 +156,9 @@ def _lower(
         # A product over many rows needs them evenly spaced, which looked-up rows are not.
         if access(x).symbol and (weighted or node.accumulates):
             return graph.copy(graph.align(x, labels, order, sizes)), order
-        if None in strides or (unit and strides[-1] != 1) or staged(base_of(x)):
+        base, is_weight = base_of(x), weighted and x is operands[side]
+        given = isinstance(base, Source) and base.collection != TAPE and base.variability != CONSTANT
+        if None in strides or (unit and strides[-1] != 1) or (chunked and given and not is_weight):
             return dense(graph.align(x, labels, order, sizes)), order
         return x, labels
 
@@ -168,7 +190,7 @@ def _as_sum(graph: Graph, node: Contract, operands: list[Node], dense: Callable[
     return graph.align(total, tuple(i for i in labels if i in node.output), node.output, sizes)
 
 
-def _right_side(node: Contract) -> int | None:
+def _right_side(node: Contract, fixed: Variability) -> int | None:
     """Which operand's own axes should run along the lanes of a matrix product; None if neither's should."""
     own = [tuple(i for i in node.output if i not in node.inputs[1 - side]) for side in range(2)]
     widths = [math.prod(node.sizes[label] for label in labels) for labels in own]
@@ -176,9 +198,7 @@ def _right_side(node: Contract) -> int | None:
         # The result is transposed only once, so the wider side can go along the lanes.
         natural = int(node.output[-1:] == own[1][-1:])
         side = natural if widths[natural] >= min(widths[1 - natural], 16 * _NARROW) else 1 - natural
-        over_rows = (
-            node.variability == CONSTANT and node.operands[0].variability == node.operands[1].variability
-        )
+        over_rows = node.variability <= fixed and node.operands[0].variability == node.operands[1].variability
         return side if over_rows and widths[side] > 1 else None
     side = next((side for side in range(2) if own[side] and own[side][-1] == node.output[-1]), -1)
     if side < 0 or widths[side] < _NARROW:
@@ -186,5 +206,5 @@ def _right_side(node: Contract) -> int | None:
     x, labels = node.operands[side], node.inputs[side]
     # A matrix that varies is not worth transposing for a single vector.
     in_place = access(x).strides[labels.index(own[side][-1])] == 1
-    movable = base_of(x).variability == CONSTANT or widths[1 - side] >= _NARROW
+    movable = base_of(x).variability <= fixed or widths[1 - side] >= _NARROW
     return side if in_place or movable else None

@@ -13,7 +13,18 @@ from tests.support.command import ROOT, python
 STAGES = [
     *("errors", "writing", "scalars", "primitives"),
     *("language", "ir", "derive", "lowering", "schedule", "pipeline", "backends"),
-    *("runtime", "compiled", "finite", "online", "network", "verify", "learn", "torch", "export"),
+    *(
+        "runtime",
+        "compiled",
+        "finite",
+        "forward_mode",
+        "online",
+        "network",
+        "verify",
+        "learn",
+        "torch",
+        "export",
+    ),
     *("commands", "cli", "__main__"),
 ]
 PACKAGE = ROOT / "srngen"

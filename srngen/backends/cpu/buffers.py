@@ -31,7 +31,7 @@ class Place(Enum):
     CHUNK = auto()  # A row for each step of the chunk, too.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class HostBuffer:
     name: str
     place: Place

@@ -39,6 +39,8 @@ from srngen.schedule.stages import FusedLoop
 # The bytes that a group's step, and a chunk's steps, may take where the weights are too few to ask for more.
 _STEP_BYTES, _CHUNK_BYTES = 32 << 10, 192 << 10
 _MAX_GROUP, _MAX_ROWS, _MIN_ROWS = 64, 256, 24
+# Where products take one sequence at a time: the largest group, and the rows that each product should have.
+_MAX_GROUP_APART, _STEPS_APART = 8, 64
 # Threads that share a product each need this much of its weight, to outweigh the wait for one another.
 _TEAM_BYTES = 384 << 10
 # Each thread packs its own weights if they are this small: fetching them from another core takes longer.
@@ -72,13 +74,13 @@ class Function:
             for x in self.operations.all
             if isinstance(x, Product)
         }
-        self.weights = [writer for writer in self.products.values() if writer.packed.size]
-        self.packs_in_threads = sum(x.packed.size for x in self.weights) * self.itemsize <= _OWN_WEIGHTS_BYTES
+        self.weights = {writer.packed: writer for writer in self.products.values() if writer.packed.size}
+        packed = at(self.weights, Place.SHARED)
+        self.packs_in_threads = sum(x.size for x in packed) * self.itemsize <= _OWN_WEIGHTS_BYTES
         self.sums = Sums(self.buffers)
         self.call, self.thread = self._call(), self._thread()
 
         used = self.call.buffers + self.thread.buffers
-        packed = [writer.packed for writer in self.weights]
         shared = [x for x in at(used, Place.SHARED) if not (self.packs_in_threads and x in packed)]
         # The sums come first, since they are added up over the threads as one array.
         own = at(used, Place.SUM, Place.THREAD, Place.GROUP, Place.CHUNK) + packed * self.packs_in_threads
@@ -97,10 +99,22 @@ class Function:
     @property
     def max_group(self) -> int:
         """Enough sequences to share each pass over the loops' weights, but few enough to stay in cache."""
-        looped = sum(writer.packed.size for writer in self._products(in_loop=True))
+        looped = sum(x.size for x in at((x.packed for x in self._products(in_loop=True)), Place.SHARED))
         histories = [delay for delay in self.program.feeds if self.buffers.of(delay).extra]
-        held = self._elements(Place.GROUP) + 2 * sum(delay.size for delay in histories)
-        return min(max(max(_STEP_BYTES // self.itemsize, looped // 2) // max(held, 1), 1), _MAX_GROUP)
+        # What only the work around the loops reads for each sequence may leave the cache while they run.
+        apart = [x for x in self._products(in_loop=False) if x.per_sequence]
+        idle = {x.packed if x.packed.size else self.buffers.of(x.product.node) for x in apart}
+        idle -= {x.packed for x in self._products(in_loop=True)}
+        held = sum(x.size for x in at(self.own.starts, Place.GROUP) if x not in idle)
+        held += 2 * sum(delay.size for delay in histories)
+        fitting = max(_STEP_BYTES // self.itemsize, looped // 2) // max(held, 1)
+        return min(max(fitting, 1), _MAX_GROUP_APART if apart else _MAX_GROUP)
+
+    @property
+    def min_steps(self) -> int:
+        """A product that takes one sequence at a time needs many of its steps, to use a matrix well."""
+        rows = [x.k if x.product.node.accumulates else x.m for x in self._products(False) if x.per_sequence]
+        return -(-_STEPS_APART // min(rows, default=_STEPS_APART))
 
     @property
     def chunk_rows(self) -> int:
@@ -113,7 +127,7 @@ class Function:
     @property
     def max_team(self) -> int:
         """How many threads can usefully share the products of one group."""
-        wide = [writer.k * writer.n for writer in self.weights if writer.is_wide]
+        wide = [writer.k * writer.n for writer in self.weights.values() if writer.is_wide]
         return max(max(wide, default=0) * self.itemsize // _TEAM_BYTES, 1)
 
     def pointer(self, buffer: HostBuffer) -> Affine:
@@ -131,17 +145,18 @@ class Function:
         return [x for node, x in self.products.items() if self.plan.section_of[node].loop == in_loop]
 
     def _call(self) -> Scope:
-        before = self._phase("setup") + ([] if self.packs_in_threads else self._packing())
+        before = self._phase("setup") + ([] if self.packs_in_threads else self._packing(Place.SHARED))
         return Scope({"before": before, "after": self._phase("wrap_up")}, self.buffers.take_used())
 
     def _thread(self) -> Scope:
         sums, delays = self.sums, self.program.feeds
         code = {
-            "before": (self._packing() if self.packs_in_threads else []) + sums.cleared(CONSTANT),
+            "before": (self._packing(Place.SHARED) if self.packs_in_threads else []) + sums.cleared(CONSTANT),
             "before_group": [
                 *sums.cleared(SEQUENCE),
                 *(self._transfer(delay, inward=True) for delay in delays),
                 *self._phase("start"),
+                *self._packing(Place.GROUP),
             ],
             "chunk": self._phase("steps") + sums.after_chunk(),
             "after_group": [
@@ -153,8 +168,8 @@ class Function:
         }
         return Scope(code, self.buffers.take_used())
 
-    def _packing(self) -> list[str]:
-        return [line for writer in self.weights for line in writer.packing()]
+    def _packing(self, place: Place) -> list[str]:
+        return [line for packed in at(self.weights, place) for line in self.weights[packed].packing()]
 
     def _transfer(self, delay: Delay, inward: bool) -> str:
         """Copy a delay's part of the state into its history, or the last of its history out."""

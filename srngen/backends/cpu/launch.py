@@ -104,12 +104,13 @@ class Scratch:
             function.chunk_rows,
             launcher.threads_for,
         )
+        self.min_steps = function.min_steps
         self.shared = function.shared.footprint.constant + 64 // function.itemsize
         self.own, self.lanes = function.own.footprint, function.lanes
 
     def at(self, steps: int, batch: int) -> int:
         threads = min(self.threads_for(steps, batch), batch)
         sequences = min(batch + threads - 1, threads * self.max_group)
-        rows = min(steps * sequences, threads * (self.chunk_rows - 1) + sequences)
+        rows = min(steps * sequences, threads * (self.chunk_rows - 1) + sequences * self.min_steps)
         constant, per_sequence, per_row = self.own
         return self.shared + threads * (constant + self.lanes) + sequences * per_sequence + rows * per_row

@@ -49,7 +49,7 @@ class Operations:
             if not isinstance(user, Contract):
                 return False
             product = product_of(user)
-            return product.has_weight and product.right is weight and len(weight_blocks(product)) > 1
+            return product.reuses_right and product.right is weight and len(weight_blocks(product)) > 1
 
         concats = [x for x in self.program.nodes if isinstance(x, Concat) and x not in self.program.roots]
         unmade = [x for x in concats if all(in_parts(x, user) for user in self.program.users[x])]

@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from srngen.backends.affine import Affine, variables
-from srngen.backends.cpu.buffers import Buffers, HostBuffer, Index, Place, b, nb, steps, t
+from srngen.backends.affine import Affine, affine, variables
+from srngen.backends.cpu.buffers import B, Buffers, HostBuffer, Index, Place, T, b, nb, steps, t
 from srngen.backends.cpu.loops import Loop, branches, counting, nest
 from srngen.backends.cpu.target import Target
 from srngen.ir.graph import spans
-from srngen.ir.nodes import CONSTANT, Concat, Copy, Labels, Node
+from srngen.ir.nodes import SEQUENCE, Concat, Copy, Labels, Node
 from srngen.schedule.access import access, joint_stride
 from srngen.schedule.products import Product
 
@@ -72,11 +72,11 @@ def weight_blocks(product: Product) -> list[Block]:
 
 
 class Matrix(NamedTuple):
-    """The address of a matrix, the distance between its rows, and that along a row."""
+    """The address of a matrix, and the distances between its rows and between its columns."""
 
     address: Affine
-    row: int
-    step: int = 1
+    row: Index
+    column: Index = 1
 
 
 class ProductWriter:
@@ -87,13 +87,23 @@ class ProductWriter:
         strips = -(-vectors // target.widest_panel)
         self.width = -(-vectors // strips) * self.lanes
         self.is_wide = strips > 1 and self.n * (self.m if product.node.accumulates else self.k) >= _WIDE
-        self.blocks = weight_blocks(product) if product.has_weight else []
-        size = self.g * self.k * vectors * self.lanes if product.has_weight else 0
-        name = buffers.names.get((product.node, "packed"), f"{buffers.names.hint(product.right)} packed")
-        self.packed = HostBuffer(name, Place.SHARED, CONSTANT, size)
+        # Whether each sequence has a weight, or a sum of products, of its own.
+        own = product.node if product.node.accumulates else product.right
+        self.per_sequence = own.variability == SEQUENCE < product.left.variability
+        self.blocks = weight_blocks(product) if product.reuses_right else []
         along_k = all(block.k_stride == 1 and block.k == self.k for block in self.blocks)
-        # Whether a short call can take dot products with the weight's rows, and so skip packing it.
-        self.can_skip_packing = product.has_weight and along_k and product.stride(0, product.k) == 1
+        # The condition under which a call takes dot products with the weight's rows, and does not pack it.
+        self.is_short = ""
+        if self.blocks and along_k and product.stride(0, product.k) == 1:
+            self.is_short = f"is_short({T * (self.m if self.per_sequence else B)})"
+        # Products that read one weight in the same way share its packed copy.
+        layout = (*self.blocks, self.g, self.k, self.n, self.is_short)
+        self.packed = HostBuffer(
+            buffers.names.get(layout, f"{buffers.names.hint(product.right)} packed") if self.blocks else "",
+            Place.GROUP if self.per_sequence else Place.SHARED,
+            product.right.variability,
+            self.g * self.k * vectors * self.lanes if self.blocks else 0,
+        )
 
     def packing(self) -> list[str]:
         calls = [
@@ -101,32 +111,36 @@ class ProductWriter:
             f"{block.k_stride}, {block.n_stride}, {block.k0}, {block.k}, {block.n0}, {block.n});"
             for block in self.blocks
         ]
-        return nest([Loop("if (!in_place)")] * self.can_skip_packing + _over(g, self.g), calls)
+        unless_short = [Loop(f"if (!{self.is_short})")] * bool(self.is_short)
+        return nest(unless_short + [counting("b", "nb")] * self.per_sequence + _over(g, self.g), calls)
 
     def lines(self, rows: list[Loop], whole_chunk: bool, in_loop: bool) -> list[str]:
         """For the rows of a group, at one step or at all of a chunk's. The loops `rows` visit each."""
-        product, stride, loops = self.product, self.product.stride, _over(g, self.g)
-        count, step = steps * nb if whole_chunk else nb, t * in_loop
+        product, stride, heads = self.product, self.product.stride, _over(g, self.g)
+        # One call can take a run of evenly spaced rows: those of the whole group, or those of one sequence.
+        loops = [counting("b", "nb")] * self.per_sequence + heads
+        sequence, apart = (b, nb) if self.per_sequence else (Affine(), affine(1))
+        count = (steps if whole_chunk else affine(1)) * (1 if self.per_sequence else nb)
+        first = [self._address(side, t * in_loop, sequence) for side in range(3)]
+        pitches = [apart * self.buffers.of(self._side(side)).size for side in range(3)]
         if product.node.accumulates:
-            left, right = (self._address(side, step, 0) + k * stride(side, product.k) for side in (0, 1))
-            terms = Matrix(left, stride(0, product.m), self._pitch(0)), Matrix(right, self._pitch(1))
-            out = Matrix(self._address(2, step, 0), stride(2, product.m))
+            left, right = (first[side] + k * stride(side, product.k) for side in (0, 1))
+            terms = Matrix(left, stride(0, product.m), pitches[0]), Matrix(right, pitches[1])
+            out = Matrix(first[2], stride(2, product.m))
             return nest(loops + _over(k, self.k), self._multiply(self.m, count, *terms, out))
 
         height: Index
-        if product.has_weight and self.m < _TALL:
+        if self.blocks and self.m < _TALL and count != 1:
             height, loops = count, loops + _over(m, self.m)
-            starts = [self._address(side, step, 0) + m * stride(side, product.m) for side in (0, 2)]
-            distances = [self._pitch(0), self._pitch(2)]
+            a, out = (Matrix(first[side] + m * stride(side, product.m), pitches[side]) for side in (0, 2))
         else:
-            height, loops = self.m, rows + loops
-            starts = [self._address(side, t, b) for side in (0, 2)]
-            distances = [stride(0, product.m), stride(2, product.m)]
-        a, out = Matrix(starts[0], distances[0], stride(0, product.k)), Matrix(starts[1], distances[1])
-        w = None if product.has_weight else Matrix(self._address(1, t, b), stride(1, product.k))
+            height, loops = self.m, rows + heads
+            a, out = (Matrix(self._address(side, t, b), stride(side, product.m)) for side in (0, 2))
+        a = a._replace(column=stride(0, product.k))
+        w = None if self.blocks else Matrix(self._address(1, t, b), stride(1, product.k))
         body = self._multiply(height, self.k, a, w, out, backwards="t & 1" if in_loop else "0")
-        if self.can_skip_packing:
-            body = branches("in_place", [self._in_place(height, a, x, out) for x in self.blocks], body)
+        if self.is_short:
+            body = branches(self.is_short, [self._in_place(height, a, x, out) for x in self.blocks], body)
         return nest(loops, body)
 
     def _in_place(self, height: Index, a: Matrix, block: Block, out: Matrix) -> str:
@@ -166,15 +180,13 @@ class ProductWriter:
     def _side(self, side: int) -> Node:
         return (self.product.left, self.product.right, self.product.node)[side]
 
-    def _pitch(self, side: int) -> int:
-        return self.buffers.of(self._side(side)).size
-
     def _address(self, side: int, step: Index, sequence: Index) -> Affine:
         head = g * self.product.stride(side, self.product.g)
         return self.buffers.address(self._side(side), step, sequence) + head
 
     def _packed_group(self) -> Affine:
-        return self.buffers.use(self.packed) + (g * (self.packed.size // self.g) if self.g > 1 else 0)
+        self.buffers.use(self.packed)
+        return self.packed.row() + (g * (self.packed.size // self.g) if self.g > 1 else 0)
 
     def _block_address(self, block: Block) -> Affine:
         return self.buffers.address(block.node) + g * block.g_stride
