@@ -100,7 +100,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # SymPy alone takes longer to import than the command line may take to print its help.
-    if name in ("learn", "torch", "verify"):
+    if name in ("export", "learn", "torch", "verify"):
         return import_module(f"srngen.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'srngen' has no attribute {name!r}")

@@ -1,8 +1,9 @@
 """What srngen writes for people: folders of standalone code, derivations and explanations."""
 
 from srngen.export.build import Build, named_backends
+from srngen.export.derivation import GradientEquations
 from srngen.export.explanation import explanation
 from srngen.export.files import render_folder
 from srngen.export.folder import Folder
 
-__all__ = ["Build", "Folder", "explanation", "named_backends", "render_folder"]
+__all__ = ["Build", "Folder", "GradientEquations", "explanation", "named_backends", "render_folder"]

@@ -9,7 +9,7 @@ from srngen.export.build import Build
 from srngen.export.maths.notation import Latex, Plain, Symbol
 from srngen.export.maths.outline import Line, Outline
 from srngen.export.maths.writer import Writer
-from srngen.language.recurrence import Recurrence
+from srngen.language.loading import Spec, load
 from srngen.language.sizes import show
 
 # In characters of LaTeX: about a page's width, and well under the most that MathJax takes in one formula.
@@ -53,10 +53,14 @@ def derivation(build: Build) -> str:
 
 
 class GradientEquations:
-    """What `Recurrence.gradient` returns. It begins with the forward values that are not Vars."""
+    """A spec's gradient at some sizes: mathematics in a notebook, and plain text elsewhere.
 
-    def __init__(self, spec: Recurrence, sizes: Mapping[str, int]) -> None:
-        self.outline = outline = Outline(spec, sizes)
+    It begins with the forward values that are not Vars.
+    """
+
+    def __init__(self, spec: Spec, sizes: Mapping[str, int] | None = None) -> None:
+        recurrence = load(spec)
+        self.outline = outline = Outline(recurrence, recurrence.sizes(sizes))
         own = {outline.spelled[name] for name in outline.spec.declarations}
         self.lines = [x for x in outline.forward if x.symbol.name not in own] + outline.gradients
 

@@ -13,21 +13,12 @@ from numpy.typing import ArrayLike
 
 from srngen.errors import Location, SpecError
 from srngen.language.complex_values import require_real
-from srngen.language.composite import Change
+from srngen.language.composite import Change, walk
 from srngen.language.display import latex_name
-from srngen.language.sizes import as_size, show, t
+from srngen.language.expressions import Timed, as_expression, is_provisional, shape_of
+from srngen.language.sizes import as_size, broadcast, show, t
 from srngen.language.source import here
-from srngen.language.tensors import (
-    Tensor,
-    Timed,
-    Window,
-    as_expression,
-    broadcast,
-    is_provisional,
-    shape_of,
-    tensors_in,
-    walk,
-)
+from srngen.language.tensors import Tensor, Window, tensors_in
 
 Init = ArrayLike | Callable[[np.random.Generator, tuple[int, ...]], ArrayLike] | None
 

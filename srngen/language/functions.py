@@ -4,8 +4,9 @@ from typing import Any
 
 import sympy
 
+from srngen.language.expressions import as_expression, shape_of
 from srngen.language.sizes import Shape
-from srngen.language.tensors import Elementwise, Tensor, as_expression, shape_of
+from srngen.language.tensors import Elementwise, Reshape, Tensor
 from srngen.scalars import Sigmoid, Softplus, Surrogate
 
 
@@ -27,6 +28,11 @@ def broadcast_to(value: sympy.Expr, shape: Shape) -> Tensor:
     if isinstance(value, Tensor) and value.shape == shape:
         return value
     return Elementwise.make(shape, operands=(value,), notation="{}")
+
+
+def shaped(v: sympy.Expr, *shape: Any) -> Tensor:
+    """A reshape inside one of srngen's functions, which shows as its operand."""
+    return Reshape.make(shape, operands=(v,), notation="{}")
 
 
 def sigmoid(v: Any) -> Tensor:

@@ -7,11 +7,12 @@ import sympy
 from srngen.errors import SpecError
 from srngen.language.complex_values import require_real
 from srngen.language.composite import alike, walk
+from srngen.language.expressions import as_expression, shape_of
 from srngen.language.functions import as_tensor, named
 from srngen.language.reductions import guard, total
 from srngen.language.sizes import show
 from srngen.language.source import here
-from srngen.language.tensors import Arange, Gradient, Tensor, Window, as_expression, shape_of
+from srngen.language.tensors import Arange, Gradient, Tensor, Window
 
 
 def grad(e: Any, v: Any) -> Tensor:

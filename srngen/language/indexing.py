@@ -7,25 +7,13 @@ import numpy as np
 import sympy
 
 from srngen.errors import SpecError
-from srngen.language.functions import broadcast_to, named
+from srngen.language.expressions import as_expression, axes_of, declared, shape_of
+from srngen.language.functions import broadcast_to, named, shaped
 from srngen.language.indices import as_index
 from srngen.language.operations import as_axis, concat, sliced, transpose
-from srngen.language.sizes import Shape, Size, as_size, show, t
+from srngen.language.sizes import Shape, Size, as_size, broadcast, show, t
 from srngen.language.source import here
-from srngen.language.tensors import (
-    Arange,
-    Constant,
-    Gather,
-    Reshape,
-    ScatterAdd,
-    Tensor,
-    as_expression,
-    axes_of,
-    broadcast,
-    declared,
-    shape_of,
-    tensors_in,
-)
+from srngen.language.tensors import Arange, Constant, Gather, Reshape, ScatterAdd, Tensor, tensors_in
 
 
 def take(v: Any, index: Any, axis: int | None = 0) -> Tensor:
@@ -33,8 +21,8 @@ def take(v: Any, index: Any, axis: int | None = 0) -> Tensor:
     v, index = as_expression(v), as_index(index, "take")
     table, at = _table(v, axis, "take")
     before, after, own = shape_of(table)[:at], shape_of(table)[at + 1 :], shape_of(index)
-    flat = _shaped(index, *[1] * len(before), math.prod(own), *[1] * len(after))
-    taken = _shaped(_gathered(table, flat, at, (*before, math.prod(own), *after)), *before, *own, *after)
+    flat = shaped(index, *[1] * len(before), math.prod(own), *[1] * len(after))
+    taken = shaped(_gathered(table, flat, at, (*before, math.prod(own), *after)), *before, *own, *after)
     return named(taken, "take", v, index, options=f", axis={at if axis else axis}" * (axis != 0))
 
 
@@ -61,19 +49,15 @@ def scatter_add(values: Any, index: Any, size: Any) -> Tensor:
         mistake = f"scatter_add has an index of shape {show(own)} for values of shape {show(shape)}."
         raise SpecError(mistake, here(), f"It needs an index for each row. {declared(values, index)}".strip())
     count, row = math.prod(own), shape[len(own) :]
-    operands = _shaped(broadcast_to(values, shape), count, *row), _shaped(index, count)
+    operands = shaped(broadcast_to(values, shape), count, *row), shaped(index, count)
     sums = ScatterAdd.make((size, *row), operands=operands, notation="scatter_add({}, {})")
     return named(sums, "scatter_add", values, index, size)
 
 
 def _table(v: sympy.Expr, axis: int | None, function: str) -> tuple[sympy.Expr, int]:
     if axis is None:
-        return _shaped(v, math.prod(axes_of(v, function))), 0
+        return shaped(v, math.prod(axes_of(v, function))), 0
     return v, as_axis(v, axis, function)
-
-
-def _shaped(v: sympy.Expr, *shape: Any) -> Tensor:
-    return Reshape.make(shape, operands=(v,), notation="{}")
 
 
 def _gathered(table: sympy.Expr, index: sympy.Expr, axis: int, shape: Shape) -> Tensor:
@@ -124,7 +108,7 @@ def _indexed(tensor: Tensor, index: tuple[Any, ...]) -> Tensor:
         # NumPy puts their axes first if anything but an integer stands between two of them.
         places = [i for i, entry in enumerate(written) if isinstance(entry, sympy.Expr | np.ndarray)]
         together = places[-1] - places[0] == len(places) - 1
-        part = _picked(_shaped(part, *new), arrays, min(arrays) if together else 0)
+        part = _picked(shaped(part, *new), arrays, min(arrays) if together else 0)
         new = list(part.shape)
     notation = "{}[" + ", ".join(map(_entry_text, written)) + "]"
     return Reshape.make(tuple(new), operands=(part,), notation=notation, arguments=(tensor, *arrays.values()))
@@ -173,8 +157,8 @@ def _strided(v: Tensor, axis: int, entry: slice) -> Tensor:
     part = _between(v, axis, *((start, stop) if step > 0 else (stop + 1, start + 1)))
     if step > 0 and sympy.expand(count * step) == size and (start < step) is sympy.true:
         # A column of a reshape is read in place.
-        grid = _shaped(v, *v.shape[:axis], count, step, *v.shape[axis + 1 :])
-        return _shaped(
+        grid = shaped(v, *v.shape[:axis], count, step, *v.shape[axis + 1 :])
+        return shaped(
             _between(grid, axis + 1, start, start + 1), *grid.shape[: axis + 1], *v.shape[axis + 1 :]
         )
     return take(part, (0 if step > 0 else part.shape[axis] - 1) + step * Arange.of(count), axis)
@@ -208,7 +192,7 @@ def _picked(v: Tensor, arrays: dict[int, sympy.Expr], first: int) -> Tensor:
         for axis, index in arrays.items():
             flat = flat * v.shape[axis] + take(Arange.of(v.shape[axis]), index)
     shape[first : first + len(arrays)] = [math.prod(v.shape[axis] for axis in arrays)]
-    return take(_shaped(moved, *shape), flat, first)
+    return take(shaped(moved, *shape), flat, first)
 
 
 def _entry_text(entry: Any) -> str:

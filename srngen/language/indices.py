@@ -10,6 +10,8 @@ import sympy
 from srngen.errors import SpecError
 from srngen.language.complex_values import require_real
 from srngen.language.declarations import Param
+from srngen.language.expressions import as_expression, shape_of
+from srngen.language.functions import shaped
 from srngen.language.sizes import show
 from srngen.language.source import here
 from srngen.language.tensors import (
@@ -22,8 +24,6 @@ from srngen.language.tensors import (
     Reshape,
     ScatterAdd,
     Tensor,
-    as_expression,
-    shape_of,
 )
 from srngen.scalars import Sigmoid, Softplus, Surrogate
 
@@ -53,7 +53,7 @@ def _listed(entries: Any) -> Tensor:
     if len(shapes := set(map(shape_of, exprs))) > 1:
         raise SpecError("The indices in this list differ in shape.", here(), "Join them with concat.")
     (shape,) = shapes
-    rows = tuple(Reshape.make((1, *shape), operands=(expr,), notation="{}") for expr in exprs)
+    rows = tuple(shaped(expr, 1, *shape) for expr in exprs)
     return Concat.make((len(rows), *shape), operands=rows, notation=f"[{', '.join(['{}'] * len(rows))}]")
 
 

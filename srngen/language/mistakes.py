@@ -9,7 +9,7 @@ from srngen.errors import Location, SpecError
 from srngen.language import limits
 from srngen.language.complex_values import NOT_A_NAME, TAKE_A_PART
 from srngen.language.declarations import Declaration, Signal
-from srngen.language.tensors import CONDITION_AS_NUMBER, CONSTANT_ARRAY, OWN_ARRAYS, SYMPY_MATRIX
+from srngen.language.expressions import CONDITION_AS_NUMBER, CONSTANT_ARRAY, OWN_ARRAYS, SYMPY_MATRIX
 from srngen.primitives import KNOWN
 
 _PLAIN = "Sums, products and SymPy's functions are plain SymPy expressions, not tensors"

@@ -10,21 +10,11 @@ import sympy
 
 from srngen.errors import SpecError
 from srngen.language import limits
+from srngen.language.expressions import as_expression, axes_of, declared, shape_of
 from srngen.language.functions import named
 from srngen.language.sizes import as_shape, is_count, show
 from srngen.language.source import here
-from srngen.language.tensors import (
-    Concat,
-    Einsum,
-    Patches,
-    Reshape,
-    Slice,
-    Tensor,
-    as_expression,
-    axes_of,
-    declared,
-    shape_of,
-)
+from srngen.language.tensors import Concat, Einsum, Patches, Reshape, Slice, Tensor
 
 
 def einsum(subscripts: str, *operands: Any) -> Tensor:

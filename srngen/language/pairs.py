@@ -11,10 +11,11 @@ from sympy.codegen.cfunctions import expm1, hypot
 from srngen.language.complex_values import REAL_VALUED, is_complex
 from srngen.language.composite import walk
 from srngen.language.declarations import Declaration, Read, Var
+from srngen.language.expressions import shape_of
 from srngen.language.functions import as_tensor, broadcast_to
 from srngen.language.reductions import Guard
 from srngen.language.rewriting import Rewrite
-from srngen.language.tensors import Concat, Einsum, Elementwise, Tensor, Window, shape_of, tensors_in
+from srngen.language.tensors import Concat, Einsum, Elementwise, Tensor, Window, tensors_in
 from srngen.scalars import Surrogate
 
 # The real and the imaginary part. Either may have fewer axes than the value, or be the number 0.

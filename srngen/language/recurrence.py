@@ -1,11 +1,8 @@
 """A set of equations, checked as a whole."""
 
 import pickle
-from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,39 +11,19 @@ from sympy.utilities.iterables import iterable
 
 from srngen.errors import InputError, Location, SpecError
 from srngen.language import limits
-from srngen.language.declarations import Declaration, Input, Param, Read, Signal, Static, Var
+from srngen.language.agreement import check_nothing_cancelled, check_parts, unique_declarations, unique_sizes
+from srngen.language.composite import walk
+from srngen.language.declarations import Input, Param, Read, Signal, Static, Var
 from srngen.language.display import latex
-from srngen.language.mistakes import FormulasCompared, cancelled
+
+# Stored pickles name Equation by this module.
+from srngen.language.equations import Equation, parse_equation
 from srngen.language.pairs import Pairs, has_pairs
 from srngen.language.rewriting import Rewrite
-from srngen.language.sizes import Size, evaluate, is_count, show, t
-from srngen.language.source import argument_location, here, line_of, named_operands, user_frame
+from srngen.language.sizes import evaluate, is_count, show, t
+from srngen.language.source import here, line_of, user_frame
 from srngen.language.sparse import Sparse, SparseProducts
-from srngen.language.tensors import (
-    Constant,
-    Slice,
-    Tensor,
-    Window,
-    broadcast,
-    check_part,
-    declared,
-    is_stray,
-    shape_of,
-    tensors_in,
-    walk,
-)
-from srngen.primitives import KNOWN
-
-
-@dataclass(frozen=True)
-class Equation:
-    """`var[t + offset] = value`, with an offset of 0 or 1."""
-
-    var: Var
-    offset: int
-    value: sympy.Expr
-    where: Location
-    reads: tuple[Read, ...]
+from srngen.language.tensors import Constant, Window, tensors_in
 
 
 class Recurrence:
@@ -69,14 +46,14 @@ class Recurrence:
         self.doc: str = frame.f_globals.get("__doc__") or ""
         self.equations: dict[str, Equation] = {}
         for position, equation in enumerate(equations):
-            self._define(_parse_equation(equation, position))
+            self._define(parse_equation(equation, position))
         self.written = self.equations
         self.outputs = self._check_outputs(outputs)
 
         parts = self._parts()
-        self.declarations = _unique_declarations(parts)
-        self._check_nothing_cancelled()
-        self.dims = self._unique_sizes(parts)
+        self.declarations = unique_declarations(parts)
+        check_nothing_cancelled(self.declarations)
+        self.dims = unique_sizes(parts, self.where)
         self.ordered(self.sizes())
         # The spec's own Python names for sub-expressions, which generated code reuses.
         used = set(parts)
@@ -106,11 +83,6 @@ class Recurrence:
         names = {value: name for value, name in self.aliases.items() if isinstance(value, Constant)}
         rows = r" \\ ".join(" &= ".join(latex(side, names) for side in pair) for pair in sides)
         return rf"$$\begin{{aligned}} {rows} \end{{aligned}}$$"
-
-    def gradient(self, sizes: Mapping[str, int] | None = None) -> Any:
-        """The gradient's equations at these sizes: mathematics in a notebook, and plain text elsewhere."""
-        # Writing them takes the whole compiler, on which this file must not depend for being imported.
-        return import_module("srngen.export.derivation").GradientEquations(self, self.sizes(sizes))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Recurrence":
         return self
@@ -207,15 +179,7 @@ class Recurrence:
             raise SpecError(f"The window {show(window)} reads the future.", where, fix)
 
     def _rewrite(self, rewrite: Rewrite, parts: list[sympy.Basic]) -> None:
-        self.equations = {
-            name: replace(
-                each,
-                var=rewrite.of(each.var),
-                value=rewrite.value_of(each.var, each.value),
-                reads=tuple(map(rewrite.of, each.reads)),
-            )
-            for name, each in self.equations.items()
-        }
+        self.equations = {name: each.rewritten(rewrite) for name, each in self.equations.items()}
         self.declarations = {name: rewrite.of(each) for name, each in self.declarations.items()}
         self.outputs = tuple(map(rewrite.of, self.outputs))
         self.aliases |= rewrite.aliases(self.aliases)
@@ -249,91 +213,13 @@ class Recurrence:
         signals: list[Signal] = [*defined, *self.outputs, *reads]
         values = [equation.value for equation in self.equations.values()]
         parts = list(walk(*signals, *values, *(signal.initial for signal in signals)))
-        if len(parts) > limits.OPERATIONS:
-            raise SpecError(
-                f"There are {len(parts):,} operations; the limit is {limits.OPERATIONS:,}.", self.where
-            )
-        # A substitution can leave one inside a tensor.
-        for part in filter(is_stray, parts):
-            check_part(part, self.where)
-        taps = Counter(
-            name for name, _ in {(x.declaration.name, x.offset) for x in parts if isinstance(x, Read)}
-        )
-        for name, count in sorted(taps.items()):
-            if count > limits.TAPS:
-                raise SpecError(f"{name} is read at {count:,} steps; the limit is {limits.TAPS}.", self.where)
+        check_parts(parts, self.where)
         return parts
-
-    def _check_nothing_cancelled(self) -> None:
-        """Among what this very call names. In a spec's file, `Watch` sees the other lines too."""
-        places = {x: where for x, where in named_operands(_is_formula) if isinstance(x, sympy.Expr)}
-        for value, where in places.items():
-            for part in walk(value):
-                if isinstance(part, Declaration | Read) and part.declaration.name not in self.declarations:
-                    raise cancelled(part.declaration, where)
 
     def _declared(self, kind: type) -> dict[str, Any]:
         return {name: each for name, each in self.declarations.items() if isinstance(each, kind)}
-
-    def _unique_sizes(self, parts: list[sympy.Basic]) -> dict[str, Size]:
-        exprs = [part for part in parts if isinstance(part, Size)]
-        exprs += [size for part in parts if isinstance(part, Tensor) for size in part.shape]
-        exprs += [part.offset for part in parts if isinstance(part, Read)]
-        exprs += [part.start for part in parts if isinstance(part, Slice)]
-        sizes: dict[str, Size] = {}
-        for size in walk(*exprs):
-            if isinstance(size, Size) and (first := sizes.setdefault(size.name, size)) != size:
-                mistake = (
-                    f"The size {size} is declared two ways, with defaults {first.default} and {size.default}."
-                )
-                raise SpecError(mistake, self.where)
-        return dict(sorted(sizes.items()))
-
-
-def _is_formula(function: object) -> bool:
-    if isinstance(function, type):
-        return function in KNOWN
-    return str(getattr(function, "__module__", "")).startswith("srngen.language")
 
 
 def _undefined(var: Var, where: Location) -> SpecError:
     fix = f"It is declared {line_of(var.where, where)}; add Eq({var.name}[t], ...)."
     return SpecError(f"The Var {var.name} is undefined: no equation gives its value.", where, fix)
-
-
-def _parse_equation(equation: Any, position: int) -> Equation:
-    if isinstance(equation, bool | FormulasCompared | sympy.logic.boolalg.BooleanAtom):
-        mistake = f"Equation {position + 1} collapsed to {bool(equation)} before srngen saw it."
-        fix = (
-            "Write Eq(a, b), not a == b."
-            if not isinstance(equation, sympy.Basic)
-            else "SymPy decides an Eq whose sides differ by a constant, or by its imaginary unit I: "
-            "a Var of complex values needs complex=True. It also decides one with a SymPy Matrix."
-        )
-        raise SpecError(mistake, argument_location(position), fix)
-    if not isinstance(equation, sympy.Eq):
-        fix = "Pass each Eq as an argument of its own, as in Recurrence(*equations, outputs=[h])."
-        raise SpecError(f"Argument {position + 1} is not an Eq.", argument_location(position), fix)
-    left, value = equation.args
-    if not (isinstance(left, Read) and isinstance(left.declaration, Var) and left.offset in (0, 1)):
-        fix = "The left side of an equation is a whole Var at t or at t + 1."
-        raise SpecError(f"An equation cannot define {show(left)}.", argument_location(position), fix)
-    if broadcast(shape := shape_of(value, left.where), left.shape) != left.shape:
-        mistake = f"{left.name} has shape {show(left.shape)}, but its right side has {show(shape)}."
-        raise SpecError(mistake, left.where, declared(left))
-    left.declaration.check_kind(value, left.where)
-    reads = tuple(part for part in walk(value) if isinstance(part, Read))
-    return Equation(left.declaration, int(left.offset), value, left.where, reads)
-
-
-def _unique_declarations(parts: list[sympy.Basic]) -> dict[str, Declaration]:
-    unique: dict[str, Declaration] = {}
-    for each in sorted(
-        (part for part in parts if isinstance(part, Declaration)), key=lambda d: d.dummy_index
-    ):
-        if not (first := unique.setdefault(each.name, each)).agrees_with(each):
-            kind = "complex " * (not first.is_real) + type(first).__name__
-            fix = f"It is a {kind} of shape {show(first.shape)} {line_of(first.where, each.where)}; "
-            fix += "declarations of one name must agree in everything."
-            raise SpecError(f"The name {each.name} is declared two ways.", each.where, fix)
-    return unique

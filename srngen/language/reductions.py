@@ -9,22 +9,12 @@ from sympy import Eq, Ne, Piecewise, exp, log
 
 from srngen.errors import SpecError
 from srngen.language.complex_values import require_real
-from srngen.language.functions import as_tensor, named
+from srngen.language.expressions import as_expression, axes_of, shape_of
+from srngen.language.functions import as_tensor, named, shaped
 from srngen.language.operations import as_axis, reshape
 from srngen.language.sizes import is_count, show
 from srngen.language.source import here
-from srngen.language.tensors import (
-    Arange,
-    Cumsum,
-    Einsum,
-    Elementwise,
-    Peak,
-    Reshape,
-    Tensor,
-    as_expression,
-    axes_of,
-    shape_of,
-)
+from srngen.language.tensors import Arange, Cumsum, Einsum, Elementwise, Peak, Tensor
 from srngen.scalars import Surrogate, is_finite
 
 # None is every axis.
@@ -73,13 +63,13 @@ class _Along:
             others = [i for i in range(len(value.shape)) if i != axis]
             moved = _summed_to(value, [*others, axis], "{}")
             peak = Peak.make((*moved.shape[:-1], sympy.S.One), operands=(moved,), notation="max({})")
-            value = Reshape.make(moved.shape[:-1], operands=(peak,), notation="{}")
+            value = shaped(peak, *moved.shape[:-1])
         return value
 
     def spread(self, reduced: sympy.Expr) -> Tensor:
         """With the dropped axes back, at size 1."""
         shape = tuple(sympy.S.One if i in self.axes else size for i, size in enumerate(self.shape))
-        return Reshape.make(shape, operands=(reduced,), notation="{}")
+        return shaped(reduced, *shape)
 
     def largest(self, value: Tensor) -> sympy.Expr:
         """The peak, with the slope of the mean of the elements that reach it."""

@@ -1,6 +1,7 @@
 """Size symbols, the step symbol, and symbolic shapes."""
 
 from collections.abc import Iterable, Mapping
+from itertools import zip_longest
 from numbers import Integral
 from typing import Any
 
@@ -72,6 +73,13 @@ def as_shape(sizes: Iterable[Any]) -> Shape:
     if any(size.is_nonpositive for size in shape):
         raise SpecError(f"The shape {show(shape)} has an axis that is not positive.", here())
     return shape
+
+
+def broadcast(first: Shape, second: Shape) -> Shape | None:
+    pairs = list(zip_longest(first[::-1], second[::-1], fillvalue=sympy.S.One))[::-1]
+    if any(a != b and 1 not in (a, b) for a, b in pairs):
+        return None
+    return tuple(b if a == 1 else a for a, b in pairs)
 
 
 def evaluate(size: sympy.Expr, sizes: Mapping[str, int], where: Location) -> int:

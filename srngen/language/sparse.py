@@ -10,13 +10,14 @@ import sympy
 from srngen.errors import SpecError
 from srngen.language import limits
 from srngen.language.composite import alike
+from srngen.language.expressions import shape_of
 from srngen.language.functions import broadcast_to
 from srngen.language.indexing import take
 from srngen.language.operations import concat
 from srngen.language.reductions import total
 from srngen.language.rewriting import Rewrite
 from srngen.language.sizes import show
-from srngen.language.tensors import Constant, Einsum, Elementwise, Gradient, Tensor, shape_of
+from srngen.language.tensors import Constant, Einsum, Elementwise, Gradient, Tensor
 
 # Rows share a bucket while padding adds at most this share to their non-zeros, or this few elements.
 _PADDING, _FEW = 0.3, 256

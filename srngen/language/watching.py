@@ -18,10 +18,11 @@ from srngen.errors import Location, SpecError
 from srngen.language.complex_values import REAL_VALUED, check_functions, is_complex
 from srngen.language.composite import replace_everywhere, walk
 from srngen.language.declarations import Declaration
+from srngen.language.expressions import OWN_ARRAYS, SYMPY_MATRIX, as_expression, is_provisional, shape_of
 from srngen.language.functions import as_tensor
 from srngen.language.mistakes import FormulasCompared, cancelled
 from srngen.language.source import here
-from srngen.language.tensors import OWN_ARRAYS, SYMPY_MATRIX, Tensor, as_expression, is_provisional, shape_of
+from srngen.language.tensors import Tensor
 from srngen.primitives import KNOWN
 
 # A formula with fewer parts than this is left for SymPy to see whole, however often they repeat.

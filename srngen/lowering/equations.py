@@ -14,7 +14,8 @@ from srngen.ir.program import Lowered, Program, Result, ancestors
 from srngen.language import limits, tensors
 from srngen.language.composite import alike
 from srngen.language.declarations import Declaration, Input, Param, Read, Static
-from srngen.language.recurrence import Equation, Recurrence
+from srngen.language.equations import Equation
+from srngen.language.recurrence import Recurrence
 from srngen.language.sizes import Size, evaluate, show
 from srngen.lowering.constants import Constants
 from srngen.lowering.formulas import Formulas

@@ -12,8 +12,9 @@ from srngen.errors import Location
 from srngen.language import Recurrence
 from srngen.language.composite import alike
 from srngen.language.declarations import Read, Static
+from srngen.language.expressions import shape_of
 from srngen.language.sizes import evaluate
-from srngen.language.tensors import Gather, Gradient, ScatterAdd, Tensor, Window, shape_of, tensors_in
+from srngen.language.tensors import Gather, Gradient, ScatterAdd, Tensor, Window, tensors_in
 from srngen.verify.elementwise import operands_of
 
 

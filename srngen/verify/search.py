@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from srngen.language.composite import walk
 from srngen.language.declarations import Read
-from srngen.language.tensors import Constant, Gather, Patches, Window, walk
+from srngen.language.tensors import Constant, Gather, Patches, Window
 from srngen.verify.coverage import influences, reached
 from srngen.verify.expansion import TooManyScalars
 from srngen.verify.sampling import (

@@ -9,9 +9,10 @@ import sympy
 from srngen.errors import SpecError
 from srngen.language import Recurrence
 from srngen.language.declarations import Declaration, Read
+from srngen.language.expressions import shape_of
 from srngen.language.index_sources import Lookup, lookups_in
 from srngen.language.sizes import evaluate
-from srngen.language.tensors import Reshape, Slice, Tensor, shape_of, tensors_in
+from srngen.language.tensors import Reshape, Slice, Tensor, tensors_in
 from srngen.verify import operations
 from srngen.verify.arithmetic import Arithmetic
 from srngen.verify.elementwise import Known, compute

@@ -8,6 +8,7 @@ from textwrap import shorten
 import sympy
 
 from srngen.errors import Location
+from srngen.language.composite import walk
 from srngen.language.declarations import Declaration, Read
 from srngen.language.reductions import Guard
 from srngen.language.sizes import show
@@ -23,7 +24,6 @@ from srngen.language.tensors import (
     Slice,
     Tensor,
     Window,
-    walk,
 )
 from srngen.scalars import Surrogate
 from srngen.verify.branches import Branch, branches_of

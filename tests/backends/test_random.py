@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 
+from srngen.language.composite import walk
 from srngen.language.declarations import Read
-from srngen.language.tensors import Concat, Einsum, Gather, Gradient, Peak, Reshape, ScatterAdd, Slice, walk
+from srngen.language.tensors import Concat, Einsum, Gather, Gradient, Peak, Reshape, ScatterAdd, Slice
 from srngen.runtime.runner import Runner
 from srngen.scalars import Surrogate
 from srngen.verify.arithmetic import Arithmetic

@@ -29,7 +29,7 @@ from srngen import (
     total,
 )
 from srngen.export import Build, explanation, named_backends
-from srngen.export.derivation import derivation
+from srngen.export.derivation import GradientEquations, derivation
 from tests.export.test_derivation import assert_github_renders, compare_with_network, maths_of
 
 x, h, y, s, F = Input("x", 3), Var("h", 3), Var("y", 3), Var("s"), Var("F", 3, 3)
@@ -156,7 +156,7 @@ def test_a_sparse_matrix_too_large_to_be_dense_is_written_by_its_non_zeros():
 
 
 def test_a_recurrence_shows_its_gradient():
-    shown = CASES["logsumexp"][0].gradient()
+    shown = GradientEquations(CASES["logsumexp"][0])
     assert repr(shown).splitlines()[0] == "u_1[t][i] = logsumexp_j(h[t - 1][j] + W[i, j])"
     assert "d_x[t] = d_h[t]" in repr(shown).splitlines()
     assert (

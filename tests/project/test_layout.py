@@ -74,6 +74,11 @@ def test_imports_run_one_way():
     assert stage and not backwards
 
 
+def test_no_import_hides_in_a_string():
+    hidden = re.compile(r"import_module\(f?.srngen")
+    assert [path for path in MODULES if hidden.search(path.read_text("utf-8"))] == [PACKAGE / "__init__.py"]
+
+
 def test_no_files_import_each_other():
     assert not cycle_in(import_graph(PACKAGE))
 

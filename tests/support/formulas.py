@@ -4,7 +4,7 @@ import numpy as np
 from sympy import Eq
 
 from srngen import Input, Recurrence, Var, t
-from srngen.language.tensors import shape_of
+from srngen.language.expressions import shape_of
 from tests.support.calls import Caller
 
 

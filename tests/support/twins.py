@@ -5,7 +5,7 @@ import torch
 from sympy import Eq, im, re, tanh
 
 from srngen import Input, Recurrence, Var, as_tensor, mean, t
-from srngen.language.tensors import shape_of
+from srngen.language.expressions import shape_of
 from tests.support.calls import Caller, assert_close, normal
 
 T, B = 3, 2

@@ -14,14 +14,16 @@ import sympy
 from srngen.language import limits, tensors
 from srngen.language.composite import walk
 from srngen.language.declarations import Declaration, Input, Param, Read, Static, Var
-from srngen.language.functions import as_tensor, broadcast_to
+from srngen.language.equations import Equation
+from srngen.language.expressions import shape_of
+from srngen.language.functions import as_tensor, broadcast_to, shaped
 from srngen.language.pairs import Pair, Pairs
-from srngen.language.recurrence import Equation, Recurrence
+from srngen.language.recurrence import Recurrence
 from srngen.language.reductions import guard, total
 from srngen.language.rewriting import Rewrite
 from srngen.language.sizes import t
 from srngen.language.sparse import Sparse, SparseProducts
-from srngen.language.tensors import Arange, Constant, Einsum, Reshape, Tensor, shape_of
+from srngen.language.tensors import Arange, Constant, Einsum, Reshape, Tensor
 
 _ALONG_AXES = ("amax", "amin", "argmax", "logsumexp", "log_softmax", "softmax")
 
@@ -54,7 +56,7 @@ def on_paper(spec: Recurrence) -> Paper:
     taken = {*spec.declarations, *aliases.values()}
     functions, parts = _Functions(aliases, spec.declarations, taken), _Parts(taken)
     for rewrite in [SparseProducts(found)] * too_large + [functions]:
-        equations = {name: _rewritten(each, rewrite) for name, each in equations.items()}
+        equations = {name: each.rewritten(rewrite) for name, each in equations.items()}
         aliases = {x: name for x, name in rewrite.aliases(aliases).items() if not isinstance(x, Param)}
     equations = {x.var.name: x for each in equations.values() for x in parts.equations(each)}
 
@@ -75,11 +77,6 @@ def on_paper(spec: Recurrence) -> Paper:
     )
     halves = {x.name: (name, side) for name, pair in parts.halves.items() for side, x in enumerate(pair)}
     return Paper(twin, functions.constants, halves)
-
-
-def _rewritten(equation: Equation, rewrite: Rewrite) -> Equation:
-    var, value = equation.var, rewrite.value_of(equation.var, equation.value)
-    return replace(equation, var=rewrite.of(var), value=value, reads=tuple(map(rewrite.of, equation.reads)))
 
 
 def _unused(name: str, taken: set[str]) -> str:
@@ -119,13 +116,13 @@ class _Functions(Rewrite):
             case Reshape(operands=(tensors.Gather(operands=(table, Reshape(operands=(index,)))) as flat,)):
                 before, after, own = flat.shape[: flat.axis], flat.shape[flat.axis + 1 :], shape_of(index)
                 if own[1:] and part.shape == (*before, *own, *after):
-                    table = _shaped(table, *shape_of(table)[: flat.axis + 1], *[1] * len(own[1:]), *after)
-                    index = _shaped(index, *[1] * len(before), *own, *[1] * len(after))
+                    table = shaped(table, *shape_of(table)[: flat.axis + 1], *[1] * len(own[1:]), *after)
+                    index = shaped(index, *[1] * len(before), *own, *[1] * len(after))
                     return _as(part, flat.rewritten(part.shape, operands=(table, index)))
             case tensors.ScatterAdd(operands=(Reshape(operands=(values,)), Reshape(operands=(index,)))):
                 size, *row = part.shape
                 if (own := shape_of(index))[1:] and shape_of(values) == (*own, *row):
-                    sums = _spread(values, _shaped(index, *own, *[1] * len(row)), 0, (size, *own[1:], *row))
+                    sums = _spread(values, shaped(index, *own, *[1] * len(row)), 0, (size, *own[1:], *row))
                     return _as(part, total(sums, axis=tuple(range(1, len(own)))))
         return part
 
@@ -147,10 +144,6 @@ def _as(tensor: Tensor, value: sympy.Expr) -> Tensor:
     )
 
 
-def _shaped(v: sympy.Expr, *shape: Any) -> Tensor:
-    return Reshape.make(shape, operands=(v,), notation="{}")
-
-
 def _spread(values: sympy.Expr, index: Tensor, axis: int, shape: tuple[Any, ...]) -> Tensor:
     return Spread.make(
         shape, operands=(values, index), axis=axis % len(shape), notation="scatter_add({}, {})"
@@ -159,7 +152,7 @@ def _spread(values: sympy.Expr, index: Tensor, axis: int, shape: tuple[Any, ...]
 
 def _counters(*sizes: sympy.Expr) -> list[Tensor]:
     """An arange along each axis."""
-    return [_shaped(Arange.of(size), size, *[1] * len(sizes[axis + 1 :])) for axis, size in enumerate(sizes)]
+    return [shaped(Arange.of(size), size, *[1] * len(sizes[axis + 1 :])) for axis, size in enumerate(sizes)]
 
 
 def _sum_where(terms: list[tuple[sympy.Expr, str]], output: str, shape: tuple[Any, ...]) -> Tensor:
