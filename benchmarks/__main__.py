@@ -11,10 +11,11 @@ import typer
 from typer import Option
 
 from benchmarks import contest, machine, records, report
-from benchmarks.cells import CELLS, Row
+from benchmarks.cells import CELLS, FAMILIES
 from benchmarks.contestants import PEERS, jax_scan, ours, peer_entries
 from benchmarks.problem import MODES, Entry, Problem
 from benchmarks.records import Record
+from benchmarks.rows import Row
 
 PRODUCT_SIZES = {"cpu": 1536, "cuda": 8192}
 # The rate is measured again after this many rows, since a low one would flatter every share of it.
@@ -27,6 +28,13 @@ def chosen(names: Sequence[str] | None, known: Sequence[str]) -> Sequence[str]:
         if name not in known:
             raise typer.BadParameter(f"{name!r} is not one of {', '.join(known)}.")
     return names or known
+
+
+def named_cells(cells: Sequence[str] | None, families: Sequence[str] | None) -> Sequence[str]:
+    members = (
+        [name for family in chosen(families, list(FAMILIES)) for name in FAMILIES[family]] if families else []
+    )
+    return chosen(list(dict.fromkeys([*members, *(cells or ())])), list(CELLS))
 
 
 def select(
@@ -56,13 +64,14 @@ def publish(saved: Path) -> None:
     rate = max(record.product_rate for record in rows)
     print(f"All saved rows are in {saved.with_suffix('.csv')}:")
     for title, group in report.by_mode(rows).items():
-        print(f"  {title}: {report.summary(group, rate)}")
+        print(f"  {title}:", *report.summaries(group, rate), sep="\n    ")
 
 
 @app.command()
 def main(
     device: Annotated[Literal["cpu", "cuda"], Option(help="Where everything runs.")] = "cpu",
     cell: Annotated[list[str] | None, Option(help=f"Any of {', '.join(CELLS)}.")] = None,
+    family: Annotated[list[str] | None, Option(help=f"The cells of any of {', '.join(FAMILIES)}.")] = None,
     row: Annotated[
         list[str] | None, Option(help="A place in the cell's rows, from 0, or any T,B,X,H.")
     ] = None,
@@ -88,7 +97,7 @@ def main(
     peers = chosen(peer, [*PEERS, "none"])
     if "jax" in peers and (reason := jax_scan.why_absent(device)):
         raise typer.BadParameter(f"{reason}, or name the other peers.", param_hint="--peer")
-    selected = list(select(device, chosen(cell, list(CELLS)), row, chosen(mode, MODES)))
+    selected = list(select(device, named_cells(cell, family), row, chosen(mode, MODES)))
     if not selected:
         raise typer.BadParameter(f"No {device} row matches these filters.")
     done = {record.key for record in records.load(saved) if resume and record.sound}

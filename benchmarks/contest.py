@@ -18,7 +18,7 @@ OUT_OF_THE_RUNNING = 2  # a peer this many times slower than the best one is tim
 
 def hold(problem: Problem, entries: Sequence[Entry], seconds: float) -> list[Result]:
     """A result for each entry, of which the first is ours. Each has about `seconds` of timing."""
-    results = [Result(entry.peer, entry.variant, entry.tf32) for entry in entries]
+    results = [Result(entry.peer, entry.variant, entry.tf32, shortcut=entry.shortcut) for entry in entries]
     field = qualify(problem, entries, results)
     times = race(field, [index for index in field if index and not entries[index].tf32], seconds)
     meter = DeviceMeter() if problem.device == "cuda" else HostMeter()
@@ -63,6 +63,10 @@ def worst_error(values: dict[str, np.ndarray], expected: dict[str, np.ndarray]) 
 
     def error(name: str) -> float:
         same_shape = values[name].shape == expected[name].shape
+        if (
+            same_shape and values[name].dtype.kind == "i"
+        ):  # rounding may tip an argmax, so count those that differ
+            return float(np.mean(values[name] != expected[name]))
         gap = length(values[name] - expected[name]) if same_shape else math.inf
         return gap and (gap / norms[name] if norms[name] else math.inf)
 

@@ -19,10 +19,11 @@ import typer
 
 import srngen
 from benchmarks import contest, indexing
-from benchmarks.cells import CELLS, SPECS, Row
+from benchmarks.cells import CELLS, SPECS
 from benchmarks.contestants import ours, pytorch
 from benchmarks.memory import HostMeter
 from benchmarks.problem import MODES, Entry, Problem
+from benchmarks.rows import Row
 from benchmarks.timing import Call, fastest, once
 from srngen.backends.cpu import CpuBackend
 from srngen.export import Build
@@ -107,6 +108,14 @@ def large_specs() -> Figures:
         with tempfile.TemporaryDirectory() as cache:
             numpy, cpu = (first_result(str(SPECS / f"{name}.py"), each, cache) for each in ("numpy", "cpu"))
         yield f"{name}: numpy {numpy:.2f} s, cpu {cpu:.2f} s"
+
+
+@feature
+def sub_steps() -> Figures:
+    """Spec to first gradient, for Runge-Kutta with 20 sub-steps: under 5 s."""
+    with tempfile.TemporaryDirectory() as cache:
+        numpy, cpu = (first_result(str(SPECS / "runge_kutta.py"), each, cache) for each in ("numpy", "cpu"))
+    yield f"numpy {numpy:.2f} s, cpu {cpu:.2f} s"
 
 
 @feature

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import srngen
-from benchmarks.cells import CELLS, Cell, Row
+from benchmarks.cells import CELLS, Cell
+from benchmarks.rows import Row
 
 MODES = ("inference", "training")
 
@@ -20,14 +21,25 @@ class Problem:
         self.cell: Cell = CELLS[name]
         self.sizes = self.cell.sizes(row)
         net = srngen.compile(self.cell.spec, sizes=self.sizes, backend="numpy")
-        (self.input,) = net.spec.inputs
-        (output,) = net.spec.outputs
-        self.output = output.name
-        self.params = net.init(seed=0)
-        self.trainable = [name for name, param in net.spec.params.items() if param.trainable]
+        self.input = self.cell.input or next(iter(net.spec.inputs))
+        self.output, *self.other_outputs = (output.name for output in net.spec.outputs)
+        # What has a gradient, besides the input.
+        self.trainable = [
+            *(name for name, param in net.spec.params.items() if param.trainable),
+            *net.spec.statics,
+        ]
         rng = np.random.default_rng(0)
-        self.x = rng.standard_normal((row.T, row.B, row.X), np.float32)
+        leading = dict.fromkeys(net.spec.inputs, (row.T, row.B)) | dict.fromkeys(net.spec.statics, (row.B,))
+        given = {
+            name: rng.standard_normal((*axes, *net.shapes[name]), np.float32)
+            for name, axes in leading.items()
+        }
         self.cotangent = rng.standard_normal((row.T, row.B, *net.shapes[self.output]), np.float32)
+        given |= net.init(seed=0)
+        given |= {name: value.astype(np.float32) for name, value in self.cell.draw(rng, net, given).items()}
+        self.x = given.pop(self.input)
+        self.params = {name: given.pop(name) for name in net.spec.params}
+        self.other_inputs = given
 
     @property
     def operations(self) -> int:
@@ -40,7 +52,7 @@ class Problem:
 class Contestant:
     """`run` returns when the work is done, with "output" and, in training, the gradients by name.
 
-    The input's gradient is called "input".
+    The input's gradient is called "input". Further outputs have no cotangent, and go by their names.
     """
 
     run: Callable[[], dict[str, Any]]
@@ -56,3 +68,4 @@ class Entry:
     variant: str
     build: Callable[[Problem], Contestant]
     tf32: bool = False
+    shortcut: str = ""

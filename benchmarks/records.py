@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from benchmarks.cells import Row
+from benchmarks.rows import Row
 
 OURS = "srngen"
 
@@ -20,6 +20,7 @@ class Result:
     seconds: float | None = None
     peak_bytes: int | None = None
     failure: str | None = None
+    shortcut: str = ""  # the other algorithm by which it skips work
 
 
 @dataclass
@@ -54,6 +55,11 @@ class Record:
         """How many times faster srngen is than the best peer at equal precision."""
         best = self.best()
         return best.seconds / self.ours.seconds if best and best.seconds and self.ours.seconds else None
+
+    @property
+    def shortcut(self) -> str:
+        best = self.best()
+        return best.shortcut if best else ""
 
     @property
     def sound(self) -> bool:

@@ -7,6 +7,7 @@ from statistics import geometric_mean
 
 from matplotlib.figure import Figure
 
+from benchmarks.cells import FAMILIES, FAMILY_OF
 from benchmarks.contestants import PEERS
 from benchmarks.problem import MODES
 from benchmarks.records import Record, Result
@@ -64,6 +65,21 @@ def summary(records: Sequence[Record], product_rate: float) -> str:
     )
 
 
+def summaries(records: Sequence[Record], product_rate: float) -> list[str]:
+    """A line for the whole set, one for each family, and one for each row whose best peer has a shortcut."""
+    families = {name: [record for record in records if FAMILY_OF[record.cell] == name] for name in FAMILIES}
+    groups = {name: group for name, group in families.items() if group}
+    groups = {"all": records, **groups} if len(groups) > 1 else groups
+    return [
+        *(f"{name}: {summary(group, product_rate)}" for name, group in groups.items()),
+        *(
+            f"{r.cell} {r.row}, at {ratio(r)}: the peer skips work by {r.shortcut}."
+            for r in records
+            if r.shortcut
+        ),
+    ]
+
+
 def write_csv(records: Sequence[Record], path: Path) -> None:
     """A line for each row. Times are in µs a step, and what was not measured is left empty."""
     product_rate = max(record.product_rate for record in records)
@@ -72,6 +88,7 @@ def write_csv(records: Sequence[Record], path: Path) -> None:
     ]
     times = ["srngen_us", *(f"{peer}_tf32_us" if tf32 else f"{peer}_us" for peer, tf32 in peers)]
     header = ["mode", "cell", *"TBXH", "ratio", *times, "share_of_rate", "srngen_mb", "best_peer_mb"]
+    header += ["family", "peer_skips_work_by"]
     body = [
         [
             record.mode,
@@ -83,6 +100,8 @@ def write_csv(records: Sequence[Record], path: Path) -> None:
             f"{share(record, product_rate):.2f}" if record.ours.seconds else "",
             megabytes(record.ours),
             megabytes(record.best()),
+            FAMILY_OF[record.cell],
+            record.shortcut,
         ]
         for group in by_mode(records).values()
         for record in group
@@ -105,35 +124,39 @@ def markdown(records: Sequence[Record]) -> str:
         "A ratio is the fastest float32 peer's time over srngen's, in the same run.",
     ]
     for title, group in by_mode(records).items():
-        parts += [f"### {title}", summary(group, product_rate)]
+        parts += [f"### {title}", "\n".join(f"- {text}" for text in summaries(group, product_rate))]
     if failed := [failure for record in records for failure in failures(record)]:
         parts += ["### Not timed", "\n".join(f"    {failure}" for failure in failed)]
     return "\n\n".join(parts) + "\n"
 
 
 def plot(records: Sequence[Record], path: Path) -> None:
-    """A dot for each row, at its ratio, coloured by the work in one of its steps."""
+    """A dot for each row, at its ratio, in a band for each family. It is hollow if the peer skips work."""
     cells = list(dict.fromkeys(record.cell for record in records))
     groups = by_mode(records)
-    work = [record.operations / record.steps for record in records]
-    figure = Figure(figsize=(10, 1.8 + 0.3 * len(cells)), layout="constrained")
+    figure = Figure(figsize=(10, 1.5 + 0.22 * len(cells)), layout="constrained")
     (panels,) = figure.subplots(1, len(groups), sharex=True, sharey=True, squeeze=False)
     for axes, (title, group) in zip(panels, groups.items(), strict=True):
-        dots = axes.scatter(
-            [record.ratio for record in group],
-            [cells.index(record.cell) for record in group],
-            c=[record.operations / record.steps for record in group],
-            norm="log",
-            vmin=min(work),
-            vmax=max(work),
-            zorder=2,
-        )
+        for index, family in enumerate(FAMILIES):
+            if not (members := [record for record in group if FAMILY_OF[record.cell] == family]):
+                continue
+            colour, places = f"C{index}", [cells.index(record.cell) for record in members]
+            faces = ["white" if record.shortcut else colour for record in members]
+            axes.scatter([r.ratio for r in members], places, s=25, c=faces, edgecolors=colour, zorder=3)
+            axes.axhspan(min(places) - 0.5, max(places) + 0.5, color=colour, alpha=0.08, linewidth=0)
+            if axes is panels[-1]:
+                middle = (min(places) + max(places)) / 2
+                axes.text(
+                    1.02, middle, family, color=colour, va="center", transform=axes.get_yaxis_transform()
+                )
         axes.axvline(1, color="black", linewidth=1)
         axes.axvline(TARGET_RATIO, color="grey", linewidth=1, linestyle="--")
         axes.set_xscale("log", base=2)
-        axes.xaxis.set_major_formatter("{x:g}x")
+        axes.xaxis.set_major_formatter("{x:.3g}x")
         axes.set_yticks(range(len(cells)), cells)
-        axes.set(title=title, xlabel="speed over the fastest peer", ylim=(len(cells) - 0.5, -0.5))
+        axes.set(title=title, ylim=(len(cells) - 0.5, -0.5))
         axes.grid(axis="y", alpha=0.3)
-    figure.colorbar(dots, ax=panels, label="operations a step")
+    figure.supxlabel(
+        "speed over the fastest peer (hollow: it skips work by another algorithm)", size="medium"
+    )
     figure.savefig(path, dpi=120)

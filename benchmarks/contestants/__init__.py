@@ -3,7 +3,7 @@
 from benchmarks.contestants import flash, jax_scan, pytorch
 from benchmarks.problem import Entry, Problem
 
-PEERS = ("torch.nn", "jax", "loop", "flashrnn")
+PEERS = ("torch.nn", "jax", "loop", "torch", "flashrnn")
 
 
 def peer_entries(problem: Problem) -> list[Entry]:

@@ -1,4 +1,4 @@
-"""The PyTorch peers: torch.nn's own layers (oneDNN or cuDNN), and a loop over the steps."""
+"""The PyTorch peers: torch.nn's own layers (oneDNN or cuDNN), and each form, run eagerly."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.equations import Equations, Ops, Step
+from benchmarks.contestants import csr
+from benchmarks.equations.ops import Equations, Ops, Step, outputs
 from benchmarks.problem import Contestant, Entry, Problem
 
 Run = Callable[[], dict[str, Tensor]]
@@ -16,6 +17,8 @@ NAMESAKES = {"W_ih": "weight_ih_l0", "W_hh": "weight_hh_l0", "b_ih": "bias_ih_l0
 LAYERS = {
     "lstm": (torch.nn.LSTM, NAMESAKES),
     "gru": (torch.nn.GRU, NAMESAKES),
+    "wide_gru": (torch.nn.GRU, NAMESAKES),
+    "read_out": (torch.nn.GRU, NAMESAKES),
     "elman": (torch.nn.RNN, {"W_h": "weight_ih_l0", "U_h": "weight_hh_l0", "b_h": "bias_ih_l0"}),
 }
 
@@ -25,13 +28,14 @@ def entries(problem: Problem) -> Iterator[Entry]:
         yield Entry("torch.nn", "", partial(built_in, tf32=False))
         if problem.device == "cuda":
             yield Entry("torch.nn", "", partial(built_in, tf32=True), tf32=True)
-    for form, equations in problem.cell.forms.items():
-        yield Entry("loop", form, partial(loop, equations=equations))
+    for name, form in problem.cell.forms.items():
+        if form.pytorch:
+            yield Entry(form.pytorch, name, partial(loop, equations=form.equations), shortcut=form.shortcut)
 
 
 def built_in(problem: Problem, tf32: bool) -> Contestant:
     kind, names = LAYERS[problem.name]
-    layer, params = kind(problem.row.X, problem.row.H).to(problem.device), weights(problem)
+    layer, params = kind(problem.sizes["X"], problem.sizes["H"]).to(problem.device), weights(problem)
     with torch.no_grad():
         layer.get_parameter("bias_hh_l0").zero_()  # Elman's network has only one bias
         for ours, theirs in names.items():
@@ -39,7 +43,9 @@ def built_in(problem: Problem, tf32: bool) -> Contestant:
 
     def forward(x: Tensor) -> Tensor:
         torch.backends.cudnn.allow_tf32 = tf32
-        h, _ = layer(x)
+        h, _ = layer(x, params["h_0"][None] if "h_0" in params else None)
+        if "W_out" in params:
+            return functional.linear(h, params["W_out"], params["b_out"])
         return functional.linear(h, params["W_y"], params["b_y"]).sigmoid() if "W_y" in params else h
 
     return contestant(problem, forward, params)
@@ -47,7 +53,7 @@ def built_in(problem: Problem, tf32: bool) -> Contestant:
 
 def loop(problem: Problem, equations: Equations) -> Contestant:
     params = weights(problem)
-    forward = partial(equations, ops(problem.device), params)
+    forward = partial(equations, ops(problem.device), problem.sizes | params)
     return contestant(problem, forward, params, as_graph=problem.device == "cuda")
 
 
@@ -62,6 +68,18 @@ def ops(device: str) -> Ops:
         log_sigmoid=functional.logsigmoid,
         layer_norm=lambda z, gain, bias: functional.layer_norm(z, gain.shape, gain, bias),
         stop_gradient=Tensor.detach,
+        arange=partial(torch.arange, dtype=torch.float32, device=device),
+        logsumexp=torch.logsumexp,
+        conv=conv,
+        solve_lower=partial(torch.linalg.solve_triangular, upper=False, unitriangular=True),
+        sparse=csr.product,
+    )
+
+
+def conv(v: Tensor, kernel: Tensor, padding: str) -> Tensor:
+    """Permuted, the images are in the memory format channels_last."""
+    return functional.conv2d(v.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), padding=padding).permute(
+        0, 2, 3, 1
     )
 
 
@@ -77,7 +95,7 @@ def scan(step: Step, state: Any, *sequences: Tensor) -> Tensor:
 def weights(problem: Problem) -> dict[str, Tensor]:
     return {
         name: torch.tensor(value, device=problem.device, requires_grad=name in problem.trainable)
-        for name, value in problem.params.items()
+        for name, value in (problem.params | problem.other_inputs).items()
     }
 
 
@@ -91,12 +109,13 @@ def contestant(
 
     def infer() -> dict[str, Tensor]:
         with torch.inference_mode():
-            return {"output": forward(x)}
+            output, others = outputs(forward(x))
+        return {"output": output, **others}
 
     def train() -> dict[str, Tensor]:
-        output = forward(x)
+        output, others = outputs(forward(x))
         gradients = torch.autograd.grad(output, list(leaves.values()), cotangent)
-        return {"output": output.detach(), **dict(zip(leaves, gradients, strict=True))}
+        return {"output": output.detach(), **others, **dict(zip(leaves, gradients, strict=True))}
 
     run: Run = train if problem.training else infer
     if as_graph:

@@ -15,13 +15,15 @@ pytest.importorskip("torch")
 
 import torch
 
+import srngen
 from benchmarks import __main__ as command
-from benchmarks import contest, features, records, report
-from benchmarks.cells import CELLS, Row, with_heads
+from benchmarks import contest, draws, features, records, report
+from benchmarks.cells import CELLS, FAMILIES, FAMILY_OF
 from benchmarks.contestants import jax_scan, ours, peer_entries
 from benchmarks.memory import HostMeter
 from benchmarks.problem import MODES, Entry, Problem
 from benchmarks.records import Record, Result
+from benchmarks.rows import Row
 from tests.support.command import ROOT
 
 TINY = Row(5, 3, 7, 6)
@@ -40,15 +42,25 @@ def worst(contestant, expected):
     return contest.worst_error(values, expected)[1]
 
 
+def tiny(name, mode, steps=TINY.T):
+    has_parts = any(row.heads > 1 for rows in CELLS[name].rows.values() for row in rows)
+    return Problem(name, Row(steps, 3, 7, 27, heads=9) if has_parts else TINY._replace(T=steps), mode, "cpu")
+
+
 @pytest.mark.parametrize("name", CELLS)
 def test_peers_agree_in_outputs_and_gradients(name, exhaustive):
-    heads = 2 if CELLS[name].sizes is with_heads else 1
-    problem = Problem(name, TINY._replace(heads=heads), "training", "cpu")
+    # Twenty steps span more than a chunk, a season and a filter's order.
+    problem = tiny(name, "training", TINY.T if FAMILY_OF[name] == "dense" else 20)
     expected = contest.fetch(ON_NUMPY.build(problem))
-    assert set(expected) == {"output", "input", *problem.trainable}
+    assert set(expected) == {"output", "input", *problem.other_outputs, *problem.trainable}
+    assert all(np.any(value) for value in expected.values())
     entries = peer_entries(problem)
-    for entry in entries if exhaustive else [e for e in entries if "unroll=4" not in e.variant]:
-        assert worst(entry.build(problem), expected) < 1e-4, entry
+    # JAX has to compile, so it stands in only where PyTorch has no form.
+    cheap = [entry for entry in entries if entry.peer != "jax"] or entries[:1]
+    # The gap junctions see small differences between potentials near -65.
+    tolerance = 1e-3 if name == "hh_population" else 1e-4
+    for entry in entries if exhaustive else cheap:
+        assert worst(entry.build(problem), expected) < tolerance, (entry.peer, entry.variant)
 
 
 def test_one_head_agrees():
@@ -98,34 +110,44 @@ def test_a_peer_that_raises_is_reported_and_the_rest_go_on():
 
 
 def test_the_report_takes_the_fastest_float32_peer(tmp_path):
-    def record(cell, seconds):
+    def record(cell, seconds, shortcut=""):
         results = [
             Result("srngen", "", False, seconds=seconds),
             Result("jax", "unroll=1", False, seconds=0.016),
-            Result("jax", "unroll=8", False, seconds=0.008),
+            Result("jax", "unroll=8", False, seconds=0.008, shortcut=shortcut),
             Result("jax", "unroll=8", True, seconds=0.001),
         ]
         return Record(cell, "1000,1,8,16", "training", "a machine", 1e9, 500_000, results)
 
-    both = [record("lstm", 0.001), record("gru", 0.016)]
+    both = [record("lstm", 0.001), record("s4d", 0.016, "FFT")]
     report.write_csv(both, tmp_path / "rows.csv")
     assert (tmp_path / "rows.csv").read_text("utf-8").splitlines() == [
-        "mode,cell,T,B,X,H,ratio,srngen_us,jax_us,jax_tf32_us,share_of_rate,srngen_mb,best_peer_mb",
-        "training,lstm,1000,1,8,16,8.00,1.00,8.00,1.00,0.50,,",
-        "training,gru,1000,1,8,16,0.50,16.00,8.00,1.00,0.03,,",
+        "mode,cell,T,B,X,H,ratio,srngen_us,jax_us,jax_tf32_us,share_of_rate,srngen_mb,best_peer_mb,family,peer_skips_work_by",
+        "training,lstm,1000,1,8,16,8.00,1.00,8.00,1.00,0.50,,,dense,",
+        "training,s4d,1000,1,8,16,0.50,16.00,8.00,1.00,0.03,,,state_space,FFT",
     ]
-    assert "Geometric mean 2.00x, lowest 0.50x. 1 of 2 rows" in report.markdown(both)
+    for line in (
+        "- all: Geometric mean 2.00x, lowest 0.50x. 1 of 2 rows",
+        "- dense: Geometric mean 8.00x, lowest 8.00x. 1 of 1 rows",
+        "- state_space: Geometric mean 0.50x",
+        "- s4d 1000,1,8,16, at 0.50x: the peer skips work by FFT.",
+    ):
+        assert line in report.markdown(both)
 
 
 def test_the_published_csv_has_the_columns_and_rows_of_a_whole_run(tmp_path):
-    results = [Result(peer, "", False, seconds=1) for peer in ("srngen", "torch.nn", "jax", "loop")]
-    whole_run = command.select("cpu", list(CELLS), None, MODES)
+    published = rows_of(ROOT / "docs" / "cpu.csv")
+    # Until the other families are published, the table is of the dense rows and lacks their columns.
+    widened = "family" in published[0]
+    peers = "srngen", "torch.nn", "jax", "loop", *["torch"] * widened
+    results = [Result(peer, "", False, seconds=1) for peer in peers]
+    whole_run = command.select("cpu", list(CELLS if widened else FAMILIES["dense"]), None, MODES)
     report.write_csv(
         [Record(cell, str(row), mode, "", 1, 1, results) for cell, row, mode in whole_run],
         tmp_path / "cpu.csv",
     )
-    published, written = rows_of(ROOT / "docs" / "cpu.csv"), rows_of(tmp_path / "cpu.csv")
-    assert list(published[0]) == list(written[0])
+    written = rows_of(tmp_path / "cpu.csv")
+    assert list(published[0]) == list(written[0])[: None if widened else -2]
     key = itemgetter("mode", "cell", *"TBXH")
     assert sorted(map(key, published)) == sorted(map(key, written))
 
@@ -187,6 +209,7 @@ def test_the_command_runs_in_parts(tmp_path, monkeypatch):
     ("options", "message"),
     [
         ("--cell lsmt", "'lsmt' is not one of"),
+        ("--family dnese", "'dnese' is not one of"),
         ("--row 1,2,3", "'1,2,3' is neither"),
         ("--row 1,2,3,0", "'1,2,3,0' is neither"),
         ("--row 99", "No cpu row"),
@@ -196,6 +219,31 @@ def test_the_command_runs_in_parts(tmp_path, monkeypatch):
 def test_a_bad_option_is_named(options, message, tmp_path):
     result = CliRunner().invoke(command.app, [*options.split(), "--out", str(tmp_path)])
     assert result.exit_code == 2 and message in result.output
+
+
+def test_families_and_cells_add_up():
+    assert command.named_cells(["lstm", "read_out"], ["short"]) == ["wide_gru", "read_out", "lstm"]
+    assert command.named_cells(None, None) == list(CELLS)
+
+
+@pytest.mark.parametrize("name", ["bucket", "crf"])
+def test_the_layer_takes_further_inputs_and_gives_further_outputs(name):
+    problem = tiny(name, "training")
+    assert worst(ours.through_layer(problem), contest.fetch(ON_NUMPY.build(problem))) < 1e-4
+
+
+def test_indices_are_compared_by_the_share_that_differs():
+    expected, found = np.zeros(10_000, np.float32), np.zeros(10_000, np.int32)
+    found[:3] = 50
+    assert contest.worst_error({"back": found}, {"back": expected}) == ("back", 3e-4)
+
+
+def test_no_potential_of_the_spiking_cell_is_near_its_threshold(monkeypatch):
+    monkeypatch.setattr(draws, "SPIKE_MARGIN", 0.01)
+    problem = tiny("delay_lif", "inference", steps=50)
+    net = srngen.compile("delay_lif", problem.sizes, "numpy", outputs=["v"])
+    v = net(problem.params, {"x": problem.x})[0]["v"]
+    assert abs(v - 1).min() >= 0.01 and (v > 1).any()
 
 
 def test_giles_recursion_in_jax_is_the_gradient():

@@ -1,39 +1,9 @@
-"""The cells written by hand, once for both PyTorch and JAX.
+"""Cells whose step is mostly products with dense weights."""
 
-Each takes the spec's parameters and its input, (T, B, X), and returns its output. Only the recurrence is
-inside the scan: input projections and weight layouts come before it, and read-outs after it.
-"""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
-Array = Any
-Params = dict[str, Array]
-Step = Callable[..., tuple[Any, Array]]
-
-
-@dataclass(frozen=True)
-class Ops:
-    """What the two libraries spell differently. `xp` is `torch` or `jax.numpy`, for all the rest."""
-
-    xp: Any
-    scan: Callable[..., Array]  # (step, state, *sequences), where step(state, *items) gives (state, output)
-    zeros: Callable[..., Array]
-    add_product: Callable[[Array, Array, Array], Array]  # z + a @ b
-    split: Callable[[Array, int], Sequence[Array]]  # along the last axis
-    sigmoid: Callable[[Array], Array]
-    log_sigmoid: Callable[[Array], Array]
-    layer_norm: Callable[[Array, Array, Array | None], Array]  # with a gain and a bias
-    stop_gradient: Callable[[Array], Array]
-
-
-Equations = Callable[[Ops, Params, Array], Array]
-
-
-def linear(ops: Ops, x: Array, W: Array, b: Array) -> Array:
-    """`x @ W.T + b` at every step, as one matrix product."""
-    return ops.add_product(b, x.reshape(-1, x.shape[-1]), W.T).reshape(*x.shape[:-1], -1)
+from benchmarks.equations.ops import Array, Ops, Params, linear
 
 
 def jordan(ops: Ops, p: Params, x: Array) -> Array:
@@ -148,7 +118,12 @@ def gru(ops: Ops, p: Params, x: Array) -> Array:
         h = n + ops.sigmoid(u_z + v_z) * (h - n)
         return h, h
 
-    return ops.scan(step, ops.zeros(x.shape[1], len(U)), linear(ops, x, p["W_ih"], p["b_ih"]))
+    start = p["h_0"] if "h_0" in p else ops.zeros(x.shape[1], len(U))
+    return ops.scan(step, start, linear(ops, x, p["W_ih"], p["b_ih"]))
+
+
+def read_out(ops: Ops, p: Params, x: Array) -> Array:
+    return linear(ops, gru(ops, p, x), p["W_out"], p["b_out"])
 
 
 def cornn(ops: Ops, p: Params, x: Array) -> Array:
