@@ -3,7 +3,9 @@
 import pickle
 from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
+from inspect import currentframe
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any
 
 import sympy
@@ -95,6 +97,10 @@ class Recurrence:
         return cloudpickle.dumps((tensors_in(*values), vars(self)))
 
     def __setstate__(self, state: bytes) -> None:
+        # The state is a pickle of its own, which a restricted unpickler cannot see into.
+        callers = (frame.f_globals.get("__name__") for frame, _ in walk_stack(currentframe()))
+        if "torch._weights_only_unpickler" in callers:
+            raise pickle.UnpicklingError("A Recurrence may hold any code, so weights_only cannot load one.")
         vars(self).update(pickle.loads(state)[1])
         vars(self).setdefault("written", self.equations)
         vars(self).setdefault("became", {})
