@@ -26,8 +26,8 @@ class SpecError(Exception):
         super().__init__("\n".join([*lines, fix] if fix else lines))
 
 
-class InputError(ValueError):
-    """A mistake in a call."""
+class InputError(ValueError, RuntimeError):
+    """A mistake in a call. For a wrong shape, NumPy raises the first base and PyTorch the second."""
 
 
 class TooLargeError(InputError, MemoryError):

@@ -7,11 +7,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 
 from srngen.errors import InputError
 from srngen.language.loading import Spec, load
 from srngen.runtime.call import check_names
-from srngen.torch.stack import Stack
+from srngen.torch.stack import Stack, parameters_of
+from srngen.torch.tracers import is_exported, refusal, refuse_export
 
 
 class Layer(nn.Module):
@@ -50,21 +52,21 @@ class Layer(nn.Module):
         self._stack = stack = Stack(spec, sizes, num_layers, bool(bidirectional), memory_limit)
         suffixes = stack.suffixes if len(stack.cells) > 1 else [""]
         self._state_names = [[name + suffix for name in stack.cells[0].states] for suffix in suffixes]
-        self._param_names: list[list[str]] = []
+        self._unit_params: list[list[str]] = []
         for cell, suffix in zip(stack.cells, suffixes, strict=True):
-            self._param_names.append([])
+            self._unit_params.append([])
             for name, shape in cell.interface.params.items():
                 data = torch.empty(shape, device=device, dtype=dtype)
                 data = data.float() if name in cell.interface.indices and _is_narrow(data) else data
                 param = nn.Parameter(data, name not in cell.frozen)
-                self._param_names[-1].append(self._register(name + suffix, param))
+                self._unit_params[-1].append(self._register(name + suffix, param))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Draw each parameter from its spec's `init`, with a seed from PyTorch's generator."""
         rng = np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
         with torch.no_grad():
-            for names in self._param_names:
+            for names in self._unit_params:
                 for name, declared in zip(names, self._stack.spec.params.values(), strict=True):
                     param = getattr(self, name)
                     param.copy_(torch.from_numpy(np.array(declared.draw(rng, tuple(param.shape)))))
@@ -85,32 +87,34 @@ class Layer(nn.Module):
 
         Inputs and Statics go by name. By position goes the first of them, or a dict of any.
         """
-        stack, cell = self._stack, self._stack.cells[0]
-        if input is not None:
-            first = input if isinstance(input, dict) else {cell.inputs[0] if cell.inputs else "input": input}
-            if inputs and (twice := [name for name in first if name in inputs]):
-                raise InputError(f"{twice[0]} is given twice, by position and by name.")
-            inputs = {**first, **inputs}
-        if set(inputs) != set(cell.inputs):
-            # An option's keyword stands for an input of that name, if the call would otherwise lack it.
-            options: dict[str, Any] = {"state": state, "lengths": lengths, "resets": resets}
-            options |= {"steps": steps, "batch": batch}
-            for name in cell.inputs:
-                if name not in inputs and options.get(name) is not None:
-                    inputs[name], options[name] = options[name], None
-            state, lengths, resets, steps, batch = options.values()
-            check_names("The call", inputs, cell.inputs)
-        given = [inputs[name] for name in cell.inputs]
+        stack = self._stack
+        if is_exported():
+            refuse_export()
+        if type(input) is Tensor and not inputs and len(stack.cells[0].inputs) == 1:
+            given = [input]
+        else:
+            options = {"state": state, "lengths": lengths, "resets": resets, "steps": steps, "batch": batch}
+            given, (state, lengths, resets, steps, batch) = self._in_order(input, inputs, options)
         states = None if state is None else self._by_unit(state)
-        params = [[getattr(self, name) for name in names] for names in self._param_names]
+        params = parameters_of(self, self._unit_params)
         dropout = self.dropout if self.training else 0.0
         outputs, finals = stack.run(
             params, given, states, self.batch_first, dropout, lengths, resets, steps, batch
         )
         final: dict[str, Tensor] = {}
         for unit, names in enumerate(self._state_names):
-            final.update(zip(names, finals[unit], strict=True))
+            parts = finals[unit]
+            for position, name in enumerate(names):
+                final[name] = parts[position]
         return outputs[0] if len(outputs) == 1 else stack.Outputs(*outputs), final
+
+    def __prepare_scriptable__(self) -> None:
+        raise InputError(refusal("torch.jit.script cannot compile a Layer."))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_unit_params" not in state:  # Pickled by 0.1.0.
+            self._unit_params = vars(self).pop("_param_names")
 
     def extra_repr(self) -> str:
         stack = self._stack
@@ -129,7 +133,7 @@ class Layer(nn.Module):
         """`.half()` and its like leave the indices as they are, since 16 bits would round them."""
         indices = [
             getattr(self, name)
-            for cell, names in zip(self._stack.cells, self._param_names, strict=True)
+            for cell, names in zip(self._stack.cells, self._unit_params, strict=True)
             for position, name in enumerate(names)
             if position in cell.indices
         ]
@@ -140,16 +144,43 @@ class Layer(nn.Module):
 
         return super()._apply(convert, recurse)
 
+    def _in_order(
+        self, input: Any, inputs: dict[str, Any], options: dict[str, Any]
+    ) -> tuple[list[Any], list[Any]]:
+        """The Inputs and Statics, and the options."""
+        if any(isinstance(x, Proxy) for x in (input, *inputs.values(), *options.values())):
+            raise InputError(
+                refusal("torch.fx cannot trace into a Layer, unless its Tracer makes it a leaf.")
+            )
+        names = self._stack.cells[0].inputs
+        if input is not None:
+            first = input if isinstance(input, dict) else {names[0] if names else "input": input}
+            if inputs and (twice := [name for name in first if name in inputs]):
+                raise InputError(f"{twice[0]} is given twice, by position and by name.")
+            inputs = {**first, **inputs}
+        if set(inputs) != set(names):
+            # An option's keyword stands for an input of that name, if the call would otherwise lack it.
+            for name in names:
+                if name not in inputs and options.get(name) is not None:
+                    inputs[name], options[name] = options[name], None
+            check_names("The call", inputs, names)
+        return [inputs[name] for name in names], list(options.values())
+
     def _by_unit(self, state: Mapping[str, Tensor]) -> list[list[Tensor]]:
-        expected = [name for names in self._state_names for name in names]
-        if not isinstance(state, dict) or set(state) != set(expected):
-            check_names("state", state, expected)
-        return [[state[name] for name in names] for names in self._state_names]
+        units = self._state_names
+        if type(state) is dict and len(state) == len(units) * len(units[0]):
+            try:
+                return [[state[name] for name in names] for names in units]
+            except KeyError:
+                pass
+        check_names("state", state, [name for names in units for name in names])
+        return [[state[name] for name in names] for names in units]
 
     def _register(self, name: str, param: nn.Parameter) -> str:
         """Add a parameter under the nearest name that a Module allows, and return that name."""
         name = name.replace(".", "_")
-        while hasattr(self, name):
+        # The `higher` package keeps a list of its own under this name.
+        while hasattr(self, name) or name == "_param_names":
             name += "_"
         self.register_parameter(name, param)
         return name

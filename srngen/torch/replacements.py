@@ -1,18 +1,24 @@
-"""torch.nn's RNN, LSTM and GRU. PyTorch's base class makes their parameters, and a Stack runs them."""
+"""torch.nn's RNN, LSTM and GRU. PyTorch's classes make their parameters, and a Stack runs them."""
 
+from copy import copy
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from sympy import Eq, tanh
 from torch import Tensor, nn
+from torch.fx import Proxy
+from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import PackedSequence
 
 from srngen.errors import InputError
 from srngen.language import Input, Param, Recurrence, Var, dims, relu, sigmoid, split, t
-from srngen.torch.stack import Stack
+from srngen.torch.stack import Stack, parameters_of
+from srngen.torch.tracers import admit_to_dynamo, is_exported
 
 _GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
+# What a replacement adds to the attributes of its namesake. The last is only in pickles from 0.1.0.
+_ADDED = ("_stack", "_unit_params", "_param_names")
 
 
 @cache
@@ -39,21 +45,66 @@ def _spec(mode: str, bias: bool, projected: bool) -> Recurrence:
 
 
 class _Replacement(nn.RNNBase):
+    _namesake: ClassVar[type[nn.RNNBase]]
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         if self.proj_size and self.mode != "LSTM":
             raise InputError("proj_size is for LSTM alone, not for RNN or GRU.")
+        self._add_stack()
+
+    def _add_stack(self) -> None:
         spec = _spec(self.mode, self.bias, self.proj_size > 0)
         sizes = {"X": self.input_size, "H": self.hidden_size, "P": self.proj_size}
         sizes = {name: sizes[name] for name in spec.dims}
         self._stack = stack = Stack(spec, sizes, self.num_layers, bool(self.bidirectional), None)
-        self._param_names = [[name + suffix for name in stack.cells[0].params] for suffix in stack.suffixes]
+        self._unit_params = [[name + suffix for name in stack.cells[0].params] for suffix in stack.suffixes]
+        admit_to_dynamo(_Replacement)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only what its namesake would store, all of which `weights_only` accepts."""
+        return _without_added(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_without_added(state))
+        self._add_stack()
+
+    def to_torch(self) -> nn.RNNBase:
+        """The plain torch.nn module, with the same Parameters, settings, hooks and parametrizations."""
+        plain = self._namesake.__new__(self._namesake)
+        for name, value in _without_added(vars(self)).items():
+            vars(plain)[name] = copy(value) if isinstance(value, dict | list | set) else value
+        # `Module.compile` leaves a call that is bound to this module.
+        vars(plain).pop("_compiled_call_impl", None)
+        if parametrize.is_parametrized(self):
+            # Registering them again would run each `right_inverse`, which may change the shared tensors.
+            parametrize._inject_new_class(plain)
+            for name in self.get_submodule("parametrizations")._modules:
+                parametrize._inject_property(plain, name)
+        plain._init_flat_weights()
+        return plain
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        # A subclass's own `forward` must not be dropped.
+        return self.to_torch() if type(self).forward is _Replacement.forward else self
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """To torch.fx it is a leaf, as torch.nn's layers are."""
+        input = arguments[0] if arguments else options.get("input")
+        data = input.data if isinstance(input, PackedSequence) else input
+        if isinstance(data, Proxy):
+            tracer: Any = data.tracer
+            return tracer.create_proxy("call_module", tracer.path_of_module(self), arguments, options)
+        return super().__call__(*arguments, **options)
 
     def flatten_parameters(self) -> None:
         """Nothing to do: the kernels read each parameter where it is."""
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         """The output and the final state, as the torch.nn namesake takes and gives them."""
+        if is_exported():
+            # PyTorch's own operator is one that LibTorch and ONNX can run.
+            return super().forward(input, hx)
         unbatched = False
         if isinstance(input, Tensor):
             if not input.is_floating_point():
@@ -68,7 +119,7 @@ class _Replacement(nn.RNNBase):
             given = dict(zip(names, self._check_state(hx, len(names), unbatched), strict=True))
             states = list(zip(*(given[name].unbind() for name in order), strict=True))
 
-        params = [[getattr(self, name) for name in unit] for unit in self._param_names]
+        params = parameters_of(self, self._unit_params)
         dropout = self.dropout if self.training else 0.0
         (output,), finals = self._stack.run(params, [input], states, batch_first, dropout)
 
@@ -82,7 +133,7 @@ class _Replacement(nn.RNNBase):
         parts = list(hx) if count > 1 and isinstance(hx, tuple | list) else [hx]
         if len(parts) != count or not all(isinstance(part, Tensor) for part in parts):
             raise InputError(f"hx must be {'a pair of tensors (h, c)' if count > 1 else 'a tensor'}.")
-        units = len(self._param_names)
+        units = len(self._unit_params)
         for part in parts:
             if part.ndim != 3 - unbatched or len(part) != units:
                 needed = f"({units}, size), as the input is unbatched" if unbatched else f"({units}, B, size)"
@@ -90,35 +141,23 @@ class _Replacement(nn.RNNBase):
         return [part[:, None] for part in parts] if unbatched else parts
 
 
-class RNN(_Replacement):
+def _without_added(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if name not in _ADDED}
+
+
+class RNN(_Replacement, nn.RNN):
     """torch.nn.RNN, on generated kernels."""
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        nonlinearity: str = "tanh",
-        *arguments: Any,
-        **options: Any,
-    ) -> None:
-        if nonlinearity not in ("tanh", "relu"):
-            raise InputError(f"Unknown nonlinearity {nonlinearity!r}; choose 'tanh' or 'relu'.")
-        super().__init__(
-            f"RNN_{nonlinearity.upper()}", input_size, hidden_size, num_layers, *arguments, **options
-        )
-        self.nonlinearity = nonlinearity
+    _namesake = nn.RNN
 
 
-class LSTM(_Replacement):
+class LSTM(_Replacement, nn.LSTM):
     """torch.nn.LSTM, on generated kernels."""
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__("LSTM", *arguments, **options)
+    _namesake = nn.LSTM
 
 
-class GRU(_Replacement):
+class GRU(_Replacement, nn.GRU):
     """torch.nn.GRU, on generated kernels."""
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__("GRU", *arguments, **options)
+    _namesake = nn.GRU

@@ -7,11 +7,11 @@ import unicodedata
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import dropout as drop
 from torch.nn.utils.rnn import PackedSequence
 
@@ -22,6 +22,13 @@ from srngen.runtime.call import unmasked
 from srngen.torch.cell import Cell
 from srngen.torch.operators import run
 from srngen.torch.sequences import Packing, Reversal
+
+
+class _Options(NamedTuple):
+    lengths: Tensor | None
+    resets: Tensor | None
+    steps: int | None
+    batch: int | None
 
 
 class Stack:
@@ -47,6 +54,7 @@ class Stack:
             self.cells += [self._above(first)] * (len(self.suffixes) - len(directions))
         # The inputs are the Inputs, which have a time axis, and then the Statics.
         self.timed = len(spec.inputs)
+        self.output_count = len(first.outputs)
         self.Outputs = _named_tuple(first.outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,40 +76,44 @@ class Stack:
         batch: int | None = None,
     ) -> tuple[Sequence[Any], list[Sequence[Tensor]]]:
         """The last layer's outputs, and each unit's final state."""
-        packing = None
-        if self.timed and isinstance(inputs[0], PackedSequence):
-            if lengths is not None:
-                raise InputError("A PackedSequence has its own lengths; leave lengths= out.")
-            packing = Packing(inputs[0])
-            lengths = packing.lengths
-            inputs = [packing.pad_like(x) for x in inputs[: self.timed]] + inputs[self.timed :]
-        elif batch_first:
-            inputs = [_time_first(x) for x in inputs[: self.timed]] + inputs[self.timed :]
+        packed = self.timed and isinstance(inputs[0], PackedSequence)
+        if len(params) == 1 and lengths is None and resets is None and not (packed or batch_first):
+            tensors = [*params[0], *inputs, *states[0]] if states else params[0] + inputs
+            results, count = run(self.cells[0], tensors, None, None, steps, batch), self.output_count
+            return results[:count], [results[count:]]
+
         if lengths is not None:
             lengths = _as_tensor("lengths", lengths)
         if resets is not None:
             resets = _as_tensor("resets", resets)
             resets = _time_first(resets) if batch_first else resets
+        options, timed, statics = (
+            _Options(lengths, resets, steps, batch),
+            inputs[: self.timed],
+            inputs[self.timed :],
+        )
+        packing = Packing(inputs[0]) if packed else None
+        if packing is not None:
+            _check_packed(packing, options)
+            timed = [packing.rows_of(x) for x in timed]
+        elif batch_first:
+            timed = [_time_first(x) for x in timed]
 
         outputs: Sequence[Tensor] = ()
-        count, finals = len(self.cells[0].outputs), []
-        for unit, cell in enumerate(self.cells):
-            state = () if states is None else states[unit]
-            if self.bidirectional and unit % 2:
-                turn = Reversal(lengths)
-                turned = [turn(x) for x in inputs[: self.timed]] + inputs[self.timed :]
-                starts = None if resets is None else turn.resets(resets)
-                results = run(cell, [*params[unit], *turned, *state], lengths, starts, steps, batch)
-                outputs = [_side_by_side(y, turn(back)) for y, back in zip(outputs, results, strict=False)]
-            else:
-                if unit:
-                    inputs = [_dropped(outputs[0], dropout, packing), *inputs[1:]]
-                results = run(cell, [*params[unit], *inputs, *state], lengths, resets, steps, batch)
-                outputs = results[:count]
-            finals.append(results[count:])
+        finals: list[Sequence[Tensor]] = []
+        directions = 1 + self.bidirectional
+        for unit in range(0, len(self.cells), directions):
+            if unit:
+                # On packed rows too, the mask is the one that torch.nn would draw.
+                vectors = _as_vectors(outputs[0], 1 if packed else 2)
+                timed = [drop(vectors, dropout) if dropout else vectors, *timed[1:]]
+            own = states[unit : unit + directions] if states else [()] * directions
+            layer = self.cells[unit], params[unit : unit + directions], timed, statics, own, options
+            outputs, last = _run_layer(*layer) if packing is None else _run_buckets(packing, *layer)
+            finals += last
 
-        if packing is not None:
-            return [packing.pack(y) for y in outputs], finals
+        if packed:
+            return [PackedSequence(y, *inputs[0][1:]) for y in outputs], finals
         return [y.transpose(0, 1) for y in outputs] if batch_first else outputs, finals
 
     def _above(self, below: Cell) -> Cell:
@@ -123,6 +135,74 @@ class Stack:
                 "it needs a size of its own, which no other input and no output uses."
             )
         return above
+
+
+def parameters_of(module: nn.Module, names: list[list[str]]) -> list[list[Any]]:
+    """A Module's `__getattr__` is slow, so it serves only for what is not registered, as when pruned."""
+    own = module._parameters
+    return [[own[name] if name in own else getattr(module, name) for name in unit] for unit in names]
+
+
+def _run_layer(
+    cell: Cell,
+    params: list[list[Tensor]],
+    timed: list[Any],
+    statics: list[Any],
+    states: Sequence[Sequence[Tensor]],
+    options: _Options,
+) -> tuple[Sequence[Tensor], list[Sequence[Tensor]]]:
+    """The outputs of one layer on padded sequences, and the final state of each direction."""
+    count, (lengths, resets, steps, batch) = len(cell.outputs), options
+    results = run(cell, [*params[0], *timed, *statics, *states[0]], lengths, resets, steps, batch)
+    if len(params) == 1:
+        return results[:count], [results[count:]]
+    turn = Reversal(lengths)
+    turned, starts = [turn(x) for x in timed], None if resets is None else turn.resets(resets)
+    back = run(cell, [*params[1], *turned, *statics, *states[1]], lengths, starts, steps, batch)
+    return [_side_by_side(results[i], turn(back[i])) for i in range(count)], [results[count:], back[count:]]
+
+
+def _run_buckets(
+    packing: Packing,
+    cell: Cell,
+    params: list[list[Tensor]],
+    timed: list[Any],
+    statics: list[Any],
+    states: Sequence[Sequence[Tensor]],
+    options: _Options,
+) -> tuple[Sequence[Tensor], list[Sequence[Tensor]]]:
+    """The same on packed rows."""
+    axes = [int(state.stacked) for state in cell.interface.states]
+    outputs, finals = [], []
+    for bucket in packing.buckets:
+        padded = [packing.pad(rows, bucket) for rows in timed]
+        named = zip(cell.inputs[len(timed) :], statics, strict=True)
+        fixed = [packing.share(name, x, 0, bucket) for name, x in named]
+        starts = [
+            [packing.share(*part, bucket) for part in zip(cell.states, state, axes, strict=False)]
+            for state in states
+        ]
+        resets = options.resets
+        resets = None if resets is None else packing.share("resets", resets[: bucket.steps], 1, bucket)
+        own, last = _run_layer(
+            cell, params, padded, fixed, starts, _Options(bucket.lengths, resets, None, None)
+        )
+        outputs.append(own)
+        finals.append(last)
+    return [packing.unpad(each) for each in zip(*outputs, strict=True)], [
+        [packing.join(shares, axis) for axis, *shares in zip(axes, *direction, strict=True)]
+        for direction in zip(*finals, strict=True)
+    ]
+
+
+def _check_packed(packing: Packing, options: _Options) -> None:
+    if options.lengths is not None:
+        raise InputError("A PackedSequence has its own lengths; leave lengths= out.")
+    for name, given, own in ("steps", options.steps, packing.steps), ("batch", options.batch, packing.batch):
+        if given not in (None, own):
+            raise InputError(f"{name} is {given!r}, but that of the PackedSequence is {own}.")
+    if options.resets is not None and options.resets.shape != (shape := (packing.steps, packing.batch)):
+        raise InputError(f"resets has shape {tuple(options.resets.shape)}; it needs {shape}.")
 
 
 @cache
@@ -163,9 +243,6 @@ def _side_by_side(forward: Tensor, backward: Tensor) -> Tensor:
     return (torch.cat if forward.ndim > 2 else torch.stack)([forward, backward], -1)
 
 
-def _dropped(output: Tensor, rate: float, packing: Packing | None) -> Tensor:
-    """A layer's output as the next one's input. The mask is the one that torch.nn would draw."""
-    vectors = output.flatten(2) if output.ndim > 2 else output[..., None]
-    if not rate:
-        return vectors
-    return drop(vectors, rate) if packing is None else packing.pad(drop(packing.pack(vectors).data, rate))
+def _as_vectors(output: Tensor, leading: int) -> Tensor:
+    """A layer's output as the next one's input."""
+    return output.flatten(leading) if output.ndim > leading else output[..., None]

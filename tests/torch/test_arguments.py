@@ -39,7 +39,7 @@ def test_an_input_may_be_named_as_an_option_is(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["dropout", "batch_first", "_stack", "_param_names", "_state_names", "forward"]
+    "name", ["dropout", "batch_first", "_stack", "_param_names", "_unit_params", "_state_names", "forward"]
 )
 def test_a_param_may_be_named_as_an_attribute_is(name):
     plain, x, gate = Layer(gated()), torch.randn(4, 2, 2), torch.rand(4, 2)

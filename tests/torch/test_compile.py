@@ -121,7 +121,7 @@ def test_a_graph_exported_without_gradients_still_has_them():
     assert_close(differentiated(program.module(), x), differentiated(model, x))
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("trace", [torch.jit.trace, lambda model, x: make_fx(model)(x)])
 def test_a_trace_records_the_call_and_not_its_result(trace):
     model, x = Model(lstm()), noise(7, 2, X)
