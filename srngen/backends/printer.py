@@ -25,6 +25,14 @@ class Binding(IntEnum):
 class Text(NamedTuple):
     code: str
     binding: Binding = Binding.ATOM
+    # If it is a product that starts with a minus sign: the rest of the code.
+    unsigned: str = ""
+    # If it is a sum: the pieces between which a line may be broken. Spaces join them into the code.
+    terms: tuple[str, ...] = ()
+
+    @property
+    def pieces(self) -> tuple[str, ...]:
+        return self.terms or (self.code,)
 
 
 class Printer:
@@ -47,8 +55,14 @@ class Printer:
         return Text(f"{self.bound(base, Binding.ATOM)} ** {exponent}", Binding.POWER)
 
     def quotient(self, above: Text, below: Text) -> Text:
+        return self.followed(above, f" / {self.bound(below, Binding.POWER)}")
+
+    def followed(self, first: Text, rest: str) -> Text:
+        """A product or a quotient, which has the sign of its first factor."""
         return Text(
-            f"{self.bound(above, Binding.PRODUCT)} / {self.bound(below, Binding.POWER)}", Binding.PRODUCT
+            self.bound(first, Binding.PRODUCT) + rest,
+            Binding.PRODUCT,
+            first.unsigned and first.unsigned + rest,
         )
 
     def comparison(self, operator: str, sides: Sequence[Text], exprs: Sequence[sympy.Basic]) -> Text:
@@ -63,7 +77,7 @@ class Printer:
             return operands[position_of(expr)]
         if expr.is_number:
             value = float(expr) if expr.is_extended_real is not False and expr.evalf().is_Number else math.nan
-            return Text(f"-{self.number(-value)}", Binding.PRODUCT) if value < 0 else Text(self.number(value))
+            return _minus(self.number(-value)) if value < 0 else Text(self.number(value))
         if expr.is_Add:
             return self._sum(expr, operands)
         if expr.is_Mul or (expr.is_Pow and expr.exp.is_Number and expr.exp < 0):
@@ -95,15 +109,16 @@ class Printer:
             return bool(term.as_coeff_Mul()[0].is_extended_negative)
 
         first, *rest = sorted(_in_order(expr.args), key=negative)
-        code = self.bound(self.format(first, operands), Binding.SUM)
-        for term in rest:
-            text = self.bound(self.format(term, operands), Binding.PRODUCT)
-            code += f" - {text[1:]}" if text.startswith("-") else f" + {text}"
-        return Text(code, Binding.SUM)
+        text = self.format(first, operands)
+        terms = list(text.pieces) if text.binding == Binding.SUM else [self.bound(text, Binding.SUM)]
+        for text in (self.format(term, operands) for term in rest):
+            terms.append(f"- {text.unsigned}" if text.unsigned else f"+ {self.bound(text, Binding.PRODUCT)}")
+        return Text(" ".join(terms), Binding.SUM, terms=tuple(terms))
 
     def _product(self, expr: sympy.Basic, operands: Sequence[Text]) -> Text:
         coefficient, rest = expr.as_independent(*expr.free_symbols, as_Add=False)
-        sign, coefficient = ("-", -coefficient) if coefficient.is_extended_negative else ("", coefficient)
+        if negative := coefficient.is_extended_negative:
+            coefficient = -coefficient
         # x / 49 is exact where (1 / 49) * x is not.
         divides = coefficient.is_Rational and coefficient.q & (coefficient.q - 1) and coefficient.q < 2**24
         above, below = (
@@ -117,14 +132,17 @@ class Printer:
 
         def joined(factors: list[sympy.Expr]) -> Text:
             first, *more = (self.format(factor, operands) for factor in factors or [sympy.S.One])
-            codes = [self.bound(first, Binding.PRODUCT), *(self.bound(text, Binding.POWER) for text in more)]
-            return Text(self.times.join(codes), Binding.PRODUCT) if more else first
+            others = "".join(self.times + self.bound(text, Binding.POWER) for text in more)
+            return self.followed(first, others) if more else first
 
         text = self.quotient(joined(above), joined(below)) if below else joined(above)
-        if not sign:
+        if not negative:
             return text
-        bracket = Binding.ATOM if text.code.startswith("-") else Binding.PRODUCT
-        return Text(sign + self.bound(text, bracket), Binding.PRODUCT)
+        return _minus(self.bound(text, Binding.ATOM if text.unsigned else Binding.PRODUCT))
+
+
+def _minus(code: str) -> Text:
+    return Text(f"-{code}", Binding.PRODUCT, unsigned=code)
 
 
 def is_simple_power(expr: sympy.Basic) -> bool:

@@ -1,6 +1,5 @@
 """derivation.md: a spec's equations, and those derived from them, as mathematics."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
@@ -14,7 +13,6 @@ from srngen.language.sizes import show
 
 # In characters of LaTeX: about a page's width, and well under the most that MathJax takes in one formula.
 _ROW_LENGTH, _BLOCK_LENGTH = 260, 3000
-_NESTING = re.compile(r"(?P<opening>[{[]|\\left\b\S|\\begin)|(?P<closing>[]}]|\\right\b\S|\\end)| (?=[+-] )")
 
 
 def derivation(build: Build) -> str:
@@ -76,20 +74,19 @@ class GradientEquations:
 
 def _blocks(writer: Writer, lines: Iterable[Line]) -> list[list[str]]:
     done: list[list[str]] = []
-    for row in (row for line in lines for row in _rows(writer.write(line))):
+    for row in (row for line in lines for row in _rows(writer.terms(line))):
         if not done or sum(map(len, done[-1])) + len(row) > _BLOCK_LENGTH:
             done.append([])
         done[-1].append(row)
     return done
 
 
-def _rows(equation: str) -> Iterator[str]:
+def _rows(terms: list[str]) -> Iterator[str]:
     """A long sum, broken between its terms."""
-    depth, start, indent = 0, 0, ""
-    for token in _NESTING.finditer(equation):
-        depth += {"opening": 1, "closing": -1, None: 0}[token.lastgroup]
-        between_terms = not token.lastgroup and not depth
-        if between_terms and token.start() - start > _ROW_LENGTH / 2 and len(equation) - start > _ROW_LENGTH:
-            yield indent + equation[start : token.start()]
-            start, indent = token.end(), r"&\quad "
-    yield indent + equation[start:]
+    start, indent = 0, ""
+    for stop in range(1, len(terms)):
+        row = " ".join(terms[start:stop])
+        if len(row) > _ROW_LENGTH / 2 and len(" ".join(terms[start:])) > _ROW_LENGTH:
+            yield indent + row
+            start, indent = stop, r"&\quad "
+    yield indent + " ".join(terms[start:])

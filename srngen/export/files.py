@@ -5,12 +5,16 @@ from collections.abc import Iterable, Sequence
 from srngen.backends.base import Backend
 from srngen.backends.names import identifier
 from srngen.backends.numpy import NumpyBackend
+from srngen.backends.numpy.expressions import ArrayPrinter
 from srngen.backends.rendering import render_template
 from srngen.export.build import Build
 from srngen.export.derivation import derivation
 from srngen.export.folder import INDEX
-from srngen.ir.nodes import constant_value
-from srngen.pipeline import make_module
+from srngen.runtime.initial import initial_values
+
+_INITIAL_DOC = """\
+The entry points that open this file are not the network's. They compute only its initial values, as a
+network of one step, for initial_state and initial_gradients below. Call those two."""
 
 
 def render_folder(build: Build, backends: Sequence[Backend]) -> dict[str, str]:
@@ -24,14 +28,10 @@ def render_folder(build: Build, backends: Sequence[Backend]) -> dict[str, str]:
 def _setup(build: Build) -> str:
     """The shapes and the initial state. Initial values that are not numbers are a Program of one step."""
     spec, (lowered, wanted) = build.spec, build.lowered()
-    numbers = {result.name: constant_value(node) for result, node in lowered.initial.results.items()}
-    learned = [source for source in wanted if source in lowered.initial.nodes]
-    program = ""
-    if None in numbers.values():
-        module = make_module(
-            lowered.initial, lowered.declared, learned or None, NumpyBackend.capabilities, spec.name, spec.doc
-        )
-        (program,) = NumpyBackend().render(module, build.dtype).values()
+    # The doc goes into the banner, where it explains the functions that open the file.
+    doc = f"{spec.doc.strip()}\n\n{_INITIAL_DOC}"
+    numbers, learned, module = initial_values(lowered, wanted, spec.name, doc)
+    (program,) = NumpyBackend().render(module, build.dtype).values() if module else [""]
 
     def shapes(names: Iterable[str]) -> dict[str, tuple[int, ...]]:
         return {name: () if name in build.symbols else build.shapes[name] for name in names}
@@ -48,7 +48,8 @@ def _setup(build: Build) -> str:
         },
         frozen=[name for name, param in spec.params.items() if not param.trainable],
         states=lowered.step.states,
-        numbers={name: str(float(value)) for name, value in numbers.items() if value is not None},
+        numbers=numbers,
+        literal=ArrayPrinter().number,
         program=program,
         learned=learned,
     )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,29 @@ from srngen.ir.program import Lowered, Program
 from srngen.pipeline import make_module
 from srngen.runtime.call import Call
 from srngen.schedule.footprint import Footprint, Working, results_footprint
+from srngen.schedule.module import Module
+
+
+class InitialValues(NamedTuple):
+    # Those that are plain numbers, by the name of their State.
+    numbers: dict[str, float]
+    # Whether a wanted gradient flows through them.
+    learned: bool
+    # Computes them all as a network of one step, unless all are numbers.
+    module: Module | None
+
+
+def initial_values(
+    lowered: Lowered, wanted: Collection[Source] | None, name: str = "initial", doc: str = ""
+) -> InitialValues:
+    program = lowered.initial
+    values = {result.name: constant_value(node) for result, node in program.results.items()}
+    numbers = {state: float(value) for state, value in values.items() if value is not None}
+    if len(numbers) == len(values):
+        return InitialValues(numbers, False, None)
+    used = [source for source in wanted or () if held_as(program, source)]
+    module = make_module(program, lowered.declared, used or None, NumpyBackend.capabilities, name, doc)
+    return InitialValues(numbers, bool(used), module)
 
 
 class Initial:
@@ -25,20 +48,14 @@ class Initial:
     ) -> None:
         self.states, self.xp, self.dtype = lowered.step.states, xp, dtype
         self.deep = [state for state in self.states if state.stacked]
-        values = {result.name: constant_value(node) for result, node in lowered.initial.results.items()}
-        self.numbers = {name: float(value) for name, value in values.items() if value is not None}
+        self.numbers, self.learned, module = initial_values(lowered, wanted)
         self.kernels = None
-        used = [source for source in wanted or () if held_as(lowered.initial, source)]
-        self.learned = bool(used)
         # The inputs that `gradients` reads again.
         self.reread: set[str] = set()
         # What the values take beside the state that is made from them, and what their gradients take.
         self._memory: list[Working] = [Footprint(0, sum(math.prod(x.shape) for x in self.deep))]
         self._gradient_memory: list[Working] = []
-        if len(self.numbers) < len(values):
-            module = make_module(
-                lowered.initial, lowered.declared, used or None, NumpyBackend.capabilities, "initial"
-            )
+        if module:
             programs = {name: entry.program for name, entry in module.entry_points.items()}
             self.kernels = NumpyBackend(xp).load(module, dtype)
             self._memory.append(self.kernels["infer"].working)

@@ -97,7 +97,7 @@ class PaperLowering(Lowering):
         else:
             weights = graph.map(sympy.exp(a), graph.map(a - b, fixed(v), spread(value)))
             result = graph.map(StandIn(a, b), value, total(graph.map(a * b, weights, v)))
-        if not function.endswith("softmax"):
+        if function not in ("softmax", "log_softmax"):
             return result
         logarithm = graph.map(a - b, v, spread(result))
         return graph.map(sympy.exp(a), logarithm) if function == "softmax" else logarithm

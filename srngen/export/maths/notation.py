@@ -36,6 +36,8 @@ class Symbol:
 
 
 class Plain(Printer):
+    equals = "="
+
     def __init__(self, names: Names) -> None:
         self.names = names
 
@@ -97,7 +99,9 @@ class Plain(Printer):
         return self.comparison("==", [index, position], ())
 
     def gradient(self, scalar: Text, variable: Text, subscripts: Sequence[str], worked_out: Text) -> Text:
-        return Text(f"{self.subscripted(self._nabla(scalar, variable), subscripts).code} = {worked_out.code}")
+        first, *rest = worked_out.pieces
+        terms = (f"{self.subscripted(self._nabla(scalar, variable), subscripts).code} = {first}", *rest)
+        return Text(" ".join(terms), terms=terms)
 
     def transposed(self, matrix: Text) -> Text:
         return Text(f"{self.bound(matrix, Binding.ATOM)}.T")
@@ -119,8 +123,15 @@ class Plain(Printer):
     def filled(self, scalar: Text, shape: Shape) -> Text:
         return self.function("full", [Text(str(shape if shape[1:] else shape[0])), scalar])
 
-    def equation(self, left: Text, right: Text, condition: str) -> str:
-        return f"{left.code} = {right.code}" + (f"    for {condition}" if condition else "")
+    def equation(self, left: Text, right: Text, condition: str) -> list[str]:
+        """In pieces, between which a line may be broken."""
+        terms = list(right.pieces)
+        terms[0] = f"{left.code} {self.equals} {terms[0]}"
+        terms[-1] += self._proviso(condition) if condition else ""
+        return terms
+
+    def _proviso(self, condition: str) -> str:
+        return f"    for {condition}"
 
     def _nabla(self, scalar: Text, variable: Text) -> Text:
         return self.function("grad", [scalar, variable])
@@ -147,7 +158,7 @@ _RELATIONS = {"==": "=", "!=": r"\ne", "<": r"\lt", "<=": r"\le", ">": r"\gt", "
 class Latex(Plain):
     times, opening, closing = r" \odot ", r"\left(", r"\right)"
     connectives = {sympy.And: r" \land ", sympy.Or: r" \lor "}  # noqa: RUF012
-    negation = r"\lnot "
+    negation, equals = r"\lnot ", "&="
 
     def on_scalars(self) -> Self:
         scalar = copy(self)
@@ -158,8 +169,8 @@ class Latex(Plain):
         if expr.is_Mul and not expr.is_number:
             coefficient, rest = expr.as_independent(*expr.free_symbols, as_Add=False)
             if abs(coefficient) != 1:
-                factors = (self.bound(self.format(x, operands), Binding.PRODUCT) for x in (coefficient, rest))
-                return Text(r" \, ".join(factors), Binding.PRODUCT)
+                factors = self.bound(self.format(rest, operands), Binding.PRODUCT)
+                return self.followed(self.format(coefficient, operands), rf" \, {factors}")
         return super().format(expr, operands)
 
     def number(self, value: float) -> str:
@@ -264,9 +275,9 @@ class Latex(Plain):
             return Text(rf"\mathbf{{0}}_{{{sizes}}}")
         return self.matmul(scalar, Text(rf"\mathbf{{1}}_{{{sizes}}}"))
 
-    def equation(self, left: Text, right: Text, condition: str) -> str:
+    def _proviso(self, condition: str) -> str:
         words = " ".join(_RELATIONS.get(word, word) for word in condition.split())
-        return f"{left.code} &= {right.code}" + (rf" \qquad ({words})" if condition else "")
+        return rf" \qquad ({words})"
 
     def _nabla(self, scalar: Text, variable: Text) -> Text:
         return Text(rf"\nabla_{{{variable.code}}} \, {self.bound(scalar, Binding.ATOM)}", Binding.PRODUCT)

@@ -64,6 +64,10 @@ class Writer:
         self.alphabet = [letter for letter in "ijklmnpqrsabcd" if letter not in taken]
 
     def write(self, line: Line) -> str:
+        return " ".join(self.terms(line))
+
+    def terms(self, line: Line) -> list[str]:
+        """An equation, cut before each further term of its outermost sum."""
         node, at, subscripts = line.node, _At(), list[str]()
         defines = self.outline.symbols.get(node) == line.symbol and not line.condition
         if self._by_index(node, defines):
