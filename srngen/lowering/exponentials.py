@@ -118,7 +118,7 @@ class Exponentials:
 
     def _total(self, node: Reduce, terms: Scaled) -> Scaled:
         graph, exponent = self.graph, terms.exponent
-        if applies(exponent, a - b) and extreme_of(exponent.operands[1]):
+        if is_less_its_peak(exponent):
             return Scaled(node, graph.constant(0, node.shape), bounded=True)
         # The backends take a maximum over trailing axes.
         axes, sizes = tuple(range(len(exponent.shape))), dict(enumerate(exponent.shape))
@@ -138,6 +138,15 @@ def applies(node: Node, expr: sympy.Expr) -> bool:
 
 def is_complement_of_sigmoid(node: Node) -> bool:
     return (applies(node, 1 - a) or applies(node, 1.0 - a)) and applies(node.operands[0], Sigmoid(a))
+
+
+def is_less_its_peak(node: Node) -> bool:
+    """Whether it is `v - max(v)`, with its operands in either order."""
+    if not (applies(node, a - b) or applies(node, b - a)):
+        return False
+    value, peak = map(base_of, node.operands[:: 1 if applies(node, a - b) else -1])
+    peak = base_of(peak.operands[0]) if applies(peak, Surrogate(a, b)) else peak
+    return isinstance(peak, Reduce) and peak.operation == "max" and base_of(peak.operands[0]) is value
 
 
 def negative(graph: Graph, node: Node) -> Node:
