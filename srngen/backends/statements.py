@@ -58,7 +58,8 @@ class FusedLoopBody(ABC):
         for equation, nodes in self.annotations.by_equation(
             [x for x in fused.nodes if x not in formulas.inlined]
         ):
-            lines += [f"// {comment(equation)}"] * bool(equation)
+            only_moves = all(isinstance(x, Copy) and x.operands[0] not in formulas.inlined for x in nodes)
+            lines += [f"// {comment(equation)}"] * bool(equation and not only_moves)
             for node in nodes:
                 lines += self._statement(node, formulas, node in used)
         return lines

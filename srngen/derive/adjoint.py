@@ -54,7 +54,8 @@ def adjoint(forward: Program, wanted: Collection[Source], guards: bool = True) -
     delays = {}
     for delay, feed in forward.feeds.items():
         back = graph.make(Delay, delay.shape, STEP, (), delay.state, delay.start, delay.length, True)
-        delays[delay] = graph.name(back, f"d_{delay.state.name}_next")
+        fed = graph.names.get(feed) if isinstance(feed, Delay) else None
+        delays[delay] = graph.name(back, f"d_{fed or delay.state.name}_next")
         cotangents.add(feed, back)
     cotangents.propagate(prefix="d")
     results = {Result(f"d_{x.collection}", x.name, x.variability): cotangents.of(origins[x]) for x in wanted}
@@ -103,6 +104,8 @@ class _Cotangents:
         # The cotangents of a node's slices along each axis, with their starts; and those of a delay's Taps.
         self.slices: dict[Node, dict[int, list[tuple[int, Node]]]] = defaultdict(lambda: defaultdict(list))
         self.taps: dict[Node, list[tuple[Node, Node]]] = defaultdict(list)
+        # The named values of whose cotangent a node is a slice.
+        self.wholes: dict[Node, list[Node]] = defaultdict(list)
 
     def add(self, node: Node, cotangent: Node, equation: str | None = None) -> None:
         if node in self.active and constant_value(cotangent) != 0:
@@ -117,9 +120,11 @@ class _Cotangents:
         for node, text in words.items():
             graph.describe(node, text)
         for node in reversed(self.forward.nodes):
-            if (total := self._total(node)) is not None:
+            if (total := self._total(node, prefix)) is not None:
                 self.totals[node] = graph.name(total, f"{prefix}_{names[node]}" if node in names else None)
                 graph.describe(total, f"{prefix}_{words[node]}")
+                if node in graph.wholes:
+                    self.wholes[total].append(graph.wholes[node])
                 self._propagate(node, total)
 
     def of(self, node: Node) -> Node:
@@ -144,14 +149,17 @@ class _Cotangents:
             else cotangent
         )
 
-    def _total(self, node: Node) -> Node | None:
+    def _total(self, node: Node, prefix: str) -> Node | None:
         graph, terms = self.graph, self.terms[node]
-        # A source or a delay has no equation of its own, so it goes with the last one that read it.
-        equation = graph.equations.get(node if node.operands or not terms else terms[-1])
-        terms = terms + [self._join(node, axis, each) for axis, each in self.slices[node].items()]
+        # A source or a delay has no equation of its own, so it goes with those that read it.
+        equations = {graph.equations.get(x) for x in ([node] if node.operands else terms)} - {None}
+        if len(equations) > 1:
+            equations = {f"The sum over the equations that read {graph.names.get(node, 'it')}."}
+        equation = next(iter(equations), None)
+        terms = terms + [self._join(node, axis, each, prefix) for axis, each in self.slices[node].items()]
         return graph.serves(graph.add(terms), equation) if terms else None
 
-    def _join(self, node: Node, axis: int, slices: list[tuple[int, Node]]) -> Node:
+    def _join(self, node: Node, axis: int, slices: list[tuple[int, Node]], prefix: str) -> Node:
         """The cotangents of slices, side by side."""
         graph = self.graph
         edges = {edge for start, part in slices for edge in (start, start + part.shape[axis])}
@@ -164,7 +172,11 @@ class _Cotangents:
             ]
             zeros = graph.constant(0, resized(node.shape, axis, high - low))
             parts.append(graph.add([*covering, zeros]))
-        return graph.concat(parts, axis)
+        joined = graph.concat(parts, axis)
+        for whole in self.wholes[parts[0]]:
+            if whole.shape == joined.shape and all(whole in self.wholes[part] for part in parts):
+                graph.name(joined, f"{prefix}_{graph.names[whole]}")
+        return joined
 
     def _propagate(self, node: Node, d: Node) -> None:
         for position in differentiable(node):

@@ -53,6 +53,8 @@ class Graph:
         self.names: dict[Node, str] = {}
         self.descriptions: dict[Node, str] = {}
         self.equations: dict[Node, str] = {}
+        # For a node that is computed in place of a slice of a named value: that value.
+        self.wholes: dict[Node, Node] = {}
         self.symbols: dict[Node, Node] = {}
 
     def make(self, kind: type[N], *fields: Any) -> N:

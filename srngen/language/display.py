@@ -29,7 +29,9 @@ class Displayed(sympy.Dummy):
             return self.name
         if _is_spent(printer):
             return "..."
-        return self.notation.format(*(printer.parenthesize(x, self._level) for x in self.shown))
+        # A wrapper that shows only its operand needs no brackets when it is all that is printed.
+        level = 0 if self.notation == "{}" and printer._print_level == 1 else self._level
+        return self.notation.format(*(printer.parenthesize(x, level) for x in self.shown))
 
     def _pretty(self, printer: Any) -> prettyForm:
         if not self.operands or _is_spent(printer):

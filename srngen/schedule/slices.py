@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from srngen.ir.descriptions import describe
 from srngen.ir.nodes import STEP, Map, Node, Slice
 from srngen.ir.program import Program
 
@@ -14,13 +15,18 @@ def push_slices(program: Program) -> Program:
         if isinstance(node, Map) and node.variability == STEP and node not in program.roots and in_slices:
             sliced.add(node)
     new: dict[Node, Node] = {}
+    # Once the maps are gone, nothing could be described by them.
+    words = describe(program) if sliced else {}
 
     @cache
     def part(node: Node, axis: int, start: int, stop: int) -> Node:
         if node not in sliced:
-            return graph.slice(new[node], axis, start, stop)
+            return graph.slice(graph.describe(new[node], words.get(node)), axis, start, stop)
         operands = [part(operand, axis, start, stop) for operand in node.operands]
-        return graph.serves(graph.rebuild(node, operands), graph.equations.get(node))
+        piece = graph.rebuild(node, operands)
+        if node in graph.names:
+            graph.wholes[piece] = node
+        return graph.serves(piece, graph.equations.get(node))
 
     def visit(node: Node, operands: list[Node]) -> Node:
         if isinstance(node, Slice):

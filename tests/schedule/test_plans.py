@@ -8,9 +8,9 @@ import pytest
 from sympy import Eq, tanh
 
 import srngen
-from srngen import Input, Param, Recurrence, Var, sigmoid, split, t
+from srngen import Input, Param, Recurrence, Var, sigmoid, softmax, split, t
 from srngen.export.build import Build, named_backends
-from srngen.ir.nodes import CONSTANT, STEP, Contract, Map
+from srngen.ir.nodes import CONSTANT, STEP, Concat, Contract, Map, Reduce
 
 # All different, so that a size says which value it is.
 X, H, Y = 24, 64, 40
@@ -142,3 +142,20 @@ def test_the_tape_holds_only_what_the_slopes_need(cell, kept, name):
 def test_an_lstms_tape_is_six_vectors_a_step_and_its_matrices_once(cell, name):
     assert list(tape(cell, name, STEP).values()) == [H] * 6
     assert sum(tape(cell, name, CONSTANT).values()) == 4 * H * (X + H)
+
+
+@pytest.mark.parametrize("read", [lambda v: Param("V", H, H) @ v, lambda v: v, tanh])
+@pytest.mark.parametrize("source", [h[t], c[t]])
+def test_softmax_takes_one_maximum(source, read):
+    y = Var("y", H)
+    equations = Eq(c[t], Param("A", H, X) @ x[t]), Eq(h[t], tanh(c[t] + h[t - 1]))
+    spec = Recurrence(*equations, Eq(y[t], softmax(read(source))), outputs=[y, h])
+    nodes = Build(spec, {}).lowered()[0].step.nodes
+    assert sum(isinstance(node, Reduce) and node.operation == "max" for node in nodes) == 1
+
+
+@pytest.mark.parametrize(("cell", "expected"), [("lstm", {"d_z"}), ("gru", {"d_u", "d_v"})])
+def test_the_cotangent_of_a_value_computed_in_slices_keeps_its_name(cell, expected):
+    program = plans(cell, "cpu")["backward"].program
+    joined = (node for node in program.nodes if isinstance(node, Concat) and node.variability == STEP)
+    assert {program.graph.names.get(node) for node in joined} == expected

@@ -123,15 +123,15 @@ class Plain(Printer):
     def filled(self, scalar: Text, shape: Shape) -> Text:
         return self.function("full", [Text(str(shape if shape[1:] else shape[0])), scalar])
 
-    def equation(self, left: Text, right: Text, condition: str) -> list[str]:
+    def equation(self, left: Text, right: Text, condition: tuple[str, int] | None) -> list[str]:
         """In pieces, between which a line may be broken."""
         terms = list(right.pieces)
         terms[0] = f"{left.code} {self.equals} {terms[0]}"
-        terms[-1] += self._proviso(condition) if condition else ""
+        terms[-1] += self._proviso(*condition) if condition else ""
         return terms
 
-    def _proviso(self, condition: str) -> str:
-        return f"    for {condition}"
+    def _proviso(self, relation: str, step: int) -> str:
+        return f"    for t {relation} {step}"
 
     def _nabla(self, scalar: Text, variable: Text) -> Text:
         return self.function("grad", [scalar, variable])
@@ -275,9 +275,8 @@ class Latex(Plain):
             return Text(rf"\mathbf{{0}}_{{{sizes}}}")
         return self.matmul(scalar, Text(rf"\mathbf{{1}}_{{{sizes}}}"))
 
-    def _proviso(self, condition: str) -> str:
-        words = " ".join(_RELATIONS.get(word, word) for word in condition.split())
-        return rf" \qquad ({words})"
+    def _proviso(self, relation: str, step: int) -> str:
+        return rf" \qquad (t {_RELATIONS.get(relation, relation)} {step})"
 
     def _nabla(self, scalar: Text, variable: Text) -> Text:
         return Text(rf"\nabla_{{{variable.code}}} \, {self.bound(scalar, Binding.ATOM)}", Binding.PRODUCT)

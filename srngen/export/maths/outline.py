@@ -45,7 +45,8 @@ class Line:
 
     symbol: Symbol
     node: Node
-    condition: str = ""
+    # The steps for which it holds, if not all: a comparison with t, and its right side.
+    condition: tuple[str, int] | None = None
 
 
 class Outline:
@@ -199,7 +200,7 @@ class Outline:
 
     def _state_gradients(self) -> list[Line]:
         return [
-            Line(symbol, feed, f"t < {delay.length}" if delay.length > 1 else "t = 0")
+            Line(symbol, feed, ("<", delay.length) if delay.length > 1 else ("=", 0))
             for delay, feed in self.backward.feeds.items()
             if (symbol := self._delayed(delay, Mark.COTANGENT)) != self.symbol_of(feed)
         ]
@@ -217,7 +218,7 @@ class Outline:
 
     def _starts(self, mark: Mark) -> list[Line]:
         return [
-            Line(symbol, node, f"t < {self._offset(result.name)}")
+            Line(symbol, node, ("<", self._offset(result.name)))
             for result, node in self.starts.results.items()
             if (symbol := self._symbol(result.name, Mark.VALUE, STEP)).mark == mark
         ]
@@ -290,7 +291,7 @@ class Outline:
             for node in self._below([line.node]):
                 if node in self.symbols and node not in seen:
                     seen.add(node)
-                    done.setdefault((self.symbols[node], ""), Line(self.symbols[node], node))
+                    done.setdefault((self.symbols[node], None), Line(self.symbols[node], node))
             done.setdefault((line.symbol, line.condition), line)
         return list(done.values())
 
