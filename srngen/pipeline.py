@@ -97,14 +97,14 @@ def make_module(
 ) -> Module:
     """The entry point `infer`, and `forward` and `backward` unless no gradients are wanted."""
     # The order of products that suits inference would have the adjoint compute one of them again.
-    apart = backend.chunks_time and has_choice_of_order(step)
-    optimised = optimise(step, backend, for_inference=apart)
-    infer = expand_composites(optimised)
+    two_orders = backend.chunks_time and has_choice_of_order(step)
+    optimised = optimise(step, backend, for_inference=two_orders)
+    infer = _run(optimised, expand_composites)
     entries = [schedule("infer", infer, forward_signature(step, declared, tape=False), {}, backend)]
     if wanted is not None:
-        optimised = optimise(step, backend) if apart else optimised
+        optimised = optimise(step, backend) if two_orders else optimised
         derived = adjoint(optimised, wanted)
-        forward, backward = cut_tape(expand_composites(optimised), expand_composites(derived))
+        forward, backward = cut_tape(_run(optimised, expand_composites), _run(derived, expand_composites))
         signature, tape = forward_signature(step, declared, tape=True), tape_of(forward)
         entries.append(schedule("forward", forward, signature, tape, backend))
         entries.append(schedule("backward", backward, adjoint_signature(backward, signature), tape, backend))
@@ -125,11 +125,8 @@ def schedule(
         program = _run(program, simplify_scatters, copy_oldest_rows)
     if backend.fuses:
         # Products that run over a chunk need evenly spaced rows, which the caller's arrays do not have.
-        own = backend.chunks_time
-        products, results = (
-            partial(lower_products, chunked=own),
-            partial(separate_results, copy_all=own),
-        )
+        products = partial(lower_products, chunked=backend.chunks_time)
+        results = partial(separate_results, copy_all=backend.chunks_time)
         program = _run(program, products, results, place_parts)
     else:
         program = _run(program, fuse_products, repeat_biases, separate_results)

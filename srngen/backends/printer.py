@@ -178,7 +178,7 @@ class CPrinter(Printer):
         return Text(f"splat({text.code})") if expr.is_number else text
 
 
-class Formulas:
+class Inliner:
     """The text of the Maps among some nodes, with each that is used just once written into its user.
 
     `read` gives the text of any other node, and of a Map that has a statement of its own.

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from srngen.backends.names import Names, comment
-from srngen.backends.printer import CPrinter, Formulas, Text
+from srngen.backends.printer import CPrinter, Inliner, Text
 from srngen.ir.annotations import Annotations
 from srngen.ir.nodes import Copy, Gather, Index, Map, Node
 from srngen.schedule.stages import FusedLoop, Sum, elementwise_operands
@@ -52,33 +52,33 @@ class FusedLoopBody(ABC):
     def statements(self) -> list[str]:
         fused, names = self.fused, self.names
         named = (node for node in fused.nodes if node in self.annotations.named or not node.operands)
-        formulas = Formulas(self.printer, fused.nodes, {*fused.stored, *named}, lambda x: Text(names(x)))
+        inliner = Inliner(self.printer, fused.nodes, {*fused.stored, *named}, lambda x: Text(names(x)))
         used = {x for node in fused.nodes for x in node.operands}
         lines = [f"const {self.value_type} {names(node)} = {self.load(node)};" for node in self.loaded]
         for equation, nodes in self.annotations.by_equation(
-            [x for x in fused.nodes if x not in formulas.inlined]
+            [x for x in fused.nodes if x not in inliner.inlined]
         ):
-            only_moves = all(isinstance(x, Copy) and x.operands[0] not in formulas.inlined for x in nodes)
+            only_moves = all(isinstance(x, Copy) and x.operands[0] not in inliner.inlined for x in nodes)
             lines += [f"// {comment(equation)}"] * bool(equation and not only_moves)
             for node in nodes:
-                lines += self._statement(node, formulas, node in used)
+                lines += self._statement(node, inliner, node in used)
         return lines
 
-    def _statement(self, node: Node, formulas: Formulas, used: bool) -> list[str]:
-        value = self._value(node, formulas)
+    def _statement(self, node: Node, inliner: Inliner, used: bool) -> list[str]:
+        value = self._value(node, inliner)
         if isinstance(node, Sum):
-            index = next((formulas.value(x).code for x in elementwise_operands(node)[1:]), None)
+            index = next((inliner.value(x).code for x in elementwise_operands(node)[1:]), None)
             return [self.accumulate(node, value, index)]
         if isinstance(node, Copy) and not used:
             return self.store(node, value)
         stores = self.store(node, self.names(node)) if node in self.fused.stored else []
         return [f"const {self.value_type} {self.names(node)} = {value};", *stores]
 
-    def _value(self, node: Node, formulas: Formulas) -> str:
+    def _value(self, node: Node, inliner: Inliner) -> str:
         if isinstance(node, Index):
             return self.position()
         if isinstance(node, Gather):
-            return self.gather(node, formulas.value(node.operands[1]).code)
+            return self.gather(node, inliner.value(node.operands[1]).code)
         if isinstance(node, Map):
-            return self.printer.widened(formulas.formula(node), node.expr).code
-        return formulas.value(node.operands[0]).code
+            return self.printer.widened(inliner.formula(node), node.expr).code
+        return inliner.value(node.operands[0]).code

@@ -14,7 +14,7 @@ from srngen.writing import folded, is_stream
 if TYPE_CHECKING:
     from srngen.learn import DFA, Report
 
-MOST_ROWS = 64
+MAX_ROWS = 64
 
 _Writer = Callable[["DFA", Path], object]
 
@@ -126,7 +126,7 @@ def _writers(
 
 
 def _table(dfa: "DFA") -> str:
-    if len(dfa) > MOST_ROWS:
+    if len(dfa) > MAX_ROWS:
         return f"The machine has {len(dfa)} states, too many to list here; --json writes them all."
     rows = [["state", "accepts", *(f"on {symbol}" for symbol in dfa.alphabet)]]
     for state, successors in enumerate(dfa.transitions):

@@ -59,12 +59,11 @@ class Node:
 class Source(Node):
     """`collection[name]` among a call's arrays: "params", "inputs", "d_outputs" or "tape".
 
-    A Delay's history on the tape has `extra` more rows than there are steps; step t is row `t + shift`.
+    In a Delay's history on the tape, step t is row `t + shift`.
     """
 
     collection: str
     name: str
-    extra: int = 0
     shift: int = 0
 
 

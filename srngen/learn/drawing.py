@@ -27,7 +27,7 @@ from srngen.writing import write_files
 RADIUS = 0.16
 LOOP_REACH = 0.65
 INCHES_PER_UNIT = 1.5
-MOST_INCHES = 30
+MAX_INCHES = 30
 PICTURE_FORMATS = FigureCanvasBase.get_supported_filetypes()
 
 
@@ -40,7 +40,7 @@ def save_picture(dfa: DFA, path: str | os.PathLike[str]) -> None:
     axes = figure.add_axes((0, 0, 1, 1))
     draw(dfa, axes)
     extent = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1)
-    figure.set_size_inches(*extent * min(INCHES_PER_UNIT, MOST_INCHES / extent.max()))
+    figure.set_size_inches(*extent * min(INCHES_PER_UNIT, MAX_INCHES / extent.max()))
     figure.savefig(picture := io.BytesIO(), format=kind, dpi=120)
     write_files({target: picture.getvalue()})
 

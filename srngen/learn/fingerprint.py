@@ -20,11 +20,11 @@ from srngen.network import Network
 # The size of each sequence's inputs, so that one or another reaches each branch. Two hold whole numbers.
 _SCALES, _WHOLE = np.array([0.01, 0.1, 1, 2, 4, 10, 100, 1000]), [3, 4]
 # Windows are 2, 2, 4, 8, ... steps long. Chaos then spoils only the late ones.
-_MOST_WINDOWS, _FEWEST_STEPS = 17, 32
+_MAX_WINDOWS, _MIN_STEPS = 17, 32
 # Where float32 is this close to float64, rounding is far below the tolerance.
 _STABLE, _TOLERANCE = 1e-4, 1e-9
 # A network with more weights than this runs with its sizes divided, though not to below the smallest.
-_MOST_WEIGHTS, _SMALLEST = 2**20, 64
+_MAX_WEIGHTS, _SMALLEST = 2**20, 64
 
 
 class Fingerprint(NamedTuple):
@@ -35,9 +35,9 @@ class Fingerprint(NamedTuple):
     @staticmethod
     def of(net: Network) -> "Fingerprint":
         if net not in _known:
-            weights = max(sum(math.prod(net.shapes[name]) for name in net.spec.params), _MOST_WEIGHTS)
+            weights = max(sum(math.prod(net.shapes[name]) for name in net.spec.params), _MAX_WEIGHTS)
             try:
-                _known[net] = _measured(net, 2 ** math.ceil(math.log(weights / _MOST_WEIGHTS, 4)))
+                _known[net] = _measured(net, 2 ** math.ceil(math.log(weights / _MAX_WEIGHTS, 4)))
             except SpecError:
                 # A slice or a reshape needs the sizes as they are.
                 _known[net] = _measured(net, 1)
@@ -48,7 +48,7 @@ class Fingerprint(NamedTuple):
         """One that is malformed raises a TypeError or a ValueError."""
         saved = dict(json.loads(metadata.get("fingerprint", "{}")))
         arrays = np.array(list(saved.values()), float)
-        if saved and (arrays.shape[2:] != (2, len(_SCALES)) or arrays.shape[1] > _MOST_WINDOWS):
+        if saved and (arrays.shape[2:] != (2, len(_SCALES)) or arrays.shape[1] > _MAX_WINDOWS):
             raise ValueError(f"A fingerprint cannot have shape {arrays.shape}.")
         if (divisor := int(metadata.get("fingerprint_divisor", "1"))) < 1:
             raise ValueError(f"Sizes cannot be divided by {divisor}.")
@@ -87,8 +87,8 @@ def _measured(net: Network, divisor: int) -> Fingerprint:
     # A network that returns only its state is known by the Vars in that.
     names = list(net.interface.outputs or (name for name in net.interface.depths if name in net.spec.vars))
     probes = [_probe(net, names, divisor, dtype) for dtype in ("float64", "float32")]
-    steps = _FEWEST_STEPS + sum(state.depth - 1 for state in probes[0].interface.states)
-    fine, coarse = (_responses(x, min(math.ceil(math.log2(steps)), _MOST_WINDOWS)) for x in probes)
+    steps = _MIN_STEPS + sum(state.depth - 1 for state in probes[0].interface.states)
+    fine, coarse = (_responses(x, min(math.ceil(math.log2(steps)), _MAX_WINDOWS)) for x in probes)
     kept = np.where(np.isfinite(fine) & np.isclose(fine, coarse, 0, _STABLE), fine.round(12), np.nan)
     return Fingerprint(dict(zip(names, kept, strict=True)), divisor)
 

@@ -128,15 +128,15 @@ def _power(expr: sympy.Expr, bracket: Bracket) -> sympy.Expr | None:
     powers = {x: (x.base, whole(x.exp)) for x in factors if x.is_Pow and x.exp.is_Number and abs(x.exp) > 1}
     if not powers:
         return None
-    least = min(abs(exponent) for _, exponent in powers.values())
+    min_power = min(abs(exponent) for _, exponent in powers.values())
     exponentials = [x for x in factors if isinstance(x, sympy.exp)]
     for x in exponentials:
-        if abs(times := x.exp.as_content_primitive()[0]) == least:
+        if abs(times := x.exp.as_content_primitive()[0]) == min_power:
             powers[x] = sympy.exp(x.exp / times), times
-    if least.is_Integer:
+    if min_power.is_Integer:
         powers = {x: (base, n) for x, (base, n) in powers.items() if n.is_Integer}
     else:
-        powers = {x: (base, n) for x, (base, n) in powers.items() if abs(n) == least}
+        powers = {x: (base, n) for x, (base, n) in powers.items() if abs(n) == min_power}
         # Two negative bases would make a real product of what has no real value.
         if sum(not base.is_nonnegative for base, _ in powers.values()) > 1:
             return None
@@ -148,12 +148,12 @@ def _power(expr: sympy.Expr, bracket: Bracket) -> sympy.Expr | None:
         return None
     inside, outside = [], [x for x in factors if x not in powers]
     for base, exponent in powers.values():
-        inside.append(base ** (times := int(exponent / least)))
-        outside.append(base ** whole(exponent - times * least) if least.is_Integer else 1)
+        inside.append(base ** (times := int(exponent / min_power)))
+        outside.append(base ** whole(exponent - times * min_power) if min_power.is_Integer else 1)
     if extreme:
-        inside.append(sympy.N(abs(coefficient) ** (1 / sympy.N(least, 30)), 17))
+        inside.append(sympy.N(abs(coefficient) ** (1 / sympy.N(min_power, 30)), 17))
         coefficient = sympy.sign(coefficient)
-    return sympy.Mul(coefficient, bracket(sympy.Mul(*inside)) ** least, *outside)
+    return sympy.Mul(coefficient, bracket(sympy.Mul(*inside)) ** min_power, *outside)
 
 
 def _halves(expr: sympy.Expr, bracket: Bracket) -> sympy.Expr | None:

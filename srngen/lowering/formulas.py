@@ -16,7 +16,7 @@ from srngen.primitives import DEFINITIONS
 from srngen.scalars import COMPARISONS, INFINITY, Sigmoid, Softplus, Surrogate, Where
 
 # A longer sum or product is taken in runs, since differentiating one Map is quadratic in its operands.
-_MOST_OPERANDS = 16
+_MAX_OPERANDS = 16
 
 
 class Formulas:
@@ -102,8 +102,8 @@ class Formulas:
         return self.recurrent(node), node.variability
 
     def _apply(self, operation: type, parts: Sequence[tuple[Node, sympy.Expr]]) -> Node:
-        if len(parts) > _MOST_OPERANDS:
-            runs = (parts[start : start + _MOST_OPERANDS] for start in range(0, len(parts), _MOST_OPERANDS))
+        if len(parts) > _MAX_OPERANDS:
+            runs = (parts[start : start + _MAX_OPERANDS] for start in range(0, len(parts), _MAX_OPERANDS))
             return self._apply(operation, [(self._apply(operation, run), a) for run in runs])
         expr = operation(*(form.xreplace({a: slot(position)}) for position, (_, form) in enumerate(parts)))
         return self.graph.map(expr, *(node for node, _ in parts))

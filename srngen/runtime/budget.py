@@ -136,9 +136,9 @@ class Budget:
         tape = training * row * needs.tape.per_row
         # A large tape that few products stand behind costs more to fault in than to compute again.
         wasteful = not self.limit and self.thin_tape and steps * tape > backend.tape_bytes
-        most = int(min(steps, backend.segment_steps))
+        max_steps = int(min(steps, backend.segment_steps))
         longest = int(
-            min(most, backend.segment_work / (self.work * max(batch / backend.workers, _FULL_BATCH)))
+            min(max_steps, backend.segment_work / (self.work * max(batch / backend.workers, _FULL_BATCH)))
         )
         modest = steps * working <= max(backend.segment_bytes, steps * row * needs.outputs // 2)
         # Each segment's results are made apart and then copied into the whole.
@@ -152,7 +152,7 @@ class Budget:
         for width in _shrinking(batch, 1 / 2):
             # At this length the checkpoints take as much as one segment does.
             checkpoints = training * steps * row * needs.state * batch // width
-            balanced = min(most, math.isqrt(checkpoints // (per_step + tape)))
+            balanced = min(max_steps, math.isqrt(checkpoints // (per_step + tape)))
             first = max(1, balanced, min(length, backend.segment_bytes // (per_step + tape)))
             for each in _shrinking(first, 3 / 4):
                 yield Segmentation(each, width, recompute=training)

@@ -48,19 +48,19 @@ class Segment(NamedTuple):
         before = slice(self.start, self.stop) if axes.timed else slice(None)
         return *[before] * axes.batch, self.columns
 
-    def put(self, whole: Arrays, part: Arrays, axes: Mapping[str, Axes]) -> None:
+    def put(self, whole: Arrays, own: Arrays, axes: Mapping[str, Axes]) -> None:
         """Write what has steps, and add what is summed over them."""
-        for name, array in part.items():
+        for name, array in own.items():
             if axes[name].timed:
                 whole[name][self.place(axes[name])] = array
             else:
                 whole[name][self.place(axes[name])] += array
 
-    def update(self, state: Arrays, part: Arrays, axes: Mapping[str, Axes]) -> Arrays:
+    def update(self, state: Arrays, own: Arrays, axes: Mapping[str, Axes]) -> Arrays:
         """The whole state, given this segment's new one."""
         if self.sequences is None:
-            return part
-        for name, array in part.items():
+            return own
+        for name, array in own.items():
             state[name][self.place(axes[name])] = array
         return state
 

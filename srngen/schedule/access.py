@@ -1,12 +1,15 @@
 """Views, resolved to strides into the nodes that hold their elements."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from srngen.ir.graph import spans
 from srngen.ir.nodes import Arrange, Concat, Deposit, Lookup, Node, Reshape, Shape, Slice
 from srngen.ir.program import Program
+
+# The number of some evenly spaced elements, and their stride.
+Run = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,21 @@ def access(node: Node, parts: Mapping[Node, Access] | None = None) -> Access:
     return replace(inner, strides=inner.strides[1:], symbol=node.operands[1], symbol_stride=inner.strides[0])
 
 
+def joined(axes: Iterable[Run]) -> list[Run]:
+    """Some axes, with evenly spaced ones joined. The innermost is the last given, and the first returned."""
+    runs: list[Run] = []
+    for size, stride in reversed([axis for axis in axes if axis[0] > 1]):
+        if runs and stride == math.prod(runs[-1]):
+            runs[-1] = (size * runs[-1][0], runs[-1][1])
+        else:
+            runs.append((size, stride))
+    return runs
+
+
 def joint_stride(sizes: Sequence[int], strides: Sequence[int]) -> int | None:
     """The stride of several axes taken as one, if they are evenly spaced. It is 0 for a single element."""
-    stride = span = None
-    for size, step in reversed([pair for pair in zip(sizes, strides, strict=True) if pair[0] != 1]):
-        if span is not None and step != span:
-            return None
-        stride, span = step if stride is None else stride, step * size
-    return stride or 0
+    (_, stride), *others = joined(zip(sizes, strides, strict=True)) or [(1, 0)]
+    return None if others else stride
 
 
 def is_dense(node: Node) -> bool:

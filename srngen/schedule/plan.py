@@ -85,10 +85,13 @@ class Plan:
         where = "in" if section.loop else "after" if begun else "before"
         return f"{where} the loop" if loops == 1 else f"{where} loop {begun or 1}"
 
-    def is_local(self, node: Node) -> bool:
-        """Whether it is made and used up within one step of one loop."""
+    def is_local(self, node: Node, in_place: bool = True) -> bool:
+        """Whether it is made and used up within one step of one loop.
+
+        With `in_place`, the parts of a Concat are computed straight into it, so they must be made there too.
+        """
         section = self.section_of[node]
-        parts = node.operands if isinstance(node, Concat) else ()
+        parts = node.operands if in_place and isinstance(node, Concat) else ()
         inside = all(self.section_of[other] is section for other in (*self.readers[node], *parts))
         return section.loop and inside and node not in self.program.roots
 

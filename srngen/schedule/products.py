@@ -57,14 +57,14 @@ class Product:
         """Whether `right` is a weight, or else a matrix that one sequence keeps through all its steps."""
         return self.right.variability < self.left.variability
 
-    def size(self, group: Labels) -> int:
-        return math.prod(self.node.sizes[label] for label in group)
+    def size(self, axes: Labels) -> int:
+        return math.prod(self.node.sizes[label] for label in axes)
 
-    def stride(self, side: int, group: Labels) -> int:
-        """The stride of a group of axes in `left` (side 0), `right` (1) or the result (2)."""
+    def stride(self, side: int, axes: Labels) -> int:
+        """The stride of some axes, taken as one, in `left` (side 0), `right` (1) or the result (2)."""
         labels = (*self.node.inputs, self.node.output)[side]
         strides = access(self.node.operands[side]).strides if side < 2 else row_major(self.node.shape)
-        stride = _group_stride(labels, strides, group, self.node.sizes)
+        stride = _stride_of(labels, strides, axes, self.node.sizes)
         assert stride is not None
         return stride
 
@@ -72,10 +72,10 @@ class Product:
 def product_of(node: Contract) -> Product:
     """The geometry of a Contract that `lower_products` has left."""
     left, right = node.inputs
-    return Product(node, *_groups(node.operands[0], left, right, node.output))
+    return Product(node, *_roles(node.operands[0], left, right, node.output))
 
 
-def _groups(x: Node, left: Labels, right: Labels, output: Labels) -> tuple[Labels, Labels, Labels, Labels]:
+def _roles(x: Node, left: Labels, right: Labels, output: Labels) -> tuple[Labels, Labels, Labels, Labels]:
     return (
         tuple(i for i in output if i in left and i in right),
         tuple(i for i in output if i not in right),
@@ -84,12 +84,12 @@ def _groups(x: Node, left: Labels, right: Labels, output: Labels) -> tuple[Label
     )
 
 
-def _as_stored(x: Node, labels: Labels, group: Labels) -> Labels:
-    return tuple(sorted(group, key=lambda label: -access(x).strides[labels.index(label)]))
+def _as_stored(x: Node, labels: Labels, axes: Labels) -> Labels:
+    return tuple(sorted(axes, key=lambda label: -access(x).strides[labels.index(label)]))
 
 
-def _group_stride(labels: Labels, strides: Labels, group: Labels, sizes: dict[int, int]) -> int | None:
-    return joint_stride([sizes[i] for i in group], [strides[labels.index(i)] for i in group])
+def _stride_of(labels: Labels, strides: Labels, axes: Labels, sizes: dict[int, int]) -> int | None:
+    return joint_stride([sizes[i] for i in axes], [strides[labels.index(i)] for i in axes])
 
 
 def lower_products(program: Program, chunked: bool = False) -> Program:
@@ -150,9 +150,9 @@ def _lower(
     left, right = node.inputs[1 - side], node.inputs[side]
     weighted = operands[side].variability <= fixed < operands[1 - side].variability
 
-    def laid_out(x: Node, labels: Labels, groups: list[Labels], unit: bool) -> tuple[Node, Labels]:
-        strides = [_group_stride(labels, access(x).strides, group, sizes) for group in groups]
-        order = sum(groups, ())
+    def laid_out(x: Node, labels: Labels, roles: list[Labels], unit: bool) -> tuple[Node, Labels]:
+        strides = [_stride_of(labels, access(x).strides, axes, sizes) for axes in roles]
+        order = sum(roles, ())
         # A product over many rows needs them evenly spaced, which looked-up rows are not.
         if access(x).symbol and (weighted or node.accumulates):
             return graph.copy(graph.align(x, labels, order, sizes)), order
@@ -162,7 +162,7 @@ def _lower(
             return dense(graph.align(x, labels, order, sizes)), order
         return x, labels
 
-    g, m, n, k = _groups(operands[1 - side], left, right, node.output)
+    g, m, n, k = _roles(operands[1 - side], left, right, node.output)
     if node.accumulates:
         # The one result is cheaper to transpose than an operand of every row.
         m, n = _as_stored(operands[1 - side], left, m), _as_stored(operands[side], right, n)

@@ -5,7 +5,7 @@ from itertools import chain, count
 
 from srngen.ir.descriptions import describe
 from srngen.ir.nodes import STEP, Concat, Contract, Delay, Gather, Map, Node, Slice, Source, View
-from srngen.ir.program import TAPE, Program, Result
+from srngen.ir.program import TAPE, Program, Result, ancestors
 
 # A product outside the loop that is as large as this many states is computed again rather than kept.
 _STATES = 7
@@ -28,9 +28,8 @@ def cut_tape(forward: Program, backward: Program) -> tuple[Program, Program]:
         if owner not in entries:
             labels = chain([label], (f"{label} {number}" for number in count(2)))
             entries[owner] = next(each for each in labels if each not in entries.values())
-        extra = owner.length if isinstance(owner, Delay) else 0
-        shift = extra if owner is not node else 0
-        return graph.make(Source, node.shape, node.variability, (), TAPE, entries[owner], extra, shift)
+        shift = owner.length if isinstance(owner, Delay) and owner is not node else 0
+        return graph.make(Source, node.shape, node.variability, (), TAPE, entries[owner], shift)
 
     backward = backward.rewrite(read).checked()
     used = {x.name for x in backward.nodes if isinstance(x, Source) and x.collection == TAPE}
@@ -44,11 +43,7 @@ def _shares_history(feed: Node) -> bool:
 
 def _reached(program: Program, stop: set[Node]) -> list[Node]:
     """The nodes that are needed, when these are given."""
-    needed = set(program.roots)
-    for node in reversed(program.nodes):
-        if node in needed and node not in stop:
-            needed.update(node.operands)
-    return [node for node in program.nodes if node in needed]
+    return ancestors(program.roots, lambda node: () if node in stop else node.operands)
 
 
 def _choose(forward: Program, backward: Program, histories: dict[Node, Delay]) -> set[Node]:

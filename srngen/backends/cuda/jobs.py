@@ -1,7 +1,7 @@
 """Jobs: the units of work that every kind of kernel is made of."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -19,10 +19,9 @@ from srngen.ir.nodes import (
     Shape,
     Variability,
 )
+from srngen.schedule.access import Run, joined
 
 ROWS = {CONSTANT: affine(1), SEQUENCE: B, STEP: T * B}
-# The number of some evenly spaced elements, and their stride.
-Run = tuple[int, int]
 
 
 class Phase(Enum):
@@ -138,17 +137,6 @@ class Job:
 
         reads, writes = ({node: move(ref) for node, ref in x.items()} for x in (self.reads, self.writes))
         return replace(self, reads=reads, writes=writes)
-
-
-def joined(axes: Iterable[Run]) -> list[Run]:
-    """Some axes, innermost first, with evenly spaced ones joined."""
-    runs: list[Run] = []
-    for size, stride in reversed([axis for axis in axes if axis[0] > 1]):
-        if runs and stride == math.prod(runs[-1]):
-            runs[-1] = (size * runs[-1][0], runs[-1][1])
-        else:
-            runs.append((size, stride))
-    return runs
 
 
 def position(counter: str, runs: list[Run]) -> Affine:

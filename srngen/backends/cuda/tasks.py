@@ -7,11 +7,11 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from srngen.backends.cuda.device import ceil_div
-from srngen.backends.cuda.jobs import Job, Run, joined
+from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.memory import Ref
 from srngen.backends.cuda.partition import Origin, Partition, Replica, is_digit
 from srngen.ir.nodes import Node, Shape
-from srngen.schedule.access import row_major
+from srngen.schedule.access import Run, joined, row_major
 
 
 class Deal(NamedTuple):

@@ -7,7 +7,7 @@ import sympy
 
 from srngen.backends.names import Names, quoted
 from srngen.backends.numpy.products import Axes, as_matmul
-from srngen.backends.printer import Binding, Formulas, Printer, Text
+from srngen.backends.printer import Binding, Inliner, Printer, Text
 from srngen.ir import nodes as ir
 from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Node, Variability
 from srngen.primitives import PRIMITIVES, Handwritten, name_of
@@ -68,7 +68,7 @@ class Expressions:
         local: Collection[Node] = (),
     ) -> None:
         self.printer, self.names, self.section, self.local = printer, names, section, local
-        self.formulas = Formulas(printer, section.nodes, kept, self._read, self._spell)
+        self.inliner = Inliner(printer, section.nodes, kept, self._read, self._spell)
         self._computed = set(section.nodes)
         self._outside = Expressions(printer, names, Section(STEP, False, [])) if section.loop else self
         # The statements that a loop needs before it starts, by the names that they define.
@@ -81,7 +81,7 @@ class Expressions:
         return shape_text(self._leading(variability), node.shape)
 
     def _atom(self, node: Node) -> str:
-        return self.printer.bound(self.formulas.value(node), Binding.ATOM)
+        return self.printer.bound(self.inliner.value(node), Binding.ATOM)
 
     def _is_narrow(self, node: Node, variability: Variability) -> bool:
         """Whether its text lacks leading axes of this variability, or leaves repeated axes at length 1."""
@@ -102,7 +102,7 @@ class Expressions:
             return f"np.zeros({self._shape(node, variability)}, real)"
         if value is None and not self._is_narrow(node, variability):
             return f"{self._atom(node)}.copy()"
-        filling = self.formulas.value(node) if value is None else self.printer.format(value, [])
+        filling = self.inliner.value(node) if value is None else self.printer.format(value, [])
         return f"np.full({self._shape(node, variability)}, {filling.code}, real)"
 
     def _precedes_loop(self, node: Node) -> bool:
@@ -186,7 +186,7 @@ class Expressions:
         values, index, own = node.operands
         history = self.history(node.delay)
         added = self._helper("deposit", f"{history}[t:]", self._index(index), self._full(values, STEP))
-        return [f"{history}[t] = {self.formulas.value(own).code}", added.code]
+        return [f"{history}[t] = {self.inliner.value(own).code}", added.code]
 
     def history(self, node: Node) -> str:
         """All the rows of a delay, or of one that is on the tape."""

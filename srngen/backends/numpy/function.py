@@ -21,7 +21,7 @@ _RESERVED = (
 
 
 @dataclass(frozen=True)
-class Block:
+class Paragraph:
     """Statements that run once, then those that run at each step."""
 
     title: str
@@ -38,21 +38,14 @@ class NumpyFunction:
         collections = (each.name for each in (*self.signature.reads, *self.signature.writes))
         self.names = Names(entry.annotations.names, [*_RESERVED, *defined, *collections, TAPE])
         self.fed = set(program.feeds.values())
-        # What is made and used up within one step.
-        self.local = {
-            node
-            for node, section in plan.section_of.items()
-            if section.loop
-            and node not in program.roots
-            and all(plan.section_of[reader] is section for reader in plan.readers[node])
-        }
+        self.local = {node for node in plan.section_of if plan.is_local(node, in_place=False)}
         # Copies that are only returned are made where they are returned.
         self.returned = {
             node
             for node in program.results.values()
             if isinstance(node, ir.Copy) and not plan.section_of[node].loop
         }
-        self.blocks = [Block("", self._arguments(), []), *map(self._block, plan.sections)]
+        self.paragraphs = [Paragraph("", self._arguments(), []), *map(self._paragraph, plan.sections)]
 
     def working_size(self) -> int:
         """The elements that one step of one sequence takes."""
@@ -65,12 +58,12 @@ class NumpyFunction:
         """The entries of a dict that it returns."""
         if collection is self.signature.state(written=True):
             return self._final_state()
-        formulas = Expressions(self.printer, self.names, Section(STEP, False, [])).formulas
+        inliner = Expressions(self.printer, self.names, Section(STEP, False, [])).inliner
 
         def value(node: Node) -> str:
             if isinstance(node, ir.Delay):
                 return self._history(node)
-            code = formulas.formula(node).code if node in self.returned else self.names(node)
+            code = inliner.formula(node).code if node in self.returned else self.names(node)
             return code if node.variability or node.shape else f"np.asarray({code})"
 
         results = self.program.results.items()
@@ -118,9 +111,9 @@ class NumpyFunction:
             ]
         return lines
 
-    def _block(self, section: Section) -> Block:
+    def _paragraph(self, section: Section) -> Paragraph:
         expressions = Expressions(self.printer, self.names, section, self._kept(section), self.local)
-        unwritten = self.returned.union(expressions.formulas.inlined)
+        unwritten = self.returned.union(expressions.inliner.inlined)
         written = [node for node in section.nodes if node not in unwritten and not _is_number(node)]
         lines = []
         for equation, nodes in self.annotations.by_equation(written):
@@ -133,14 +126,14 @@ class NumpyFunction:
         ]
         hoisted = [f"{name} = {code}" for name, code in expressions.hoisted.items()]
         title = self.plan.when(section).capitalize()
-        return Block(title, hoisted + allocations, lines) if section.loop else Block(title, lines, [])
+        return Paragraph(title, hoisted + allocations, lines) if section.loop else Paragraph(title, lines, [])
 
     def _statement(self, node: Node, section: Section, expressions: Expressions) -> list[str]:
         if isinstance(node, ir.Deposit):
             return expressions.deposit(node)
         index = "[t]" if section.loop and node not in self.local else "[...]" * (node in self.fed)
-        assigned, formulas = index and isinstance(node, ir.Copy), expressions.formulas
-        text = formulas.value(node.operands[0]) if assigned else formulas.formula(node)
+        assigned, inliner = index and isinstance(node, ir.Copy), expressions.inliner
+        text = inliner.value(node.operands[0]) if assigned else inliner.formula(node)
         return [f"{self.names(node)}{index} = {text.code}"]
 
     def _kept(self, section: Section) -> set[Node]:

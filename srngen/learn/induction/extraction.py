@@ -21,8 +21,8 @@ from srngen.learn.induction.reader import THRESHOLD, Activations, Reader
 from srngen.learn.induction.samples import Sample
 from srngen.network import Network
 
-MOST_POINTS = 8192
-MOST_CLUSTERS = 256
+MAX_POINTS = 8192
+MAX_CLUSTERS = 256
 SIZES_TRIED = {*range(1, 33), 38, 45, 54, 64, 76, 90, 108, 128, 160, 200}
 HORIZON, DISCOUNT = 8, 0.7
 NEARNESS = 1e-3
@@ -57,7 +57,7 @@ def extract(net: Network, params: Mapping[str, Array], sample: Sample, end_marke
 
 def survey(reader: Reader, tree: PrefixTree, rng: np.random.Generator) -> Survey:
     """Run the network down the tree, a level at a time."""
-    quota = max(1, MOST_POINTS // len(tree.levels))
+    quota = max(1, MAX_POINTS // len(tree.levels))
     states, answers = reader.start()
     all_answers, kept_states, kept_answers = [answers], [states], [answers]
     for above, level in pairwise(tree.levels):
@@ -90,7 +90,7 @@ def _points(activations: Activations) -> np.ndarray:
 
 def _cluster(reader: Reader, visited: Activations, sample: Sample) -> Clusters:
     points = _points(visited)
-    centres = k_means(points, MOST_CLUSTERS)
+    centres = k_means(points, MAX_CLUSTERS)
     occupied, members, sizes = np.unique(nearest(points, centres), return_inverse=True, return_counts=True)
     centres, answers = centres[occupied], np.bincount(members, visited.answers.clip(0, 1)) / sizes
     # A symbol that no string holds has taught the network nothing: it leaves the state as it is.

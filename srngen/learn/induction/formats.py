@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from srngen.errors import InputError
-from srngen.learn.induction.samples import MOST_SYMBOLS, Sample
+from srngen.learn.induction.samples import MAX_SYMBOLS, Sample
 
 _TRUTH_VALUES = {"true": True, "false": False}
 _ABBADINGO_LABELS: dict[str, bool | None] = {"1": True, "0": False, "-1": None, **_TRUTH_VALUES}
@@ -68,8 +68,8 @@ def _abbadingo(header: _Line, lines: list[_Line]) -> Sample:
             "nor an MLRegTest row (a word, a tab, and TRUE or FALSE)."
         )
     count, size = map(int, header.fields)
-    if size > MOST_SYMBOLS:
-        raise header.error(f"The alphabet has {size:,} symbols; the limit is {MOST_SYMBOLS:,}.")
+    if size > MAX_SYMBOLS:
+        raise header.error(f"The alphabet has {size:,} symbols; the limit is {MAX_SYMBOLS:,}.")
     rows = [_abbadingo_row(line) for line in lines]
     alphabet, labels = _abbadingo_alphabet(rows, size), _labels(rows)
     # More rows than announced lose nothing: they are what repeating a row leaves.

@@ -8,8 +8,8 @@ from typing import Self
 from srngen.errors import InputError
 from srngen.learn.induction.prefixes import PrefixTree, Word
 
-MOST_SYMBOLS = 1024
-MOST_LENGTH = 10_000
+MAX_SYMBOLS = 1024
+MAX_LENGTH = 10_000
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Sample:
         alphabet = tuple(sorted(symbols) if alphabet is None else alphabet)
         if not labels:
             raise InputError("A sample needs at least one labelled string.")
-        if len(alphabet) > MOST_SYMBOLS:
-            raise InputError(f"The alphabet has {len(alphabet):,} symbols; the limit is {MOST_SYMBOLS:,}.")
-        if (longest := max(map(len, labels))) > MOST_LENGTH:
-            raise InputError(f"A string has {longest:,} symbols; the limit is {MOST_LENGTH:,}.")
+        if len(alphabet) > MAX_SYMBOLS:
+            raise InputError(f"The alphabet has {len(alphabet):,} symbols; the limit is {MAX_SYMBOLS:,}.")
+        if (longest := max(map(len, labels))) > MAX_LENGTH:
+            raise InputError(f"A string has {longest:,} symbols; the limit is {MAX_LENGTH:,}.")
         if strangers := symbols.difference(alphabet):
             raise InputError(f"The symbol {min(strangers)!r} is not in the alphabet {alphabet}.")
         position = {symbol: index for index, symbol in enumerate(alphabet)}

@@ -19,9 +19,9 @@ from srngen.network import compile
 
 STEPS_PER_ROUND = 100
 PATIENCE = 10
-MOST_ROUNDS = 100
+MAX_ROUNDS = 100
 # The work of RTRL grows as the fourth power of the units.
-MOST_RTRL_UNITS = 14
+MAX_RTRL_UNITS = 14
 
 # The units, the gates' openness and the noise of successive networks. A sparse sample needs a small network
 # under much noise, which cannot learn it by heart, and a machine of many states needs the opposite.
@@ -80,7 +80,7 @@ def _plans(spec: Spec | None, rtrl: bool) -> Iterator[tuple[Recurrence, Regime]]
         yield from zip(repeat(load(spec)), REGIMES)
         return
     for units, openness, noise in RECIPES:
-        recurrence = acceptor(min(units, MOST_RTRL_UNITS) if rtrl else units, openness)
+        recurrence = acceptor(min(units, MAX_RTRL_UNITS) if rtrl else units, openness)
         yield recurrence, Regime(rate=0.01, decay=0.3, noise=noise)
 
 
@@ -88,7 +88,7 @@ def _search(trainer: Trainer, sample: Sample, patience: int) -> Iterator[tuple[i
     """A machine after each round of training, until `patience` rounds have brought no clearly better one."""
     reader, curriculum = Reader(trainer.net, trainer.params, len(sample.alphabet)), Curriculum(sample.tree)
     record, record_round = None, 0
-    for rounds in range(1, MOST_ROUNDS + 1):
+    for rounds in range(1, MAX_ROUNDS + 1):
         for batch in curriculum.batches(STEPS_PER_ROUND, trainer.rng):
             trainer.step(batch)
         reader.params = trainer.params
