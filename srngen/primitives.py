@@ -24,7 +24,7 @@ from srngen.scalars import (
 
 
 class Handwritten:
-    """Macros in a backend's template of scalar functions: any that a definition needs, and then its own."""
+    """The primitives or helper macros that a definition calls, and then its own macro, which has its name."""
 
     def __init__(self, *macros: str) -> None:
         self.macros = macros

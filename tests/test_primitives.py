@@ -18,6 +18,7 @@ from srngen.derive import slopes
 from srngen.export import Build
 from srngen.export.derivation import derivation
 from srngen.primitives import PRIMITIVES, Handwritten, Primitive
+from srngen.scalars import Sigmoid
 from srngen.verify import Status, verify
 
 RENDERERS = {
@@ -108,6 +109,14 @@ def test_only_the_primitives_in_use_are_defined(language):
     assert defined - {"where", "max", "min", "abs", "sqrt", "rsqrt", "powi"} == {"sin", "cos", "sigmoid"}
 
 
+@pytest.mark.parametrize("language", ["c", "cuda"])
+def test_what_a_macro_calls_is_defined_before_it(language, monkeypatch):
+    spelling = Handwritten("tanh", "atan", "atan2", "pow", "max", "sigmoid")
+    monkeypatch.setitem(PRIMITIVES, Sigmoid, Primitive(c=spelling, cuda=spelling))
+    defined = re.findall(r"(?:vec|real) op_(\w+)\(", rendered(cell(srngen.sigmoid), language))
+    assert set(spelling.macros[:-1]) <= set(defined[: defined.index("sigmoid")])
+
+
 UNPRINTABLE = {
     "no such function": (
         dict.fromkeys(RENDERERS, "cuberoot"),
@@ -115,6 +124,11 @@ UNPRINTABLE = {
     ),
     "too few arguments": (dict.fromkeys(RENDERERS, "hypot"), "hypot of 1 argument"),
     "no such macro": (dict.fromkeys(RENDERERS, Handwritten("root")), r"\.j2 has no macro root"),
+    "another's macro": (
+        dict.fromkeys(RENDERERS, Handwritten("sigmoid")),
+        "must be called cuberoot, not sigmoid",
+    ),
+    "a defined function": ({"formula": sympy.cot}, "uses cot, which is in DEFINITIONS"),
     "no slope": ({"slope": None}, "no derivative of CubeRoot"),
     "an unknown slope": ({"slope": lambda call, x, value: sympy.zeta(x)}, "uses zeta"),
     "an unknown formula": ({"formula": sympy.gamma}, "uses gamma"),

@@ -14,7 +14,7 @@ from srngen.backends.printer import is_simple_power
 from srngen.backends.rendering import template_module
 from srngen.errors import SpecError
 from srngen.ir.nodes import Map
-from srngen.primitives import PRIMITIVES, Handwritten, name_of
+from srngen.primitives import DEFINITIONS, PRIMITIVES, Handwritten, name_of
 from srngen.scalars import COMPARISONS, Where
 from srngen.schedule.module import Module
 
@@ -42,7 +42,7 @@ class Used(NamedTuple):
 
 
 def used_primitives(module: Module, language: Language) -> list[Used]:
-    """In the order of the table."""
+    """In the order of the table, but each after those that its macro calls."""
     exprs = dict.fromkeys(
         x.expr for each in module.entry_points.values() for x in each.program.nodes if isinstance(x, Map)
     )
@@ -53,28 +53,39 @@ def used_primitives(module: Module, language: Language) -> list[Used]:
         for call in _calls(expr)
     }
     for function in arities:
+        if function in DEFINITIONS:
+            raise SpecError(
+                f"A primitive's slope or formula uses {function.__name__}, which is in DEFINITIONS. "
+                "Those are written out only where a spec calls them.",
+                fix=f"Write out the formula that DEFINITIONS gives for {function.__name__}.",
+            )
         if function not in PRIMITIVES:
             raise SpecError(
                 f"A primitive's slope or formula uses {function.__name__}, which is not a primitive.",
                 fix="Give it an entry in PRIMITIVES, or write that slope or formula without it.",
             )
-    return [_checked(function, arities[function], language) for function in PRIMITIVES if function in arities]
+    found = (x for f in PRIMITIVES if f in arities for x in _with_callees(f, arities[f], language))
+    return list({each.name: each for each in found}.values())
 
 
 def definitions(used: Sequence[Used], template: str, **context: Any) -> str:
-    """The template's own text, the macros that the entries name, and a wrapper for each library function."""
+    """The template's own text, a wrapper for each library function, and the macros that the entries name."""
     text = template_module(template, **context)
     macros, wrappers = dict[str, str](), []
     for name, spelling, arity in used:
         if isinstance(spelling, Handwritten):
-            for macro in spelling.macros:
+            # The primitives among those that it calls are in `used` themselves.
+            helpers = [x for x in spelling.macros[:-1] if x not in (each.name for each in used)]
+            for macro in (*helpers, *spelling.macros[-1:]):
                 if not callable(write := getattr(text, macro, None)):
                     raise _refusal(name, f"{template} has no macro {macro}")
                 macros[macro] = write()
+            if spelling.macros and spelling.macros[-1] != name:
+                raise _refusal(name, f"its last macro must be called {name}, not {spelling.macros[-1]}")
         # NumPy's are called as they are.
         elif wrap := getattr(text, "library", None):
             wrappers.append(wrap(name, spelling, arity))
-    return "".join([str(text), *macros.values(), *wrappers])
+    return "".join([str(text), *wrappers, *macros.values()])
 
 
 def _calls(expr: sympy.Basic) -> Iterator[sympy.Basic]:
@@ -87,6 +98,16 @@ def _calls(expr: sympy.Basic) -> Iterator[sympy.Basic]:
             yield expr
         for argument in expr.args:
             yield from _calls(argument)
+
+
+def _with_callees(function: type, arity: int, language: Language) -> Iterator[Used]:
+    used = _checked(function, arity, language)
+    names = used.spelling.macros[:-1] if isinstance(used.spelling, Handwritten) else ()
+    for callee in (x for name in names for x in PRIMITIVES if name_of(x) == name != used.name):
+        # Pow, Max and Min are not SymPy Functions, and are written with two arguments.
+        count = int(next(iter(callee.nargs))) if issubclass(callee, sympy.Function) else 2
+        yield from _with_callees(callee, count, language)
+    yield used
 
 
 def _checked(function: type, arity: int, language: Language) -> Used:
