@@ -10,7 +10,7 @@ from srngen.backends.base import Backend, Kernel
 from srngen.backends.cuda.description import description
 from srngen.backends.cuda.device import ARCHITECTURES, Device
 from srngen.backends.cuda.files import render_files
-from srngen.backends.cuda.sequence import LaunchSequence
+from srngen.backends.cuda.launches import Launches
 from srngen.backends.cuda.working import working_memory
 from srngen.backends.names import identifier
 from srngen.backends.options import STRATEGIES, checked_strategy
@@ -74,27 +74,27 @@ class CudaBackend(Backend):
             return max(min(free, limit - pool.used_bytes()), 0) if limit else free
 
     def render(self, module: Module, dtype: np.dtype) -> dict[str, str]:
-        return render_files(module, self._sequences(module, dtype), self.device, dtype)
+        return render_files(module, self._functions(module, dtype), self.device, dtype)
 
     def load(self, module: Module, dtype: np.dtype) -> dict[str, Kernel]:
-        sequences = self._sequences(module, dtype)
-        files = render_files(module, sequences, self.device, dtype)
+        functions = self._functions(module, dtype)
+        files = render_files(module, functions, self.device, dtype)
         loaded = vars(execute(*next(iter(files.items()))))
         # There is no folder, so the launcher is given the texts that it would read from one.
         loaded["read_file"], loaded["WrongDeviceError"] = files.__getitem__, InputError
         return {
             name: Kernel(
-                loaded[name], Footprint.largest(working_memory(x) for x in sequences if x.entry is entry)
+                loaded[name], Footprint.largest(working_memory(x) for x in functions if x.entry is entry)
             )
             for name, entry in module.entry_points.items()
         }
 
     def describe(self, module: Module, dtype: np.dtype) -> str:
-        return "\n".join(line for each in self._sequences(module, dtype) for line in description(each))
+        return "\n".join(line for each in self._functions(module, dtype) for line in description(each))
 
-    def _sequences(self, module: Module, dtype: np.dtype) -> list[LaunchSequence]:
-        sequences = []
+    def _functions(self, module: Module, dtype: np.dtype) -> list[Launches]:
+        functions = []
         for entry in module.entry_points.values():
-            make = partial(LaunchSequence, entry, identifier(module.name), self.device, dtype, self.strategy)
-            sequences += [first := make(), *([make(first)] if first.largest_batch else [])]
-        return sequences
+            make = partial(Launches, entry, identifier(module.name), self.device, dtype, self.strategy)
+            functions += [first := make(), *([make(first)] if first.largest_batch else [])]
+        return functions

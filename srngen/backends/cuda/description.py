@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
+from srngen.backends.cuda.launches import Launches
 from srngen.backends.cuda.planner import Choice
-from srngen.backends.cuda.sequence import LaunchSequence
 
 
-def description(sequence: LaunchSequence) -> Iterator[str]:
-    once = sum(not isinstance(item, list) for item in sequence.items)
-    stepwise = len(sequence.launches) - once
+def description(function: Launches) -> Iterator[str]:
+    once = sum(not isinstance(item, list) for item in function.items)
+    stepwise = len(function.launches) - once
     launches = f"{once} launch{'es' * (once != 1)}" + f", and {stepwise} in each step" * bool(stepwise)
-    limit = f", for B up to {sequence.largest_batch}" * bool(sequence.largest_batch)
-    yield f"{sequence.name}{limit}: {launches}."
-    for choice in sequence.choices.values():
+    limit = f", for B up to {function.largest_batch}" * bool(function.largest_batch)
+    yield f"{function.name}{limit}: {launches}."
+    for choice in function.choices.values():
         yield f"  {choice.strategy}, because {choice.reason}.{_layout_summary(choice)}"
 
 

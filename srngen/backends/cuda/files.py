@@ -3,7 +3,8 @@
 import numpy as np
 
 from srngen.backends.cuda.device import Device
-from srngen.backends.cuda.sequence import LaunchSequence
+from srngen.backends.cuda.grid_stride import CONSTANTS
+from srngen.backends.cuda.launches import Launches
 from srngen.backends.names import identifier
 from srngen.backends.rendering import render_template
 from srngen.backends.scalar_functions import definitions, used_primitives
@@ -14,13 +15,14 @@ _RUNTIME = ("fused_loops", "products", "scatter", "fixed_point", "time_loops", "
 
 
 def render_files(
-    module: Module, sequences: list[LaunchSequence], device: Device, dtype: np.dtype
+    module: Module, functions: list[Launches], device: Device, dtype: np.dtype
 ) -> dict[str, str]:
     """The Python comes first. The CUDA follows in an order in which it compiles when joined end to end."""
     stem = identifier(module.name)
-    context = {"module": module, "stem": stem, "sequences": sequences, "device": device, "dtype": dtype}
+    context = {"module": module, "stem": stem, "functions": functions, "device": device, "dtype": dtype}
+    context |= CONSTANTS
     scalars = definitions(used_primitives(module, "cuda"), "cuda/scalars.cuh.j2", dtype=dtype)
-    used = {name for each in sequences for launch in each.launches for name in launch.headers}
+    used = {name for each in functions for launch in each.launches for name in launch.headers}
 
     def header(name: str, text: str) -> tuple[str, str]:
         return f"{name}.cuh", render_template("header.j2", guard=f"{name}_cuh", text=text)
@@ -28,7 +30,11 @@ def render_files(
     headers = dict(
         [
             header(f"{stem}_scalars", scalars),
-            *(header(f"srngen_{x}", render_template(f"cuda/{x}.cuh")) for x in _RUNTIME if x in used),
+            *(
+                header(f"srngen_{x}", render_template(f"cuda/{x}.cuh", **CONSTANTS))
+                for x in _RUNTIME
+                if x in used
+            ),
         ]
     )
     cuda = headers | {f"{stem}.cu": render_template("cuda/kernels.cu.j2", headers=list(headers), **context)}

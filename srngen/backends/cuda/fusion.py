@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.memory import DeviceBuffer, Ref
 
-# As in the templates, the side of a tile of a matrix product.
+# The side of a tile of a matrix product.
 TILE = 64
 # The most elements, and multiply-adds, of one job that a block takes on alone. More would outlast a launch.
 _ELEMENTS, _MULTIPLY_ADDS = 8192, 1 << 20

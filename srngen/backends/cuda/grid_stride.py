@@ -15,8 +15,12 @@ from srngen.backends.cuda.memory import B, DeviceBuffer, Ref
 from srngen.ir.nodes import CONSTANT, SEQUENCE, Scatter
 from srngen.schedule.access import row_major
 
-# As in the templates: a block's threads, a tile's room in shared memory, and the fewest rows in a split.
-THREADS, _TILE_ROOM, _MIN_SPLIT = 256, 2 * 16 * 68, 64
+# A block's threads, and the fewest rows in a split.
+THREADS, _MIN_SPLIT = 256, 64
+# A tile takes a slab of each operand into shared memory: so many rows, padded to spread them over the banks.
+_SLAB, _PITCH = 16, TILE + 4
+# What the templates are told of these.
+CONSTANTS = {"THREADS": THREADS, "MIN_SPLIT": _MIN_SPLIT, "TILE": TILE, "SLAB": _SLAB, "PITCH": _PITCH}
 # The threads that keep one SM busy.
 _BUSY = 1024
 # Unrolling a sum lets its loads overlap, but each of them takes registers.
@@ -136,7 +140,7 @@ class _GridStrideJob:
 
     @property
     def shared_elements(self) -> int:
-        return _TILE_ROOM if self.job.is_product else THREADS // WARP * len(self.job.totals)
+        return 2 * _SLAB * _PITCH if self.job.is_product else THREADS // WARP * len(self.job.totals)
 
     def lines(self, row_range: str) -> list[str]:
         job, element, size = self.job, self.element, self.job.count("i")

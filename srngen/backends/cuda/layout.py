@@ -113,7 +113,7 @@ class Layout:
         return self.partition.lags(replica) + 1 + (replica in self.step.doubled)
 
     def pitch(self, replica: Replica, sequences: int = 1) -> int:
-        """The distance between two sequences' rows, padded as `SharedRows` pads it to spread the banks."""
+        """The distance between two sequences' rows, padded to spread them over the banks."""
         size, sharding, lanes = replica.buffer.size, replica.sharding, self.block.sequence_lanes
         own = size // sharding.units * self.each(sharding.units) if sharding else size
         if min(sequences, lanes) == 1 or replica.buffer.variability == CONSTANT:

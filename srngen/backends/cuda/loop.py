@@ -76,7 +76,8 @@ class LoopKernel(Launch):
         if sharding := replica.sharding:
             shape += [sharding.stride * sharding.units, sharding.stride * self.layout.each(sharding.units)]
         holder = "Constant" if replica.buffer.variability == CONSTANT else "Sequences"
-        return f"SharedRows<{holder}, {slots}, {', '.join(map(str, shape))}>"
+        pitch = self.by_variant(lambda sequences: self.layout.pitch(replica, sequences))
+        return f"SharedRows<{holder}, {slots}, {pitch}, {', '.join(map(str, shape))}>"
 
     def by_variant(self, value: Callable[[int], int]) -> str:
         """A constant that depends on how many sequences a group has."""

@@ -140,8 +140,7 @@ class Memory:
         """The words that say what a buffer holds, and the identifier for it."""
         names, collection = self._names, buffer.collection
         if collection == TAPE:
-            hint = buffer.key.removesuffix(" history")
-            return hint, self._tape_names.get(buffer, hint)
+            return buffer.key, self._tape_names.get(buffer, buffer.key)
         if collection == WORK:
             assert buffer.owner is not None
             return names.hint(buffer.owner), names(buffer.owner, "history" if buffer.extra else "buffer")

@@ -1,7 +1,7 @@
 """The global memory that an entry point takes besides its results and its tape."""
 
+from srngen.backends.cuda.launches import Launches
 from srngen.backends.cuda.library import LibraryCall
-from srngen.backends.cuda.sequence import LaunchSequence
 from srngen.schedule.buffers import WORK
 from srngen.schedule.footprint import Footprint
 
@@ -9,9 +9,9 @@ from srngen.schedule.footprint import Footprint
 _BARRIERS = Footprint(per_sequence=32)
 
 
-def working_memory(sequence: LaunchSequence) -> Footprint:
-    copies = [_copies(launch) for launch in sequence.launches if isinstance(launch, LibraryCall)]
-    return Footprint.total([sequence.arenas[WORK].footprint, _BARRIERS, Footprint.largest(copies)])
+def working_memory(function: Launches) -> Footprint:
+    copies = [_copies(launch) for launch in function.launches if isinstance(launch, LibraryCall)]
+    return Footprint.total([function.arenas[WORK].footprint, _BARRIERS, Footprint.largest(copies)])
 
 
 def _copies(call: LibraryCall) -> Footprint:

@@ -39,7 +39,7 @@ struct Summands {
 };
 
 // A sum over all rows is taken in up to `max_splits` splits of them, and then over the splits: always in the same order.
-__device__ inline long long split_size(long long rows, long long max_splits) { return 64 * ceil_div(rows, 64 * max_splits); }
+__device__ inline long long split_size(long long rows, long long max_splits) { return {{ MIN_SPLIT }} * ceil_div(rows, {{ MIN_SPLIT }} * max_splits); }
 __device__ inline long long split_count(long long rows, long long max_splits) { return ceil_div(rows, split_size(rows, max_splits)); }
 __device__ inline Summands in_splits(long long rows, long long max_splits) { return {split_size(rows, max_splits), 1, split_size(rows, max_splits), rows}; }
 __device__ inline Summands same_row() { return {1, 0, 1, 0}; }

@@ -36,11 +36,11 @@ from srngen.schedule.module import EntryPoint
 Item = Launch | list[Launch]
 
 
-class LaunchSequence:
+class Launches:
     """The names of its kernels start with `prefix`, so that those of two networks can be linked together.
 
-    A grid kernel can lose to stepwise launches at a large batch. The entry point then has a second sequence,
-    which is made from the `first` and serves the batches past that one's `largest_batch`.
+    A grid kernel can lose to stepwise launches at a large batch. The entry point then has second Launches,
+    which are made from the `first` and serve the batches past that one's `largest_batch`.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class LaunchSequence:
         device: Device,
         dtype: np.dtype,
         strategy: str | None,
-        first: "LaunchSequence | None" = None,
+        first: "Launches | None" = None,
     ) -> None:
         plan, program, annotations = entry.plan, entry.program, entry.annotations
         self.entry, self.device, self._prefix, self._numbers = entry, device, prefix, count(1)
