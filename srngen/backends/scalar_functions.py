@@ -105,7 +105,8 @@ def _with_callees(function: type, arity: int, language: Language) -> Iterator[Us
     names = used.spelling.macros[:-1] if isinstance(used.spelling, Handwritten) else ()
     for callee in (x for name in names for x in PRIMITIVES if name_of(x) == name != used.name):
         # Pow, Max and Min are not SymPy Functions, and are written with two arguments.
-        count = int(next(iter(callee.nargs))) if issubclass(callee, sympy.Function) else 2
+        counts = getattr(callee, "nargs", (2,)) if issubclass(callee, sympy.Function) else (2,)
+        count = next(n for n in (1, 2, 3) if n in counts)
         yield from _with_callees(callee, count, language)
     yield used
 

@@ -285,7 +285,7 @@ class Outline:
 
     def _complete(self, lines: Iterable[Line], known: set[Node]) -> list[Line]:
         """These lines, each after a line for every symbol that it uses at its own step."""
-        done: dict[tuple[Symbol, str], Line] = {}
+        done: dict[tuple[Symbol, tuple[str, int] | None], Line] = {}
         seen = set(known)
         for line in lines:
             for node in self._below([line.node]):
