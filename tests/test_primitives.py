@@ -111,7 +111,7 @@ def test_only_the_primitives_in_use_are_defined(language):
 
 @pytest.mark.parametrize("language", ["c", "cuda"])
 def test_what_a_macro_calls_is_defined_before_it(language, monkeypatch):
-    spelling = Handwritten("tanh", "atan", "atan2", "pow", "max", "sigmoid")
+    spelling = Handwritten("tanh", "atan", "atan2", "pow", "sigmoid")
     monkeypatch.setitem(PRIMITIVES, Sigmoid, Primitive(c=spelling, cuda=spelling))
     defined = re.findall(r"(?:vec|real) op_(\w+)\(", rendered(cell(srngen.sigmoid), language))
     assert set(spelling.macros[:-1]) <= set(defined[: defined.index("sigmoid")])

@@ -1,6 +1,7 @@
 """Evaluates written equations as a reader would: symbol by symbol, at one step after another."""
 
 import math
+import operator
 import re
 from functools import cache
 from itertools import product
@@ -109,13 +110,14 @@ class Reader:
         writer = Writer(outline, Python(outline.names))
         for line in [*outline.forward, *outline.gradients, *outline.online]:
             key = line.symbol.name, line.symbol.mark
-            self.lines.setdefault(key, []).append((line, *writer.write(line)))
+            self.lines.setdefault(key, []).append((line, *writer.terms(line)))
 
     def _value(self, name, mark, step):
         for line, letters, code in sorted(self.lines.get((name, mark), []), key=lambda x: not x[0].condition):
             t = None if step is None else step - line.symbol.step
             if line.condition and not (
-                eval(line.condition.replace("=", "=="), {"t": t}) and (mark != Mark.COTANGENT or t >= 0)
+                {"<": operator.lt, "=": operator.eq}[line.condition[0]](t, line.condition[1])
+                and (mark != Mark.COTANGENT or t >= 0)
             ):
                 continue
             shape = tuple(size for size in line.node.shape if size != 1)
