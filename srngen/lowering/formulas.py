@@ -199,13 +199,18 @@ class Formulas:
                 operands.append(self._pinned(node) if any(_ties(node, other) for other in nodes) else node)
             return list(map(slot, range(len(operands) - len(nodes), len(operands))))
 
+        def flag(part: sympy.Basic) -> sympy.Basic:
+            operands.append(self._select(part, self.graph.constant(1), self.graph.constant(0)))
+            return sympy.Ne(slot(len(operands) - 1), 0)
+
         def rewritten(part: sympy.Basic) -> sympy.Basic:
             if isinstance(part, COMPARISONS):
                 return part.func(*compared(*part.args))
             if isinstance(part, sympy.Expr):
                 return sympy.Ne(*compared(part), 0)
             if isinstance(part, sympy.Xor | sympy.ITE):
-                return rewritten(part.to_nnf(simplify=False))
+                # These need negations, and the opposite of a < b is not a >= b at a NaN.
+                return part.func(*map(flag, part.args)).to_nnf(simplify=False)
             return part.func(*map(rewritten, part.args))
 
         expr = Where(rewritten(condition), slot(0), slot(1))

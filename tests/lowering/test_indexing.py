@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sympy import Eq
+from sympy import Eq, Piecewise, Xor
 
 from srngen import Input, Param, Recurrence, Var, t, take, total, zeros
 from srngen.backends.numpy import NumpyBackend
@@ -56,3 +56,19 @@ def test_a_filter_of_many_lags_takes_work_in_proportion(monkeypatch):
     monkeypatch.setattr(plan, "_leaves_loop", lambda *given: asked.append(given) or leaves_loop(*given))
     module = make_module(lowered.step, lowered.declared, wanted, NumpyBackend.capabilities, "filter")
     assert 0 < len(asked) <= sum(len(entry.program.nodes) for entry in module.entry_points.values())
+
+
+@pytest.mark.sweep
+def test_a_condition_on_a_selection_discards_an_index_out_of_range_too(backend):
+    """SymPy turns such a condition into an ITE."""
+    y, z, taken = Var("y"), Var("z"), take(x[t], at[t])
+    safe = Piecewise((taken, taken < 1000), (0.5, True))
+    either = Xor(taken < 1000, at[t] > 0)
+    equations = (
+        Eq(y[t], Piecewise((2 * safe, safe > 0.4), (-1, True))),
+        Eq(z[t], Piecewise((1, either), (0, True))),
+    )
+    net = backend.compile(Recurrence(*equations, outputs=[y, z]), dtype="float64")
+    given = {"x": np.tile([0.25, 3.0], (3, 1, 1)), "at": np.arange(3.0)[:, None]}
+    outputs = backend.get(net({}, backend.put(given))[0])
+    assert outputs["y"].ravel().tolist() == [-1, 6, 1] and outputs["z"].ravel().tolist() == [1, 0, 1]
