@@ -1,5 +1,7 @@
 """Which values are complex, and where they may be."""
 
+from functools import lru_cache
+
 import sympy
 from sympy.codegen.cfunctions import expm1
 from sympy.functions.elementary.piecewise import ExprCondPair
@@ -22,9 +24,25 @@ def is_complex(expr: sympy.Basic) -> bool:
         return False
     if not expr.args:
         return True
-    # SymPy writes Abs(1 + exp(I*x)) as the root of such a sum, before srngen can see it.
-    symmetric = (expr.is_Add or expr.is_Mul) and expr == expr.conjugate()
-    return not symmetric and any(map(is_complex, expr.args))
+    return not _is_own_conjugate(expr) and any(map(is_complex, expr.args))
+
+
+@lru_cache(maxsize=256)
+def _is_own_conjugate(expr: sympy.Basic) -> bool:
+    """SymPy writes Abs(1 + exp(I*x)) as the root of such a sum, before srngen can see it."""
+    if not (expr.is_Add or expr.is_Mul):
+        return False
+    if expr == (conjugate := expr.conjugate()):
+        return True
+    # It multiplies out a quotient's two sides unlike those of the conjugate.
+    quotient = expr.is_Add and any(
+        power.exp == -1 and power.base.has(sympy.I) for power in expr.atoms(sympy.Pow)
+    )
+    if not quotient or conjugate.has(sympy.conjugate):
+        return False
+    exact = {x: sympy.Rational(f"{x:.12g}") for x in expr.atoms(sympy.Float)}
+    difference = expr.xreplace(exact) - expr.xreplace(exact).conjugate()
+    return bool(sympy.expand(difference.as_numer_denom()[0]) == 0)
 
 
 def holds_complex(expr: sympy.Basic) -> bool:

@@ -178,3 +178,13 @@ def test_an_init_is_pairs_or_complex_numbers(init, pair):
 def test_any_other_init_is_refused(init):
     with pytest.raises(SpecError, match=r"(?s)\(3, 2\).*re and im"):
         drawn(init)
+
+
+def test_the_abs_of_a_quotient_that_sympy_multiplies_out_is_real():
+    angle, size = Input("angle"), Var("size")
+    value = exp(I * angle[t]) / (2 + exp(I * angle[t - 1])) + 0.3
+    net = srngen.compile(
+        Recurrence(Eq(size[t], Abs(value)), outputs=[size]), backend="numpy", dtype="float64"
+    )
+    found = net({}, {"angle": np.array([[0.2], [0.9]])})[0]["size"][1, 0]
+    assert found == pytest.approx(abs(np.exp(0.9j) / (2 + np.exp(0.2j)) + 0.3))
