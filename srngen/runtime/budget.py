@@ -77,6 +77,12 @@ class Budget:
             raise _refusal(found.peak, "there is room for", rooms[-1])
         return found
 
+    def fits_whole(self, call: Call) -> bool:
+        """Whether there is room to train on a call as one segment, fast or not."""
+        allowed = self.allow(call, True)
+        peak = self.needs.peak(allowed.request, Segmentation(call.steps, call.batch))
+        return peak <= min(allowed.room, _SHARE * free_for(self.backend, peak))
+
     def thinned(self, call: Call, allowed: Allowance) -> list[Segment] | None:
         """Segments that leave out the sequences that have ended, if that saves more than the copies cost.
 

@@ -39,6 +39,8 @@ class Call:
     converted: frozenset[str] = _NO_NAMES
     # The bytes of `memory_limit` that the caller has taken.
     reserved: int = 0
+    # Where the results go, by collection, if the call runs whole. It does if the tape is among them.
+    into: dict[str, Any] | None = None
 
 
 class Interface:

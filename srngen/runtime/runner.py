@@ -1,7 +1,8 @@
 """One variant of a network on one backend: whole calls, from its kernels."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from srngen.backends.base import Arrays, Backend
 from srngen.ir.masks import OwnNames
 from srngen.ir.nodes import STEP, Shape, Source
-from srngen.ir.program import Lowered
+from srngen.ir.program import TAPE, Lowered
 from srngen.runtime.arrays import add_into
 from srngen.runtime.budget import Budget
 from srngen.runtime.call import Call
@@ -74,32 +75,24 @@ class Runner:
         if call.lengths is None and call.resets is None and self.budget.allow(call, False).whole:
             if (state := call.state) is None:
                 state = self.initial.state(self.initial.values(call, False, self.takes_absent_state)[0])
-            return self.kernels["infer"].run(call.params, call.inputs, state, call.steps, call.batch)
+            return self._kernel("infer", call.into)(call.params, call.inputs, state, call.steps, call.batch)
         outputs, state, _ = self.forward(call, record=False)
         return outputs, state
 
     def forward(self, call: Call, record: bool = True) -> tuple[Arrays, Arrays, Recording]:
         steps, batch = call.steps, call.batch
-        allowed = self.budget.allow(call, record)
-        masks, state, initial_tape = None, call.state, None
-        initial: Arrays = {}
-        if call.lengths is not None or call.resets is not None:
-            masks = Masks(self.xp, call, self.masking)
-        if state is None or (masks and masks.last_reset is not None):
-            initial, initial_tape = self.initial.values(call, record, self._skips_zeros(allowed.whole, masks))
-        if state is None:
-            state = self.initial.state(initial)
-
-        recording = Recording(masks, initial_tape)
-        if masks and (thinned := self.budget.thinned(call, allowed)) is not None:
+        allowed = None if call.into and TAPE in call.into else self.budget.allow(call, record)
+        recording, state, initial = self._start(call, record, not allowed or allowed.whole)
+        masks = recording.masks
+        if allowed and masks and (thinned := self.budget.thinned(call, allowed)) is not None:
             recording.segments, masks.steps = thinned, steps_run(thinned, batch)
-        elif not allowed.whole:
+        elif allowed and not allowed.whole:
             recording.segments = EvenSegments(
                 steps, batch, allowed.segmentation.length, allowed.segmentation.width
             )
         elif masks:
             recording.inputs = masks.flags(Segment(0, steps, batch))
-        if allowed.segmentation.recompute:
+        if allowed and allowed.segmentation.recompute:
             recording.params = copied(call.params)
         if call.borrowed:
             self._keep(call, recording)
@@ -107,7 +100,7 @@ class Runner:
         inputs = call.inputs | recording.inputs if recording.inputs else call.inputs
         if recording.segments is None:
             outputs, state = self._run(
-                call.params, inputs, state, steps, batch, recording if record else None
+                call.params, inputs, state, steps, batch, recording if record else None, call.into
             )
         else:
             state = copied(state) if state is call.state else state
@@ -117,6 +110,20 @@ class Runner:
         if masks:
             masks.settle(state, initial)
         return outputs, state, recording
+
+    def tape_size(self, call: Call) -> int:
+        """The elements of the one tape that a call can write `into`, or 0 if it cannot."""
+        tape = self.kernels["forward"].tape
+        fits = tape is not None and call.steps and call.batch and self.budget.fits_whole(call)
+        return tape.at(call.steps, call.batch) if tape and fits else 0
+
+    def recording_of(self, call: Call, tape: Any) -> Recording:
+        """What `forward` recorded when it wrote into this tape. All the rest is cheap to make again."""
+        recording = self._start(call, True, True)[0]
+        if recording.masks:
+            recording.inputs = recording.masks.flags(Segment(0, call.steps, call.batch))
+        recording.saved.append(tape)
+        return recording
 
     def backward(
         self, call: Call, recording: Recording, d_outputs: Arrays, d_state: Arrays
@@ -130,7 +137,7 @@ class Runner:
                 d_state[state.name] = self.xp.zeros(state.array_shape(batch), self.dtype)
         d_state, d_initial = recording.masks.unsettle(d_state) if recording.masks else (d_state, {})
         if segments is None:
-            found = self._pull_back(recording.saved[0], inputs, d_outputs, d_state, steps, batch)
+            found = self._pull_back(recording.saved[0], inputs, d_outputs, d_state, steps, batch, call.into)
             d_params, d_inputs, d_state = found
         else:
             totals = d_params, d_inputs = [self._zero_gradients(x, call) for x in ("params", "inputs")]
@@ -146,6 +153,23 @@ class Runner:
             add_into(d_params, by_params)
             add_into(d_inputs, by_inputs)
         return d_params, d_inputs, d_state
+
+    def _start(self, call: Call, record: bool, whole: bool) -> tuple[Recording, Arrays, Arrays]:
+        """An empty Recording, the starting state, and the initial values if anything needs them."""
+        masks, state, initial_tape = None, call.state, None
+        initial: Arrays = {}
+        if call.lengths is not None or call.resets is not None:
+            masks = Masks(self.xp, call, self.masking)
+        if state is None or (masks and masks.last_reset is not None):
+            initial, initial_tape = self.initial.values(call, record, self._skips_zeros(whole, masks))
+        return (
+            Recording(masks, initial_tape),
+            self.initial.state(initial) if state is None else state,
+            initial,
+        )
+
+    def _kernel(self, name: str, into: Any) -> Callable[..., Any]:
+        return partial(self.kernels[name].run, into=into) if into else self.kernels[name].run
 
     def _skips_zeros(self, whole: bool, masks: Masks | None) -> bool:
         """Whether a state of zeros can be left out, since only kernels that need none would read it."""
@@ -168,14 +192,15 @@ class Runner:
         steps: int,
         batch: int,
         recording: Recording | None,
+        into: Any = None,
     ) -> tuple[Arrays, Arrays]:
         if recording and recording.params is None:
-            outputs, state, tape = self.kernels["forward"].run(params, inputs, state, steps, batch)
+            outputs, state, tape = self._kernel("forward", into)(params, inputs, state, steps, batch)
             recording.saved.append(tape)
             return outputs, state
         if recording:
             recording.saved.append(state)
-        return self.kernels["infer"].run(params, inputs, state, steps, batch)
+        return self._kernel("infer", into)(params, inputs, state, steps, batch)
 
     def _run_segment(
         self,
@@ -194,12 +219,19 @@ class Runner:
         return segment.update(state, ended, self.state_axes)
 
     def _pull_back(
-        self, tape: Any, inputs: Arrays, d_outputs: Arrays, d_state: Arrays, steps: int, batch: int
+        self,
+        tape: Any,
+        inputs: Arrays,
+        d_outputs: Arrays,
+        d_state: Arrays,
+        steps: int,
+        batch: int,
+        into: Any = None,
     ) -> tuple[Arrays, Arrays, Arrays]:
         if len(d_outputs) < len(self.outputs):
             missing = {name: shape for name, shape in self.outputs.items() if name not in d_outputs}
             d_outputs = d_outputs | self._zeros(missing, steps, batch)
-        return self.kernels["backward"].run(tape, inputs, d_outputs, d_state, steps, batch)
+        return self._kernel("backward", into)(tape, inputs, d_outputs, d_state, steps, batch)
 
     def _pull_back_segment(
         self,

@@ -1,7 +1,7 @@
 """One spec at fixed sizes, forward and backward, on flat lists of tensors and below autograd."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from itertools import compress
 from typing import Any, NamedTuple
@@ -10,6 +10,9 @@ import sympy
 import torch
 from torch import Tensor
 
+from srngen.bridge import kernels
+from srngen.bridge.folding import Folding
+from srngen.bridge.task import Keyed, checked
 from srngen.compiled import Compiled, Tape
 from srngen.errors import InputError
 from srngen.ir.program import Program
@@ -20,6 +23,8 @@ from srngen.torch.devices import Device
 
 # Every Cell of this process by its key, which is how an operator names one.
 CELLS: dict[str, "Cell"] = {}
+# Tensors of any other class may have no memory to read.
+PLAIN = (Tensor, torch.nn.Parameter)
 
 
 class Arguments(NamedTuple):
@@ -148,7 +153,32 @@ class Cell:
         return frozenset(compress(self.params + self.inputs, wanted))
 
 
-def _handle(device: torch.device, tape: Tape | None) -> Tensor:
+def forward_pass(folding: Folding, tensors: Keyed) -> tuple[Keyed, Tensor]:
+    """As `Cell.forward`, for any network that is derived from a Cell's."""
+    task, place = folding.task, next(iter(tensors.values())).device
+    with (device := device_of(place)).activate():
+        call = checked(task.net, device.backend, _each(device.array, tensors), task.steps, task.batch)
+        results, tape = kernels.forward(task, device.backend, call)
+        return _each(device.tensor, results), _handle(place, tape, folding.layout)
+
+
+def backward_pass(folding: Folding, tensors: Keyed, handle: Tensor, cotangents: Keyed) -> Keyed:
+    task, storage = folding.task, handle.untyped_storage()
+    layout = getattr(storage, "layout", ())
+    fits = layout == folding.layout or (layout is None and not folding.original.mapped)
+    with (device := device_of(handle.device)).activate():
+        call = checked(task.net, device.backend, _each(device.array, tensors), task.steps, task.batch)
+        tape = storage.tape if fits else None  # type: ignore[attr-defined]
+        return _each(
+            device.tensor, kernels.backward(task, device.backend, call, tape, _each(device.array, cotangents))
+        )
+
+
+def _each(convert: Callable[[Any], Any], arrays: Keyed) -> Keyed:
+    return {key: convert(x) for key, x in arrays.items()}
+
+
+def _handle(device: torch.device, tape: Tape | None, layout: Any = None) -> Tensor:
     """An empty tensor that keeps a tape alive.
 
     A tape may be several arrays, of sizes that follow the free memory, and an operator's results cannot.
@@ -156,7 +186,7 @@ def _handle(device: torch.device, tape: Tape | None) -> Tensor:
     once under activation checkpointing.
     """
     handle = torch.empty(0, dtype=torch.uint8, device=device)
-    handle.untyped_storage().tape = tape  # type: ignore[attr-defined]
+    vars(handle.untyped_storage()).update(tape=tape, layout=layout)
     return handle
 
 

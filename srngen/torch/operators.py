@@ -2,6 +2,7 @@
 
 Tracers and torch.compile see `srngen::forward` and `srngen::backward`. An eager call reaches the same two
 methods of the Cell through an autograd.Function, since an operator's wrappers cost more than a small call.
+All but a first derivative in reverse mode goes on to `srngen.torch.transforms`.
 """
 
 from collections.abc import Sequence
@@ -10,11 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+from torch._C._functorch import is_legacy_batchedtensor
 
 from srngen.errors import InputError
-from srngen.torch.cell import CELLS, Arguments, Cell
+from srngen.torch.cell import CELLS, PLAIN, Arguments, Cell
+from srngen.torch.transforms import gradients_of, is_tracing, is_transforming, results_of
 
 # `wanted` has a 1 for each tensor that wants a gradient; the TorchScript tracer takes no list of bools.
 _ARGUMENTS = (
@@ -23,7 +24,6 @@ _ARGUMENTS = (
 )
 # A replayed CUDA graph would not renew the tape behind its handle.
 _TAGS = (torch.Tag.cudagraph_unsafe,)
-_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def run(
@@ -40,25 +40,22 @@ def run(
     arguments = Arguments(cell.key, tensors, lengths, resets, steps, batch, working)
     recording = torch.is_grad_enabled()
     needed = [recording and tensor.requires_grad for tensor in tensors]
-    if traced or _is_tracing():
+    if is_transforming() and tensors:
+        results = results_of(arguments)
+    elif traced or is_tracing():
         results = torch.ops.srngen.forward(*arguments, [*map(int, cell.differentiable(needed))])[:-1]
-    elif any(needed) or forward_ad._current_level >= 0:
-        # Forward-mode tangents come this way to be refused, rather than dropped.
+    elif any(needed):
         results = _Eager.apply(arguments, *tensors)
     else:
         results = cell.forward(arguments, None)
     return results if dtype is working else [result.to(dtype) for result in results]
 
 
-def _is_tracing() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing() or is_in_torch_dispatch_mode()
-
-
 def _survey(cell: Cell, tensors: list[Tensor]) -> tuple[torch.dtype, bool]:
     """A call's dtype, and whether any of its tensors may have no memory to read."""
     dtype, device, traced = None, None, False
     for position, tensor in enumerate(tensors):
-        if type(tensor) not in _PLAIN:
+        if type(tensor) not in PLAIN:
             if not isinstance(tensor, Tensor):
                 raise InputError(f"{cell.names[position]} must be a tensor, not a {type(tensor).__name__}.")
             traced = True
@@ -84,8 +81,7 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        # Under create_graph=True, the operator leaves a node that refuses to be differentiated in its turn.
-        return None, *_gradients(ctx, cotangents, traced=torch.is_grad_enabled() or _is_tracing())
+        return None, *_gradients(ctx, cotangents, traced=is_tracing())
 
 
 def _save(ctx: Any, arguments: Arguments, wanted: list[bool], tape: Tensor) -> None:
@@ -103,6 +99,12 @@ def _gradients(ctx: Any, cotangents: Sequence[Tensor | None], traced: bool) -> l
         flags = [int(each is not None) for each in cotangents]
         present = list(compress(cotangents, flags))
         found = iter(torch.ops.srngen.backward(*arguments, ctx.wanted, tape, present, flags))
+    elif (
+        torch.is_grad_enabled()
+        or is_transforming()
+        or any(each is not None and is_legacy_batchedtensor(each) for each in cotangents)
+    ):
+        found = iter(gradients_of(arguments, ctx.wanted, tape, cotangents) if any(ctx.wanted) else ())
     else:
         found = iter(CELLS[ctx.key].backward(arguments, ctx.wanted, tape, cotangents))
     return [next(found) if wants else None for wants in ctx.wanted]
@@ -135,7 +137,8 @@ def _forward_context(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) ->
 
 
 def _forward_derivative(ctx: Any, cotangents: list[Tensor | None]) -> tuple[Any, ...]:
-    return None, _gradients(ctx, cotangents[:-1], traced=True), *[None] * 6
+    plain = all(each is None or (type(each) in PLAIN and not each.is_meta) for each in cotangents)
+    return None, _gradients(ctx, cotangents[:-1], traced=is_tracing() or not plain), *[None] * 6
 
 
 _forward.register_autograd(_forward_derivative, setup_context=_forward_context)
@@ -161,7 +164,7 @@ def _backward_shapes(*given: Any) -> list[Tensor]:
 
 
 def _backward_derivative(ctx: Any, *cotangents: Any) -> None:
-    raise NotImplementedError("srngen's layers have first derivatives only: no gradient of a gradient.")
+    raise NotImplementedError("srngen's layers have no second derivative of a gradient that was traced.")
 
 
 _backward.register_autograd(_backward_derivative)

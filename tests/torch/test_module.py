@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.autograd import forward_ad
 from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
 
@@ -241,31 +240,6 @@ def test_the_number_of_threads_changes_nothing_else():
     finally:
         torch.set_num_threads(threads)
     assert_close(*results)
-
-
-def test_a_gradient_of_a_gradient_is_an_error_and_never_zero(device):
-    layer, x = lstm(device=device), noise(5, 2, X, device=device)
-    y, _ = layer(x)
-    (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
-    assert_close(slope, torch.autograd.grad(y.sum(), x, retain_graph=True)[0])
-    with pytest.raises(NotImplementedError, match="no gradient of a gradient"):
-        (y.sum() + slope.square().sum()).backward()
-    with pytest.raises(NotImplementedError, match="no gradient of a gradient"):
-        torch.autograd.functional.jvp(lambda x: layer(x)[0], x, x)  # It differentiates by the cotangent.
-
-
-def test_a_forward_mode_tangent_is_an_error_and_never_dropped():
-    layer, x = lstm(), noise(5, 2, X)
-    with torch.no_grad(), forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        layer(forward_ad.make_dual(x, x))
-
-
-@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.vmap, torch.func.functionalize])
-@pytest.mark.parametrize("frozen", [False, True])
-def test_a_function_transform_is_an_error(transform, frozen):
-    layer = lstm().requires_grad_(not frozen)
-    with pytest.raises((RuntimeError, InputError)):
-        transform(lambda x: layer(x.view(5, 2, X))[0].sum())(torch.ones(1, 5, 2, X))
 
 
 def test_pytorch_is_optional():

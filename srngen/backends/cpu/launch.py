@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -62,31 +62,34 @@ class Launcher:
         entry.argtypes = (ctypes.py_object, ctypes.c_long, ctypes.c_long, ctypes.c_int, ctypes.c_void_p)
         return entry
 
-    def _shapes(self, steps: int, batch: int) -> list[dict[str, Shape] | int]:
+    def _shapes(self, steps: int, batch: int) -> dict[str, dict[str, Shape] | int]:
         """For each collection that a call makes, the shapes of its arrays; for the tape, its size."""
-        return [
-            self.tape.at(steps, batch)
+        return {
+            each.name: self.tape.at(steps, batch)
             if each.kind == TAPE
             else {x.name: x.dimensions(steps, batch) for x in each.arguments}
             for each in self.writes
-        ]
+        }
 
     def threads_for(self, steps: int, batch: int) -> int:
         threads = steps * max(batch, _FULL_BATCH) * self.work // _WORK_PER_THREAD
         return min(threads, thread_limit(self.threads)) if threads > 1 else 1
 
-    def run(self, *given: Any) -> tuple[Any, ...]:
+    def run(self, *given: Any, into: Mapping[str, Any] | None = None) -> tuple[Any, ...]:
         steps, batch, dtype = given[-2], given[-1], self.dtype
         arrays = [given[number] if name is None else given[number][name] for number, name in self.reads]
         made: list[Any] = []
-        for shapes in self.shapes(steps, batch):
+        for written, shapes in self.shapes(steps, batch).items():
+            ready = into.get(written) if into else None
             if isinstance(shapes, int):
-                made.append(tape := np.empty(shapes, dtype))
+                made.append(tape := np.empty(shapes, dtype) if ready is None else ready)
                 arrays.append(tape)
             else:
                 made.append(collection := {})
                 for name, shape in shapes.items():
-                    collection[name] = array = np.empty(shape, dtype)
+                    collection[name] = array = (
+                        ready[name] if ready and name in ready else np.empty(shape, dtype)
+                    )
                     arrays.append(array)
         if self.entry(arrays, steps, batch, self.threads_for(steps, batch), self.openmp):
             raise MemoryError("There is not enough memory for the kernel's buffers.")

@@ -1,0 +1,10 @@
+"""Any spec as a JAX function."""
+
+from importlib.util import find_spec
+
+if find_spec("jax") is None:
+    raise ModuleNotFoundError("srngen.jax needs JAX: pip install jax", name="jax")
+
+from srngen.jax.network import Network, compile
+
+__all__ = ["Network", "compile"]
