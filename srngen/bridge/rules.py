@@ -28,7 +28,7 @@ def tangent(passes: Passes, task: Task, arrays: Keyed, tangents: Keyed) -> Keyed
     return {key: results[dot(key)] for key in task.results}
 
 
-def second_order(
+def curvature(
     passes: Passes, task: Task, arrays: Keyed, cotangents: Keyed, tangents: Keyed, d_cotangents: Keyed
 ) -> tuple[Keyed, Keyed]:
     """Jv, and the tangent of G(x, u) along (v, w), which is the gradient of w·F(x) + u·Jv by x.

@@ -124,7 +124,7 @@ def _computed_tangent(site: _Site, arrays: Keyed, _: Keyed, tangents: Keyed) -> 
 
 
 def _computed_curvature(site: _Site, *groups: Keyed) -> Keyed:
-    return rules.second_order(_PASSES, site.task, *groups)[1]
+    return rules.curvature(_PASSES, site.task, *groups)[1]
 
 
 _forward = _Operation("forward", lambda site, x: callbacks.forward(site.task, x, site.words), _result_types)

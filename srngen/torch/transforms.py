@@ -143,7 +143,7 @@ class _Backward(torch.autograd.Function):
         if not (tangents := _present(dict(site.task.wanted), weights)):
             return None, None, *site.joined({}, {})
         task = site.task.wanting(by_arrays)
-        pushed, found = rules.second_order(_PASSES, task, arrays, cotangents, tangents, {})
+        pushed, found = rules.curvature(_PASSES, task, arrays, cotangents, tangents, {})
         pushed = {key: summed(pushed[key], x.shape[: len(task.mapped)]) for key, x in by_cotangents.items()}
         return None, None, *site.joined(found, pushed)
 
@@ -154,7 +154,7 @@ class _Backward(torch.autograd.Function):
         if not tangents:
             return tuple(backward(site.task, arrays, handle, d_cotangents).values())
         return tuple(
-            rules.second_order(_PASSES, site.task, arrays, cotangents, tangents, d_cotangents)[1].values()
+            rules.curvature(_PASSES, site.task, arrays, cotangents, tangents, d_cotangents)[1].values()
         )
 
     @staticmethod
