@@ -138,7 +138,7 @@ SCALAR = {
 NEURONS = {
     "hodgkin_huxley": Cell(
         f"{SPECS}/hodgkin_huxley.py:single",
-        cpu("1000,1000,1,1", "4000,1,1,1"),
+        cpu("1000,1000,1,1", "2000,1,1,1"),
         no_sizes,
         no_products,
         forms.scanned(scalar.hodgkin_huxley, (1, 2)),

@@ -27,7 +27,7 @@ def neurons(*shape):
     sodium, potassium = g_Na * m[t] ** 3 * h[t], g_K * n[t] ** 4
     drive = current[t] + 50 * sodium - 77 * potassium - 54.4 * g_L
     if shape:
-        drive += Param("g_gap", init=0.05) * (mean(v) - v)
+        drive += Param("g_gap", *shape, init=0.02) * (mean(v) - v)
     return Recurrence(
         gate(m, ramp((v + 40) / 10), 4 * exp(-(v + 65) / 18)),
         gate(h, 0.07 * exp(-(v + 65) / 20), sigmoid((v + 35) / 10)),
