@@ -1,19 +1,19 @@
 """What a spec's equations must agree on, and the limits that hold for all of them together."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import sympy
 
 from srngen.errors import Location, SpecError
 from srngen.language import limits
 from srngen.language.composite import walk
-from srngen.language.declarations import Declaration, Read
-from srngen.language.expressions import check_part, is_stray
+from srngen.language.declarations import Declaration, Read, Var
+from srngen.language.expressions import check_part, is_stray, shape_of
 from srngen.language.mistakes import cancelled
-from srngen.language.sizes import Size, show
+from srngen.language.sizes import Shape, Size, evaluate, is_rounded, show
 from srngen.language.source import line_of, named_operands
-from srngen.language.tensors import Slice, Tensor
+from srngen.language.tensors import Concat, Einsum, Elementwise, Gather, Slice, Tensor, tensors_in
 from srngen.primitives import KNOWN
 
 
@@ -55,6 +55,42 @@ def unique_sizes(parts: list[sympy.Basic], where: Location) -> dict[str, Size]:
             )
             raise SpecError(mistake, where)
     return dict(sorted(sizes.items()))
+
+
+def check_shapes(values: Iterable[tuple[Var, sympy.Expr, Location]], sizes: Mapping[str, int]) -> None:
+    """That the axes which `same_size` matched at the default sizes match at these too."""
+    for var, value, where in values:
+        tensors = [var, *tensors_in(value)]
+        if not any(is_rounded(size) for tensor in tensors for size in tensor.shape):
+            continue
+        axes = [(where, pair) for pair in _broadcast_axes(value, var.shape)]
+        axes += [(tensor.where, pair) for tensor in tensors for pair in _matched_axes(tensor)]
+        for line, (first, second) in axes:
+            a, b = evaluate(first, sizes, line), evaluate(second, sizes, line)
+            if a != b:
+                mistake = (
+                    f"An axis of size {first} meets one of size {second}, and here they are {a} and {b}."
+                )
+                raise SpecError(mistake, line, "Choose sizes that each stride and quotient divides.")
+
+
+def _broadcast_axes(value: sympy.Expr, shape: Shape) -> Iterator[tuple[sympy.Expr, sympy.Expr]]:
+    for part in walk(value, into_tensors=False):
+        if isinstance(part, Tensor):
+            yield from (pair for pair in zip(part.shape[::-1], shape[::-1], strict=False) if 1 not in pair)
+
+
+def _matched_axes(tensor: Tensor) -> Iterator[tuple[sympy.Expr, sympy.Expr]]:
+    letters: dict[str, sympy.Expr] = {}
+    for position, operand in enumerate(tensor.operands):
+        shape = tensor.shape if isinstance(tensor, Elementwise) else shape_of(operand)
+        yield from _broadcast_axes(operand, shape)
+        if isinstance(tensor, Einsum):
+            for letter, size in zip(tensor.inputs[position], shape, strict=True):
+                yield letters.setdefault(letter, size), size
+        elif isinstance(tensor, Concat | Gather):
+            pairs = enumerate(zip(tensor.shape, shape, strict=True))
+            yield from (pair for axis, pair in pairs if axis != tensor.axis and 1 not in pair)
 
 
 def check_nothing_cancelled(kept: Collection[str]) -> None:

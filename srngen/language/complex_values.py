@@ -7,6 +7,7 @@ from sympy.codegen.cfunctions import expm1
 from sympy.functions.elementary.piecewise import ExprCondPair
 
 from srngen.errors import Location, SpecError
+from srngen.language.advice import NOT_A_NAME, TAKE_A_PART
 from srngen.language.composite import Composite, walk
 from srngen.language.sizes import show
 from srngen.scalars import COMPARISONS, Surrogate
@@ -15,34 +16,29 @@ REAL_VALUED = (sympy.re, sympy.im, sympy.Abs, sympy.arg)
 _ARITHMETIC = (sympy.Add, sympy.Mul, sympy.Pow, sympy.exp, expm1, sympy.log, sympy.conjugate)
 _TAKE_COMPLEX = (*REAL_VALUED, *_ARITHMETIC, sympy.Piecewise, ExprCondPair, Surrogate, sympy.UnevaluatedExpr)
 
-TAKE_A_PART = "Take its re, im or Abs."
-NOT_A_NAME = 'I is SymPy\'s imaginary unit; to give an input that name, write I = Input("I", X).'
-
 
 def is_complex(expr: sympy.Basic) -> bool:
     if isinstance(expr, REAL_VALUED) or not holds_complex(expr):
         return False
     if not expr.args:
         return True
-    return not _is_own_conjugate(expr) and any(map(is_complex, expr.args))
+    return not ((expr.is_Add or expr.is_Mul) and _is_own_conjugate(expr)) and any(map(is_complex, expr.args))
 
 
-@lru_cache(maxsize=256)
-def _is_own_conjugate(expr: sympy.Basic) -> bool:
-    """SymPy writes Abs(1 + exp(I*x)) as the root of such a sum, before srngen can see it."""
-    if not (expr.is_Add or expr.is_Mul):
-        return False
-    if expr == (conjugate := expr.conjugate()):
-        return True
-    # It multiplies out a quotient's two sides unlike those of the conjugate.
-    quotient = expr.is_Add and any(
-        power.exp == -1 and power.base.has(sympy.I) for power in expr.atoms(sympy.Pow)
-    )
-    if not quotient or conjugate.has(sympy.conjugate):
-        return False
-    exact = {x: sympy.Rational(f"{x:.12g}") for x in expr.atoms(sympy.Float)}
-    difference = expr.xreplace(exact) - expr.xreplace(exact).conjugate()
-    return bool(sympy.expand(difference.as_numer_denom()[0]) == 0)
+@lru_cache(maxsize=4096)
+def _is_own_conjugate(expr: sympy.Expr) -> bool:
+    """As `z * conjugate(z)` is, and the sum under the root that SymPy makes of `Abs(1 + exp(I * re(z)))`."""
+    return bool(_tidied(expr) == _tidied(expr.conjugate()))
+
+
+def _tidied(expr: sympy.Expr) -> sympy.Expr:
+    """Without conjugates of real tensors, and with the factors taken out that Abs has put into divisors."""
+    if isinstance(expr, sympy.conjugate) and expr.args[0].is_real:
+        return expr.args[0]
+    arguments = tuple(map(_tidied, expr.args))
+    if expr.is_Pow and expr.base.is_Add and expr.exp == -1:
+        return 1 / sympy.factor_terms(arguments[0])
+    return expr if arguments == expr.args else expr.func(*arguments)
 
 
 def holds_complex(expr: sympy.Basic) -> bool:

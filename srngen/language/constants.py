@@ -10,6 +10,7 @@ from srngen.errors import SpecError
 from srngen.language.functions import as_tensor, named
 from srngen.language.indexing import counted, take
 from srngen.language.indices import as_index
+from srngen.language.operations import unpacked
 from srngen.language.reductions import guard
 from srngen.language.sizes import as_shape, as_size
 from srngen.language.source import here
@@ -48,7 +49,7 @@ def _numbers(value: Any) -> np.ndarray:
 
 def zeros(*shape: Any) -> Tensor:
     """A tensor of zeros."""
-    sizes = as_shape(shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape)
+    sizes = as_shape(unpacked(shape))
     value = Elementwise.make(sizes, operands=(sympy.S.Zero,), notation="{}")
     return named(value, "zeros", *sizes) if sizes else value
 

@@ -16,7 +16,7 @@ from srngen.language.complex_values import require_real
 from srngen.language.composite import Change, walk
 from srngen.language.display import latex_name
 from srngen.language.expressions import Timed, as_expression, is_provisional, shape_of
-from srngen.language.sizes import as_size, broadcast, show, t
+from srngen.language.sizes import as_size, fits, show, t
 from srngen.language.source import here
 from srngen.language.tensors import Tensor, Window, tensors_in
 
@@ -178,7 +178,7 @@ class Var(Signal):
         if any(isinstance(part, Read | Timed) for part in walk(var.initial)):
             fix = "It may be a number or an expression of Params and Statics."
             raise SpecError(f"The initial value of {name} depends on a step.", here(), fix)
-        if broadcast(found := shape_of(var.initial), var.shape) != var.shape:
+        if not fits(found := shape_of(var.initial), var.shape):
             raise SpecError(
                 f"{name} has shape {show(var.shape)}, but its initial value {show(found)}.", here()
             )

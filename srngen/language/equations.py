@@ -11,7 +11,7 @@ from srngen.language.declarations import Read, Var
 from srngen.language.expressions import declared, shape_of
 from srngen.language.mistakes import FormulasCompared
 from srngen.language.rewriting import Rewrite
-from srngen.language.sizes import broadcast, show
+from srngen.language.sizes import fits, show
 from srngen.language.source import argument_location
 
 
@@ -47,7 +47,7 @@ def parse_equation(equation: Any, position: int) -> Equation:
     if not (isinstance(left, Read) and isinstance(left.declaration, Var) and left.offset in (0, 1)):
         fix = "The left side of an equation is a whole Var at t or at t + 1."
         raise SpecError(f"An equation cannot define {show(left)}.", argument_location(position), fix)
-    if broadcast(shape := shape_of(value, left.where), left.shape) != left.shape:
+    if not fits(shape := shape_of(value, left.where), left.shape):
         mistake = f"{left.name} has shape {show(left.shape)}, but its right side has {show(shape)}."
         raise SpecError(mistake, left.where, declared(left))
     left.declaration.check_kind(value, left.where)

@@ -6,16 +6,12 @@ from typing import Any
 import sympy
 
 from srngen.errors import Location, SpecError
+from srngen.language.advice import CONDITION_AS_NUMBER, CONSTANT_ARRAY, OWN_ARRAYS, SYMPY_MATRIX
 from srngen.language.complex_values import check_functions
 from srngen.language.composite import Composite, walk
 from srngen.language.sizes import Shape, Size, broadcast, show, t
 from srngen.language.source import here, line_of
 from srngen.primitives import KNOWN
-
-CONDITION_AS_NUMBER = "To use a condition as a number, write Piecewise((1, condition), (0, True))."
-CONSTANT_ARRAY = "A fixed array is constant(array), or a Param with init=array and trainable=False."
-SYMPY_MATRIX = "SymPy's Matrix, eye, zeros and diag do not make tensors."
-OWN_ARRAYS = "Use constant, eye, zeros and concat from srngen. A diagonal matrix is eye(n) * v."
 
 
 class Timed(Composite):

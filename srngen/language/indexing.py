@@ -11,7 +11,7 @@ from srngen.language.expressions import as_expression, axes_of, declared, shape_
 from srngen.language.functions import broadcast_to, named, shaped
 from srngen.language.indices import as_index
 from srngen.language.operations import as_axis, concat, sliced, transpose
-from srngen.language.sizes import Shape, Size, as_size, broadcast, show, t
+from srngen.language.sizes import Shape, as_size, broadcast, same_shape, show, t
 from srngen.language.source import here
 from srngen.language.tensors import Arange, Constant, Gather, Reshape, ScatterAdd, Tensor, tensors_in
 
@@ -45,7 +45,7 @@ def scatter_add(values: Any, index: Any, size: Any) -> Tensor:
     values, index = as_expression(values), as_index(index, "scatter_add")
     own = shape_of(index)
     shape = shape_of(values) or own
-    if shape[: len(own)] != own:
+    if not same_shape(shape[: len(own)], own):
         mistake = f"scatter_add has an index of shape {show(own)} for values of shape {show(shape)}."
         raise SpecError(mistake, here(), f"It needs an index for each row. {declared(values, index)}".strip())
     count, row = math.prod(own), shape[len(own) :]
@@ -60,23 +60,15 @@ def _table(v: sympy.Expr, axis: int | None, function: str) -> tuple[sympy.Expr, 
     return v, as_axis(v, axis, function)
 
 
-def _gathered(table: sympy.Expr, index: sympy.Expr, axis: int, shape: Shape) -> Tensor:
-    return Gather.make(shape, operands=(table, index), axis=axis, notation="take({}, {})")
+def _gathered(table: sympy.Expr, index: sympy.Expr, axis: int, shape: Shape, **facts: Any) -> Tensor:
+    return Gather.make(shape, operands=(table, index), axis=axis, notation="take({}, {})", **facts)
 
 
 def counted(span: sympy.Expr, step: Any) -> sympy.Expr:
-    """How many steps begin within a span.
-
-    Where the step divides the default sizes it has to divide any, as the parts of a split do. So the two
-    halves `v[::2]` and `v[1::2]` have one shape.
-    """
+    """How many steps begin within a span."""
     if not (stride := as_size(step)).is_Integer or not stride:
         raise SpecError(f"A step is an integer other than 0, not {show(step)}.", here(), "Or use take.")
-    number, sized = sympy.expand(span * sympy.sign(stride)).as_coeff_Add()
-    stride = abs(stride)
-    if sized.xreplace({size: sympy.Integer(size.default) for size in sized.atoms(Size)}) % stride == 0:
-        return sized / stride + sympy.ceiling(number / stride)
-    return (sized + number + stride - 1) // stride
+    return (sympy.expand(span * sympy.sign(stride)) + abs(stride) - 1) // abs(stride)
 
 
 def _indexed(tensor: Tensor, index: tuple[Any, ...]) -> Tensor:
@@ -154,13 +146,11 @@ def _strided(v: Tensor, axis: int, entry: slice) -> Tensor:
     if step == 1:
         return _between(v, axis, start, stop)
     count = counted(stop - start, step)
+    if stop == size and start.is_Integer and 0 <= start < step:
+        shape = (*v.shape[:axis], count, *v.shape[axis + 1 :])
+        index = shaped(start + step * Arange.of(count), *[1] * axis, count, *[1] * len(shape[axis + 1 :]))
+        return _gathered(v, index, axis, shape, stride=(int(start), int(step)))
     part = _between(v, axis, *((start, stop) if step > 0 else (stop + 1, start + 1)))
-    if step > 0 and sympy.expand(count * step) == size and (start < step) is sympy.true:
-        # A column of a reshape is read in place.
-        grid = shaped(v, *v.shape[:axis], count, step, *v.shape[axis + 1 :])
-        return shaped(
-            _between(grid, axis + 1, start, start + 1), *grid.shape[: axis + 1], *v.shape[axis + 1 :]
-        )
     return take(part, (0 if step > 0 else part.shape[axis] - 1) + step * Arange.of(count), axis)
 
 

@@ -7,9 +7,16 @@ from pathlib import Path
 
 from srngen.errors import Location, SpecError
 from srngen.language import limits
-from srngen.language.complex_values import NOT_A_NAME, TAKE_A_PART
+from srngen.language.advice import (
+    CONDITION_AS_NUMBER,
+    CONSTANT_ARRAY,
+    NOT_A_NAME,
+    OWN_ARRAYS,
+    SYMPY_MATRIX,
+    TAKE_A_PART,
+    WHOLE_AXES,
+)
 from srngen.language.declarations import Declaration, Signal
-from srngen.language.expressions import CONDITION_AS_NUMBER, CONSTANT_ARRAY, OWN_ARRAYS, SYMPY_MATRIX
 from srngen.primitives import KNOWN
 
 _PLAIN = "Sums, products and SymPy's functions are plain SymPy expressions, not tensors"
@@ -53,7 +60,7 @@ _RETOLD = [
         rf"'(Size|{_EXPRESSION})' object cannot be interpreted as an integer"
         r"|^TypeError.*(expected a sequence of integers|of type 'Size'|not Size|symbols to int)",
         "A size is a symbol until compile, and a tensor until a call, so Python cannot count with either.",
-        "Use a plain integer, or work on whole axes: arange(n), zeros(n), total, a window x[t - K : t].",
+        WHOLE_AXES,
     ),
     (r"^(Type|Attribute|Sympify)Error.*DenseMatrix", SYMPY_MATRIX, OWN_ARRAYS),
     (

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from string import ascii_letters
 from typing import Any
 
@@ -12,7 +13,7 @@ from srngen.errors import SpecError
 from srngen.language import limits
 from srngen.language.expressions import as_expression, axes_of, declared, shape_of
 from srngen.language.functions import named
-from srngen.language.sizes import as_shape, is_count, show
+from srngen.language.sizes import as_shape, as_size, is_count, same_shape, same_size, show
 from srngen.language.source import here
 from srngen.language.tensors import Concat, Einsum, Patches, Reshape, Slice, Tensor
 
@@ -52,7 +53,7 @@ def _letter_sizes(inputs: Sequence[str], operands: Sequence[sympy.Expr]) -> dict
             mistake = f"einsum gives the indices {letters!r} to {show(operand)}, of shape {show(shape)}."
             raise SpecError(mistake, here(), declared(operand))
         for letter, size in zip(letters, shape, strict=True):
-            if sizes.setdefault(letter, size) != size:
+            if not same_size(sizes.setdefault(letter, size), size):
                 mistake = (
                     f"einsum's index {letter} has size {sizes[letter]}, but size {size} in {show(operand)}."
                 )
@@ -66,7 +67,7 @@ def conv(v: Any, kernel: Any, padding: str = "same") -> Tensor:
     (*space, channels), taps = axes_of(v, "conv"), shape_of(kernel)
     if padding not in ("same", "valid", "circular"):
         raise SpecError(f"conv has no padding {padding!r}.", here(), 'Choose "same", "valid" or "circular".')
-    if not 1 <= len(space) <= 3 or taps[len(space) : -1] != (channels,):
+    if not 1 <= len(space) <= 3 or not same_shape(taps[len(space) : -1], (channels,)):
         mistake = f"conv cannot apply a kernel of shape {show(taps)} to shape {show(shape_of(v))}."
         fix = (
             "It takes (*space, C) and (*window, C, F), with one to three axes of space; v[..., None] adds C."
@@ -76,7 +77,8 @@ def conv(v: Any, kernel: Any, padding: str = "same") -> Tensor:
     if any(size.is_nonpositive for size in places):
         mistake = f"A kernel of shape {show(taps)} does not fit inside shape {show(shape_of(v))}."
         raise SpecError(mistake, here(), 'Use padding="same", or a smaller window.')
-    patches = Patches.make((*places, *taps[:-1]), operands=(v,), padding=padding, notation="patches({})")
+    shape = (*places, *taps[:-2], channels)
+    patches = Patches.make(shape, operands=(v,), padding=padding, notation="patches({})")
     at, window = "xyz"[: len(space)], "ijk"[: len(space)]
     value = einsum(f"{at}{window}c,{window}cf->{at}f", patches, kernel)
     return named(value, "conv", v, kernel, options=f', padding="{padding}"' * (padding != "same"))
@@ -91,10 +93,17 @@ def as_axis(v: sympy.Expr, axis: Any, function: str) -> int:
     return int(axis) % count
 
 
+def unpacked(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """They may come one by one, or in a single tuple or list as NumPy takes them."""
+    return (
+        tuple(arguments[0]) if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
+    )
+
+
 def transpose(v: Any, *axes: Any) -> Tensor:
     """Its axes in this order, or reversed."""
     shape = shape_of(v := as_expression(v))
-    axes = tuple(axes[0]) if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
+    axes = unpacked(axes)
     order = [as_axis(v, axis, "transpose") for axis in axes] or list(reversed(range(len(shape))))
     if sorted(order) != list(range(len(shape))):
         mistake = f"transpose cannot put shape {show(shape)} in the order {axes}."
@@ -110,16 +119,14 @@ def transpose(v: Any, *axes: Any) -> Tensor:
 
 def concat(*parts: Any, axis: int = 0) -> Tensor:
     """Join along an axis."""
-    if len(parts) == 1 and isinstance(parts[0], tuple | list):
-        parts = tuple(parts[0])
-    if not parts:
+    if not (parts := unpacked(parts)):
         raise SpecError("concat needs at least one part.", here())
     exprs = tuple(as_expression(part) for part in parts)
     shapes = [axes_of(expr, "concat") for expr in exprs]
     axis = as_axis(exprs[0], axis, "concat")
     before, after = shapes[0][:axis], shapes[0][axis + 1 :]
     for expr, shape in zip(exprs, shapes, strict=True):
-        if len(shape) != len(shapes[0]) or (shape[:axis], shape[axis + 1 :]) != (before, after):
+        if len(shape) != len(shapes[0]) or not same_shape(shape[:axis] + shape[axis + 1 :], before + after):
             mistake = (
                 f"concat joins shapes {show(shapes[0])} and {show(shape)}, which differ beside axis {axis}."
             )
@@ -129,10 +136,13 @@ def concat(*parts: Any, axis: int = 0) -> Tensor:
     return Concat.make(joined, operands=exprs, axis=axis, notation=notation)
 
 
-def split(v: Any, parts: int, axis: int = 0) -> tuple[Tensor, ...]:
-    """Equal parts along an axis."""
+def split(v: Any, parts: Any, axis: int = 0) -> tuple[Tensor, ...]:
+    """So many equal parts along an axis, or the parts between these places."""
     axis = as_axis(v := as_expression(v), axis, "split")
     size = shape_of(v)[axis]
+    if isinstance(parts, tuple | list):
+        places = (place + size if place.is_negative else place for place in map(as_size, parts))
+        return tuple(sliced(v, axis, *ends) for ends in pairwise([sympy.S.Zero, *places, size]))
     if not is_count(parts):
         raise SpecError(f"split takes a number of parts from 1 up, not {show(parts)}.", here())
     if parts > limits.OPERATIONS:
@@ -155,13 +165,18 @@ def sliced(expr: sympy.Expr, axis: int, start: sympy.Expr, stop: sympy.Expr) -> 
 
 
 def reshape(v: Any, *shape: Any) -> Tensor:
-    """The same elements, in row-major order, under another shape."""
-    old, new = shape_of(v := as_expression(v)), as_shape(shape)
+    """The same elements, in row-major order, under another shape. One size may be -1, for what is left."""
+    old, given = shape_of(v := as_expression(v)), tuple(map(as_size, unpacked(shape)))
+    if given.count(-1) == 1:
+        given = tuple(math.prod(old) / -math.prod(given) if size == -1 else size for size in given)
+        if any(size.is_number and not size.is_Integer for size in given):
+            raise SpecError(f"reshape cannot cut shape {show(old)} evenly into {show(shape)}.", here())
+    new = as_shape(given)
     # H // N counts as H / N here; concrete sizes show whether it divides.
     difference = sympy.sympify(math.prod(old) - math.prod(new)).replace(
         sympy.floor, lambda quotient: quotient
     )
-    if sympy.expand(difference) != 0:
+    if sympy.expand(difference) != 0 and not same_size(math.prod(old), math.prod(new)):
         mistake = f"reshape cannot turn shape {show(old)} into {show(new)}: their sizes differ."
         raise SpecError(mistake, here(), declared(v))
     return Reshape.make(new, operands=(v,), notation=f"reshape({{}}, {', '.join(map(str, new))})")

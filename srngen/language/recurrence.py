@@ -13,7 +13,13 @@ from sympy.utilities.iterables import iterable
 
 from srngen.errors import InputError, Location, SpecError
 from srngen.language import limits
-from srngen.language.agreement import check_nothing_cancelled, check_parts, unique_declarations, unique_sizes
+from srngen.language.agreement import (
+    check_nothing_cancelled,
+    check_parts,
+    check_shapes,
+    unique_declarations,
+    unique_sizes,
+)
 from srngen.language.composite import walk
 from srngen.language.declarations import Input, Param, Read, Signal, Static, Var
 from srngen.language.display import latex
@@ -154,7 +160,10 @@ class Recurrence:
         return lag
 
     def ordered(self, sizes: Mapping[str, int]) -> list[Equation]:
-        """The equations, each after those whose new values it reads."""
+        """The equations, each after those whose new values it reads. It checks what depends on sizes."""
+        written = self.written.values()
+        check_shapes(((x.var, x.value, x.where) for x in written), sizes)
+        check_shapes(((x.var, x.var.initial, x.var.where) for x in written), sizes)
         needs: dict[str, list[str]] = {}
         for name, equation in self.equations.items():
             needs[name] = []

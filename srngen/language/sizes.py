@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 from numbers import Integral
-from typing import Any
+from typing import Any, NoReturn
 
 import sympy
 
 from srngen.errors import Location, SpecError
 from srngen.language import limits
-from srngen.language.source import here
+from srngen.language.advice import OWN_ARRAYS, SYMPY_MATRIX, WHOLE_AXES
+from srngen.language.source import called_module, here
 
 Shape = tuple[sympy.Expr, ...]
 
@@ -25,6 +26,10 @@ class _Step(sympy.Dummy):
 t = _Step("t", integer=True, dummy_index=0)
 
 
+class _UncountedError(SpecError, TypeError):
+    """SymPy and NumPy ask whether a value is an integer by catching a TypeError."""
+
+
 class Size(sympy.Symbol):
     """A named size. Its default is part of its identity, or SymPy's cache would mix up two specs."""
 
@@ -37,6 +42,14 @@ class Size(sympy.Symbol):
 
     def __getnewargs_ex__(self) -> tuple[tuple[str, int], dict[str, Any]]:
         return (self.name, self.default), {}
+
+    def __index__(self) -> NoReturn:
+        if called_module() == sympy.eye.__module__:
+            raise SpecError(SYMPY_MATRIX, here(), OWN_ARRAYS)
+        mistake = f"{self} is a size, and a size is a symbol until compile, so Python cannot count with it."
+        raise _UncountedError(mistake, here(), WHOLE_AXES)
+
+    __int__ = __index__
 
     def _hashable_content(self) -> tuple[Any, ...]:
         return (*super()._hashable_content(), self.default)
@@ -75,9 +88,34 @@ def as_shape(sizes: Iterable[Any]) -> Shape:
     return shape
 
 
+def is_rounded(size: sympy.Expr) -> bool:
+    return not size.is_Atom and bool(size.has(sympy.floor, sympy.ceiling))
+
+
+def same_size(first: Any, second: Any) -> bool:
+    """As symbols. But `v[::2]` and `v[1::2]` have one size only if H is even, so there the defaults decide.
+
+    `check_shapes` asks again at the concrete sizes.
+    """
+    first, second = sympy.sympify(first), sympy.sympify(second)
+    if first == second or not (is_rounded(first) or is_rounded(second)):
+        return bool(first == second)
+    defaults = {size: sympy.Integer(size.default) for size in first.free_symbols}
+    return first.free_symbols == second.free_symbols and (first - second).xreplace(defaults) == 0
+
+
+def same_shape(first: Shape, second: Shape) -> bool:
+    return len(first) == len(second) and all(map(same_size, first, second))
+
+
+def fits(shape: Shape, target: Shape) -> bool:
+    """Whether it broadcasts to the target."""
+    return broadcast(target, shape) == target
+
+
 def broadcast(first: Shape, second: Shape) -> Shape | None:
     pairs = list(zip_longest(first[::-1], second[::-1], fillvalue=sympy.S.One))[::-1]
-    if any(a != b and 1 not in (a, b) for a, b in pairs):
+    if any(1 not in (a, b) and not same_size(a, b) for a, b in pairs):
         return None
     return tuple(b if a == 1 else a for a, b in pairs)
 
@@ -85,7 +123,7 @@ def broadcast(first: Shape, second: Shape) -> Shape | None:
 def evaluate(size: sympy.Expr, sizes: Mapping[str, int], where: Location) -> int:
     value = size.xreplace({symbol: sympy.Integer(sizes[symbol.name]) for symbol in size.free_symbols})
     if not value.is_Integer:
-        fix = "Choose sizes that each split, stride and quotient divides."
+        fix = "Choose sizes that each split and quotient divides."
         raise SpecError(f"The size {size} is {value} here, not a whole number.", where, fix)
     return int(value)
 

@@ -25,6 +25,14 @@ def here() -> Location:
     return Location(frame.f_code.co_filename, frame.f_lineno)
 
 
+def called_module() -> str:
+    """The module of the function that the user's line called."""
+    user, frame = user_frame(), inspect.currentframe()
+    while frame and frame.f_back is not user:
+        frame = frame.f_back
+    return str(frame.f_globals["__name__"]) if frame else ""
+
+
 def line_of(where: Location, seen_from: Location | None = None) -> str:
     """Words for a line, with its file if a message about another file names it."""
     return f"on line {where.line}" if where.path == (seen_from or here()).path else f"at {where}"

@@ -15,14 +15,24 @@ import sympy
 from sympy.printing.precedence import PRECEDENCE
 
 from srngen.errors import Location, SpecError
+from srngen.language.advice import OWN_ARRAYS, SYMPY_MATRIX
 from srngen.language.complex_values import is_complex, require_real
 from srngen.language.composite import Change, Composite, alike, composites_in, walk
 from srngen.language.expressions import as_expression, axes_of, declared, is_provisional, is_stray, shape_of
-from srngen.language.sizes import Shape, as_shape, broadcast, show, t
+from srngen.language.sizes import Shape, as_shape, fits, same_size, show, t
 from srngen.language.source import here
 from srngen.scalars import Surrogate
 
 _made = count(1)
+
+
+def _refusing_matrices(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def checked(tensor: Any, other: Any) -> Any:
+        if isinstance(other, sympy.MatrixBase | sympy.MatrixExpr):
+            raise SpecError(SYMPY_MATRIX, here(), OWN_ARRAYS)
+        return operation(tensor, other)
+
+    return checked
 
 
 class Tensor(Composite):
@@ -38,6 +48,11 @@ class Tensor(Composite):
 
     _iterable = False
     __array_ufunc__ = None
+    # Above that of SymPy's matrices, which then leave their arithmetic with a tensor to the tensor.
+    _op_priority = 12.0
+    __add__, __radd__ = map(_refusing_matrices, (sympy.Expr.__add__, sympy.Expr.__radd__))
+    __sub__, __rsub__ = map(_refusing_matrices, (sympy.Expr.__sub__, sympy.Expr.__rsub__))
+    __mul__, __rmul__ = map(_refusing_matrices, (sympy.Expr.__mul__, sympy.Expr.__rmul__))
 
     @classmethod
     def make(
@@ -91,7 +106,7 @@ class Tensor(Composite):
     def _fitted(self, operand: sympy.Expr, shape: Shape) -> sympy.Expr:
         if is_provisional(operand) or (found := shape_of(operand)) == shape:
             return operand
-        if broadcast(found, shape) != shape:
+        if not fits(found, shape):
             mistake = f"A substitution puts shape {show(found)} where {show(self)} needs {show(shape)}."
             raise SpecError(mistake, here())
         return Elementwise.make(shape, operands=(operand,), notation="{}")
@@ -116,6 +131,10 @@ class Tensor(Composite):
     def _eval_transpose(self) -> "Tensor":
         # SymPy's own answer would be the tensor, unchanged.
         return self.T if self.shape else self
+
+    def _eval_conjugate(self) -> None:
+        # Left unevaluated even if it is real, since SymPy then leaves Abs(a + I * b) unexpanded too.
+        return None
 
     def _eval_adjoint(self) -> sympy.Expr:
         return sympy.conjugate(self._eval_transpose())
@@ -238,6 +257,8 @@ class Gather(Tensor):
     """
 
     axis: int
+    # (start, step), if it is `table[start::step]` with start < step. At some sizes that is a view.
+    stride: tuple[int, int] | None = None
     real_operands = slice(1, 2)
 
 
@@ -326,7 +347,7 @@ def matmul(a: Any, b: Any) -> Tensor:
         notation="{} @ {}",
         precedence=PRECEDENCE["Mul"] - 1,
     )
-    if left[-1] != right[0]:
+    if not same_size(left[-1], right[0]):
         fix = (
             declared(a)[:-1] + f"; it needs {show((*left[:-1], right[0]))} here."
             if declared(a)

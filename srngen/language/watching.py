@@ -15,10 +15,11 @@ import sympy
 from sympy.logic.boolalg import BooleanAtom
 
 from srngen.errors import Location, SpecError
+from srngen.language.advice import OWN_ARRAYS, SYMPY_MATRIX
 from srngen.language.complex_values import REAL_VALUED, check_functions, is_complex
 from srngen.language.composite import replace_everywhere, walk
 from srngen.language.declarations import Declaration
-from srngen.language.expressions import OWN_ARRAYS, SYMPY_MATRIX, as_expression, is_provisional, shape_of
+from srngen.language.expressions import as_expression, is_provisional, shape_of
 from srngen.language.functions import as_tensor
 from srngen.language.mistakes import FormulasCompared, cancelled
 from srngen.language.source import here

@@ -183,6 +183,9 @@ class Lowering:
         operands = [self.value(operand) for operand in tensor.operands]
         x = operands[0]
         match tensor:
+            case tensors.Gather(stride=(start, step), axis=axis) if shape[axis] * step == x.shape[axis]:
+                grid = graph.reshape(x, (*shape[: axis + 1], step, *shape[axis + 1 :]))
+                return graph.reshape(graph.slice(grid, axis + 1, start, start + 1), shape)
             case tensors.Gather():
                 _countable(tensor, x.shape[tensor.axis :][:1])
                 return self.indexing.take(x, operands[1], tensor.axis, shape)

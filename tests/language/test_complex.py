@@ -52,6 +52,10 @@ ELEMENTWISE = {text: (eval(f"lambda v: {text}"),) * 2 for text in ALIKE} | {
         lambda v: sigmoid(Abs(2 + exp(I * re(v)))),
         lambda v: (2 + (1j * v.real).exp()).abs().sigmoid(),
     ),
+    "Abs of a quotient, as SymPy expands it": (
+        lambda v: sigmoid(Abs(exp(I * re(v)) / (2 + exp(I * im(v))) + 0.5)),
+        lambda v: ((1j * v.real).exp() / (2 + (1j * v.imag).exp()) + 0.5).abs().sigmoid(),
+    ),
     "exp": (lambda v: exp(v / 2 - 1.5) + exp(I * re(v)), lambda v: (v / 2 - 1.5).exp() + (1j * v.real).exp()),
     "expm1": (lambda v: 1e9 * expm1(v / 1e9) + expm1(v), lambda v: 1e9 * (v / 1e9).expm1() + v.expm1()),
     "polar": (lambda v: log(v) + sqrt(v) * arg(v), lambda v: v.log() + v.sqrt() * v.angle()),
@@ -98,7 +102,7 @@ def test_abs_and_division_keep_their_range(backend):
 
     cases = {
         "Abs": (
-            lambda v: Abs(z(v)),
+            lambda v: Abs(v[0] + I * v[1]),
             [([3e30, 4e30], 5e30, [0.6, 0.8]), ([3e-30, -4e-30], 5e-30, [0.6, -0.8]), ([0, 0], 0, [0, 0])],
         ),
         "quotient": (

@@ -1,5 +1,6 @@
 """A mistake gets a message that says where it is, what it is and how to mend it."""
 
+import runpy
 import textwrap
 
 import numpy as np
@@ -232,6 +233,21 @@ def test_mistake_in_a_spec(mistake, tmp_path):
     assert quoted == f"    {line.strip()}"
     for cause in causes:
         assert cause in " ".join([headline.partition(": ")[2], *advice])
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        *("range over a size", "int of a size", "SymPy's eye"),
+        *("SymPy's Matrix", "SymPy's Matrix as a factor", "SymPy's Matrix as a term"),
+    ],
+)
+def test_mistake_in_a_script(mistake, tmp_path):
+    rest, *causes = SPEC_MISTAKES[mistake]
+    (path := tmp_path / "script.py").write_text(PREAMBLE + rest, encoding="utf-8")
+    with pytest.raises(SpecError, match=r"^script.py:10: |^script.py:8: ") as caught:
+        runpy.run_path(str(path))
+    assert all(cause in str(caught.value) for cause in ["# here", *causes])
 
 
 def test_a_whole_message(tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from sympy import Eq, Mod, exp, floor, tanh
+from sympy import Eq, Mod, Piecewise, exp, floor, tanh
 
 import srngen
 from srngen import (
@@ -27,6 +27,7 @@ from srngen import (
     logsumexp,
     matmul,
     one_hot,
+    reshape,
     scatter_add,
     split,
     t,
@@ -36,6 +37,8 @@ from srngen import (
     transpose,
     zeros,
 )
+from srngen.ir.nodes import Gather
+from srngen.language.expressions import shape_of
 from srngen.lowering.equations import lower
 from tests.support.calls import Caller, assert_close, normal
 from tests.support.formulas import assert_formulas
@@ -66,10 +69,56 @@ def test_indices_mean_what_they_do_in_numpy(backend, shape):
     assert_twins(backend, cases, *shape)
 
 
-def test_the_two_halves_of_an_even_axis_have_one_shape():
-    v = Param("v", N)
-    assert v[::2].shape == v[1::2].shape == split(v, 2)[0].shape
-    assert Param("v", D)[1::2].shape == (D // 2,)
+def applied(formula, size):
+    """To 0, 1, 2, ..., in a spec whose default size is 4."""
+    value = formula(Input("x", N)[t])
+    y = Var("y", *shape_of(value))
+    net = srngen.compile(Recurrence(Eq(y[t], value), outputs=[y]), {"N": size}, backend="numpy")
+    return net({}, {"x": np.arange(float(size))[None, None]})[0]["y"][0, 0].tolist()
+
+
+@pytest.mark.parametrize("size", [5, 6])
+@pytest.mark.parametrize("index", ["::2", "1::2", "::-2", "1:-1:2", "2::3"])
+def test_a_stride_works_at_any_size(index, size):
+    formula = eval(f"lambda v: v[{index}]")
+    assert applied(formula, size) == formula(list(range(size)))
+
+
+def test_the_two_halves_of_any_axis_make_up_its_size():
+    assert applied(lambda v: concat(v[::2], v[1::2]) - v, 5) == [0, 1, 2, -2, -1]
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        (lambda v: v[::2] * v[1::2], [0, 6, 20]),
+        (lambda v: v[::2] @ v[1::2], 26),
+        (lambda v: concat(v[None, ::2], v[None, 1::2]), [[0, 2, 4], [1, 3, 5]]),
+        (lambda v: v[::2] + zeros(N // 2), [0, 2, 4]),
+    ],
+)
+def test_the_two_halves_have_one_shape_where_the_axis_is_even(formula, expected):
+    assert applied(formula, 6) == expected
+    with pytest.raises(SpecError, match=r"test_indexing.py:\d+: .* they are (3 and 2|2 and 3)"):
+        applied(formula, 5)
+
+
+def test_a_stride_that_divides_its_axis_gathers_nothing():
+    y = Var("y", N / 2)
+    spec = Recurrence(Eq(y[t], Input("x", N)[t][1::2]), outputs=[y])
+    assert not any(isinstance(node, Gather) for node in lower(spec, {"N": 8}).step.nodes)
+
+
+def test_split_and_reshape_take_what_numpy_does():
+    assert applied(lambda v: split(v, [1, -2])[1], 6) == [1, 2, 3]
+    assert applied(lambda v: reshape(v, (-1, 2)), 6) == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_padding_can_be_kept_out_of_one_hot():
+    def padded(v):
+        return Piecewise((one_hot(v - 1, 2), v[:, None] >= 1), (0, True))
+
+    assert applied(padded, 3) == [[0, 0], [1, 0], [0, 1]]
 
 
 ROWS, FIXED = [3, 0, 3, 1, 0], np.arange(15.0).reshape(5, 3) / 7
