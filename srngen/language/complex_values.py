@@ -13,7 +13,7 @@ from srngen.language.sizes import show
 from srngen.scalars import COMPARISONS, Surrogate
 
 REAL_VALUED = (sympy.re, sympy.im, sympy.Abs, sympy.arg)
-_ARITHMETIC = (sympy.Add, sympy.Mul, sympy.Pow, sympy.exp, expm1, sympy.log, sympy.conjugate)
+_ARITHMETIC = (sympy.Add, sympy.Mul, sympy.Pow, sympy.exp, expm1, sympy.log, sympy.conjugate, sympy.sign)
 _TAKE_COMPLEX = (*REAL_VALUED, *_ARITHMETIC, sympy.Piecewise, ExprCondPair, Surrogate, sympy.UnevaluatedExpr)
 
 
@@ -28,7 +28,7 @@ def is_complex(expr: sympy.Basic) -> bool:
 @lru_cache(maxsize=4096)
 def _is_own_conjugate(expr: sympy.Expr) -> bool:
     """As `z * conjugate(z)` is, and the sum under the root that SymPy makes of `Abs(1 + exp(I * re(z)))`."""
-    return bool(_tidied(expr) == _tidied(expr.conjugate()))
+    return bool((tidy := _tidied(expr)) == _tidied(tidy.conjugate()))
 
 
 def _tidied(expr: sympy.Expr) -> sympy.Expr:
@@ -36,6 +36,9 @@ def _tidied(expr: sympy.Expr) -> sympy.Expr:
     if isinstance(expr, sympy.conjugate) and expr.args[0].is_real:
         return expr.args[0]
     arguments = tuple(map(_tidied, expr.args))
+    if isinstance(expr, sympy.sign) and is_complex(expr):
+        # SymPy's derivative of Abs(z) has sign(z) / z for 1 / Abs(z).
+        return arguments[0] / sympy.Abs(arguments[0])
     if expr.is_Pow and expr.base.is_Add and expr.exp == -1:
         return 1 / sympy.factor_terms(arguments[0])
     return expr if arguments == expr.args else expr.func(*arguments)

@@ -6,6 +6,7 @@ from typing import Any
 import sympy
 
 from srngen.errors import Location, SpecError
+from srngen.language.advice import OWN_ARRAYS, SYMPY_MATRIX
 from srngen.language.composite import walk
 from srngen.language.declarations import Read, Var
 from srngen.language.expressions import declared, shape_of
@@ -37,7 +38,8 @@ def parse_equation(equation: Any, position: int) -> Equation:
             "Write Eq(a, b), not a == b."
             if not isinstance(equation, sympy.Basic)
             else "SymPy decides an Eq whose sides differ by a constant, or by its imaginary unit I: "
-            "a Var of complex values needs complex=True. It also decides one with a SymPy Matrix."
+            f"a Var of complex values needs complex=True. It also decides one with a Matrix. {SYMPY_MATRIX} "
+            + OWN_ARRAYS
         )
         raise SpecError(mistake, argument_location(position), fix)
     if not isinstance(equation, sympy.Eq):

@@ -15,8 +15,7 @@ Lookup = Gather | ScatterAdd
 
 
 def lookups_in(spec: Recurrence) -> list[Lookup]:
-    values = [equation.value for equation in spec.equations.values()]
-    return [x for x in walk(*values, *(var.initial for var in spec.vars.values())) if isinstance(x, Lookup)]
+    return [x for x in walk(*spec.formulas) if isinstance(x, Lookup)]
 
 
 def index_sources(spec: Recurrence, through_sums: bool = True) -> dict[str, bool]:
@@ -34,6 +33,7 @@ def index_sources(spec: Recurrence, through_sums: bool = True) -> dict[str, bool
             if through_sums or not isinstance(part, Einsum):
                 waiting += [(each, whole) for each in _passed_on(part, whole, spec)]
     found = [(part.name, whole) for part, whole in seen if isinstance(part, Declaration)]
+    # Where a name is found both ways, True sorts last and so counts.
     return dict(sorted(found))
 
 

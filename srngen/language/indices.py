@@ -81,14 +81,15 @@ def _fraction_in(index: sympy.Expr) -> sympy.Expr | None:
     while waiting:
         if (part := waiting.pop()) not in seen:
             seen[part] = None
-            waiting += _passed_on(part)
+            waiting += _unrounded(part)
     if any(isinstance(part, sympy.frac | sympy.Mod) for part in seen):
         return None
     drawn = (x for x in seen if isinstance(x, Param) and x.trainable and x.init is None)
     return next((x for x in seen if isinstance(x, _SMOOTH)), next(drawn, None))
 
 
-def _passed_on(part: sympy.Expr) -> tuple[sympy.Expr, ...]:
+def _unrounded(part: sympy.Expr) -> tuple[sympy.Expr, ...]:
+    """The operands from which a fraction would pass into it."""
     if isinstance(part, Gather | ScatterAdd):
         return part.operands[:1]
     if isinstance(part, Tensor):

@@ -167,7 +167,7 @@ def sliced(expr: sympy.Expr, axis: int, start: sympy.Expr, stop: sympy.Expr) -> 
 def reshape(v: Any, *shape: Any) -> Tensor:
     """The same elements, in row-major order, under another shape. One size may be -1, for what is left."""
     old, given = shape_of(v := as_expression(v)), tuple(map(as_size, unpacked(shape)))
-    if given.count(-1) == 1:
+    if given.count(-1) == 1 and 0 not in given:
         given = tuple(math.prod(old) / -math.prod(given) if size == -1 else size for size in given)
         if any(size.is_number and not size.is_Integer for size in given):
             raise SpecError(f"reshape cannot cut shape {show(old)} evenly into {show(shape)}.", here())

@@ -13,7 +13,7 @@ from srngen.language.composite import walk
 from srngen.language.declarations import Declaration, Read, Var
 from srngen.language.expressions import shape_of
 from srngen.language.functions import as_tensor, broadcast_to
-from srngen.language.reductions import Guard
+from srngen.language.reductions import Guard, guard
 from srngen.language.rewriting import Rewrite
 from srngen.language.tensors import Concat, Einsum, Elementwise, Tensor, Window, tensors_in
 from srngen.scalars import Surrogate
@@ -123,7 +123,7 @@ class Pairs(Rewrite):
             return tuple(expr.func(*side) for side in zip(*pairs, strict=True))
         if isinstance(expr, sympy.conjugate):
             return first[0], -first[1]
-        if function := {sympy.exp: _exp, expm1: _expm1, sympy.log: _log}.get(expr.func):
+        if function := {sympy.exp: _exp, expm1: _expm1, sympy.log: _log, sympy.sign: _sign}.get(expr.func):
             return function(first)
         if expr.exp.is_Number and expr.exp % 1 in (0, 0.0):
             return _power(_reciprocal(first) if expr.exp < 0 else first, abs(int(expr.exp)))
@@ -185,6 +185,12 @@ def _expm1(pair: Pair) -> Pair:
 
 def _log(pair: Pair) -> Pair:
     return _kept(sympy.log(hypot(*pair)), _angle(pair))
+
+
+def _sign(pair: Pair) -> Pair:
+    size = as_tensor(hypot(*pair))
+    divisor = guard((size, sympy.Ne(size, 0)), (1, True))
+    return _kept(pair[0] / divisor, pair[1] / divisor)
 
 
 def _angle(pair: Pair) -> sympy.Expr:

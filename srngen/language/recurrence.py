@@ -142,6 +142,11 @@ class Recurrence:
             sizes[name] = int(value)
         return sizes
 
+    @property
+    def formulas(self) -> list[sympy.Expr]:
+        """The right sides and the initial values."""
+        return [*(x.value for x in self.equations.values()), *(var.initial for var in self.vars.values())]
+
     def offset(self, name: str) -> int:
         """The step, relative to t, of the newest value of an Input or a Var."""
         return self.equations[name].offset if name in self.equations else 0

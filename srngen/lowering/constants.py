@@ -17,10 +17,9 @@ class Constants:
         self.by_name: dict[str, np.ndarray] = {}
         self.arrays: dict[Node, np.ndarray] = {}
         self._nodes: dict[Constant, Node] = {}
-        formulas = [*(x.value for x in spec.equations.values()), *(x.initial for x in spec.vars.values())]
-        found = sorted((x for x in walk(*formulas) if isinstance(x, Constant)), key=lambda x: x.dummy_index)
+        found = [x for x in walk(*spec.formulas) if isinstance(x, Constant)]
         own, by_content = OwnNames.beside(spec.declarations), dict[object, Node]()
-        for tensor in found:
+        for tensor in sorted(found, key=lambda x: x.dummy_index):
             array = tensor.array
             if (content := (array.shape, array.tobytes())) not in by_content:
                 name = own.of(f"constant {len(by_content) + 1}")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from sympy import Abs, Eq, I, Piecewise, arg, conjugate, exp, im, log, re, sqrt
+from sympy import Abs, Eq, I, Piecewise, arg, conjugate, exp, im, log, re, sign, sqrt
 from sympy.codegen.cfunctions import expm1
 
 import srngen
@@ -55,6 +55,11 @@ ELEMENTWISE = {text: (eval(f"lambda v: {text}"),) * 2 for text in ALIKE} | {
     "Abs of a quotient, as SymPy expands it": (
         lambda v: sigmoid(Abs(exp(I * re(v)) / (2 + exp(I * im(v))) + 0.5)),
         lambda v: ((1j * v.real).exp() / (2 + (1j * v.imag).exp()) + 0.5).abs().sigmoid(),
+    ),
+    "sign": (sign, torch.sgn),
+    "diff of Abs": (
+        lambda v: sigmoid(Abs((a := as_tensor(re(v))) + I * as_tensor(im(v))).diff(a)),
+        lambda v: (v.real / v.abs()).sigmoid(),
     ),
     "exp": (lambda v: exp(v / 2 - 1.5) + exp(I * re(v)), lambda v: (v / 2 - 1.5).exp() + (1j * v.real).exp()),
     "expm1": (lambda v: 1e9 * expm1(v / 1e9) + expm1(v), lambda v: 1e9 * (v / 1e9).expm1() + v.expm1()),

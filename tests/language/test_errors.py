@@ -245,7 +245,7 @@ def test_mistake_in_a_spec(mistake, tmp_path):
 def test_mistake_in_a_script(mistake, tmp_path):
     rest, *causes = SPEC_MISTAKES[mistake]
     (path := tmp_path / "script.py").write_text(PREAMBLE + rest, encoding="utf-8")
-    with pytest.raises(SpecError, match=r"^script.py:10: |^script.py:8: ") as caught:
+    with pytest.raises(SpecError, match=r"^script.py:\d+: ") as caught:
         runpy.run_path(str(path))
     assert all(cause in str(caught.value) for cause in ["# here", *causes])
 

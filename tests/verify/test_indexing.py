@@ -121,8 +121,8 @@ def test_a_wrong_tangent_fails_rtrl_alone(make, kind, monkeypatch):
 def test_an_inner_gradient_with_the_right_value_and_no_slope_fails(make, monkeypatch):
     right = equations.inner_gradient
 
-    def wrong(graph, scalar, variable):
-        gradient = right(graph, scalar, variable)
+    def wrong(graph, *arguments):
+        gradient = right(graph, *arguments)
         return graph.map(Surrogate(a, 0), gradient)
 
     monkeypatch.setattr(equations, "inner_gradient", wrong)
