@@ -28,7 +28,12 @@ def is_complex(expr: sympy.Basic) -> bool:
 @lru_cache(maxsize=4096)
 def _is_own_conjugate(expr: sympy.Expr) -> bool:
     """As `z * conjugate(z)` is, and the sum under the root that SymPy makes of `Abs(1 + exp(I * re(z)))`."""
-    return bool((tidy := _tidied(expr)) == _tidied(tidy.conjugate()))
+    # SymPy's derivative of Abs(z) holds sign(z) / z, which is real: sign(z) is a real multiple of z.
+    signs = {
+        x: x.args[0] * sympy.Dummy(real=True) for x in expr.args if x.func is sympy.sign and is_complex(x)
+    }
+    plain = expr.func(*(signs.get(x, x) for x in expr.args))
+    return bool(_tidied(plain) == _tidied(plain.conjugate()))
 
 
 def _tidied(expr: sympy.Expr) -> sympy.Expr:
@@ -36,9 +41,6 @@ def _tidied(expr: sympy.Expr) -> sympy.Expr:
     if isinstance(expr, sympy.conjugate) and expr.args[0].is_real:
         return expr.args[0]
     arguments = tuple(map(_tidied, expr.args))
-    if isinstance(expr, sympy.sign) and is_complex(expr):
-        # SymPy's derivative of Abs(z) has sign(z) / z for 1 / Abs(z).
-        return arguments[0] / sympy.Abs(arguments[0])
     if expr.is_Pow and expr.base.is_Add and expr.exp == -1:
         return 1 / sympy.factor_terms(arguments[0])
     return expr if arguments == expr.args else expr.func(*arguments)
