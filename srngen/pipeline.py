@@ -65,7 +65,12 @@ def lower_variant(
     spec: Recurrence, sizes: Mapping[str, int], variant: Variant
 ) -> tuple[Lowered, list[Source]]:
     """One step as a Program, with its tangents and masks, and the sources whose gradients are wanted."""
-    lowered, form = lower(spec, sizes, variant.symbols), variant.form
+    return as_variant(spec, lower(spec, sizes, variant.symbols), variant)
+
+
+def as_variant(spec: Recurrence, lowered: Lowered, variant: Variant) -> tuple[Lowered, list[Source]]:
+    """The same, from a spec that has been lowered."""
+    form = variant.form
     for direction in form.tangents:
         lowered = with_tangents(lowered, [direction], outputs=True)
     if variant.directions:

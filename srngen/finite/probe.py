@@ -13,7 +13,8 @@ from srngen.ir.graph import a
 from srngen.ir.nodes import STEP, Contract, Copy, Delay, Map, Node, Reduce, Source, State, Tap
 from srngen.ir.program import Lowered, Program, Result
 from srngen.ir.signature import forward_signature
-from srngen.pipeline import Variant, lower_variant, schedule
+from srngen.lowering.equations import lower
+from srngen.pipeline import Variant, as_variant, schedule
 from srngen.scalars import Where
 from srngen.schedule.composites import expand_composites
 from srngen.schedule.contractions import order_contractions
@@ -39,10 +40,11 @@ class Probe:
 
     def __init__(self, replay: Replay, fresh: bool, live: bool, gradient: bool) -> None:
         self.net = net = replay.net
-        lowered, wanted = lower_variant(
-            net.spec, net.sizes, Variant(replay.call.symbols, wrt=replay.wrt, form=net.form)
-        )
+        lowered = lower(net.spec, net.sizes, replay.call.symbols)
+        # Before any pass, while each sub-expression still has its node.
         self.graph, self._origins = lowered.step.graph, Origins(net.spec, net.sizes, lowered)
+        variant = Variant(replay.call.symbols, wrt=replay.wrt, form=net.form)
+        lowered, wanted = as_variant(net.spec, lowered, variant)
         self._states = {net.own_names.of(f"state {x.name}"): x for x in lowered.step.states}
         forward = order_contractions(self._one_step(lowered, fresh, live))
         results = forward.results

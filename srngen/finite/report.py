@@ -16,11 +16,13 @@ from srngen.language.recurrence import Recurrence
 def report(trail: Trail, lead: Lead) -> str:
     """Follow a result back, and say where it began, where an infinity turned NaN, and what it reaches."""
     spec, (visit, earlier) = trail.replay.net.spec, trail.follow(lead)
-    when, reached = f"at step {visit.lead.step} of sequence {trail.sequence}", _result(lead.result)
+    when, reached = f"at step {visit.lead.step} of sequence {trail.sequence}", _result(spec, lead.result)
     if not visit.elements:
         why = "NumPy finds that step finite, so the rounding or the order of its operations decides."
         name = visit.lead.result.name
-        return _message(f"{_result(visit.lead.result)} is not finite {when}.", _line_of(spec, name), why)
+        return _message(
+            f"{_result(spec, visit.lead.result)} is not finite {when}.", _line_of(spec, name), why
+        )
 
     # Each element, from where it began, with the sub-expression that it is in.
     chain = [(x, _origin(each, x)) for each in reversed([*earlier, visit]) for x in reversed(each.elements)]
@@ -73,12 +75,19 @@ def _argument(trail: Trail, visit: Visit, array: Array) -> str:
     elif collection != "params":
         timed = collection == "d_outputs" or name in interface.timed
         place = (*[visit.lead.step] * timed, trail.sequence, *place)
-    return f"{collection}[{name!r}]{list(place) or ''}"
+    return f"{_as_given(trail.replay.net.spec, collection, name)}{list(place) or ''}"
 
 
-def _result(result: Array) -> str:
+def _result(spec: Recurrence, result: Array) -> str:
     collection = result.collection.removeprefix("d_")
-    return f"{'the gradient of ' * (collection != result.collection)}{collection}[{result.name!r}]"
+    return (
+        f"{'the gradient of ' * (collection != result.collection)}{_as_given(spec, collection, result.name)}"
+    )
+
+
+def _as_given(spec: Recurrence, collection: str, name: str) -> str:
+    """A Param that is per_sequence is among the kernels' inputs, and the caller's params."""
+    return f"{'params' if name in spec.params else collection}[{name!r}]"
 
 
 def _line_of(spec: Recurrence, name: str) -> Location:

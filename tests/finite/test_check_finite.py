@@ -63,6 +63,16 @@ def logarithmic():
     )
 
 
+def test_weights_for_each_sequence_get_the_same_message():
+    net = srngen.compile(logarithmic(), backend="numpy", per_sequence=["W"])
+    with pytest.raises(FloatingPointError) as caught:
+        net.check_finite(net.init(batch=B), {"x": changed(-0.5, 5, 1, 2)})
+    assert str(caught.value) == check(logarithmic(), changed(-0.5, 5, 1, 2))
+    (params := net.init(batch=B))["W"][1, 2, 0] = np.nan
+    with pytest.raises(FloatingPointError, match=r"params\['W'\]\[1, 2, 0\] is NaN"):
+        net.check_finite(params, {"x": changed(1)})
+
+
 def test_the_message_has_the_line_the_sub_expression_the_step_and_the_sequence(backend):
     net = backend.compile(logarithmic())
     params = backend.put(net.init())
