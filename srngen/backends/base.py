@@ -42,8 +42,9 @@ class Backend(ABC):
     capabilities = Capabilities()
     # Whether its kernels take an array that the state lacks as zeros, which saves filling one.
     takes_absent_state = False
-    # Whether its kernels take `into`: for any collection that they write, the arrays to write it to.
-    takes_destinations = False
+    # Whether its kernels work on others' memory: they take an address in place of an array that they read,
+    # and `into`, which has for any collection that they write the arrays to write it to.
+    takes_foreign_memory = False
     # The array module of the arrays that it runs on.
     xp: ModuleType = np
     # A longer call runs in segments of at most this many multiply-adds, so that Ctrl-C is heard between them,

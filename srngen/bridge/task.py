@@ -81,8 +81,8 @@ def named(collection: str, arrays: Keyed) -> dict[str, Any]:
 
 
 def blank(shape: Shape, dtype: Any) -> np.ndarray:
-    """What stands for an array whose values are not known. Its pages are never touched, so it is cheap."""
-    return np.zeros(shape, dtype)
+    """What stands for an array whose values are not known. Only lengths, which are integers, are read."""
+    return np.empty(shape, dtype) if np.dtype(dtype).kind == "f" else np.zeros(shape, dtype)
 
 
 def checked(

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("jax") is None:
-    raise ModuleNotFoundError("srngen.jax needs JAX: pip install jax", name="jax")
+    raise ModuleNotFoundError("srngen.jax needs JAX 0.8 or newer: pip install jax", name="jax")
 
 from srngen.jax.network import Network, compile
 

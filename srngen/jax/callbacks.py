@@ -91,4 +91,4 @@ def _backward(
 
 
 def _writes_to(backend: Backend, destinations: Keyed) -> bool:
-    return backend.takes_destinations and module_of(next(iter(destinations.values()))) is backend.xp
+    return backend.takes_foreign_memory and module_of(next(iter(destinations.values()))) is backend.xp

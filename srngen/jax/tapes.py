@@ -30,7 +30,7 @@ def words_for(task: Task, arrays: Keyed) -> int:
     if not task.wanted or jax.default_backend() != "cpu":
         return 0
     backend, _ = task.net.backend_for()
-    if not backend.takes_destinations:
+    if not backend.takes_foreign_memory:
         return 0
     folding = Folding(jnp, task, arrays)
     types = jax.eval_shape(

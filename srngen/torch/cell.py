@@ -10,6 +10,7 @@ import sympy
 import torch
 from torch import Tensor
 
+from srngen.backends.base import Backend
 from srngen.bridge import kernels
 from srngen.bridge.folding import Folding
 from srngen.bridge.task import Keyed, checked
@@ -20,11 +21,10 @@ from srngen.language.recurrence import Recurrence
 from srngen.lowering.equations import lower
 from srngen.torch.choice import device_of
 from srngen.torch.devices import Device
+from srngen.torch.streaming import Repeat
 
 # Every Cell of this process by its key, which is how an operator names one.
 CELLS: dict[str, "Cell"] = {}
-# Tensors of any other class may have no memory to read.
-PLAIN = (Tensor, torch.nn.Parameter)
 
 
 class Arguments(NamedTuple):
@@ -59,6 +59,9 @@ class Cell:
         self.indices = tuple(
             i for i, name in enumerate(self.params + self.inputs) if name in interface.indices
         )
+        # The way round the runtime for a call that is like the last one in inference.
+        self.repeat: Repeat | None = None
+        self._last: tuple[Any, ...] = ()
 
     @staticmethod
     def of(spec: Recurrence, sizes: Mapping[str, int], limit: float | None) -> "Cell":
@@ -83,6 +86,7 @@ class Cell:
                 outputs, state, tape = net.forward(device.backend, call, self._wrt(wanted))
             else:
                 outputs, state = net.infer(device.backend, *given)
+                self._expect(net, device.backend, arguments, given)
             results = [device.tensor(outputs[name]) for name in self.outputs]
             results += [device.tensor(state[name]) for name in self.states]
         if wanted is not None:
@@ -148,6 +152,18 @@ class Cell:
         lengths = None if lengths is None else device.array(lengths)
         resets = None if resets is None else device.array(resets)
         return (params, inputs, state, lengths, resets, steps, batch)
+
+    def _expect(self, net: Compiled, backend: Backend, arguments: Arguments, given: tuple[Any, ...]) -> None:
+        """Prepare for more calls like this one, when it is the second of its kind in a row."""
+        _, tensors, lengths, resets, steps, batch, dtype = arguments
+        if lengths is resets is steps is batch is None and len(tensors) == len(self.names):
+            kind = (backend, tensors[len(self.params)].shape, dtype)
+            if kind == self._last[1:] and self._last[0] and backend.takes_foreign_memory:
+                repeat = Repeat(
+                    net, backend, call := net.interface.check(backend, *given, convert=False), dtype
+                )
+                self.repeat = repeat if repeat.is_small and not call.symbols else None
+            self._last = (kind != self._last[1:], *kind)
 
     def _wrt(self, wanted: Sequence[bool]) -> frozenset[str]:
         return frozenset(compress(self.params + self.inputs, wanted))

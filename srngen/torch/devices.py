@@ -11,6 +11,9 @@ from torch.utils.dlpack import to_dlpack
 from srngen.backends.base import Array, Backend
 from srngen.errors import InputError
 
+# Tensors of any other class may have no memory to read.
+PLAIN = (Tensor, torch.nn.Parameter)
+
 
 class Device:
     """The processor. `srngen.torch.gpu` overrides this for CUDA."""

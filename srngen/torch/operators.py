@@ -14,7 +14,8 @@ from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 
 from srngen.errors import InputError
-from srngen.torch.cell import CELLS, PLAIN, Arguments, Cell
+from srngen.torch.cell import CELLS, Arguments, Cell
+from srngen.torch.devices import PLAIN
 from srngen.torch.transforms import gradients_of, is_tracing, is_transforming, results_of
 
 # `wanted` has a 1 for each tensor that wants a gradient; the TorchScript tracer takes no list of bools.
@@ -35,14 +36,20 @@ def run(
     batch: int | None,
 ) -> Sequence[Tensor]:
     """The outputs and the final state, in the dtype of the first floating-point tensor that is no index."""
+    tracing, transforming = is_tracing(), is_transforming()
+    repeat = (
+        cell.repeat if not (tracing or transforming) and lengths is resets is steps is batch is None else None
+    )
+    if repeat and (found := repeat(tensors)) is not None:
+        return found
     dtype, traced = _survey(cell, tensors)
     working = dtype if dtype is torch.float64 else torch.float32
     arguments = Arguments(cell.key, tensors, lengths, resets, steps, batch, working)
     recording = torch.is_grad_enabled()
     needed = [recording and tensor.requires_grad for tensor in tensors]
-    if is_transforming() and tensors:
+    if transforming and tensors:
         results = results_of(arguments)
-    elif traced or is_tracing():
+    elif traced or tracing:
         results = torch.ops.srngen.forward(*arguments, [*map(int, cell.differentiable(needed))])[:-1]
     elif any(needed):
         results = _Eager.apply(arguments, *tensors)
@@ -119,6 +126,11 @@ def _cell(key: str) -> Cell:
 @torch.library.custom_op("srngen::forward", mutates_args=(), schema=f"({_ARGUMENTS}) -> Tensor[]", tags=_TAGS)
 def _forward(*given: Any) -> list[Tensor]:
     arguments, wanted = Arguments(*given[:-1]), given[-1]
+    if is_transforming():
+        # Forward mode would take an operator's results for constants.
+        raise NotImplementedError(
+            "A traced or exported srngen layer has no forward mode. Use the layer itself."
+        )
     return _cell(arguments.key).forward(arguments, wanted)
 
 

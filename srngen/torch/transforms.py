@@ -17,7 +17,8 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from srngen.bridge import rules
 from srngen.bridge.folding import Folding, summed
 from srngen.bridge.task import DECLARED, LENGTHS, RESETS, STATE, Key, Keyed, Task, blank
-from srngen.torch.cell import CELLS, PLAIN, Arguments, backward_pass, forward_pass
+from srngen.torch.cell import CELLS, Arguments, backward_pass, forward_pass
+from srngen.torch.devices import PLAIN
 
 
 def is_transforming() -> bool:
@@ -25,7 +26,7 @@ def is_transforming() -> bool:
 
 
 def is_tracing() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing() or is_in_torch_dispatch_mode()
+    return torch.compiler.is_compiling() or torch._C._is_tracing() or is_in_torch_dispatch_mode()
 
 
 # Dynamo would trace the operator, which forward mode would take for a constant.

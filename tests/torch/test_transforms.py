@@ -233,3 +233,10 @@ def test_what_cannot_be_done_is_refused():
         torch.func.functionalize(ours)(params, x, s)
     with pytest.raises(NotImplementedError, match=r"srngen.*linearize"):
         torch.func.linearize(lambda x: ours(params, x, s), x)
+    with (
+        pytest.raises(NotImplementedError, match="srngen layer has no forward mode"),
+        forward_ad.dual_level(),
+    ):
+        torch.ops.srngen.forward(
+            LAYER._stack.cells[0].key, [*params.values(), x, s], *[None] * 4, x.dtype, []
+        )

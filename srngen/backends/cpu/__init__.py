@@ -20,7 +20,7 @@ __all__ = ["TARGETS", "CpuBackend"]
 class CpuBackend(Backend):
     name = "cpu"
     capabilities = Capabilities(fuses=True, chunks_time=True)
-    takes_destinations = True
+    takes_foreign_memory = True
     segment_work = 1e10
     segment_bytes = 32 << 20
     # glibc maps fresh pages for every block of this size or more.
