@@ -1,6 +1,7 @@
 """What a Network, its RTRL learners and a bridge to a framework all run on."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -69,10 +70,11 @@ class Compiled:
             self.backend_for()
 
     def _take_form(self, form: Form) -> None:
-        self.form = form
+        self.form, dtype = form, self.dtype
         lowered, _ = lower_variant(self.spec, self.sizes, Variant(form=form))
         self.interface = Interface(self.spec, lowered, self.dtype, form.inner_batch)
         self._runners: dict[tuple[Any, ...], Runner] = {}
+        self._by_batch = cache(lambda backend: backend.by_batch(lowered.step, dtype))
 
     def derived(self, form: Form) -> "Compiled":
         """The same spec in another form, on the same backends."""
@@ -91,9 +93,9 @@ class Compiled:
         own = form.per_sequence.union(map(direction.of, form.per_sequence.intersection(seeded)))
         return self.derived(form._replace(tangents=(*form.tangents, direction), per_sequence=own)), direction
 
-    def backend_for(self, *groups: Any, device: int | None = None) -> tuple[Backend, ModuleType]:
+    def backend_for(self, *collections: Any, device: int | None = None) -> tuple[Backend, ModuleType]:
         """The backend for some dicts of arrays or a GPU's number, and the kind of array that the first is."""
-        found, kind = locate(groups)
+        found, kind = locate(collections)
         if found is not None and self.backend in ("auto", "cuda"):
             device = found
         if (backend := self._backends.get(device)) is None:
@@ -114,12 +116,15 @@ class Compiled:
     ) -> Runner:
         """The Runner for a call's variant. The adjoint is derived only if it is for `training`."""
         masks = call.lengths is not None, call.resets is not None
-        key = (backend, training, call.symbols, *masks, wrt if training else None, directions)
+        min_batch, for_many = self._by_batch(backend)
+        many = call.batch >= min_batch and not directions
+        key = (backend, training, many, call.symbols, *masks, wrt if training else None, directions)
         if (runner := self._runners.get(key)) is None:
-            lowered, sources = lower_variant(self.spec, self.sizes, Variant(*key[2:], self.form))
+            lowered, sources = lower_variant(self.spec, self.sizes, Variant(*key[3:], self.form))
             wanted = sources if training else None
+            capabilities = for_many if many else backend.capabilities
             module = make_module(
-                lowered.step, lowered.declared, wanted, backend.capabilities, self.spec.name, self.spec.doc
+                lowered.step, lowered.declared, wanted, capabilities, self.spec.name, self.spec.doc
             )
             runner = Runner(backend, lowered, module, wanted, self.own_names, self.dtype, self.memory_limit)
             # Threads that build at once must end with one Runner, since a Tape is of use to no other.

@@ -21,17 +21,23 @@ from srngen.ir.signature import Signature, adjoint_signature, forward_signature
 from srngen.language.recurrence import Recurrence
 from srngen.lowering.equations import lower
 from srngen.schedule.array_operations import fuse_products, repeat_biases
-from srngen.schedule.buffers import BufferAssignment, Tape, tape_of
+from srngen.schedule.buffers import BufferAssignment, TapeBuffers, tape_of
+from srngen.schedule.checkpoints import with_replay
 from srngen.schedule.composites import expand_composites
 from srngen.schedule.contractions import has_choice_of_order, merge_contractions, order_contractions
+from srngen.schedule.lanes import fold_batch
 from srngen.schedule.module import Capabilities, EntryPoint, Module
 from srngen.schedule.plan import make_plan
+from srngen.schedule.planes import split_into_planes
+from srngen.schedule.powers import expand_powers
 from srngen.schedule.products import lower_products
 from srngen.schedule.resident import copy_oldest_rows, make_resident_plan
 from srngen.schedule.scatters import simplify_scatters
 from srngen.schedule.slices import push_slices
 from srngen.schedule.storage import place_parts, separate_results
+from srngen.schedule.sums import merge_sums
 from srngen.schedule.tape import cut_tape
+from srngen.schedule.tiles import find_nests
 
 
 class Form(NamedTuple):
@@ -104,28 +110,36 @@ def make_module(
     # The order of products that suits inference would have the adjoint compute one of them again.
     two_orders = backend.chunks_time and has_choice_of_order(step)
     optimised = optimise(step, backend, for_inference=two_orders)
-    infer = _run(optimised, expand_composites)
+    infer = _folded(_run(optimised, expand_composites), backend)
     entries = [schedule("infer", infer, forward_signature(step, declared, tape=False), {}, backend)]
     if wanted is not None:
         optimised = optimise(step, backend) if two_orders else optimised
         derived = adjoint(optimised, wanted)
-        forward, backward = cut_tape(_run(optimised, expand_composites), _run(derived, expand_composites))
-        signature, tape = forward_signature(step, declared, tape=True), tape_of(forward)
+        pair = _run(optimised, expand_composites), _run(derived, expand_composites)
+        forward, backward = cut_tape(*(with_replay(*pair) if backend.tiles else pair))
+        signature = forward_signature(step, declared, tape=True)
+        reverse = adjoint_signature(backward, signature)
+        forward, backward = _folded(forward, backend), _folded(backward, backend)
+        tape = tape_of(forward)
         entries.append(schedule("forward", forward, signature, tape, backend))
-        entries.append(schedule("backward", backward, adjoint_signature(backward, signature), tape, backend))
+        entries.append(schedule("backward", backward, reverse, tape, backend))
     return Module(name, doc, {entry.name: entry for entry in entries})
 
 
 def optimise(program: Program, backend: Capabilities, for_inference: bool = False) -> Program:
     """The passes that come before differentiation, so that the adjoint gains from them too."""
     program = _run(program, partial(order_contractions, for_inference=for_inference), merge_contractions)
+    if backend.tiles:
+        program = _run(program, split_into_planes)
     return _run(program, push_slices) if backend.fuses else program
 
 
 def schedule(
-    name: str, program: Program, signature: Signature, tape: Tape, backend: Capabilities
+    name: str, program: Program, signature: Signature, tape: TapeBuffers, backend: Capabilities
 ) -> EntryPoint:
     """The passes that come after it, and then what runs when and where each value is kept."""
+    if backend.chunks_time:
+        program = _run(program, expand_powers, merge_sums)
     if backend.resident_loops:
         program = _run(program, simplify_scatters, copy_oldest_rows)
     if backend.fuses:
@@ -138,9 +152,20 @@ def schedule(
     if backend.resident_loops:
         plan = make_resident_plan(program)
     else:
-        plan = make_plan(program, fused=backend.fuses, sums_in_loop=backend.chunks_time)
-    buffers = BufferAssignment(plan.program, signature, tape, in_place=backend.fuses)
-    return EntryPoint(name, signature, plan, buffers, annotate(plan.program))
+        plan = make_plan(
+            program,
+            fused=backend.fuses,
+            sums_in_loop=backend.chunks_time,
+            nests=find_nests(program) if backend.tiles else (),
+        )
+    buffers = BufferAssignment(plan.program, signature, tape, backend.fuses, backend.batch_lanes)
+    return EntryPoint(name, signature, plan, buffers, annotate(plan.program), backend.batch_lanes)
+
+
+def _folded(program: Program, backend: Capabilities) -> Program:
+    return (
+        _run(program, partial(fold_batch, lanes=backend.batch_lanes)) if backend.batch_lanes > 1 else program
+    )
 
 
 def _run(program: Program, *passes: Callable[[Program], Program]) -> Program:

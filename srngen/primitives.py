@@ -122,7 +122,7 @@ PRIMITIVES: dict[type, Primitive] = {
     sympy.exp: Primitive(
         c=Handwritten("exp"), latex=r"\exp", unbounded=True, exponential=True, saturating=True
     ),
-    expm1: Primitive(unbounded=True, exponential=True, saturating=True),
+    expm1: Primitive(c=Handwritten("expm1"), unbounded=True, exponential=True, saturating=True),
     sympy.log: Primitive(c=Handwritten("log"), latex=r"\log", unbounded=True),
     log1p: Primitive(unbounded=True),
     Sigmoid: Primitive(

@@ -63,5 +63,10 @@ def is_finite(x: sympy.Expr) -> sympy.Basic:
     return abs(x) < INFINITY
 
 
+def is_simple_power(expr: sympy.Basic) -> bool:
+    """Whether it is written without pow: as a square root or a few products, or one over those."""
+    return bool(expr.is_Pow and expr.exp.is_Number) and abs(float(expr.exp)) in (0.5, *range(1, 17))
+
+
 COMPARISONS = (sympy.Eq, sympy.Ne, sympy.Lt, sympy.Le, sympy.Gt, sympy.Ge)
 CONNECTIVES = (sympy.And, sympy.Or, sympy.Not, sympy.Xor, sympy.ITE)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from srngen.backends import caps
+from srngen.ir.program import Program
 from srngen.schedule.footprint import Footprint, Working
 from srngen.schedule.module import Capabilities, Module
 
@@ -69,6 +70,10 @@ class Backend(ABC):
     @abstractmethod
     def describe(self, module: Module, dtype: np.dtype) -> str:
         """How the loops run, and why, for `srngen explain`."""
+
+    def by_batch(self, step: Program, dtype: np.dtype) -> tuple[float, Capabilities]:
+        """From how many sequences on a network should be compiled with other capabilities, and those."""
+        return math.inf, self.capabilities
 
     def free_memory(self) -> int:
         return caps.free_memory()

@@ -12,7 +12,7 @@ import sympy
 
 from srngen.ir.nodes import Map, Node, position_of
 from srngen.primitives import name_of
-from srngen.scalars import COMPARISONS
+from srngen.scalars import COMPARISONS, is_simple_power
 
 # The most operations that are written on one line.
 _LINE = 6
@@ -143,11 +143,6 @@ class Printer:
 
 def _minus(code: str) -> Text:
     return Text(f"-{code}", Binding.PRODUCT, unsigned=code)
-
-
-def is_simple_power(expr: sympy.Basic) -> bool:
-    """Whether it is written without pow: as a square root or a few products, or one over those."""
-    return bool(expr.is_Pow and expr.exp.is_Number) and abs(float(expr.exp)) in (0.5, *range(1, 17))
 
 
 def _in_order(exprs: Iterable[sympy.Basic]) -> list[sympy.Basic]:

@@ -10,12 +10,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import sympy
 
-from srngen.backends.printer import is_simple_power
 from srngen.backends.rendering import template_module
 from srngen.errors import SpecError
 from srngen.ir.nodes import Map
 from srngen.primitives import DEFINITIONS, PRIMITIVES, Handwritten, name_of
-from srngen.scalars import COMPARISONS, Where
+from srngen.scalars import COMPARISONS, Where, is_simple_power
 from srngen.schedule.module import Module
 
 Language = Literal["numpy", "c", "cuda"]

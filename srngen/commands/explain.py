@@ -16,6 +16,7 @@ def explain(
     strategy: options.Strategy = None,
     cpu: options.Cpu = options.DEFAULT_CPU,
     symbols: options.Symbols = None,
+    batch: options.Batch = 1,
 ) -> None:
     """Show the gradient equations, the schedule and the kernels."""
     from srngen.export import Build, explanation, named_backends
@@ -23,5 +24,6 @@ def explain(
     backends = named_backends(backend or options.BackendName, cpu, arch, strategy)
     [(recurrence, sizes)] = options.load_sized([spec], size)
     typer.echo(
-        explanation(Build(recurrence, sizes, dtype.value, frozenset(symbols or ())), backends), nl=False
+        explanation(Build(recurrence, sizes, dtype.value, frozenset(symbols or ()), batch), backends),
+        nl=False,
     )

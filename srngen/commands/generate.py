@@ -22,6 +22,7 @@ def generate(
     strategy: options.Strategy = None,
     cpu: options.Cpu = options.DEFAULT_CPU,
     symbols: options.Symbols = None,
+    batch: options.Batch = 1,
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; exit with 1 if any file is out of date.")
     ] = False,
@@ -39,7 +40,7 @@ def generate(
             raise InputError(f"A spec named {spec.name!r} cannot have a folder of that name; rename it.")
         if folded(spec.name) in folders:
             raise InputError(f"Two specs are named {spec.name}; rename one, or give each its own --out.")
-        files = render_folder(Build(spec, sizes, dtype.value, frozenset(symbols or ())), backends)
+        files = render_folder(Build(spec, sizes, dtype.value, frozenset(symbols or ()), batch), backends)
         folders[folded(spec.name)] = Folder(out / spec.name, files, force)
 
     if check:

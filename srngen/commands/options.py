@@ -39,6 +39,9 @@ Strategy = Annotated[str | None, typer.Option(metavar="NAME", help="Force a kind
 Cpu = Annotated[
     str, typer.Option(metavar="NAME", help="The processor that the C is for: avx512, avx2, neon or generic.")
 ]
+Batch = Annotated[
+    int, typer.Option(metavar="B", min=1, help="The batch that the C should suit. It runs any other too.")
+]
 Symbols = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="Take this Input or Static as one-hot symbols. Repeatable."),

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import pairwise
 
 from srngen.derive.activity import dependents, differentiable
 from srngen.derive.guards import Guards
 from srngen.derive.slopes import chain
 from srngen.ir.descriptions import describe
-from srngen.ir.graph import Graph, spans
+from srngen.ir.graph import Graph, part_ranges
 from srngen.ir.nodes import (
     CONSTANT,
     SEQUENCE,
@@ -53,7 +54,7 @@ def adjoint(forward: Program, wanted: Collection[Source], guards: bool = True) -
         cotangents.add(node, graph.name(given, f"d_{result.name}_out"))
     delays = {}
     for delay, feed in forward.feeds.items():
-        back = graph.make(Delay, delay.shape, STEP, (), delay.state, delay.start, delay.length, True)
+        back = graph.replace(replace(delay, reverse=True), [])
         fed = graph.names.get(feed) if isinstance(feed, Delay) else None
         delays[delay] = graph.name(back, f"d_{fed or delay.state.name}_next")
         cotangents.add(feed, back)
@@ -206,7 +207,7 @@ class _Cotangents:
                 kept = tuple(axis for axis in axes if axis not in node.axes)
                 return graph.align(d, kept, axes, dict(enumerate(x.shape)))
             case Concat():
-                _, start, stop = spans(node)[position]
+                _, start, stop = part_ranges(node)[position]
                 return graph.slice(d, node.axis, start, stop)
             case Reshape():
                 return graph.reshape(d, x.shape)

@@ -12,13 +12,16 @@ from srngen.errors import InputError
 from srngen.ir.nodes import Source
 from srngen.ir.program import Lowered
 from srngen.language.recurrence import Recurrence
-from srngen.lowering.equations import concrete_shape
+from srngen.lowering.equations import concrete_shape, lower
 from srngen.pipeline import Variant, lower_variant, make_module
 from srngen.schedule.module import Module
 
 
 class Build:
-    """`symbols` names the Inputs and Statics that the code is to take as one-hot symbols."""
+    """`symbols` names the Inputs and Statics that the code is to take as one-hot symbols.
+
+    The code runs any batch, but is that which a call with `batch` sequences would build.
+    """
 
     def __init__(
         self,
@@ -26,7 +29,9 @@ class Build:
         sizes: Mapping[str, int],
         dtype: str = "float32",
         symbols: Collection[str] = (),
+        batch: int = 1,
     ) -> None:
+        self.batch = batch
         self.spec, self.sizes, self.dtype, self.symbols = spec, sizes, np.dtype(dtype), frozenset(symbols)
         self.shapes = {name: concrete_shape(each, sizes) for name, each in spec.declarations.items()}
         vectors = [name for name in (*spec.inputs, *spec.statics) if len(self.shapes[name]) == 1]
@@ -46,8 +51,10 @@ class Build:
 
     def module(self, backend: Backend) -> Module:
         lowered, wanted = self.lowered()
+        min_batch, for_many = backend.by_batch(lower(self.spec, self.sizes).step, self.dtype)
+        capabilities = for_many if self.batch >= min_batch else backend.capabilities
         return make_module(
-            lowered.step, lowered.declared, wanted, backend.capabilities, self.spec.name, self.spec.doc
+            lowered.step, lowered.declared, wanted, capabilities, self.spec.name, self.spec.doc
         )
 
     def render(self, backend: Backend) -> dict[str, str]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from srngen.finite.probe import Values
-from srngen.ir.graph import spans
+from srngen.ir.graph import part_ranges
 from srngen.ir.nodes import (
     Arrange,
     Concat,
@@ -87,7 +87,11 @@ def _read(values: Values, node: Node, place: Place) -> list[tuple[Node, tuple[An
             return [(x, tuple(every if axis in node.axes else next(kept) for axis in range(len(x.shape))))]
         case Concat():
             at = place[node.axis]
-            return [(part, along(node.axis, at - low)) for part, low, high in spans(node) if low <= at < high]
+            return [
+                (part, along(node.axis, at - low))
+                for part, low, high in part_ranges(node)
+                if low <= at < high
+            ]
         case Gather():
             return [(x, along(node.axis, int(values.of[node.operands[1]][place])))]
         case Scatter() if node.by_rows:

@@ -168,7 +168,9 @@ class Graph:
         if isinstance(x, Tap) and axis == 0:
             return self.tap(x.operands[0], self.slice(x.operands[1], 0, start, stop))
         if isinstance(x, Concat) and x.axis == axis:
-            overlaps = [(part, max(start - low, 0), min(stop, high) - low) for part, low, high in spans(x)]
+            overlaps = [
+                (part, max(start - low, 0), min(stop, high) - low) for part, low, high in part_ranges(x)
+            ]
             return self.concat([self.slice(part, axis, i, j) for part, i, j in overlaps if i < j], axis)
         return self.make(Slice, shape, x.variability, (x,), axis, start)
 
@@ -314,7 +316,7 @@ class Graph:
         return self.make(type(node), node.shape, node.variability, tuple(operands), *fields[3:])
 
 
-def spans(concat: Concat) -> list[tuple[Node, int, int]]:
+def part_ranges(concat: Concat) -> list[tuple[Node, int, int]]:
     """Each part, with where it starts and stops."""
     stops = list(accumulate(part.shape[concat.axis] for part in concat.operands))
     return list(zip(concat.operands, [0, *stops], stops, strict=False))

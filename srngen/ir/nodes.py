@@ -92,6 +92,8 @@ class Delay(Node):
     start: int
     length: int
     reverse: bool
+    # If it holds only one index along the last axis of its State, that index.
+    plane: int | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

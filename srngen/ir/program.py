@@ -45,6 +45,9 @@ class Program:
     feeds: dict[Delay, Node] = field(default_factory=dict)
     # In a Program just derived: the whole cotangent, or tangent, of each node that it was derived from.
     derivatives: dict[Node, Node] = field(default_factory=dict)
+    # The delays whose value at the start of each chunk is on the tape, with its name there. A Program that
+    # runs in reverse starts them from there, and runs them forward through the chunk before anything else.
+    checkpoints: dict[Delay, str] = field(default_factory=dict)
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -77,14 +80,7 @@ class Program:
 
     @cached_property
     def components(self) -> list[list[Node]]:
-        """The strongly connected components, by Kosaraju's algorithm. Each follows those that it needs."""
-        serves: dict[Node, list[Node]] = defaultdict(list)
-        for node in self.nodes:
-            for each in self.needs(node):
-                serves[each].append(node)
-        seen: set[Node] = set()
-        order = reversed(ancestors(self.nodes, self.needs))
-        return [_post_order([node], serves.__getitem__, seen) for node in order if node not in seen][::-1]
+        return strong_components(self.nodes, self.needs)
 
     @cached_property
     def cycles(self) -> dict[Node, int]:
@@ -147,6 +143,17 @@ def ancestors(
 ) -> list[Node]:
     """These nodes and all that they are computed from within a step, or by other `edges`, operands first."""
     return _post_order(roots, edges, set())
+
+
+def strong_components(nodes: list[Node], needs: Callable[[Node], Iterable[Node]]) -> list[list[Node]]:
+    """By Kosaraju's algorithm. Each component follows those that it needs."""
+    serves: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for each in needs(node):
+            serves[each].append(node)
+    seen: set[Node] = set()
+    order = reversed(ancestors(nodes, needs))
+    return [_post_order([node], serves.__getitem__, seen) for node in order if node not in seen][::-1]
 
 
 def _post_order(

@@ -1,5 +1,6 @@
 """The arrays that a Program reads and writes, in an order that depends only on the spec's declarations."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,11 @@ class Argument:
     variability: Variability
     # A state that holds several steps has them along a first axis of this length.
     depth: int | None = None
+
+    @property
+    def size(self) -> int:
+        """The elements of one step of one sequence."""
+        return math.prod(self.shape) * (self.depth or 1)
 
     def dimensions(self, steps: Any, batch: Any) -> tuple[Any, ...]:
         """The whole array's shape. T and B may be numbers, or the names that generated code gives them."""

@@ -8,7 +8,7 @@ import sympy
 
 from srngen.derive.adjoint import inner_gradient
 from srngen.errors import SpecError
-from srngen.ir.graph import Graph, Term, a, b, spans
+from srngen.ir.graph import Graph, Term, a, b, part_ranges
 from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Concat, Contract, Copy, Map, Node, Shape, Source, View
 from srngen.ir.program import Lowered, Program, Result, ancestors
 from srngen.language import limits, tensors
@@ -258,7 +258,7 @@ class Lowering:
                 if labels.count(cut) == 1 and holders and all(w.variability == CONSTANT for w in holders):
                     parts = [
                         self._einsum([*self._cut(others, cut, start, stop), (part, labels)], output)
-                        for part, start, stop in spans(x)
+                        for part, start, stop in part_ranges(x)
                     ]
                     return self.formulas.combine(sympy.Add, [(part, a) for part in parts])
         return graph.contract(terms, output)

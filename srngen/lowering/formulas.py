@@ -148,6 +148,15 @@ class Formulas:
 
     def _quotient(self, coefficient: sympy.Expr, above: list[Node], below: list[Node]) -> Node:
         """`a / b * c / d`, whose `a * c` and `b * d` may both be out of range, as with concentrations."""
+        fixed = [x for x in above if x.variability < STEP and constant_value(x) is None]
+        if (
+            fixed
+            and any(x.variability == STEP for x in above)
+            and (divisors := [x for x in below if x.variability < STEP])
+        ):
+            # A quotient of weights is taken once, and not at every step.
+            above = [self._quotient(sympy.S.One, fixed, divisors), *(x for x in above if x not in fixed)]
+            below = [x for x in below if x not in divisors]
         above, below = (sorted(nodes, key=self._pace) if below[1:] else nodes for nodes in (above, below))
         varying = [i for i, node in enumerate(above) if constant_value(node) is None]
         for i in varying[: min(len(varying), len(below)) - 1] if below else ():

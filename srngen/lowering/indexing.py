@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 import sympy
 
-from srngen.ir.graph import Graph, a, b, spans
+from srngen.ir.graph import Graph, a, b, part_ranges
 from srngen.ir.nodes import (
     Arrange,
     Concat,
@@ -170,7 +170,7 @@ class Indexing:
 
     def _from_parts(self, table: Concat, index: Node) -> Node:
         graph, taken = self.graph, None
-        for part, start, stop in spans(table):
+        for part, start, stop in part_ranges(table):
             within = graph.map(Where((a >= start) & (a < stop), a - start, 0), index)
             own = self._gather(part, within, table.axis)
             taken = own if taken is None else graph.map(Where(slot(2) >= start, a, b), own, taken, index)

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from srngen.derive.activity import differentiable
 from srngen.derive.tangent import moved_by
-from srngen.ir.graph import spans
+from srngen.ir.graph import part_ranges
 from srngen.ir.nodes import (
     CONSTANT,
     Arrange,
@@ -155,7 +155,7 @@ def _pairs(link: Link, own: np.ndarray, theirs: np.ndarray, fixed: Indices) -> P
         yield own, theirs.take(range(node.start, node.start + node.shape[node.axis]), node.axis)
     elif isinstance(node, Concat):
         assert isinstance(position, int)
-        yield own.take(range(*spans(node)[position][1:]), node.axis), theirs
+        yield own.take(range(*part_ranges(node)[position][1:]), node.axis), theirs
     else:
         yield own, theirs.reshape(own.shape)
 

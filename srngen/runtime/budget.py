@@ -16,11 +16,12 @@ import numpy as np
 
 from srngen.backends.base import Backend
 from srngen.errors import TooLargeError
-from srngen.ir.program import Program, multiply_adds
+from srngen.ir.program import multiply_adds
 from srngen.runtime.call import Call
 from srngen.runtime.memory import TINY, free_for, size_text
 from srngen.runtime.needs import Needs, Request, Segmentation
 from srngen.runtime.segments import Segment, thinning_segments
+from srngen.schedule.module import EntryPoint
 
 # A step costs about as much for fewer sequences as for this many, since it has to read the weights anyway.
 _FULL_BATCH = 8
@@ -50,11 +51,12 @@ class Allowance(NamedTuple):
 
 
 class Budget:
-    def __init__(self, backend: Backend, infer: Program, needs: Needs, limit: float | None) -> None:
+    def __init__(self, backend: Backend, infer: EntryPoint, needs: Needs, limit: float | None) -> None:
         self.backend, self.needs, self.limit = backend, needs, limit
-        self.work = multiply_adds(infer.nodes) + _STEP_OVERHEAD
+        nodes, lanes = infer.program.nodes, infer.batch_lanes
+        self.work = (multiply_adds(nodes) + _STEP_OVERHEAD) // lanes
         tape, returned = needs.tape.per_row, needs.outputs + needs.d_inputs.per_row
-        self.thin_tape = tape > 8 * returned and 16 * tape > multiply_adds(infer.nodes, per_element=0)
+        self.thin_tape = tape > 8 * returned and 16 * tape > multiply_adds(nodes, per_element=0) // lanes
         self._within_limit = lru_cache(maxsize=256)(self._allow_within_limit)
 
     def allow(self, call: Call, training: bool) -> Allowance:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from srngen.backends.base import Kernel
-from srngen.ir.nodes import Source
+from srngen.ir.program import TAPE
 from srngen.runtime.initial import Initial
 from srngen.runtime.masks import Masking
 from srngen.schedule.footprint import Footprint, results_footprint
@@ -45,18 +45,19 @@ class Needs:
     ) -> None:
         self.working = {name: kernel.working for name, kernel in kernels.items()}
         self.initial, self.masking, self.itemsize = initial, masking, itemsize
-        programs = {name: entry.program for name, entry in module.entry_points.items()}
-        padded = kernels.get("forward", kernels["infer"]).tape
-        infer = programs["infer"]
-        forward, backward = programs.get("forward", infer), programs.get("backward", infer)
-        sources = [x for x in infer.nodes if isinstance(x, Source) and x.name not in masking.flags]
-        given = Footprint.total(Footprint.of(x.size, x.variability) for x in sources)
-        self.weights, self.inputs = given.constant, given._replace(constant=0)
-        self.state = sum(delay.length * delay.size for delay in infer.feeds)
-        self.outputs = results_footprint(infer, "outputs").per_row
-        self.d_params = results_footprint(backward, "d_params").constant
-        self.d_inputs = results_footprint(backward, "d_inputs")
-        self.tape = padded or results_footprint(forward, "tape")
+        entries, padded = module.entry_points, kernels.get("forward", kernels["infer"]).tape
+        signatures = [entry.signature for entry in entries.values()]
+        arrays = {x.name: x.arguments for each in signatures for x in each.reads + each.writes}
+
+        def footprint(collection: str) -> Footprint:
+            given = (x for x in arrays.get(collection, ()) if x.name not in masking.flags)
+            return Footprint.total([Footprint(), *(Footprint.of(x.size, x.variability) for x in given)])
+
+        self.weights, self.inputs = footprint("params").constant, footprint("inputs")
+        self.state, self.outputs = footprint("state").per_sequence, footprint("outputs").per_row
+        self.d_params, self.d_inputs = footprint("d_params").constant, footprint("d_inputs")
+        infer, forward = entries["infer"].program, entries.get("forward", entries["infer"]).program
+        self.tape, self.batch_lanes = padded or results_footprint(forward, TAPE), entries["infer"].batch_lanes
         self.on_host = initial.xp is np
         self.state_arrays = len(infer.states)
         self.tape_arrays = 0 if padded else len(forward.results)
@@ -70,7 +71,9 @@ class Needs:
 
     def recording(self, steps: int, batch: int) -> int:
         """What a call keeps for its backward pass, whether that is a tape or a checkpoint."""
-        return self.itemsize * max(self.tape.at(steps, batch), self.weights + batch * self.state)
+        return self.itemsize * max(
+            self.tape.at(steps, self._padded(batch)), self.weights + batch * self.state
+        )
 
     def per_step(self, batch: int, training: bool) -> int:
         """The working memory that a segment takes for each step, the tape aside."""
@@ -97,9 +100,15 @@ class Needs:
             launch = max(launch, backward + apart * (self.d_params + self.d_inputs.at(length, width)))
             if recompute:
                 launch = max(launch, self.working["forward"].at(length, width) + outputs)
-                held += self.weights + count * state + self.tape.at(length, width)
+                held += self.weights + count * state + self.tape.at(length, self._padded(width))
             else:
-                held += count * self.tape.at(0, width) + steps * batch * self.tape.per_row
+                runs = -(-batch // width)
+                taped = batch + runs * (self.batch_lanes - 1)
+                held += count * self.tape.at(0, self._padded(width)) + steps * taped * self.tape.per_row
             objects += count * _OBJECT * (1 + (self.state_arrays if recompute else self.tape_arrays))
         masks = self.masking.needs(batch, length, width, training)
         return self.itemsize * (held + launch) + masks + objects * self.on_host
+
+    def _padded(self, batch: int) -> int:
+        """A tape has room for whole vectors of sequences."""
+        return -(-batch // self.batch_lanes) * self.batch_lanes

@@ -57,7 +57,7 @@ class Runner:
         self.initial = Initial(lowered, wanted, backend.xp, dtype)
         self.masking = Masking(step, names, dtype)
         needs = Needs(module, self.kernels, self.initial, self.masking, dtype.itemsize)
-        self.budget = Budget(backend, entries["infer"].program, needs, memory_limit)
+        self.budget = Budget(backend, entries["infer"], needs, memory_limit)
         self.outputs = {result.name: node.shape for result, node in step.results.items()}
         inputs = [
             x for x in (*step.nodes, *self.wanted) if isinstance(x, Source) and x.collection == "inputs"

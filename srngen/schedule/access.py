@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from srngen.ir.graph import spans
+from srngen.ir.graph import part_ranges
 from srngen.ir.nodes import Arrange, Concat, Deposit, Lookup, Node, Reshape, Shape, Slice
 from srngen.ir.program import Program
 
@@ -37,7 +37,8 @@ def placements(program: Program) -> dict[Node, Access]:
         if isinstance(node, Concat):
             strides = row_major(node.shape)
             parts |= {
-                part: Access(node, start * strides[node.axis], strides) for part, start, _ in spans(node)
+                part: Access(node, start * strides[node.axis], strides)
+                for part, start, _ in part_ranges(node)
             }
         elif isinstance(node, Deposit):
             parts[node.operands[2]] = Access(node, 0, row_major(node.shape))

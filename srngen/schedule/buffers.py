@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from srngen.ir.nodes import STEP, Delay, Node, Source, Variability, View
+from srngen.ir.nodes import CONSTANT, STEP, Delay, Node, Source, Variability, View
 from srngen.ir.program import TAPE, Program
 from srngen.ir.signature import Signature
-from srngen.schedule.access import Access, access, placements
+from srngen.schedule.access import Access, access, placements, row_major
+from srngen.schedule.checkpoints import CHECKPOINT_STEPS
 from srngen.schedule.footprint import Footprint
 
 # The collection of the buffers that last only as long as one run of a kernel.
@@ -26,6 +27,8 @@ class Buffer:
     extra: int = 0
     # In WORK, the value or the Delay that it is for.
     owner: Node | None = None
+    # Checkpoints have a row only for every so many steps.
+    interval: int = 1
 
     @property
     def is_callers(self) -> bool:
@@ -44,12 +47,16 @@ class Rows(NamedTuple):
     shift: int = 0
 
 
-Tape = dict[str, Buffer]
+TapeBuffers = dict[str, Buffer]
 
 
-def tape_of(forward: Program) -> Tape:
+def tape_of(forward: Program) -> TapeBuffers:
     """The buffers that one entry point writes and another reads."""
-    return {
+    checkpoints = {
+        name: Buffer(delay.size, STEP, TAPE, name, interval=CHECKPOINT_STEPS)
+        for delay, name in forward.checkpoints.items()
+    }
+    return checkpoints | {
         result.name: Buffer(
             node.size, result.variability, TAPE, result.name, node.length if isinstance(node, Delay) else 0
         )
@@ -66,7 +73,9 @@ class BufferAssignment:
     Concat are computed straight into it.
     """
 
-    def __init__(self, program: Program, signature: Signature, tape: Tape, in_place: bool) -> None:
+    def __init__(
+        self, program: Program, signature: Signature, tape: TapeBuffers, in_place: bool, batch_lanes: int = 1
+    ) -> None:
         self.signature, self.tape = signature, tape
         self._parts = placements(program) if in_place else {}
         self._callers: dict[tuple[str, str], Buffer] = {}
@@ -75,6 +84,9 @@ class BufferAssignment:
             self._rows[node] = Rows(
                 self._given(result.collection, result.name, node.size, result.variability)
             )
+            if batch_lanes > 1 and result.collection != TAPE and result.variability != CONSTANT:
+                # The caller's array has each lane's elements together.
+                self._parts[node] = Access(node, 0, (*row_major(node.shape[:-1]), node.size // batch_lanes))
         for delay, feed in program.feeds.items():
             own = Buffer(delay.size, STEP, extra=delay.length, owner=delay)
             history = self._rows.get(delay, Rows(own)).buffer
@@ -97,7 +109,8 @@ class BufferAssignment:
     def state(self, delay: Delay, written: bool) -> Rows:
         """The `length` rows of the caller's state that a delay starts from, or those that it ends in."""
         collection = self.signature.state(written).name
-        return Rows(self._given(collection, delay.state.name, delay.size, STEP), delay.start)
+        size = delay.size * (1 if delay.plane is None else delay.state.shape[-1])
+        return Rows(self._given(collection, delay.state.name, size, STEP), delay.start)
 
     def _given(self, collection: str, key: str, size: int, variability: Variability) -> Buffer:
         if collection == TAPE:

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import combinations
 
 from srngen.ir.descriptions import describe
-from srngen.ir.graph import Graph, Term, spans
+from srngen.ir.graph import Graph, Term, part_ranges
 from srngen.ir.nodes import CONSTANT, Arrange, Concat, Contract, Gather, Labels, Node
 from srngen.ir.program import Program
 
@@ -85,6 +85,9 @@ def _cheapest_pair(
         if first | second == kept or not reuses:
             return _MAP_COST * work
         size = math.prod(sizes[label] for label in kept)
+        # However few its multiply-adds, a product has to read what varies.
+        varying = (labels_of(side) for side in (left, right) if not constant(side))
+        work = max([work, *(_MAP_COST * math.prod(sizes[label] for label in labels) for labels in varying)])
         if recurrent is None:
             return work + _KEEP_COST * size
         return (
@@ -136,7 +139,7 @@ def merge_contractions(program: Program) -> Program:
         purpose = f"The products with {', '.join(words[weight] for weight in weights)}, as one"
         operands[side] = graph.concat(weights, axis)
         merged = graph.serves(graph.rebuild(node, operands), purpose)
-        _, start, stop = spans(Concat((), CONSTANT, tuple(weights), axis))[family.index(node)]
+        _, start, stop = part_ranges(Concat((), CONSTANT, tuple(weights), axis))[family.index(node)]
         return graph.slice(merged, label, start, stop)
 
     return program.rewrite(visit)

@@ -17,6 +17,13 @@ class Capabilities(NamedTuple):
     chunks_time: bool = False
     # Its loops keep their values on the chip, where only what the loop itself computes can be written.
     resident_loops: bool = False
+    # If its vector lanes are to run along the batch, how many there are.
+    batch_lanes: int = 1
+
+    @property
+    def tiles(self) -> bool:
+        """Whether it takes a large state through a chunk one tile at a time."""
+        return self.chunks_time and self.batch_lanes == 1
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,8 @@ class EntryPoint:
     plan: Plan
     buffers: BufferAssignment
     annotations: Annotations
+    # How many of the caller's sequences each of the Program's stands for. See lanes.py.
+    batch_lanes: int = 1
 
     @property
     def program(self) -> Program:

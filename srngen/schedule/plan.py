@@ -5,10 +5,11 @@ all its operands are ready. Even levels run over all steps at once, and odd leve
 cycle rounds its level up to an odd one, and a product that no cycle needs rounds up to an even one. A delay
 needs its feed, and all the nodes of a cycle get one level. Then a map moves down to its first reader, if that
 saves storing it. The nodes of one level are a section.
+A nest counts as one cycle, and has a section of its own at the end of its level.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,7 +32,8 @@ from srngen.ir.nodes import (
     Variability,
     View,
 )
-from srngen.ir.program import Program
+from srngen.ir.program import Program, ancestors
+from srngen.schedule.tiles import Nest, components_with
 
 # A level orders the sections. From 0 on, even levels run over all steps at once and odd ones are loops.
 _SETUP, _START, _FINISH, _WRAP_UP = -2, -1, 1_000_000, 1_000_001
@@ -53,6 +55,10 @@ class Section:
     nodes: list[Node]
     # "setup", "start", "steps", "finish" or "wrap_up".
     phase: str = "steps"
+    # The sections of a nest run one after the other on each tile, for one sequence at a time.
+    nest: Nest | None = None
+    # Whether it is the loop that computes a state again from its checkpoint, in the direction of time.
+    replays: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,10 +84,14 @@ class Plan:
         """When a section runs, in words."""
         if section.phase in _ONCE:
             return _ONCE[section.phase]
-        loops = sum(each.loop for each in self.sections)
+        if section.replays:
+            return "again, from a checkpoint"
+        loops = sum(each.loop and not each.replays for each in self.sections)
         if not loops:
             return "all steps at once"
-        begun = sum(each.loop for each in self.sections[: self.sections.index(section) + 1])
+        begun = sum(
+            each.loop and not each.replays for each in self.sections[: self.sections.index(section) + 1]
+        )
         where = "in" if section.loop else "after" if begun else "before"
         return f"{where} the loop" if loops == 1 else f"{where} loop {begun or 1}"
 
@@ -114,12 +124,13 @@ def _readers(program: Program) -> dict[Node, list[Node]]:
     return readers
 
 
-def make_plan(program: Program, fused: bool, sums_in_loop: bool = False) -> Plan:
+def make_plan(program: Program, fused: bool, sums_in_loop: bool = False, nests: Sequence[Nest] = ()) -> Plan:
     """A backend that fuses maps wants them beside what they feed; one that calls a library, out of the loop.
 
     With `sums_in_loop`, plain sums over the steps are added up where their terms are made.
     """
-    levels = _earliest_levels(program, fused, sums_in_loop)
+    nest_of = {node: nest for nest in nests for node in nest.nodes}
+    levels = _earliest_levels(program, fused, sums_in_loop, nest_of)
     readers = _readers(program)
     for node in reversed(program.nodes):
         if isinstance(node, Map | Copy | Gather) and node.variability == STEP and node not in program.cycles:
@@ -127,28 +138,44 @@ def make_plan(program: Program, fused: bool, sums_in_loop: bool = False) -> Plan
             expands = node.size > sum(x.size for x in sources)
             elementwise = all(isinstance(user, Map | Copy | Reduce | Scatter) for user in program.users[node])
             fusable = fused and elementwise and levels[node] % 2 == 0
-            if readers[node] and node not in program.feeds.values() and (expands or fusable):
-                levels[node] = min(levels[reader] for reader in readers[node])
+            movable = node not in program.feeds.values() and node not in nest_of
+            if readers[node] and movable and (expands or fusable):
+                levels[node] = max(levels[node], min(levels[x] - (x in nest_of) for x in readers[node]))
 
     by_level: dict[int, list[Node]] = defaultdict(list)
     for node in filter(_is_computed, program.nodes):
-        by_level[levels[node]].append(node)
+        if node not in nest_of:
+            by_level[levels[node]].append(node)
     sections = [
         Section(nodes[0].extent, 0 < level < _FINISH and level % 2 == 1, nodes, _PHASES.get(level, "steps"))
-        for level, nodes in sorted(by_level.items())
+        for level, nodes in by_level.items()
     ]
-    return Plan(program, sections)
+    sections += [section for nest in nests for section in _sections_of(program, nest)]
+    return Plan(program, sorted(sections, key=lambda section: levels[section.nodes[0]]))
 
 
-def _earliest_levels(program: Program, fused: bool, sums_in_loop: bool) -> dict[Node, int]:
+def _sections_of(program: Program, nest: Nest) -> list[Section]:
+    replayed = set(ancestors(program.feeds[x] for x in program.checkpoints if program.reverse))
+    computed = list(filter(_is_computed, nest.nodes))
+    sections = [
+        Section(STEP, True, [x for x in computed if (x in replayed) == replays], nest=nest, replays=replays)
+        for replays in (True, False)
+    ]
+    return [section for section in sections if section.nodes]
+
+
+def _earliest_levels(
+    program: Program, fused: bool, sums_in_loop: bool, nest_of: dict[Node, Nest]
+) -> dict[Node, int]:
     levels: dict[Node, int] = {}
     summed: set[Node] = set()
-    for component in program.components:
+    for component in components_with(program, [x.nodes for x in dict.fromkeys(nest_of.values())]):
         needed = [x for node in component for x in program.needs(node) if x.variability == STEP]
-        node, level = component[0], max([0, *(levels.get(x, 0) for x in needed)])
-        if node.accumulates or any(x in summed for x in node.operands):
-            summed.add(node)
-        if node.extent == CONSTANT:
+        node, level = component[0], max([0, *(levels[x] + (x in nest_of) for x in needed if x in levels)])
+        summed.update(x for x in component if x.accumulates or not summed.isdisjoint(x.operands))
+        if node in nest_of:
+            level |= 1
+        elif node.extent == CONSTANT:
             level = _WRAP_UP if node in summed else _SETUP
         elif node.extent == SEQUENCE:
             level = _FINISH if node in summed else _START

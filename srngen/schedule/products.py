@@ -13,6 +13,7 @@ from srngen.ir.nodes import (
     Contract,
     Labels,
     Lookup,
+    Map,
     Node,
     Reshape,
     Source,
@@ -21,6 +22,7 @@ from srngen.ir.nodes import (
 )
 from srngen.ir.program import TAPE, Program
 from srngen.schedule.access import access, is_dense, joint_stride, row_major
+from srngen.schedule.tiles import MIN_TILE
 
 # With fewer columns than this, dot products fill a vector or a warp better than a matrix product does.
 _NARROW = 4
@@ -107,9 +109,20 @@ def lower_products(program: Program, chunked: bool = False) -> Program:
             return graph.lookup(dense(_table_view(graph, x)), lookup.operands[1])
         return copies.get(x) or copies.setdefault(x, graph.copy(x))
 
+    def along_lanes(x: Node) -> Node:
+        """A weight that a step would read with a stride is laid out once."""
+        strides = access(x).strides
+        if max(strides[-1:], default=0) <= 1 or access(x).symbol:
+            return x
+        varying = [axis for axis, stride in enumerate(strides) if stride]
+        compact = dense(graph.arrange(x, varying, tuple(x.shape[axis] for axis in varying)))
+        return graph.align(compact, tuple(varying), tuple(range(len(x.shape))), dict(enumerate(x.shape)))
+
     def visit(node: Node, operands: list[Node]) -> Node | None:
         if isinstance(node, Reshape | Lookup) and not is_dense(operands[0]):
             return graph.rebuild(node, [dense(operands[0]), *operands[1:]])
+        if isinstance(node, Map) and node.variability == STEP and chunked:
+            return graph.replace(node, [along_lanes(x) if x.variability < STEP else x for x in operands])
         if isinstance(node, Contract):
             return _lower(graph, node, operands, dense, chunked)
         return None
@@ -144,7 +157,10 @@ def _lower(
     # The most that a weight, or a sum of products over many rows, may vary.
     fixed = SEQUENCE if chunked and node.extent == STEP else CONSTANT
     sizes, side = node.sizes, _right_side(node, fixed)
-    if side is None:
+    # A vector times a large state is best taken in the loop that makes the state, as a map and a sum.
+    smaller, larger = sorted(operands, key=lambda x: x.size)
+    shrinks = larger.variability == smaller.variability == STEP and larger.size == math.prod(sizes.values())
+    if side is None or (chunked and shrinks and not node.accumulates and larger.size >= MIN_TILE):
         return _as_sum(graph, node, operands, dense)
 
     left, right = node.inputs[1 - side], node.inputs[side]

@@ -14,7 +14,8 @@ _STATES = 7
 def cut_tape(forward: Program, backward: Program) -> tuple[Program, Program]:
     """The forward Program with a tape among its results, and the adjoint reading that tape."""
     graph = forward.graph
-    histories = {feed: delay for delay, feed in forward.feeds.items() if _shares_history(feed)}
+    taped = {delay: feed for delay, feed in forward.feeds.items() if delay not in forward.checkpoints}
+    histories = {feed: delay for delay, feed in taped.items() if _shares_history(feed)}
     kept = _choose(forward, backward, histories)
     weights = [x for x in _reached(backward, kept) if isinstance(x, Source) and x.collection == "params"]
     words = describe(backward) | describe(forward)
@@ -48,6 +49,7 @@ def _reached(program: Program, stop: set[Node]) -> list[Node]:
 
 def _choose(forward: Program, backward: Program, histories: dict[Node, Delay]) -> set[Node]:
     computed = {x for x in forward.nodes if x.variability == STEP and not isinstance(x, Source)}
+    computed -= forward.checkpoints.keys()
     needed = computed.intersection(_reached(backward, computed))
     kept: set[Node] = set()
 

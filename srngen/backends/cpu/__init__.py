@@ -12,6 +12,8 @@ from srngen.backends.cpu.function import Function
 from srngen.backends.cpu.launch import Launcher, Scratch, thread_limit
 from srngen.backends.cpu.target import TARGETS, Target
 from srngen.backends.cpu.toolchain import Toolchain
+from srngen.ir.program import Program
+from srngen.schedule.lanes import min_folded_batch
 from srngen.schedule.module import Capabilities, Module
 
 __all__ = ["TARGETS", "CpuBackend"]
@@ -42,6 +44,10 @@ class CpuBackend(Backend):
         np.empty(31 << 20, np.uint8)
         return CpuBackend(toolchain.target, toolchain, threads)
 
+    def by_batch(self, step: Program, dtype: np.dtype) -> tuple[float, Capabilities]:
+        lanes = self.target.lanes(dtype)
+        return min_folded_batch(step, lanes), self.capabilities._replace(batch_lanes=lanes)
+
     def render(self, module: Module, dtype: np.dtype) -> dict[str, str]:
         return render_files(module, self._functions(module, dtype), self.target, dtype)
 
@@ -53,7 +59,9 @@ class CpuBackend(Backend):
         # Inference and training are built apart, each when it is first called.
         @cache
         def library(uses_tape: bool) -> Any:
-            return toolchain.load(files, ("FOR_PYTHON", "NO_INFERENCE" if uses_tape else "NO_TRAINING"))
+            return toolchain.load(
+                files, ("SRNGEN_PYTHON", "SRNGEN_NO_INFER" if uses_tape else "SRNGEN_NO_TRAINING")
+            )
 
         kernels = {}
         for each in functions:
@@ -61,20 +69,25 @@ class CpuBackend(Backend):
                 each, partial(library, each.entry.uses_tape), dtype, self.threads, self.openmp
             )
             scratch = Scratch(each, max_group(each, functions), launcher)
-            kernels[each.entry.name] = Kernel(launcher.run, scratch, each.tape.footprint)
+            kernels[each.entry.name] = Kernel(launcher.run, scratch, each.tape.for_caller)
         return kernels
 
     def describe(self, module: Module, dtype: np.dtype) -> str:
         functions = self._functions(module, dtype)
-        return "\n".join(
-            f"{each.entry.name}: {each.lanes} lanes ({self.target.name}). A thread takes up to "
-            f"{max_group(each, functions)} sequences at a time, in chunks of about {each.chunk_rows} rows."
-            for each in functions
-        )
+        lines = []
+        for each in functions:
+            vector = each.entry.batch_lanes
+            along = ", along the batch" if vector > 1 else ""
+            lines.append(
+                f"{each.entry.name}: {each.lanes} lanes ({self.target.name}){along}. "
+                f"A thread takes up to {max_group(each, functions) * vector} sequences at a time, "
+                f"in chunks of about {each.chunk_rows * vector} rows."
+            )
+        return "\n".join(lines)
 
     def _functions(self, module: Module, dtype: np.dtype) -> list[Function]:
         lanes = self.target.lanes(dtype)
         return [
-            Function(entry, TapeLayout(entry.buffers.tape, lanes), self.target, dtype)
+            Function(entry, TapeLayout(entry, lanes), self.target, dtype)
             for entry in module.entry_points.values()
         ]

@@ -2,8 +2,10 @@
 
 A thread works on a group of `nb` sequences from `b0` on, and on a chunk of `steps` steps from `t0` on.
 `b` and `t` count within those. A group has at most `group` sequences, and a chunk at most `chunk` steps.
+Where the lanes run along the batch, all of these count vectors of sequences, of which the caller has `batch`.
 """
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -11,14 +13,17 @@ from enum import Enum, auto
 from srngen.backends.affine import Affine, variable, variables
 from srngen.backends.arena import Arena
 from srngen.backends.names import Names
-from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Delay, Node, Variability
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Concat, Delay, Node, Variability
 from srngen.ir.program import TAPE
-from srngen.schedule.buffers import Buffer, Tape
+from srngen.schedule.buffers import Buffer
+from srngen.schedule.checkpoints import CHECKPOINT_STEPS
 from srngen.schedule.footprint import Footprint
 from srngen.schedule.module import EntryPoint
 
-T, B, t, b, t0, b0, nb, steps, group, chunk = variables("T B t b t0 b0 nb steps group chunk")
+T, B, batch, t, b, t0, b0, nb, steps, group, chunk = variables("T B batch t b t0 b0 nb steps group chunk")
 Index = Affine | int
+# The most lanes that any vector has.
+_WIDEST = 16
 
 
 class Place(Enum):
@@ -28,6 +33,7 @@ class Place(Enum):
     SUM = auto()  # A thread's share of a sum over all sequences.
     THREAD = auto()  # Any other constant of which each thread has its own.
     GROUP = auto()  # A row for each sequence of the group.
+    TILE = auto()  # One tile of a value that stays within its nest, at one step or at each of a chunk's.
     CHUNK = auto()  # A row for each step of the chunk, too.
 
 
@@ -42,6 +48,10 @@ class HostBuffer:
     extra: int = 0
     # The schedule's buffer, unless the backend has added this one.
     assigned: Buffer | None = None
+    # In the caller's array, how many of its `batch` sequences make one row.
+    batch_lanes: int = 1
+    # For a tile, the most rows that it has. For checkpoints, how many steps lie between two.
+    steps: int = 1
 
     @property
     def slides(self) -> bool:
@@ -52,6 +62,10 @@ class HostBuffer:
     def footprint(self) -> Footprint:
         if self.place == Place.GROUP:
             return Footprint(per_sequence=self.size)
+        if self.place == Place.TILE:
+            return Footprint(self.size, 0, self.size * (self.steps > 1))
+        if self.steps > 1:
+            return Footprint(0, self.size, whole_vectors(-(-self.size // self.steps), _WIDEST))
         # With twice the room, a history is copied back to the start only once in `extra` steps.
         extra = 2 * self.extra - 1 if self.slides else self.extra
         return Footprint.total([Footprint.of(self.size, self.variability), Footprint(0, extra * self.size)])
@@ -60,6 +74,15 @@ class HostBuffer:
         index: Index = sequence
         if self.variability == CONSTANT:
             index = 0
+        elif self.place == Place.TILE:
+            index = step if self.steps > 1 else 0
+        elif self.steps > 1:
+            index = t0 // self.steps * nb + sequence
+        elif self.batch_lanes > 1:
+            earlier = (t0 + step) * batch if self.variability == STEP else 0
+            return (
+                variable(self.name) + earlier * (self.size // self.batch_lanes) + (b0 + sequence) * self.size
+            )
         elif self.place == Place.CALLER:
             index = ((t0 + step) * B if self.variability == STEP else 0) + b0 + sequence
         elif self.variability == STEP and self.place != Place.GROUP:
@@ -82,7 +105,7 @@ def pitch_of(size: int, variability: Variability, lanes: int) -> int:
 class TapeLayout:
     """A header with the size of a group and the room skipped for alignment, and then the buffers."""
 
-    def __init__(self, tape: Tape, lanes: int) -> None:
+    def __init__(self, entry: EntryPoint, lanes: int) -> None:
         names = Names({}, suffix="_kept")
         self.buffers = {
             x: HostBuffer(
@@ -91,16 +114,21 @@ class TapeLayout:
                 x.variability,
                 pitch_of(x.size, x.variability, lanes),
                 x.extra,
+                steps=x.interval,
             )
-            for x in tape.values()
+            for x in entry.buffers.tape.values()
         }
         self.arena = Arena(self.buffers.values(), lanes, T, B)
         self.footprint = Footprint.total([self.arena.footprint, Footprint(2 * lanes)])
+        constant, *each = self.footprint
+        self.for_caller = Footprint(constant, *(size // entry.batch_lanes for size in each))
         self.size = self.arena.size + 2 * lanes
 
     def start(self, buffer: HostBuffer) -> Affine:
         """Where the current group's rows start, from the end of the header."""
         rows = {CONSTANT: Affine(), SEQUENCE: b0, STEP: b0 * (T + buffer.extra)}[buffer.variability]
+        if buffer.steps > 1:
+            rows = b0 * ((T + (buffer.steps - 1)) // buffer.steps)
         return self.arena.starts[buffer] + rows * buffer.size
 
 
@@ -112,7 +140,7 @@ class Buffers:
     ) -> None:
         """The `overwritten` delays need no history: each step's value replaces the one before."""
         self.plan, self.assignment, self.overwritten = entry.plan, entry.buffers, overwritten
-        self.names, self.lanes = names, lanes
+        self.names, self.lanes, self.batch_lanes = names, lanes, entry.batch_lanes
         self._placed = dict(tape.buffers)
         self._used: dict[HostBuffer, None] = {}
 
@@ -155,8 +183,11 @@ class Buffers:
         if owner is None:
             assert buffer.collection != TAPE
             name = self.names.get(buffer, f"{buffer.collection} {buffer.key}")
-            return HostBuffer(name, Place.CALLER, variability, buffer.size, assigned=buffer)
+            lanes = 1 if variability == CONSTANT else self.batch_lanes
+            return HostBuffer(name, Place.CALLER, variability, buffer.size, 0, buffer, lanes)
         extra = 0 if owner in self.overwritten else buffer.extra
+        if tile := self._as_tile(owner):
+            return tile
         if variability == CONSTANT:
             place = Place.SUM if owner.accumulates else Place.SHARED
         elif isinstance(owner, Delay):
@@ -164,10 +195,31 @@ class Buffers:
         else:
             place = Place.CHUNK if variability == STEP and not self.plan.is_local(owner) else Place.GROUP
         if isinstance(owner, Delay):
-            name = self.names.get(buffer, f"{self.names.hint(self.plan.program.feeds[owner])} history")
+            role = "history" if extra else "carried"
+            name = self.names.get(buffer, f"{self.names.hint(self.plan.program.feeds[owner])} {role}")
         else:
             name = self.names(owner, "buffer")
         return HostBuffer(name, place, variability, pitch_of(buffer.size, variability, self.lanes), extra)
+
+    def _as_tile(self, owner: Node) -> HostBuffer | None:
+        """A value that only its own nest reads needs room for one tile of one sequence."""
+        plan, program = self.plan, self.plan.program
+        replayed = program.reverse and owner in program.checkpoints
+        value = program.feeds[owner] if replayed and isinstance(owner, Delay) else owner
+        if (
+            not (section := plan.section_of.get(value))
+            or not (nest := section.nest)
+            or owner.variability != STEP
+        ):
+            return None
+        parts = value.operands if isinstance(value, Concat) else ()
+        sharers = [*parts, *(x for each in (owner, value, *parts) for x in plan.readers[each])]
+        sections = [plan.section_of[x] for x in sharers]
+        if any(x.nest is not nest for x in sections) or nest.sums_tiles(value):
+            return None
+        rows = CHECKPOINT_STEPS + 1 if replayed or any(x is not section for x in sections) else 1
+        size = whole_vectors(owner.size // math.prod(nest.counts), self.lanes)
+        return HostBuffer(self.names(value, "tile"), Place.TILE, STEP, size, steps=rows)
 
 
 def at(buffers: Iterable[HostBuffer], *places: Place) -> list[HostBuffer]:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import sympy
 
+from srngen.backends.cpu.declarations import Declarations, collections
 from srngen.backends.cpu.function import Function
-from srngen.backends.cpu.interface import Interface, collections
 from srngen.backends.cpu.products import Panel
 from srngen.backends.cpu.sums import LONGEST_SUM
 from srngen.backends.cpu.target import LIBMVEC_FUNCTIONS, Target
@@ -23,7 +23,7 @@ def render_files(
     module: Module, functions: list[Function], target: Target, dtype: np.dtype
 ) -> dict[str, str]:
     """The source comes first. The runtime depends on nothing but the target and the dtype."""
-    interface, single = Interface(module), dtype == np.float32
+    declarations, single = Declarations(module), dtype == np.float32
     machine = {"target": target, "single": single, "lanes": target.lanes(dtype)}
     scalars = definitions(
         used_primitives(module, "c"),
@@ -34,13 +34,13 @@ def render_files(
         bernoulli=sympy.bernoulli,
         **machine,
     )
-    stem, runtime = interface.stem, f"srngen_{target.name}_{dtype.name}"
+    stem, runtime = declarations.stem, f"srngen_{target.name}_{dtype.name}"
     panels = [
         Panel(vectors + 1, masked) for vectors in range(target.widest_panel) for masked in (False, True)
     ]
     context = {
         "module": module,
-        "interface": interface,
+        "declarations": declarations,
         "collections": collections,
         "functions": functions,
         "stem": stem,

@@ -1,8 +1,10 @@
 """An entry point as the parts of a C function: its memory, its sections, and how it divides the work."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -17,24 +19,28 @@ from srngen.backends.cpu.buffers import (
     TapeLayout,
     at,
     b0,
+    batch,
     chunk,
     group,
     nb,
     t,
 )
-from srngen.backends.cpu.fused_loops import FusedLoopWriter
-from srngen.backends.cpu.loops import branches, counting, nest
+from srngen.backends.cpu.fused_loops import FusedLoopWriter, tile_offset
+from srngen.backends.cpu.loops import branches, counting, nested
 from srngen.backends.cpu.operations import Operation, Operations
 from srngen.backends.cpu.products import ProductWriter
 from srngen.backends.cpu.sums import Sums
 from srngen.backends.cpu.target import Target
-from srngen.backends.names import Names
+from srngen.backends.names import Names, comment
 from srngen.backends.printer import CPrinter
 from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Copy, Delay, Lookup, Node, Source
+from srngen.schedule.access import row_major
+from srngen.schedule.checkpoints import CHECKPOINT_STEPS
 from srngen.schedule.module import EntryPoint
 from srngen.schedule.plan import Section
 from srngen.schedule.products import Product
 from srngen.schedule.stages import FusedLoop
+from srngen.schedule.tiles import Nest
 
 # The bytes that a group's step, and a chunk's steps, may take where the weights are too few to ask for more.
 _STEP_BYTES, _CHUNK_BYTES = 32 << 10, 192 << 10
@@ -83,7 +89,10 @@ class Function:
         used = self.call.buffers + self.thread.buffers
         shared = [x for x in at(used, Place.SHARED) if not (self.packs_in_threads and x in packed)]
         # The sums come first, since they are added up over the threads as one array.
-        own = at(used, Place.SUM, Place.THREAD, Place.GROUP, Place.CHUNK) + packed * self.packs_in_threads
+        own = (
+            at(used, Place.SUM, Place.THREAD, Place.GROUP, Place.TILE, Place.CHUNK)
+            + packed * self.packs_in_threads
+        )
         self.shared, self.own = (Arena(each, self.lanes, chunk, group) for each in (shared, own))
 
     @property
@@ -112,13 +121,20 @@ class Function:
 
     @property
     def min_steps(self) -> int:
-        """A product that takes one sequence at a time needs many of its steps, to use a matrix well."""
+        """Checkpoints fix the length of a chunk.
+
+        Otherwise a product that takes one sequence at a time needs many of its steps, to use a matrix well.
+        """
+        if self.program.checkpoints:
+            return CHECKPOINT_STEPS
         rows = [x.k if x.product.node.accumulates else x.m for x in self._products(False) if x.per_sequence]
         return -(-_STEPS_APART // min(rows, default=_STEPS_APART))
 
     @property
     def chunk_rows(self) -> int:
         """Enough rows (steps times sequences) to reuse the other weights, but few enough to stay in cache."""
+        if self.program.checkpoints:
+            return 1
         outside = self._products(in_loop=False)
         matrices = sum(writer.packed.size or writer.product.node.size for writer in outside)
         rows = max(_CHUNK_BYTES // self.itemsize, matrices // 2) // max(self._elements(Place.CHUNK), 1)
@@ -135,8 +151,8 @@ class Function:
         if buffer.place == Place.TAPE:
             return variable("kept") + self.tape.start(buffer)
         if buffer in self.own.starts:
-            return variable("job->own") + self.own.starts[buffer]
-        return variable("job->shared") + self.shared.starts[buffer]
+            return variable("share->own") + self.own.starts[buffer]
+        return variable("share->shared") + self.shared.starts[buffer]
 
     def _elements(self, place: Place) -> int:
         return sum(buffer.size for buffer in at(self.own.starts, place))
@@ -149,7 +165,9 @@ class Function:
         return Scope({"before": before, "after": self._phase("wrap_up")}, self.buffers.take_used())
 
     def _thread(self) -> Scope:
-        sums, delays = self.sums, self.program.feeds
+        sums, program = self.sums, self.program
+        delays = [x for x in program.feeds if x.reverse == program.reverse]
+        saves = [] if program.reverse else list(map(self._checkpoint, program.checkpoints))
         code = {
             "before": (self._packing(Place.SHARED) if self.packs_in_threads else []) + sums.cleared(CONSTANT),
             "before_group": [
@@ -158,7 +176,7 @@ class Function:
                 *self._phase("start"),
                 *self._packing(Place.GROUP),
             ],
-            "chunk": self._phase("steps") + sums.after_chunk(),
+            "chunk": saves + self._phase("steps") + sums.after_chunk(),
             "after_group": [
                 *sums.restored(SEQUENCE),
                 *(self._transfer(delay, inward=False) for delay in delays),
@@ -175,32 +193,72 @@ class Function:
         """Copy a delay's part of the state into its history, or the last of its history out."""
         use, history, size = self.buffers.use, self.buffers.of(delay), delay.size
         state, first = self.entry.buffers.state(delay, written=not inward)
-        given = (use(self.buffers.placed(state)) + (B * first + b0) * size, B * size, size)
-        last = T * nb * history.size if history.place == Place.TAPE and not inward else 0
+        start = use(self.buffers.placed(state)) + (B * first + b0) * state.size + (delay.plane or 0)
+        given = (start, B * state.size, state.size, state.size // size)
+        lanes, last = (
+            self.entry.batch_lanes,
+            T * nb * history.size if history.place == Place.TAPE and not inward else 0,
+        )
         own = (use(history) + last, nb * history.size, history.size)
-        ends = (*own, *given) if inward else (*given, *own)
+        if lanes > 1:
+            start = use(self.buffers.placed(state)) + batch * first * (size // lanes) + b0 * size
+            sizes = f"{delay.length}, min_of(nb * LANES, batch - b0 * LANES), {size // lanes}"
+            return f"{'' if inward else 'un'}fold_rows({', '.join(map(str, own))}, {start}, batch, {sizes});"
+        ends = (*own, 1, *given) if inward else (*given, *own, 1)
         return f"copy_rows({', '.join(map(str, ends))}, {delay.length}, nb, {size});"
+
+    def _checkpoint(self, delay: Delay, nest: Nest | None = None) -> str:
+        """Save a state at the start of a chunk or, within its nest, fetch the current tile of it."""
+        saved = self.buffers.placed(self.entry.buffers.tape[self.program.checkpoints[delay]])
+        self.buffers.use(saved)
+        if nest is None:
+            history = f"{self.buffers.start(delay, 0, 0)}, 0, {self.buffers.of(delay).size}, 1"
+            return f"copy_rows({saved.row(0, 0)}, 0, {saved.size}, 1, {history}, 1, nb, {delay.size});"
+        offset = tile_offset(nest, row_major(delay.shape))
+        target = self.buffers.start(delay, 0) + (0 if self.buffers.of(delay).place == Place.TILE else offset)
+        return f"copy({target}, {saved.row() + offset}, {delay.size // math.prod(nest.counts)});"
 
     def _phase(self, phase: str) -> list[str]:
         lines = []
-        for section, operations in self.operations.sections:
-            if section.phase == phase and operations:
-                body = [line for each in operations for line in self._lines(section, each)]
-                loops = [counting("t", "steps", reverse=self.program.reverse)] * section.loop
-                lines += [f"// ---- {self.plan.when(section).capitalize()}", *nest(loops, body)]
+        sections = [
+            (x, operations) for x, operations in self.operations.sections if x.phase == phase and operations
+        ]
+        for nest, run in groupby(sections, key=lambda each: each[0].nest):
+            body = [line for section, operations in run for line in self._section(section, operations)]
+            lines += self._by_tile(nest, body) if nest else body
         return lines
+
+    def _section(self, section: Section, operations: list[Operation]) -> list[str]:
+        body = [line for each in operations for line in self._lines(section, each)]
+        loops = [counting("t", "steps", reverse=self._runs_back(section))] * section.loop
+        return [f"// ---- {self.plan.when(section).capitalize()}", *nested(loops, body)]
+
+    def _runs_back(self, section: Section) -> bool:
+        return self.program.reverse and not section.replays
+
+    def _by_tile(self, nest: Nest, body: list[str]) -> list[str]:
+        sums = [x for x in nest.nodes if nest.sums_tiles(x) and not x.accumulates]
+        cleared = [f"clear({self.buffers.address(x)}, {x.size});" for x in sums]
+        replayed = [x for x in self.program.checkpoints if self.program.reverse and x in nest.nodes]
+        tiles = [counting(f"tile{axis}", count) for axis, count in enumerate(nest.counts) if count > 1]
+        body = nested(tiles, [*(self._checkpoint(x, nest) for x in replayed), *body])
+        return nested(
+            [counting("b", "nb")], (nested([counting("t", "steps")], cleared) if sums else []) + body
+        )
 
     def _lines(self, section: Section, operation: Operation) -> list[str]:
         whole_chunk = section.extent == STEP and not section.loop
-        rows = [counting("t", "steps")] * whole_chunk + [counting("b", "nb")] * (section.extent != CONSTANT)
+        sequences = [counting("b", "nb")] * (section.extent != CONSTANT and not section.nest)
+        rows = [counting("t", "steps")] * whole_chunk + sequences
         if isinstance(operation, Product):
-            return self.products[operation.node].lines(rows, whole_chunk, section.loop)
+            product = self.products[operation.node].lines(rows, whole_chunk, section.loop)
+            return [f"// {comment(self.entry.annotations.names[operation.node])}", *product]
         writer: Callable[[], FusedLoopWriter] = partial(
-            FusedLoopWriter, operation, self.buffers, self.printer, self.entry.annotations
+            FusedLoopWriter, operation, self.buffers, self.printer, self.entry.annotations, section.nest
         )
-        lines = writer().lines(rows, t - 1 if section.loop and self.program.reverse else t + 1)
+        lines = writer().lines(rows, t - 1 if section.loop and self._runs_back(section) else t + 1)
         if tables := [node for node in operation.nodes if node in self.sums.tables]:
-            lines += nest(rows, list(map(self.sums.after_row, tables)))
+            lines += nested(rows, list(map(self.sums.after_row, tables)))
         if (symbol := self._sole_symbol(operation)) and writer().sizes[:-1][:1] == [operation.shape[0]]:
             count = T * B if symbol.variability == STEP else B
             few = f"{count * _ROW_ALONE} <= {operation.shape[0]}"

@@ -5,16 +5,21 @@ from typing import NamedTuple, TypeVar
 
 from srngen.backends.affine import Affine, affine, variable
 from srngen.backends.cpu.buffers import Buffers, Place, nb, t
-from srngen.backends.cpu.loops import Loop, counting, nest
+from srngen.backends.cpu.loops import Loop, counting, nested
 from srngen.backends.printer import CPrinter
 from srngen.backends.statements import FusedLoopBody
 from srngen.ir.annotations import Annotations
-from srngen.ir.nodes import STEP, Copy, Deposit, Gather, Node, Reduce, Scatter, Shape, Tap, resized
+from srngen.ir.nodes import CONSTANT, STEP, Copy, Deposit, Gather, Node, Reduce, Scatter, Shape, Tap, resized
 from srngen.schedule.access import access, joint_stride, row_major
 from srngen.schedule.stages import FusedLoop, Sum
+from srngen.schedule.tiles import Nest
 
 # A matrix's row of at most this many vectors is written out, so that its last one has a fixed length.
 _UNROLLED = 4
+# A sum of rows of at most this many vectors is kept in registers.
+_IN_REGISTERS = 8
+
+_NEUTRAL = {"sum": "0", "max": "-REAL_INFINITY"}
 
 K = TypeVar("K")
 
@@ -40,24 +45,46 @@ def table_of(node: Node) -> Table | None:
     return None
 
 
+def tile_offset(nest: Nest, strides: Shape) -> Affine:
+    """Where the current tile starts in a value with these strides."""
+    axes = zip(nest.counts, nest.tile, strides, strict=False)
+    return sum(
+        (
+            variable(f"tile{i}") * (extent * stride)
+            for i, (count, extent, stride) in enumerate(axes)
+            if count > 1
+        ),
+        Affine(),
+    )
+
+
 class FusedLoopWriter(FusedLoopBody):
     value_type = "vec"
 
     def __init__(
-        self, fused: FusedLoop, buffers: Buffers, printer: CPrinter, annotations: Annotations
+        self,
+        fused: FusedLoop,
+        buffers: Buffers,
+        printer: CPrinter,
+        annotations: Annotations,
+        nest: Nest | None = None,
     ) -> None:
         super().__init__(fused, buffers.names, printer, annotations)
         self.buffers, lanes = buffers, buffers.lanes
         self.symbols: dict[Node, Affine] = {}
+        self._counts_lanes = False
         # What the loop reads or writes along its own axes, and what it indexes.
         self.streams = self.loaded + [x for x in fused.stored if isinstance(x, Gather) or not table_of(x)]
         touched: list[Node | Table] = [*self.streams, *filter(None, map(table_of, fused.nodes))]
-        self.sizes, self.strides = _merge_axes(fused.shape, {x: self._strides(x) for x in touched})
+        self.nest = nest or Nest([])
+        shape = self.nest.tile + fused.shape[len(self.nest.tile) :]
+        self.sizes, self.strides = _merge_axes(shape, {x: self._strides(x) for x in touched})
         self.axes = [counting(f"j{axis}", size) for axis, size in enumerate(self.sizes[:-1])]
-        last = counting("i", self.sizes[-1], "LANES")
-        if self.axes and lanes < self.sizes[-1] <= _UNROLLED * lanes:
-            last.header = f"UNROLL {last.header}"
-        self.axes.append(last)
+        self.axes.append(self._along_lanes(unrolled=bool(self.axes) and self.sizes[-1] <= _UNROLLED * lanes))
+
+    def _along_lanes(self, unrolled: bool) -> Loop:
+        loop = counting("i", self.sizes[-1], "LANES")
+        return Loop(f"UNROLL {loop.header}") if unrolled and self.sizes[-1] > self.buffers.lanes else loop
 
     def lines(self, rows: list[Loop], ahead: Affine) -> list[str]:
         """`rows` are the outer loops, over steps and sequences, and `ahead` is a step that comes soon."""
@@ -69,21 +96,31 @@ class FusedLoopWriter(FusedLoopBody):
                 f"{self._element(x, skipped=axis)}, {self.strides[x][i]}"
                 for x, i in ((copy, axis), (source, -1))
             ]
-            body = [count, f"copy_turned({', '.join(ends)}, {self.sizes[axis]}, n, n);"]
+            body = [count, f"copy_turned({', '.join(ends)}, {self.sizes[axis]}, {self._count(source)}, n);"]
         else:
             body = [count, *self._prefetches(ahead), *self.statements()]
         lines = [f"const long {name} = {self.buffers.symbol(x)};" for x, name in self.symbols.items()]
-        lines += nest(self.axes, body)
-        return nest(rows, lines)
+        if self._counts_lanes:
+            lines.append("const int occupied = min_of(LANES, batch - (b0 + b) * LANES);")
+        lines += nested(self.axes, body)
+        return nested(rows, lines)
 
     def looked_up_rows(self, symbol: Node, count: Affine) -> list[str]:
         """The loop over a table, in only the rows that `count` symbols pick."""
         self.axes[1].before.append(f"const long j0 = (long){self.buffers.use(self.buffers.of(symbol))}[r];")
         self.axes[0] = counting("r", count)
-        return nest(self.axes, [f"const int n = lanes_at(i, {self.sizes[-1]});", *self.statements()])
+        return nested(self.axes, [f"const int n = lanes_at(i, {self.sizes[-1]});", *self.statements()])
 
     def position(self) -> str:
         return "counting_from(i)"
+
+    def _count(self, node: Node) -> str:
+        """How many lanes of a value there are to read, write or add up over the batch."""
+        over_batch = self.buffers.batch_lanes > 1 and node.variability == CONSTANT < node.extent
+        if self.buffers.of(node).batch_lanes == 1 and not (over_batch and node in self.fused.nodes):
+            return "n"
+        self._counts_lanes = True
+        return "occupied"
 
     def _turned_axis(self) -> int | None:
         """If the loop only transposes, the axis along which its source lies."""
@@ -115,11 +152,16 @@ class FusedLoopWriter(FusedLoopBody):
         symbol, stride = found.symbol, found.symbol_stride
         if isinstance(node, Scatter) and node.by_rows and node in self.fused.nodes:
             symbol, stride = node.operands[1], node.operands[0].size
-        address = self.buffers.start(node, step)
+        address = self.buffers.start(node, step) + self._tile_offset(key)
         if symbol:
             name = variable(self.names.get((symbol, self.fused.nodes[0]), "symbol"))
             address += self.symbols.setdefault(symbol, name) * stride
         return sum((index * each for index, each in zip(indices, self.strides[key], strict=True)), address)
+
+    def _tile_offset(self, key: Node | Table) -> Affine:
+        if isinstance(key, Table) or self.buffers.of(key).place == Place.TILE:
+            return Affine()
+        return tile_offset(self.nest, self._strides(key))
 
     def _prefetches(self, ahead: Affine) -> list[str]:
         """The caller's arrays and the tape are not in cache, and the hardware misses their jumps."""
@@ -136,13 +178,14 @@ class FusedLoopWriter(FusedLoopBody):
         stride, element = self.strides[node][-1], self._element(node)
         if stride == 0:
             return f"splat(*({element}))"
-        return f"load({element}, n)" if stride == 1 else f"load_strided({element}, {stride}, n)"
+        n = self._count(node)
+        return f"load({element}, {n})" if stride == 1 else f"load_strided({element}, {stride}, {n})"
 
     def store(self, node: Node, value: str) -> list[str]:
         stride, element = self.strides[node][-1], self._element(node)
         if stride > 1:
-            return [f"store_strided({element}, {stride}, {value}, n);"]
-        return [f"store({element}, {value}, n);"]
+            return [f"store_strided({element}, {stride}, {value}, {self._count(node)});"]
+        return [f"store({element}, {value}, {self._count(node)});"]
 
     def gather(self, node: Gather, index: str) -> str:
         return self._indexed(node, index, "load", "gather")
@@ -151,14 +194,14 @@ class FusedLoopWriter(FusedLoopBody):
         """A call that takes a `whole` vector if all lanes have one index, and otherwise goes lane by lane."""
         table, places = table_of(node), node.operands[1]
         assert table is not None
-        start, along = self._element(table), self.strides[table][-1]
+        start, along, n = self._element(table), self.strides[table][-1], self._count(table.value)
         if table.axis is None:
             stride = nb * self.buffers.of(table.value).size
         else:
             stride = affine(self.buffers.strides(table.value)[table.axis])
         if along == 1 and places in self.loaded and self.strides[places][-1] == 0:
-            return f"{whole}({', '.join([str(start + variable(f'(long){index}[0]') * stride), *value])}, n)"
-        return f"{by_lane}({', '.join(map(str, [start, index, stride, along, *value]))}, n)"
+            return f"{whole}({', '.join([str(start + variable(f'(long){index}[0]') * stride), *value])}, {n})"
+        return f"{by_lane}({', '.join(map(str, [start, index, stride, along, *value]))}, {n})"
 
     def accumulate(self, node: Sum, value: str, index: str | None) -> str:
         if index is not None:
@@ -167,16 +210,24 @@ class FusedLoopWriter(FusedLoopBody):
             return f"{self._indexed(node, index, 'add_to', 'scatter', value)};"
         strides = self.strides[node]
         summed = [size > 1 and stride == 0 for size, stride in zip(self.sizes, strides, strict=True)]
-        trailing = next((count for count, each in enumerate(reversed(summed)) if not each), len(summed))
-        revisited = node.accumulates or sum(summed) > trailing
-        if revisited and not node.accumulates:
+        trailing = _trailing(summed)
+        if (
+            not trailing
+            and self.sizes[-1] <= _IN_REGISTERS * self.buffers.lanes
+            and _trailing(summed[:-1]) == sum(summed) > 0
+        ):
+            assert isinstance(node, Reduce)
+            return self._accumulate_vector(node, value, self.axes[-1 - sum(summed)])
+        revisited = self._adds(node) or sum(summed) > trailing
+        if revisited and not self._adds(node):
             self._clear_first(node)
         if not trailing:
+            assert not isinstance(node, Reduce) or node.operation == "sum"
             return f"add_to({self._element(node)}, {value}, n);"
 
         assert isinstance(node, Reduce)
         partial, element = self.names(node, "partial"), self._element(node, skipped=-1)
-        loop, neutral = self.axes[-trailing], "0" if node.operation == "sum" else "-REAL_INFINITY"
+        loop, neutral = self.axes[-trailing], _NEUTRAL[node.operation]
         loop.before.append(f"vec {partial} = splat({neutral});")
         outer = len(summed) - trailing - 1
         if node.operation == "sum" and outer >= 0 and strides[outer] == 1 and self.sizes[outer] > 2:
@@ -186,15 +237,34 @@ class FusedLoopWriter(FusedLoopBody):
             loop.after.append(f"queue_sum({arguments});")
         else:
             loop.after.append(f"*({element}) {'+=' if revisited else '='} lane_{node.operation}({partial});")
-        lanes = f"first_lanes({value}, n, {neutral})"
-        return (
-            f"{partial} += {lanes};"
-            if node.operation == "sum"
-            else f"{partial} = op_max({partial}, {lanes});"
-        )
+        return _combined(node, partial, f"first_lanes({value}, {self._count(node)}, {neutral})")
+
+    def _accumulate_vector(self, node: Reduce, value: str, loop: Loop) -> str:
+        """Where the summed loops come just outside a few vectors of lanes, the sum stays in registers."""
+        name, size = self.names(node, "partial"), self.sizes[-1]
+        self.axes[-1].header = (lanes := self._along_lanes(unrolled=True)).header
+        partial, write = f"{name}[i / LANES]", "add_to" if self._adds(node) else "store"
+        loop.before.append(f"vec {name}[{-(-size // self.buffers.lanes)}];")
+        loop.before.append(f"{lanes.header} {partial} = splat({_NEUTRAL[node.operation]});")
+        loop.after.append(f"{lanes.header} {write}({self._element(node)}, {partial}, lanes_at(i, {size}));")
+        return _combined(node, partial, value)
+
+    def _adds(self, node: Node) -> bool:
+        """Whether it already holds the terms of other rows or other tiles."""
+        return node.accumulates or self.nest.sums_tiles(node)
 
     def _clear_first(self, node: Node) -> None:
-        self.axes[0].before.append(f"clear({self.buffers.address(node)}, {node.size});")
+        size = node.size // math.prod(self.nest.counts)
+        self.axes[0].before.append(f"clear({self.buffers.address(node) + self._tile_offset(node)}, {size});")
+
+
+def _trailing(flags: list[bool]) -> int:
+    """How many at the end are true."""
+    return next((count for count, each in enumerate(reversed(flags)) if not each), len(flags))
+
+
+def _combined(node: Reduce, partial: str, value: str) -> str:
+    return f"{partial} += {value};" if node.operation == "sum" else f"{partial} = op_max({partial}, {value});"
 
 
 def _merge_axes(shape: Shape, strides: dict[K, Shape]) -> tuple[list[int], dict[K, list[int]]]:

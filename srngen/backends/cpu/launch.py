@@ -45,7 +45,7 @@ class Launcher:
     ) -> None:
         self.library, self.dtype, self.threads, self.openmp = library, dtype, threads, openmp
         self.name, signature = function.entry.name, function.entry.signature
-        self.work = multiply_adds(function.program.nodes) + 200
+        self.work, self.batch_lanes = multiply_adds(function.program.nodes) + 200, function.entry.batch_lanes
         self.tape, self.writes, used = function.tape.footprint, signature.writes, function.arguments
         # For each array that it reads, the number of its collection and its name there. The tape has none.
         self.reads = [
@@ -65,14 +65,14 @@ class Launcher:
     def _shapes(self, steps: int, batch: int) -> dict[str, dict[str, Shape] | int]:
         """For each collection that a call makes, the shapes of its arrays; for the tape, its size."""
         return {
-            each.name: self.tape.at(steps, batch)
+            each.name: self.tape.at(steps, -(-batch // self.batch_lanes))
             if each.kind == TAPE
             else {x.name: x.dimensions(steps, batch) for x in each.arguments}
             for each in self.writes
         }
 
     def threads_for(self, steps: int, batch: int) -> int:
-        threads = steps * max(batch, _FULL_BATCH) * self.work // _WORK_PER_THREAD
+        threads = steps * max(batch // self.batch_lanes, _FULL_BATCH) * self.work // _WORK_PER_THREAD
         return min(threads, thread_limit(self.threads)) if threads > 1 else 1
 
     def run(self, *given: Any, into: Mapping[str, Any] | None = None) -> tuple[Any, ...]:
@@ -107,12 +107,13 @@ class Scratch:
             function.chunk_rows,
             launcher.threads_for,
         )
-        self.min_steps = function.min_steps
+        self.min_steps, self.batch_lanes = function.min_steps, function.entry.batch_lanes
         self.shared = function.shared.footprint.constant + 64 // function.itemsize
         self.own, self.lanes = function.own.footprint, function.lanes
 
     def at(self, steps: int, batch: int) -> int:
-        threads = min(self.threads_for(steps, batch), batch)
+        threads, batch = self.threads_for(steps, batch), -(-batch // self.batch_lanes)
+        threads = min(threads, batch)
         sequences = min(batch + threads - 1, threads * self.max_group)
         rows = min(steps * sequences, threads * (self.chunk_rows - 1) + sequences * self.min_steps)
         constant, per_sequence, per_row = self.own

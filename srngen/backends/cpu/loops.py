@@ -14,7 +14,7 @@ class Loop:
     after: list[str] = field(default_factory=list)
 
 
-def nest(loops: list[Loop], body: list[str]) -> list[str]:
+def nested(loops: list[Loop], body: list[str]) -> list[str]:
     for loop in reversed(loops):
         body = [*loop.before, f"{loop.header} {{", *indented(body), "}", *loop.after]
     return body

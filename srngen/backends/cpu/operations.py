@@ -34,6 +34,7 @@ class Operations:
             inside = all(plan.section_of[x] is section for x in plan.readers[delay] + plan.readers[feed])
             if (
                 delay.length > 1
+                or section.replays
                 or delay in self.program.roots
                 or not (section.loop and inside and feed in order)
             ):

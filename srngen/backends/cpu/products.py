@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from srngen.backends.affine import Affine, affine, variables
 from srngen.backends.cpu.buffers import B, Buffers, HostBuffer, Index, Place, T, b, nb, steps, t
-from srngen.backends.cpu.loops import Loop, branches, counting, nest
+from srngen.backends.cpu.loops import Loop, branches, counting, nested
 from srngen.backends.cpu.target import Target
-from srngen.ir.graph import spans
+from srngen.ir.graph import part_ranges
 from srngen.ir.nodes import SEQUENCE, Concat, Copy, Labels, Node
 from srngen.schedule.access import access, joint_stride
 from srngen.schedule.products import Product
@@ -35,7 +35,7 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Block:
+class WeightBlock:
     """A part of a weight that is read where it lies: `k` by `n`, from (`k0`, `n0`) on."""
 
     node: Node
@@ -48,11 +48,11 @@ class Block:
     n_stride: int
 
 
-def weight_blocks(product: Product) -> list[Block]:
+def weight_blocks(product: Product) -> list[WeightBlock]:
     """The parts of a merged weight, so that their concatenation is never made; or else the whole."""
     weight, labels = product.right, product.node.inputs[1]
 
-    def block(part: Node, label: int | None = None, start: int = 0) -> Block | None:
+    def block(part: Node, label: int | None = None, start: int = 0) -> WeightBlock | None:
         def pick(values: Labels, group: Labels) -> list[int]:
             return [values[labels.index(i)] for i in group]
 
@@ -62,10 +62,12 @@ def weight_blocks(product: Product) -> list[Block]:
         ]
         k0, n0 = (start * product.size(group[1:]) if group[:1] == (label,) else 0 for group in groups[1:])
         k, n = (math.prod(pick(part.shape, group)) for group in groups[1:])
-        return None if None in strides else Block(part, k0, n0, k, n, *strides)  # type: ignore[arg-type]
+        return None if None in strides else WeightBlock(part, k0, n0, k, n, *strides)  # type: ignore[arg-type]
 
     if isinstance(weight, Concat) and (label := labels[weight.axis]) in product.k[:1] + product.n[:1]:
-        parts = [isinstance(x, Copy) and block(x.operands[0], label, start) for x, start, _ in spans(weight)]
+        parts = [
+            isinstance(x, Copy) and block(x.operands[0], label, start) for x, start, _ in part_ranges(weight)
+        ]
         if all(parts):
             return [part for part in parts if part]
     return [each for each in [block(weight)] if each]
@@ -112,22 +114,24 @@ class ProductWriter:
             for block in self.blocks
         ]
         unless_short = [Loop(f"if (!{self.is_short})")] * bool(self.is_short)
-        return nest(unless_short + [counting("b", "nb")] * self.per_sequence + _over(g, self.g), calls)
+        return nested(unless_short + [counting("b", "nb")] * self.per_sequence + _over(g, self.g), calls)
 
     def lines(self, rows: list[Loop], whole_chunk: bool, in_loop: bool) -> list[str]:
-        """For the rows of a group, at one step or at all of a chunk's. The loops `rows` visit each."""
+        """For the rows that the loops `rows` visit: a group's at a step or through a chunk, or just one."""
         product, stride, heads = self.product, self.product.stride, _over(g, self.g)
         # One call can take a run of evenly spaced rows: those of the whole group, or those of one sequence.
-        loops = [counting("b", "nb")] * self.per_sequence + heads
-        sequence, apart = (b, nb) if self.per_sequence else (Affine(), affine(1))
-        count = (steps if whole_chunk else affine(1)) * (1 if self.per_sequence else nb)
-        first = [self._address(side, t * in_loop, sequence) for side in range(3)]
-        pitches = [apart * self.buffers.of(self._side(side)).size for side in range(3)]
+        single = self.per_sequence or not rows
+        loops = rows[-1:] * self.per_sequence + heads
+        sequence, apart = (b, nb) if single else (Affine(), affine(1))
+        count = (steps if whole_chunk else affine(1)) * (1 if single else nb)
+        sides = (0, 2) if self.blocks else (0, 1, 2)
+        first = {side: self._address(side, t * in_loop, sequence) for side in sides}
+        pitches = {side: apart * self.buffers.of(self._side(side)).size for side in sides}
         if product.node.accumulates:
             left, right = (first[side] + k * stride(side, product.k) for side in (0, 1))
             terms = Matrix(left, stride(0, product.m), pitches[0]), Matrix(right, pitches[1])
             out = Matrix(first[2], stride(2, product.m))
-            return nest(loops + _over(k, self.k), self._multiply(self.m, count, *terms, out))
+            return nested(loops + _over(k, self.k), self._multiply(self.m, count, *terms, out))
 
         height: Index
         if self.blocks and self.m < _TALL and count != 1:
@@ -141,9 +145,9 @@ class ProductWriter:
         body = self._multiply(height, self.k, a, w, out, backwards="t & 1" if in_loop else "0")
         if self.is_short:
             body = branches(self.is_short, [self._in_place(height, a, x, out) for x in self.blocks], body)
-        return nest(loops, body)
+        return nested(loops, body)
 
-    def _in_place(self, height: Index, a: Matrix, block: Block, out: Matrix) -> str:
+    def _in_place(self, height: Index, a: Matrix, block: WeightBlock, out: Matrix) -> str:
         w, c = (self._block_address(block), block.n_stride), (out.address + block.n0, out.row)
         if not self.is_wide:
             return f"dot_products({_listed(height, self.k, block.n, *a, *w, *c, 0)});"
@@ -174,7 +178,7 @@ class ProductWriter:
             return [_shared(*kernels, height, depth, self.n, self.width, *operands, add, backwards)]
         lines = [call(0, self.width)] if whole == self.width else []
         if whole > self.width:
-            lines = nest([counting("n0", whole, self.width)], [call(n0, self.width)])
+            lines = nested([counting("n0", whole, self.width)], [call(n0, self.width)])
         return lines + ([call(whole, self.n - whole)] if whole < self.n else [])
 
     def _side(self, side: int) -> Node:
@@ -188,7 +192,7 @@ class ProductWriter:
         self.buffers.use(self.packed)
         return self.packed.row() + (g * (self.packed.size // self.g) if self.g > 1 else 0)
 
-    def _block_address(self, block: Block) -> Affine:
+    def _block_address(self, block: WeightBlock) -> Affine:
         return self.buffers.address(block.node) + g * block.g_stride
 
 
@@ -201,4 +205,4 @@ def _listed(*values: object) -> str:
 
 
 def _shared(*fields: object) -> str:
-    return f"multiply(job->team, &(Product){{{_listed(*fields)}}});"
+    return f"multiply(share->team, &(Product){{{_listed(*fields)}}});"

@@ -129,7 +129,7 @@ def _run(command: list[str]) -> str:
         ) from error
     if done.returncode:
         raise CompilerError(
-            f"The C compiler {command[0]} failed with status {done.returncode}. {_ADVICE}\n"
-            f"{shlex.join(command)}\n{done.stderr[-4000:]}".rstrip()
+            f"The C compiler {command[0]} failed with status {done.returncode}.\n"
+            f"{shlex.join(command)}\n{done.stderr[-4000:].rstrip()}\nIf the compiler is at fault: {_ADVICE}"
         )
     return done.stdout

@@ -8,7 +8,7 @@ import sympy
 
 from srngen.export.maths.paper import Along, Spread
 from srngen.export.maths.positions import first_row, is_natural
-from srngen.ir.graph import EQUAL, Graph, a, b, spans
+from srngen.ir.graph import EQUAL, Graph, a, b, part_ranges
 from srngen.ir.nodes import STEP, Arrange, Concat, Copy, Deposit, Index, Map, Node, resized
 from srngen.ir.program import Program, ancestors
 from srngen.language import tensors
@@ -134,7 +134,7 @@ class Tidy:
         if not isinstance(node, Deposit):
             return graph.rebuild(node, operands)
         values, index, own = operands
-        windows = spans(index) if isinstance(index, Concat) else [(index, 0, index.shape[0])]
+        windows = part_ranges(index) if isinstance(index, Concat) else [(index, 0, index.shape[0])]
         sums = [
             graph.make(Overlap, node.shape, STEP, (graph.slice(values, 0, start, stop),), first_row(rows))
             for rows, start, stop in windows

@@ -33,7 +33,7 @@ class Struct:
         return next(member for member, argument in self.members.items() if argument.name == key)
 
 
-class Interface:
+class Declarations:
     """The collections of the state share one struct, so that a caller can swap the old and the new."""
 
     def __init__(self, module: Module) -> None:
