@@ -71,9 +71,7 @@ class Needs:
 
     def recording(self, steps: int, batch: int) -> int:
         """What a call keeps for its backward pass, whether that is a tape or a checkpoint."""
-        return self.itemsize * max(
-            self.tape.at(steps, self._padded(batch)), self.weights + batch * self.state
-        )
+        return self.itemsize * max(self.tape_size(steps, batch), self.weights + batch * self.state)
 
     def per_step(self, batch: int, training: bool) -> int:
         """The working memory that a segment takes for each step, the tape aside."""
@@ -100,15 +98,15 @@ class Needs:
             launch = max(launch, backward + apart * (self.d_params + self.d_inputs.at(length, width)))
             if recompute:
                 launch = max(launch, self.working["forward"].at(length, width) + outputs)
-                held += self.weights + count * state + self.tape.at(length, self._padded(width))
+                held += self.weights + count * state + self.tape_size(length, width)
             else:
                 runs = -(-batch // width)
                 taped = batch + runs * (self.batch_lanes - 1)
-                held += count * self.tape.at(0, self._padded(width)) + steps * taped * self.tape.per_row
+                held += count * self.tape_size(0, width) + steps * taped * self.tape.per_row
             objects += count * _OBJECT * (1 + (self.state_arrays if recompute else self.tape_arrays))
         masks = self.masking.needs(batch, length, width, training)
         return self.itemsize * (held + launch) + masks + objects * self.on_host
 
-    def _padded(self, batch: int) -> int:
-        """A tape has room for whole vectors of sequences."""
-        return -(-batch // self.batch_lanes) * self.batch_lanes
+    def tape_size(self, steps: int, batch: int) -> int:
+        """In elements. A tape has room for whole vectors of sequences."""
+        return self.tape.at(steps, -(-batch // self.batch_lanes) * self.batch_lanes)

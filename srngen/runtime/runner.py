@@ -115,7 +115,7 @@ class Runner:
         """The elements of the one tape that a call can write `into`, or 0 if it cannot."""
         tape = self.kernels["forward"].tape
         fits = tape is not None and call.steps and call.batch and self.budget.fits_whole(call)
-        return tape.at(call.steps, call.batch) if tape and fits else 0
+        return self.budget.needs.tape_size(call.steps, call.batch) if fits else 0
 
     def recording_of(self, call: Call, tape: Any) -> Recording:
         """What `forward` recorded when it wrote into this tape. All the rest is cheap to make again."""

@@ -144,7 +144,7 @@ def _plain_cost(node: Node, lanes: int) -> float:
     elif isinstance(node, Reduce) and len(shape) - 1 in node.axes:
         across = node.size
     elif isinstance(node, Contract):
-        width, across = (width, 0) if width >= 4 else (max(node.sizes.values()), node.size)
+        width, across = (width, 0) if width >= 4 else (max(node.sizes.values(), default=1), node.size)
     elif isinstance(node, Gather | Scatter):
         # These go lane by lane, unless all lanes have one index.
         width = 1 if node.axis == len(shape) - 1 else width

@@ -16,6 +16,7 @@ from srngen.jax import callbacks
 from tests.support.calls import assert_close
 from tests.support.command import python
 from tests.support.cuda.emulation import emulated_cupy
+from tests.support.large_states import volatility
 
 SIZES = {"X": 3, "H": 4}
 x = np.random.default_rng(0).normal(size=(5, 2, 3))
@@ -150,3 +151,14 @@ def test_jax_is_optional():
     code = "import sys; sys.modules['jax'] = None\n"
     code += "try: import srngen.jax\nexcept ImportError as error: print(error)"
     assert "srngen.jax needs JAX" in python("-c", code).stdout
+
+
+def test_the_tape_has_room_for_a_vector_that_is_partly_occupied():
+    net, direct = (
+        srngen.jax.compile(volatility(), backend="cpu"),
+        srngen.compile(volatility(), backend="numpy"),
+    )
+    params, inputs = direct.init(), {"r": np.ones((3000, 5), np.float32), "floor": np.ones(5, np.float32)}
+    found = jax.jit(jax.grad(lambda params: net(params, inputs)[0]["loss"].sum()))(params)
+    expected = direct.vjp(params, inputs)[2]({"loss": np.ones((3000, 5))}).params
+    assert_close(jax.device_get(found), expected, 1e-3)
