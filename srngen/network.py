@@ -1,6 +1,6 @@
 """`compile`, and the Network that it returns."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -234,6 +234,9 @@ class Network(Compiled):
     def _tangents(self, backend: Backend, call: Call, d_params: Any, d_inputs: Any) -> Arrays:
         """Checked, and without those of frozen Params, which have no derivative."""
         interface, arrays = self.interface, call.params | call.inputs
+        for name in sorted(call.symbols):
+            if isinstance(d_inputs, Mapping) and d_inputs.get(name) is not None:
+                raise InputError(f"{name} is given as symbols, which have no tangent. Pass one-hot vectors.")
         tangents: Arrays = {}
         for label, given, names in (
             ("d_params", d_params, interface.params),
@@ -241,10 +244,6 @@ class Network(Compiled):
         ):
             tangents |= interface.cotangents(
                 backend, label, given, {name: arrays[name].shape for name in names}
-            )
-        if symbols := sorted(call.symbols.intersection(tangents)):
-            raise InputError(
-                f"{symbols[0]} is given as symbols, which have no tangent. Pass one-hot vectors."
             )
         return {name: x for name, x in tangents.items() if name not in interface.frozen}
 
