@@ -89,7 +89,12 @@ def test_verify_judges_the_entry_without_one_of_its_own(divisor, status, monkeyp
     monkeypatch.setitem(PRIMITIVES, CubeRoot, cube_root(slope=lambda call, x, value: value / (divisor * x)))
     report = verify(cell(CubeRoot), backends=[])
     found = {row.check: row.status for row in report.rows}
-    assert found == {"scalar expansion": status, "finite differences": status}, str(report)
+    assert found == {
+        "scalar expansion": status,
+        "finite differences": status,
+        "forward mode": status,
+        "second order": status,
+    }, str(report)
 
 
 def test_the_derivation_writes_it_and_its_slope(monkeypatch):

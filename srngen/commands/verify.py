@@ -22,6 +22,9 @@ def verify(
     memory_limit: Annotated[
         float | None, typer.Option(metavar="BYTES", help="Bounds each call's working memory.")
     ] = None,
+    order: Annotated[
+        int, typer.Option(min=1, max=2, help="1 skips forward mode and second derivatives.")
+    ] = 2,
 ) -> None:
     """Check the derivation and every backend at hand."""
     from rich.console import Console
@@ -42,6 +45,7 @@ def verify(
                 steps=steps,
                 batch=batch,
                 memory_limit=memory_limit,
+                order=order,
             )
         console.print(report)
         failed |= not report.ok

@@ -49,6 +49,12 @@ class Arithmetic:
         """Every operation of the equations passes through here, for a subclass to watch."""
         return operation(operands)
 
+    def slope_error(
+        self, expr: sympy.Basic, result: np.ndarray, operands: list[np.ndarray]
+    ) -> tuple[int, np.ndarray] | None:
+        """For a subclass that errs on purpose: an operand, and what to add to the slope by it."""
+        return None
+
     def apply(self, function: type, *operands: np.ndarray) -> np.ndarray:
         """A smooth SymPy function, element by element."""
         return self.constant(numeric(function, len(operands))(*operands))

@@ -1,6 +1,7 @@
 """The checks, and the order in which they lean on one another."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 
@@ -12,7 +13,7 @@ from srngen.verify.differences import differences, projected
 from srngen.verify.expansion import expand
 from srngen.verify.interpreter import values
 from srngen.verify.runner import Runner, newest_only, online_part, values_part
-from srngen.verify.sampling import CARRIED, PLAIN, RAGGED, SYMBOLS, ZEROS, Case, Sampler
+from srngen.verify.sampling import CARRIED, PLAIN, RAGGED, SYMBOLS, TANGENTS, ZEROS, Case, Sampler
 from srngen.verify.search import Search
 from srngen.verify.targets import Target, Targets
 from srngen.verify.tiles import tiled
@@ -21,6 +22,8 @@ from srngen.verify.trial import Arrays, Inconclusive, Trial
 CASES = (PLAIN, RAGGED, CARRIED, SYMBOLS, ZEROS)
 # RTRL is checked at tiny sizes if a sequence has more sensitivities than this.
 MOST_SENSITIVITIES = 1_000_000
+# Second derivatives are expanded at tiny sizes if there are more weights than this.
+MOST_WEIGHTS = 100_000
 
 # For each way of calling, what was found, or why nothing was.
 Findings = dict[str, Finding | Exception]
@@ -49,6 +52,15 @@ class Checks:
     @property
     def affords_rtrl(self) -> bool:
         return sum(each.size for each in self.net.sensitivities) <= MOST_SENSITIVITIES
+
+    @property
+    def affords_second_order(self) -> bool:
+        return sum(array.size for array in self.sampler.weights.values()) <= MOST_WEIGHTS
+
+    @property
+    def with_tangents(self) -> list[Case]:
+        """The kinds of call in forward mode. The stretches take them to the far branches."""
+        return [*TANGENTS, *(replace(case, at_rest=0) for case in self.stretched if not case.steps)]
 
     def expansion(self, cases: Iterable[Case]) -> Findings:
         return self._judge(Comparison(self.baseline, expand), cases)
@@ -82,6 +94,13 @@ class Checks:
         inference |= judge(runner.infer, baseline_values, (SYMBOLS, ZEROS, *self.stretched))
         inference |= judge(partial(tiled, runner.infer, steps, batch), baseline_values, large(steps))
         return training | {f"{case} in inference": finding for case, finding in inference.items()}
+
+    def forward_mode(self, net: Network) -> Findings:
+        return self._judge(Comparison(Runner(net).jvp, values), self.with_tangents)
+
+    def second_order(self, net: Network) -> Findings:
+        reference = expand if net is self.net else Runner(self.net).second_order
+        return self._judge(Comparison(Runner(net).second_order, reference), self.with_tangents)
 
     def rtrl(self, net: Network, stretched: Iterable[Case]) -> Findings:
         if not self.affords_rtrl:

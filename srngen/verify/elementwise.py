@@ -15,7 +15,8 @@ from sympy.codegen.cfunctions import hypot, log1p
 
 from srngen.language.tensors import Tensor
 from srngen.scalars import Sigmoid, Softplus, Surrogate
-from srngen.verify.arithmetic import Arithmetic
+from srngen.verify import multiprecision
+from srngen.verify.arithmetic import Arithmetic, symbolic_slopes
 
 Known = dict[sympy.Basic, np.ndarray]
 
@@ -74,6 +75,27 @@ def compute(expr: sympy.Basic, known: Known, numbers: Arithmetic) -> np.ndarray:
         operands = [compute(operand, known, numbers) for operand in operands_of(expr)]
         known[expr] = numbers.follow(expr, partial(_compute, _as_written(expr), numbers), operands)
     return known[expr]
+
+
+def slope_of(
+    function: type, position: int, operands: Sequence[np.ndarray], numbers: Arithmetic
+) -> np.ndarray:
+    """A smooth function's slope by one operand, as numbers that can be differentiated in their turn."""
+    arguments, formulas = _slope_formulas(function, len(operands))
+    return compute(formulas[position], dict(zip(arguments, operands, strict=True)), numbers)
+
+
+@cache
+def _slope_formulas(function: type, arity: int) -> tuple[Sequence[sympy.Symbol], list[sympy.Expr]]:
+    arguments, slopes = symbolic_slopes(function, arity)
+    if function is sympy.Pow:
+        # The slope of a**1 is 1, and not a**0, whose own slope at 0 would be 0 / 0.
+        linear = sympy.Eq(arguments[0], 0) & sympy.Eq(arguments[1], 1)
+        slopes = [Piecewise((1, linear), (slopes[0], True)), slopes[1]]
+    return arguments, [
+        multiprecision.derivative(function, position)(*arguments) if slope.has(sympy.Derivative) else slope
+        for position, slope in enumerate(slopes)
+    ]
 
 
 def operands_of(expr: sympy.Basic) -> Sequence[sympy.Basic]:

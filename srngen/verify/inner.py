@@ -5,14 +5,14 @@ It may be a Recording itself, which is how gradients nest.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 
-from srngen.verify.arithmetic import Arithmetic, Subscripts, symbolic_slopes
-from srngen.verify.elementwise import compute
+from srngen.verify.arithmetic import Arithmetic, Subscripts
+from srngen.verify.elementwise import slope_of
 from srngen.verify.linear import LinearMap, SumInto
 from srngen.verify.links import ProductLink
 
@@ -57,8 +57,7 @@ class Recording(Arithmetic):
         outer, values = self.outer, [operand["outer"] for operand in operands]
 
         def pull(position: int, above: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            arguments, slopes = _slopes(function, len(values))
-            slope = compute(slopes[position], dict(zip(arguments, values, strict=True)), outer)
+            slope = slope_of(function, position, values, outer)
             # An adjoint of 0 may still move, so only a slope that is not finite is dropped.
             unheard = (outer.value(above) == 0) & ~np.isfinite(outer.value(slope))
             terms = outer.apply(sympy.Mul, above, np.where(unheard, self.zero, slope))
@@ -108,13 +107,3 @@ class Recording(Arithmetic):
                 adjoints[distinct] = outer.apply(sympy.Add, adjoints[distinct], sums)
                 heard[distinct] = True
         return adjoints[variable["place"], ...]
-
-
-@cache
-def _slopes(function: type, arity: int) -> tuple[Sequence[sympy.Symbol], list[sympy.Expr]]:
-    arguments, slopes = symbolic_slopes(function, arity)
-    if function is sympy.Pow:
-        # The slope of a**1 is 1, and not a**0, whose own slope at 0 would be 0 / 0.
-        linear = sympy.Eq(arguments[0], 0) & sympy.Eq(arguments[1], 1)
-        slopes = [sympy.Piecewise((1, linear), (slopes[0], True)), slopes[1]]
-    return arguments, slopes

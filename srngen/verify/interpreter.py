@@ -10,10 +10,11 @@ import sympy
 from srngen.language.declarations import Declaration, Read
 from srngen.language.tensors import Tensor, Window, tensors_in
 from srngen.verify.arithmetic import Arithmetic
+from srngen.verify.dual import Dual
 from srngen.verify.elementwise import Known, compute
 from srngen.verify.layout import Layout
 from srngen.verify.operations import evaluate
-from srngen.verify.trial import Arrays, Trial, outcome
+from srngen.verify.trial import TANGENT, Arrays, Trial, outcome
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,25 @@ class Trace:
 
 
 def interpret(trial: Trial, numbers: Arithmetic) -> Trace:
-    layout, spec = trial.layout, trial.layout.spec
     given = {name: numbers.watch(numbers.constant(x)) for name, x in (trial.params | trial.dense).items()}
+    state = trial.state and {name: numbers.constant(x) for name, x in trial.state.items()}
+    if trial.seeded is None:
+        return _run(trial, numbers, given, state)
+    dual = Dual(numbers)
+
+    def paired(arrays: Arrays) -> Arrays:
+        return {name: dual.pair(x, arrays.get(TANGENT.format(name))) for name, x in arrays.items()}
+
+    def parted(pairs: Arrays) -> Arrays:
+        primals = {name: x["primal"] for name, x in pairs.items()}
+        return primals | {TANGENT.format(name): x["tangent"] for name, x in pairs.items()}
+
+    trace = _run(trial, dual, paired(given), state and paired(state))
+    return Trace(given, parted(trace.start), parted(trace.outputs), parted(trace.state))
+
+
+def _run(trial: Trial, numbers: Arithmetic, given: Arrays, state: Arrays | None) -> Trace:
+    layout, spec = trial.layout, trial.layout.spec
     params = {name: given[name] for name in spec.params}
 
     def zeros(*shape: int) -> np.ndarray:
@@ -45,7 +63,7 @@ def interpret(trial: Trial, numbers: Arithmetic) -> Trace:
         statics = {name: given[name][row, ...] for name in spec.statics}
         sequence = Sequence(layout, numbers, params | statics, constants)
         for name, initial in sequence.initial.items():
-            past = initial if trial.state is None else numbers.constant(lags(trial.state, name)[:, row])
+            past = initial if state is None else lags(state, name)[:, row]
             lags(start, name)[:, row] = sequence.past[name] = numbers.watch(past)
         for step in range(trial.steps if trial.lengths is None else trial.lengths[row]):
             if trial.resets is not None and trial.resets[step, row]:

@@ -5,7 +5,7 @@ Its slopes are central differences, taken with so many digits that they are exac
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import sympy
@@ -29,6 +29,26 @@ def slopes(function: type, *operands: np.ndarray) -> list[np.ndarray]:
     return [np.vectorize(partial(_slope, function, n), [float])(*operands) for n in range(len(operands))]
 
 
+@cache
+def derivative(function: type, position: int) -> type:
+    """Its slope by one argument, as another such function."""
+
+    class Slope(sympy.Function):
+        def _eval_evalf(self, precision: int) -> sympy.Expr | None:
+            if not self.is_number:
+                return None
+            # It is differenced in its turn, so it needs all the digits after its own have cancelled.
+            point = [sympy.Float(x, 2 * _DIGITS) for x in self.args]
+            before, x, after = point[:position], point[position], point[position + 1 :]
+            step = _STEP**2 * abs(1 if x.is_zero else x)
+            above, below = (
+                _evaluate(function, [*before, y, *after], 2 * _DIGITS) for y in (x + step, x - step)
+            )
+            return (above - below) / (2 * step)
+
+    return Slope
+
+
 @lru_cache(maxsize=1 << 16)
 def _value(function: type, *point: float) -> float:
     return _real(_evaluate(function, point))
@@ -48,10 +68,10 @@ def _slope(function: type, position: int, *point: float) -> float:
     return narrow if math.isclose(narrow, wide, abs_tol=1e-15) else math.nan
 
 
-def _evaluate(function: type, point: Sequence[float | sympy.Expr]) -> sympy.Expr:
+def _evaluate(function: type, point: Sequence[float | sympy.Expr], digits: int = _DIGITS) -> sympy.Expr:
     if any(map(math.isnan, point)):
         return sympy.nan
-    return function(*(sympy.Float(x, _DIGITS) for x in point), evaluate=False).evalf(_DIGITS)
+    return function(*(sympy.Float(x, digits) for x in point), evaluate=False).evalf(digits)
 
 
 def _real(number: sympy.Expr) -> float:

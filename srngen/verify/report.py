@@ -78,8 +78,8 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Nothing failed, and the derivation was in fact checked."""
-        checked = any(row.status is Status.PASSED for row in self.derivation)
+        """Nothing failed, and the gradients were in fact checked, as the first two rows do."""
+        checked = any(row.status is Status.PASSED for row in self.derivation[:2])
         return checked and all(row.status is not Status.FAILED for row in self.rows)
 
     @property

@@ -76,15 +76,27 @@ class Shaken(Expansion):
         return results
 
     def follow(self, expr: sympy.Basic, operation: Operation, operands: list[np.ndarray]) -> np.ndarray:
-        """A slope such as 1 - tanh² or s (1 - s) is only as exact as the value that it is taken from."""
         result = operation(operands)
+        if (inexact := self.slope_error(expr, result, operands)) is None:
+            return result
+        position, error = inexact
+        return self.assign(result["value"], [result, operands[position]], [1.0, error["value"]])
+
+    def slope_error(
+        self, expr: sympy.Basic, result: np.ndarray, operands: list[np.ndarray]
+    ) -> tuple[int, np.ndarray] | None:
+        """A slope such as 1 - tanh² or s (1 - s) is only as exact as the value that it is taken from.
+
+        So is the slope of that slope.
+        """
         if isinstance(expr, sympy.tanh | sympy.coth | Sigmoid):
             position, size = 0, result["value"]
         elif _is_one_plus_exp(expr):
             position, size = 1, result["value"] / operands[1]["value"]
         else:
-            return result
-        return self.assign(result["value"], [result, operands[position]], [1.0, self.noise(size)])
+            return None
+        error = self.noise(size)
+        return position, self.assign(error, [operands[position]], [error])
 
 
 def _is_short(value: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from srngen.verify.arithmetic import Arithmetic
 from srngen.verify.bounds import IndexBounds, Interval
 from srngen.verify.interpreter import interpret
 from srngen.verify.layout import Layout
-from srngen.verify.trial import Arrays, Trial
+from srngen.verify.trial import TANGENT, Arrays, Trial
 
 STEPS_PAST_THE_LAGS = 4
 # A longer lag gets a trial of its own, so that the others stay short.
@@ -44,6 +44,8 @@ class Case:
     whole: bool = False
     # Where the Vars that only count start from.
     count: float | None = None
+    # In forward mode, the share of the tangents that are exactly zero.
+    at_rest: float | None = None
 
 
 PLAIN = Case("whole sequences")
@@ -51,6 +53,13 @@ RAGGED = Case("lengths and resets", ragged=True)
 CARRIED = Case("a carried state", ragged=True, carried=True)
 SYMBOLS = Case("one-hot symbols", ragged=True, symbols=True)
 ZEROS = Case("exact zeros", zeros=True)
+# Where a tangent is zero, a guard against 0 * inf could lose its slope.
+TANGENTS = (
+    replace(RAGGED, at_rest=0),
+    replace(CARRIED, at_rest=0),
+    Case("zeros among the data, tangents and cotangents", zeros=True, at_rest=0.5),
+    Case("tangents that are all zero", ragged=True, at_rest=1),
+)
 
 
 @dataclass(frozen=True)
@@ -124,6 +133,8 @@ class Sampler:
             trial = self._ragged(trial, rng)
         elif case.stretched or not spec.outputs:
             trial = pad(trial, rng)
+        if case.at_rest is not None:
+            trial = with_tangents(_masked(trial), rng, case.at_rest)
         # float32 then starts from the very same numbers.
         return trial.with_data(lambda array: array.astype(np.float32).astype(np.float64))
 
@@ -204,6 +215,40 @@ def pad(trial: Trial, rng: np.random.Generator) -> Trial:
             inputs[name][_padding(trial.steps, trial.lengths)] = np.nan
     cotangents = {name: rng.normal(size=layout.state_shape(name, trial.batch)) for name in layout.depths}
     return replace(trial, inputs=inputs, state_cotangents=cotangents)
+
+
+def with_tangents(trial: Trial, rng: np.random.Generator, at_rest: float = 0) -> Trial:
+    """A trial in forward mode. If some of the tangents are zero, so are half of the cotangents."""
+
+    def tangents(arrays: Arrays, zeros: float) -> Arrays:
+        drawn = {
+            name: rng.normal(size=x.shape) * (rng.random(x.shape) >= zeros) for name, x in arrays.items()
+        }
+        return {
+            TANGENT.format(name): np.where(np.isnan(arrays[name]), np.nan, x) for name, x in drawn.items()
+        }
+
+    def doubled(cotangents: Arrays) -> Arrays:
+        both = cotangents | tangents(cotangents, 0)
+        return {name: x * (rng.random(x.shape) >= 0.5) for name, x in both.items()} if at_rest else both
+
+    given, seeded = trial.params | trial.inputs, tuple(trial.differentiable)
+    return replace(
+        trial,
+        inputs=trial.inputs | tangents({name: given[name] for name in seeded}, at_rest),
+        state=trial.state and trial.state | tangents(trial.state, at_rest),
+        cotangents=doubled(trial.cotangents),
+        state_cotangents=trial.state_cotangents and doubled(trial.state_cotangents),
+        seeded=seeded,
+    )
+
+
+def _masked(trial: Trial) -> Trial:
+    """With lengths and resets, so that all kinds of call in forward mode run on the same kernels."""
+    if trial.lengths is not None:
+        return trial
+    resets = np.zeros((trial.steps, trial.batch), bool)
+    return replace(trial, lengths=np.full(trial.batch, trial.steps), resets=resets)
 
 
 def _padding(steps: int, lengths: np.ndarray) -> np.ndarray:

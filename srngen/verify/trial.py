@@ -15,6 +15,7 @@ Measure = TypeVar("Measure")
 
 OUTPUT, STATE = "output {}", "final state of {}"
 GRADIENT, STATE_GRADIENT = "gradient of {}", "state gradient of {}"
+TANGENT = "{}'s tangent"
 
 
 class Inconclusive(Exception):
@@ -35,6 +36,9 @@ class Trial:
     state_cotangents: Arrays | None = None
     lengths: np.ndarray | None = None
     resets: np.ndarray | None = None
+    # In forward mode, the Params and inputs whose tangents are among the inputs. The state and both kinds of
+    # cotangent then hold a second array for each name too.
+    seeded: tuple[str, ...] | None = None
 
     @cached_property
     def fingerprint(self) -> bytes:

@@ -38,16 +38,20 @@ def verify(
     steps: int | None = None,
     batch: int | None = None,
     memory_limit: float | None = None,
+    order: int = 2,
 ) -> Report:
     """Check a spec's gradients against its equations, and each backend against NumPy in float64.
 
     The `backends` that are named must run; by default, those that do are checked. `ranges` gives the
     interval from which to draw an Input, a Static or a Param, by name. Each backend also makes one call
-    of `steps` and `batch`, and keeps to `memory_limit`.
+    of `steps` and `batch`, and keeps to `memory_limit`. An `order` of 1 leaves out forward mode and second
+    derivatives.
     """
     spec, ranges = load(spec), ranges or {}
     names = BACKENDS if backends is None else [backends] if isinstance(backends, str) else backends
     _check_arguments(names, steps=steps, batch=batch)
+    if order not in (1, 2):
+        raise InputError(f"order must be 1 or 2, not {order!r}.")
     _check_ranges(ranges, [*spec.inputs, *spec.statics, *spec.params])
 
     net = Network(spec, sizes, "numpy", "float64")
@@ -66,7 +70,15 @@ def verify(
     expansion = real.expansion(real.covering)
     missed = real.missed(expansion)
     expansion |= {f"{case} at tiny sizes": each for case, each in tiny.expansion(CASES).items()}
-    derivation = (_row("scalar expansion", expansion), _row("finite differences", real.differences()))
+    derivation = [_row("scalar expansion", expansion), _row("finite differences", real.differences())]
+    if order == 2:
+        twice, check = (
+            (real, "second order") if real.affords_second_order else (tiny, "second order, tiny sizes")
+        )
+        derivation += [
+            _row("forward mode", real.forward_mode(net)),
+            _row(check, twice.second_order(twice.net)),
+        ]
 
     def rows_of(backend: str) -> Iterator[Row]:
         for dtype in ["float32"] if backend == "numpy" else ["float64", "float32"]:
@@ -76,6 +88,9 @@ def verify(
         online, check = (real, "RTRL") if real.affords_rtrl else (tiny, "RTRL, tiny sizes")
         learner = network(backend, "float64") if online is real else network(backend, "float64", tiny)
         yield _row(f"{backend} {check}", online.rtrl(learner, real.stretched))
+        if order == 2 and backend != "numpy":
+            yield _row(f"{backend} forward mode", real.forward_mode(network(backend, "float64")))
+            yield _row(f"{backend} second order", real.second_order(network(backend, "float64")))
 
     rows, absent = list[Row](), []
     for backend in dict.fromkeys(names):
@@ -92,7 +107,9 @@ def verify(
         if backends is not None and _any_ran(derivation) and not _any_ran(own):
             rows.append(Row(backend, Status.FAILED, reason="It was asked for, and none of its checks ran."))
     coverage = summary(real.targets, missed)
-    return Report(spec.name, net.sizes, derivation, tuple(rows), coverage, tuple(warnings), tuple(absent))
+    return Report(
+        spec.name, net.sizes, tuple(derivation), tuple(rows), coverage, tuple(warnings), tuple(absent)
+    )
 
 
 def assert_verified(spec: Spec, sizes: Mapping[str, int] | None = None, **options: Any) -> Report:

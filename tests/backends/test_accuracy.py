@@ -124,7 +124,8 @@ def check(backend, dtype, count):
 def test_every_function_is_swept():
     listed = {function.__name__.lower() for function in {*PRIMITIVES, *DEFINITIONS} - {sympy.Pow}}
     identities = {"surrogate", "re", "im", "conjugate", "unevaluatedexpr"}
-    assert listed - identities <= {name.lower() for name in FUNCTIONS}
+    # Only derivatives hold a guarded product, as the slope of a power does.
+    assert listed - identities - {"guardedproduct"} <= {name.lower() for name in FUNCTIONS}
 
 
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.sweep)])

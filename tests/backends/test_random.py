@@ -26,6 +26,7 @@ from tests.support.recurrences import (
     assert_gradients,
     assert_inference,
     assert_rtrl,
+    assert_second_order,
     assert_segments,
     draw_example,
     recurrences,
@@ -37,10 +38,10 @@ from tests.support.recurrences import (
 def for_examples(backend, exhaustive):
     """Calls a function on as many examples as the backend can compile in a few seconds."""
 
-    def run(check, sizes):
+    def run(check, sizes, cost=1):
         count = 40 if backend.name == "numpy" else 3 if backend.emulated else 6
         given(recurrences(TINY if backend.emulated else sizes))(
-            seeded(count * (10 if exhaustive else 1))(check)
+            seeded(count * (10 if exhaustive else 1) // cost)(check)
         )()
 
     return run
@@ -62,6 +63,14 @@ def test_float32_at_sizes_past_a_vector(backend, for_examples):
         assert_inference(example, runner)
 
     for_examples(check, WIDE)
+
+
+@pytest.mark.sweep
+def test_forward_mode_and_second_order(backend, for_examples):
+    def check(example):
+        assert_second_order(example, example.runner(backend))
+
+    for_examples(check, TINY, cost=3)
 
 
 def test_rtrl(backend, for_examples):

@@ -23,7 +23,7 @@ from srngen.verify.expansion import expand
 from srngen.verify.interpreter import values
 from srngen.verify.layout import Layout
 from srngen.verify.runner import Runner, newest_only, online_part
-from srngen.verify.sampling import RECIPES, Case, Sampler, pad
+from srngen.verify.sampling import RECIPES, Case, Sampler, pad, with_tangents
 from srngen.verify.trial import GRADIENT, Inconclusive, outcome
 from tests.support.random_specs import Writer
 
@@ -159,6 +159,14 @@ def assert_chosen_gradients(example, runner):
         return {name: array for name, array in expand(trial).items() if name not in absent}
 
     _assert_agreement(example.trials(), runner, method, oracle)
+
+
+def assert_second_order(example, runner):
+    """Tangents, and the gradients of a loss that reads them, equal those of dual numbers. Some are zero."""
+    rng = np.random.default_rng(example.seed)
+    trials = [with_tangents(trial, rng, at_rest=rng.choice([0, 0.5, 1])) for trial in example.trials()]
+    _assert_agreement(trials, runner, runner.jvp, values)
+    _assert_agreement(trials, runner, runner.second_order, expand)
 
 
 def assert_rtrl(example, runner):

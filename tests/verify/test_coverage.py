@@ -61,7 +61,7 @@ def in_sample(fault):
 )
 def test_a_fault_in_a_bundled_spec_fails_or_is_named(fault, monkeypatch):
     fault.plant(monkeypatch)
-    report = verify(fault.path, backends=[])
+    report = verify(fault.path, backends=[], order=1)
     if not failed(report):
         assert fault.at_a_tie and f"{fault.path.name}:{fault.line}" in lines_named(report), str(report)
 
@@ -95,11 +95,11 @@ FAR = {
 def test_the_draws_reach_a_far_branch(name, write, monkeypatch):
     value, function, side = FAR[name]
     path = write(value, clocked="step" in value)
-    right = verify(path, backends=[])
+    right = verify(path, backends=[], order=1)
     assert right.ok and all("tie" in each.what for each in right.coverage.unchecked), str(right)
     fault = next(x for x in faults_in(path) if (x.function, x.side, x.argument) == (function, side, 0))
     fault.plant(monkeypatch)
-    assert "scalar expansion" in failed(verify(path, backends=[]))
+    assert "scalar expansion" in failed(verify(path, backends=[], order=1))
 
 
 @pytest.mark.sweep
@@ -107,7 +107,7 @@ def test_each_backend_is_taken_to_the_far_branch(backend, write, monkeypatch):
     path = write(FAR["a clip at 6"][0])
     next(x for x in faults_in(path) if x.side == 0).plant(monkeypatch, backend.name)
     first = "scalar expansion" if backend.name == "numpy" else f"{backend.name} float64"
-    assert first in failed(verify(path, backends=[backend.name]))
+    assert first in failed(verify(path, backends=[backend.name], order=1))
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_each_backend_is_taken_to_the_far_branch(backend, write, monkeypatch):
 )
 def test_what_no_draw_reaches_is_named_by_its_line(value, what, write, monkeypatch):
     monkeypatch.setattr("srngen.verify.search.BUDGET", 1000)
-    report = verify(write(value), backends=[])
+    report = verify(write(value), backends=[], order=1)
     assert report.ok and not report.complete and report.coverage.reached < report.coverage.total
     assert lines_named(report) == {f"cell.py:{LINE}"} and what in str(report), str(report)
 
@@ -134,17 +134,17 @@ def test_the_command_shows_the_coverage(write):
 
 def test_a_branch_that_the_ranges_rule_out_is_named(write):
     path = write("tanh(drive) * Min(b, 6)")
-    report = verify(path, backends=[], ranges={"b": (-1, 1)})
+    report = verify(path, backends=[], order=1, ranges={"b": (-1, 1)})
     assert "Min(6, b), where 6 is the smallest" in str(report)
 
 
 def test_a_long_lag_is_followed_within_one_call(write, monkeypatch):
     path, right = write("tanh(drive + V @ h[t - 90])"), Runner.backward
-    assert verify(path, backends=[]).complete
+    assert verify(path, backends=[], order=1).complete
 
     def wrong(runner, call, *rest):
         d_params, *others = right(runner, call, *rest)
         return d_params | {"V": d_params["V"] * (1.01 if call.steps > 90 else 1)}, *others
 
     monkeypatch.setattr(Runner, "backward", wrong)
-    assert "gradient of V differs, with 94 steps" in str(verify(path, backends=[]))
+    assert "gradient of V differs, with 94 steps" in str(verify(path, backends=[], order=1))

@@ -69,7 +69,7 @@ def test_so_does_the_cpu_backend_without_a_compiler(compiler, monkeypatch):
 
 
 def test_a_named_backend_none_of_whose_calls_fit_fails():
-    report = verify(cell(tanh(drive)), backends=["numpy"], memory_limit=1)
+    report = verify(cell(tanh(drive)), backends=["numpy"], order=1, memory_limit=1)
     assert not report.ok and "none of its checks ran" in reasons(report)["numpy"]
 
 
@@ -82,7 +82,7 @@ def test_with_none_named_an_absent_backend_is_told_and_nothing_is_advised(no_gpu
 
 def test_nan_in_float32_at_the_cells_own_init_is_reported():
     # It passes float32's range after some 160 steps, which no draw lasts.
-    report = verify(cell(1.73 * h[t - 1] + W @ x[t] + b), backends=["numpy"])
+    report = verify(cell(1.73 * h[t - 1] + W @ x[t] + b), backends=["numpy"], order=1)
     assert report.ok and not report.complete and "but see below" in report.title
     [warning] = report.warnings
     assert "In float32 at its own init" in warning and "84% of the output h is NaN or infinite" in warning
@@ -91,21 +91,21 @@ def test_nan_in_float32_at_the_cells_own_init_is_reported():
 
 def test_so_is_a_nan_that_tamer_draws_avoid_until_ranges_rule_it_out():
     spec = cell(tanh(W @ sqrt(x[t]) + U @ h[t - 1]))
-    assert "standard normal x" in verify(spec, backends=[]).warnings[0]
-    assert verify(spec, backends=[], ranges={"x": (0.1, 4)}).complete
+    assert "standard normal x" in verify(spec, backends=[], order=1).warnings[0]
+    assert verify(spec, backends=[], order=1, ranges={"x": (0.1, 4)}).complete
 
 
 def test_so_are_gradients_that_overflow_beside_finite_outputs():
-    [warning] = verify(cell(sin(30 * drive)), backends=[]).warnings
+    [warning] = verify(cell(sin(30 * drive)), backends=[], order=1).warnings
     assert "gradients are NaN or infinite" in warning
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1e-20])
 def test_a_wrong_small_gradient_does_not_hide_beside_large_ones(scale, monkeypatch):
     spec = cell(tanh(drive + scale * c))
-    assert verify(spec, backends=["numpy"]).complete
+    assert verify(spec, backends=["numpy"], order=1).complete
     spoil(monkeypatch, "c", lambda d, runner, _: d * (1.001 if runner.dtype == np.float32 else 1 + 1e-8))
-    found = reasons(verify(spec, backends=["numpy"]))
+    found = reasons(verify(spec, backends=["numpy"], order=1))
     assert found.keys() >= {"scalar expansion", "finite differences", "numpy float32"}
     assert "gradient of c" in found["scalar expansion"]
 
@@ -113,32 +113,32 @@ def test_a_wrong_small_gradient_does_not_hide_beside_large_ones(scale, monkeypat
 def test_one_arrays_rounding_does_not_excuse_another(monkeypatch):
     spec = cell(softmax(drive + Param("shift")))
     spoil(monkeypatch, "b", lambda d, *_: d * (1 + 1e-8))
-    assert "gradient of b" in reasons(verify(spec, backends=[]))["scalar expansion"]
+    assert "gradient of b" in reasons(verify(spec, backends=[], order=1))["scalar expansion"]
 
 
 def test_a_gradient_that_cancels_is_held_to_its_rounding(monkeypatch):
     spoil(monkeypatch, "shift", lambda d, *_: d + 1e-11)
-    found = reasons(verify(cell(softmax(drive + Param("shift"))), backends=[]))
+    found = reasons(verify(cell(softmax(drive + Param("shift"))), backends=[], order=1))
     assert "gradient of shift" in found["scalar expansion"]
 
 
 def test_a_miss_on_the_first_draw_alone_fails(monkeypatch):
     spoil(monkeypatch, "W", lambda d, _, call: d * (1 + 5e-10 * (np.nanmax(call.inputs["x"]) > 1.5)))
-    assert "scalar expansion" in reasons(verify(cell(tanh(drive)), backends=[]))
+    assert "scalar expansion" in reasons(verify(cell(tanh(drive)), backends=[], order=1))
 
 
 def test_a_state_gradient_that_is_never_finite_is_named():
     mass = Var("mass", H)
     zero = mass[t] - stop_gradient(mass[t])
     spec = Recurrence(Eq(mass[t], mass[t - 1] * 2), Eq(h[t], tanh(drive + sqrt(zero))), outputs=[h])
-    report = verify(spec, backends=[])
+    report = verify(spec, backends=[], order=1)
     assert not report.complete and "state gradient of mass was never finite" in str(report)
 
 
 def test_a_state_that_starts_infinite_is_checked_in_every_kind_of_call():
     peak = Var("peak", H, initial=-oo)
     spec = Recurrence(Eq(peak[t], Max(peak[t - 1], drive)), Eq(h[t], exp(drive - peak[t])), outputs=[h])
-    report = verify(spec, backends=["numpy"])
+    report = verify(spec, backends=["numpy"], order=1)
     assert report.ok and not any(row.reason for row in report.rows), str(report)
 
 
@@ -147,7 +147,7 @@ def test_a_fault_behind_an_infinite_start_fails(monkeypatch):
     decay = exp(peak[t - 1] - peak[t])
     spec = Recurrence(Eq(peak[t], Max(peak[t - 1], drive)), Eq(h[t], decay + tanh(drive)), outputs=[h])
     spoil(monkeypatch, "W", lambda d, runner, _: d * (1.01 if runner.dtype == np.float32 else 1))
-    assert list(reasons(verify(spec, backends=["numpy"]))) == ["numpy float32"]
+    assert list(reasons(verify(spec, backends=["numpy"], order=1))) == ["numpy float32"]
 
 
 def test_inference_on_symbols_is_checked(monkeypatch):
@@ -158,7 +158,10 @@ def test_inference_on_symbols_is_checked(monkeypatch):
         return {name: array + bool(call.symbols) for name, array in outputs.items()}, state
 
     monkeypatch.setattr(Runner, "infer", wrong)
-    assert "symbols in inference" in reasons(verify(cell(tanh(drive)), backends=["numpy"]))["numpy float32"]
+    assert (
+        "symbols in inference"
+        in reasons(verify(cell(tanh(drive)), backends=["numpy"], order=1))["numpy float32"]
+    )
 
 
 def test_rtrl_is_taken_to_the_far_branches(monkeypatch):
@@ -169,7 +172,7 @@ def test_rtrl_is_taken_to_the_far_branches(monkeypatch):
         return right(online, params, {"x": clipped}, **options)
 
     monkeypatch.setattr(Online, "advance", wrong)
-    report = verify(cell(tanh(drive) * total(Max(x[t], 6))), backends=["numpy"])
+    report = verify(cell(tanh(drive) * total(Max(x[t], 6))), backends=["numpy"], order=1)
     assert list(reasons(report)) == ["numpy RTRL"]
 
 
@@ -182,7 +185,7 @@ def test_rtrl_is_taken_to_the_far_branches(monkeypatch):
 )
 def test_a_large_call_is_checked(options, is_wrong, kind, monkeypatch):
     spoil(monkeypatch, "U", lambda d, _, call: d * (1.01 if is_wrong(call) else 1))
-    [reason] = reasons(verify(cell(tanh(drive)), backends=["numpy"], **options)).values()
+    [reason] = reasons(verify(cell(tanh(drive)), backends=["numpy"], order=1, **options)).values()
     assert reason == f"The gradient of U differs, with {kind}."
 
 
@@ -195,7 +198,7 @@ def test_one_wrong_element_in_a_large_call_is_found(monkeypatch):
         return outputs, state
 
     monkeypatch.setattr(Network, "__call__", wrong)
-    assert "a batch of 67 in inference" in str(verify(cell(tanh(drive)), backends=["numpy"]))
+    assert "a batch of 67 in inference" in str(verify(cell(tanh(drive)), backends=["numpy"], order=1))
 
 
 def test_a_long_call_under_a_memory_limit_runs_in_segments(monkeypatch):
@@ -208,7 +211,7 @@ def test_a_long_call_under_a_memory_limit_runs_in_segments(monkeypatch):
         return right(runner, call, recording, *rest)
 
     monkeypatch.setattr(Runner, "backward", counted)
-    report = verify(spec, backends=["numpy"], steps=2000, batch=9, memory_limit=400_000)
+    report = verify(spec, backends=["numpy"], order=1, steps=2000, batch=9, memory_limit=400_000)
     assert report.complete and max(counts) > 4, str(report)
 
 

@@ -22,7 +22,9 @@ ORACLES = {"scalar expansion", "finite differences"}
 
 
 def failed(spec):
-    return {row.check for row in verify(spec, backends=["numpy"]).rows if row.status is Status.FAILED}
+    return {
+        row.check for row in verify(spec, backends=["numpy"], order=1).rows if row.status is Status.FAILED
+    }
 
 
 def sampler_of(spec):

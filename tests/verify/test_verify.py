@@ -50,8 +50,8 @@ def cell(value):
     return Recurrence(Eq(h[t], value), outputs=[h])
 
 
-def on_numpy(spec, **options):
-    return verify(spec, backends=["numpy"], **options)
+def on_numpy(spec, order=1, **options):
+    return verify(spec, backends=["numpy"], order=order, **options)
 
 
 def checks(report, status):
@@ -64,7 +64,7 @@ def assert_all_passed(report):
 
 @pytest.mark.parametrize("name", bundled())
 def test_every_bundled_spec_passes_every_case_at_full_precision(name):
-    report = on_numpy(name)
+    report = on_numpy(name, order=2)
     assert_all_passed(report)
     assert not any(row.reason for row in report.rows), str(report)
     assert {row.tolerance for row in report.rows} == {1e-10, 1e-4} and not report.warnings
@@ -82,6 +82,8 @@ def test_each_backend_has_its_rows(backend):
     report = verify("jordan", {"X": 2, "H": 5, "Y": 3}, backends=[backend.name])
     assert_all_passed(report)
     assert {f"{backend.name} float32", f"{backend.name} RTRL"} | ORACLES <= checks(report, Status.PASSED)
+    own = "" if backend.name == "numpy" else f"{backend.name} "
+    assert {f"{own}forward mode", f"{own}second order"} <= checks(report, Status.PASSED)
 
 
 def plant(monkeypatch, function, change):
@@ -190,7 +192,7 @@ AWKWARD = {
 
 @pytest.mark.parametrize("name", AWKWARD)
 def test_an_awkward_cell_raises_no_false_alarm(name):
-    assert_all_passed(on_numpy(cell(AWKWARD[name])))
+    assert_all_passed(on_numpy(cell(AWKWARD[name]), order=2))
 
 
 def test_a_threshold_that_float32_itself_misses_is_no_failure():
@@ -211,7 +213,10 @@ def test_nan_is_never_agreement_and_ranges_mend_it():
     assert_all_passed(on_numpy(spec, ranges={"x": (101, 103)}))
 
 
-FUNCTIONS = sorted({*PRIMITIVES, *DEFINITIONS}, key=lambda function: function.__name__)
+# Only derivatives hold a guarded product.
+FUNCTIONS = sorted(
+    {*PRIMITIVES, *DEFINITIONS} - {scalars.GuardedProduct}, key=lambda function: function.__name__
+)
 BINARY = (sympy.Pow, sympy.atan2, sympy.Mod, Max, Min, scalars.Surrogate, sympy.codegen.cfunctions.hypot)
 
 
