@@ -14,6 +14,7 @@ from sympy.codegen.cfunctions import exp2, expm1, hypot, log1p, log2, log10
 from srngen.scalars import (
     COMPARISONS,
     CONNECTIVES,
+    INFINITY,
     GuardedProduct,
     Sigmoid,
     Softplus,
@@ -82,7 +83,7 @@ def _sinc_slope(call: sympy.Expr, x: sympy.Expr, value: sympy.Expr) -> sympy.Exp
 
 def _cosine(side: sympy.Expr, length: sympy.Expr) -> sympy.Expr:
     """A side over the hypotenuse, also where both are zero or infinite."""
-    return Where(sympy.Eq(abs(side), length), sympy.sign(side), side / length)
+    return Where(sympy.Eq(length, 0) | sympy.Eq(abs(side), INFINITY), sympy.sign(side), side / length)
 
 
 def _atan2_slope(call: sympy.Expr, argument: sympy.Expr, value: sympy.Expr) -> sympy.Expr:

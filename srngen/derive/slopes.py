@@ -25,7 +25,7 @@ def slope(expr: sympy.Expr, argument: sympy.Symbol, value: sympy.Symbol) -> symp
         # SymPy's own forms are NaN where the base is 0.
         base, exponent = expr.args
         if argument == base:
-            return Where(sympy.Eq(exponent, 0), 0, exponent * base ** (exponent - 1))
+            return GuardedProduct(exponent, base ** (exponent - 1))
         return Where(sympy.Eq(value, 0), 0, value * sympy.log(base))
     if expr.is_Mul and (exponent := expr.as_powers_dict()[argument]) < 0:
         return exponent * value / argument
