@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 import srngen
 from benchmarks.induction import TOMITA, equivalent
-from examples import characters, sunspots
+from examples import characters, lyapunov, seeds, sunspots
 from srngen.learn import describe_weights, load_weights, save_weights
 
 
@@ -51,6 +51,24 @@ def test_the_error_dips_at_every_third_bit(run):
     errors = run("temporal_xor").reshape(-1, 3)
     assert errors.mean() == pytest.approx(1 / 6, abs=0.01)
     assert errors[:, 2].max() < 0.02 and errors[:, :2].min() > 0.24
+
+
+def test_a_network_that_learns_henons_map_has_its_saddle_and_its_exponents(run):
+    finding = run("lyapunov")
+    np.testing.assert_allclose(finding["fixed points"], [[lyapunov.SADDLE] * 2], atol=0.01)
+    np.testing.assert_allclose(np.sort(finding["eigenvalues"]), [[-1.924, 0.156]], atol=0.05)
+    np.testing.assert_allclose(finding["exponents"], [0.419, -1.623], rtol=0.05)
+
+
+def test_some_seeds_learn_parity_and_others_do_not(run):
+    accuracy = run("seeds")
+    assert len(accuracy) == 64 and (accuracy == 1).sum() >= 16 and (accuracy < 0.7).sum() >= 16
+
+
+def test_a_seed_learns_in_the_sweep_as_it_does_alone():
+    together, alone = (seeds.sweep(each, updates=20)[0] for each in (range(64), [37]))
+    np.testing.assert_allclose(together[:, 37], alone[:, 0], rtol=1e-4)
+    assert abs(together[:, 36] - alone[:, 0]).max() > 1e-3
 
 
 def test_a_character_model_beats_bigrams_and_its_samples_are_mostly_words(run):
