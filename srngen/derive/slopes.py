@@ -60,6 +60,8 @@ def chain(
     saturates = not plain and bool(hidden_overflows(node))
 
     def times(piece: sympy.Expr) -> Node:
+        if isinstance(piece, GuardedProduct) and not smooth:
+            piece = Where(sympy.Eq(piece.args[0], 0), 0, sympy.Mul(*piece.args))
         if isinstance(piece, Where):
             branches = [times(branch) for branch in piece.args[1:]]
             return graph.map(Where(piece.args[0], carried, slot(count + 2)), *arguments, *branches)
