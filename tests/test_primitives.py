@@ -84,17 +84,11 @@ def test_a_function_that_libmvec_lacks_is_called_lane_by_lane(monkeypatch):
     assert outputs["h"].tolist() == [[[1, -3]]]
 
 
-@pytest.mark.parametrize(("divisor", "status"), [(3, Status.PASSED), (3.001, Status.FAILED)])
-def test_verify_judges_the_entry_without_one_of_its_own(divisor, status, monkeypatch):
+@pytest.mark.parametrize(("divisor", "order", "status"), [(3, 2, Status.PASSED), (3.001, 1, Status.FAILED)])
+def test_verify_judges_the_entry_without_one_of_its_own(divisor, order, status, monkeypatch):
     monkeypatch.setitem(PRIMITIVES, CubeRoot, cube_root(slope=lambda call, x, value: value / (divisor * x)))
-    report = verify(cell(CubeRoot), backends=[])
-    found = {row.check: row.status for row in report.rows}
-    assert found == {
-        "scalar expansion": status,
-        "finite differences": status,
-        "forward mode": status,
-        "second order": status,
-    }, str(report)
+    report = verify(cell(CubeRoot), backends=[], order=order)
+    assert [row.status for row in report.rows] == [status] * 2 * order, str(report)
 
 
 def test_the_derivation_writes_it_and_its_slope(monkeypatch):

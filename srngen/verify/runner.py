@@ -33,7 +33,7 @@ class Runner:
         inputs, tangents = _parted(trial.inputs, trial.seeded or ())
         state, d_state = _parted(trial.state, trial.layout.depths) if trial.state else (None, None)
         outputs, final, *moves = self.net.jvp(
-            **_arguments(trial) | {"inputs": inputs},
+            **_arguments(replace(trial, inputs=inputs)),
             state=state,
             batch=trial.batch,
             d_params={name: x for name, x in tangents.items() if name in trial.params},

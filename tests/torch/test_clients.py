@@ -218,3 +218,16 @@ def test_buckets_share_out_every_argument_of_a_layer(padded_rows):
     for name, mistake in mistakes.items():
         with pytest.raises(InputError, match=name):
             packed(x, gate, **options | {name: mistake})
+
+
+def test_buckets_run_under_function_transforms():
+    ours, theirs = pair("GRU", X, H, dtype=torch.float64)
+    packed = pack_sequence([torch.ones(length, X) for length in (2, 200, 3, 1)], enforce_sorted=False)
+    batches = noise(2, *packed.data.shape)
+
+    def loss(rows, module=ours):
+        output, last = module(packed._replace(data=rows))
+        return output.data.sin().sum() + last.cos().sum()
+
+    expected = torch.autograd.grad(sum(loss(rows, theirs) for rows in batches), batches)[0]
+    assert_close(torch.func.vmap(torch.func.grad(loss))(batches), expected)

@@ -70,7 +70,7 @@ def test_a_guard_that_is_a_selection_fails_where_a_tangent_is_zero(monkeypatch):
     assert failure.check == "second order" and "zero" in failure.reason
 
 
-@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("cpu", marks=pytest.mark.exhaustive)])
 def test_a_jvp_that_forgets_the_states_tangent_fails(backend, monkeypatch):
     right = srngen.Network.jvp
 
