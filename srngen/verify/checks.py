@@ -54,7 +54,7 @@ class Checks:
         return sum(each.size for each in self.net.sensitivities) <= MOST_SENSITIVITIES
 
     @property
-    def affords_second_order(self) -> bool:
+    def affords_second_derivatives(self) -> bool:
         return sum(array.size for array in self.sampler.weights.values()) <= MOST_WEIGHTS
 
     @property
@@ -98,9 +98,9 @@ class Checks:
     def forward_mode(self, net: Network) -> Findings:
         return self._judge(Comparison(Runner(net).jvp, values), self.with_tangents)
 
-    def second_order(self, net: Network) -> Findings:
-        reference = expand if net is self.net else Runner(self.net).second_order
-        return self._judge(Comparison(Runner(net).second_order, reference), self.with_tangents)
+    def second_derivatives(self, net: Network) -> Findings:
+        reference = expand if net is self.net else Runner(self.net).second_derivatives
+        return self._judge(Comparison(Runner(net).second_derivatives, reference), self.with_tangents)
 
     def rtrl(self, net: Network, stretched: Iterable[Case]) -> Findings:
         if not self.affords_rtrl:

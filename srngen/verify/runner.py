@@ -43,7 +43,7 @@ class Runner:
         d_outputs, d_final = ({TANGENT.format(name): x for name, x in each.items()} for each in moves)
         return outcome(outputs | d_outputs, final | d_final)
 
-    def second_order(self, trial: Trial) -> Arrays:
+    def second_derivatives(self, trial: Trial) -> Arrays:
         """The same with their gradients, from the network that carries the tangents."""
         net, direction = self.net.with_tangents(trial.seeded or ())
         ours = {direction.of(name): TANGENT.format(name) for name in trial.layout.shapes}

@@ -73,11 +73,11 @@ def verify(
     derivation = [_row("scalar expansion", expansion), _row("finite differences", real.differences())]
     if order == 2:
         twice, check = (
-            (real, "second order") if real.affords_second_order else (tiny, "second order, tiny sizes")
+            (real, "second order") if real.affords_second_derivatives else (tiny, "second order, tiny sizes")
         )
         derivation += [
             _row("forward mode", real.forward_mode(net)),
-            _row(check, twice.second_order(twice.net)),
+            _row(check, twice.second_derivatives(twice.net)),
         ]
 
     def rows_of(backend: str) -> Iterator[Row]:
@@ -90,7 +90,7 @@ def verify(
         yield _row(f"{backend} {check}", online.rtrl(learner, real.stretched))
         if order == 2 and backend != "numpy":
             yield _row(f"{backend} forward mode", real.forward_mode(network(backend, "float64")))
-            yield _row(f"{backend} second order", real.second_order(network(backend, "float64")))
+            yield _row(f"{backend} second order", real.second_derivatives(network(backend, "float64")))
 
     rows, absent = list[Row](), []
     for backend in dict.fromkeys(names):

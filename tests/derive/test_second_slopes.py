@@ -61,7 +61,7 @@ def hessians(backend, dtype):
     cotangents = {TANGENT.format(name): np.ones((1, 2, len(rows[name]))) for name in rows}
     trial = Trial(Layout(spec, {}), 1, 2, {}, inputs, cotangents, seeded=tuple(spec.inputs))
     with np.errstate(all="ignore"):
-        results = Runner(backend.compile(spec, dtype=dtype)).second_order(trial)
+        results = Runner(backend.compile(spec, dtype=dtype)).second_derivatives(trial)
     for name, arguments in rows.items():
         for first, second in product(range(arguments.shape[1]), repeat=2):
             yield name, first, second, arguments, results[GRADIENT.format(f"{name} {second}")][0, first]

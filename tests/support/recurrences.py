@@ -166,7 +166,7 @@ def assert_second_order(example, runner):
     rng = np.random.default_rng(example.seed)
     trials = [with_tangents(trial, rng, at_rest=rng.choice([0, 0.5, 1])) for trial in example.trials()]
     _assert_agreement(trials, runner, runner.jvp, values)
-    _assert_agreement(trials, runner, runner.second_order, expand)
+    _assert_agreement(trials, runner, runner.second_derivatives, expand)
 
 
 def assert_rtrl(example, runner):
