@@ -34,6 +34,11 @@ def entries(problem: Problem) -> Iterator[Entry]:
 
 
 def built_in(problem: Problem, tf32: bool) -> Contestant:
+    return contestant(problem, *namesake(problem, tf32))
+
+
+def namesake(problem: Problem, tf32: bool = False) -> tuple[Callable[[Tensor], Tensor], dict[str, Tensor]]:
+    """The cell as torch.nn has it, and its weights by the spec's names."""
     kind, names = LAYERS[problem.name]
     layer, params = kind(problem.sizes["X"], problem.sizes["H"]).to(problem.device), weights(problem)
     with torch.no_grad():
@@ -48,7 +53,7 @@ def built_in(problem: Problem, tf32: bool) -> Contestant:
             return functional.linear(h, params["W_out"], params["b_out"])
         return functional.linear(h, params["W_y"], params["b_y"]).sigmoid() if "W_y" in params else h
 
-    return contestant(problem, forward, params)
+    return forward, params
 
 
 def loop(problem: Problem, equations: Equations) -> Contestant:

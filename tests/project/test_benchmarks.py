@@ -17,7 +17,7 @@ import torch
 
 import srngen
 from benchmarks import __main__ as command
-from benchmarks import contest, draws, features, records, report
+from benchmarks import contest, draws, features, records, report, transforms
 from benchmarks.cells import CELLS, FAMILIES, FAMILY_OF
 from benchmarks.contestants import jax_scan, ours, peer_entries
 from benchmarks.memory import HostMeter
@@ -251,3 +251,16 @@ def test_giles_recursion_in_jax_is_the_gradient():
     problem.cotangent[:-1], problem.cotangent[-1] = 0, 1
     _, gradient = features.giles_rtrl(problem.params["W"], problem.params["S_0"], problem.x[:, 0], unroll=1)
     np.testing.assert_allclose(gradient, ON_NUMPY.build(problem).run()["W"], rtol=1e-3, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        pytest.param(x, marks=[pytest.mark.exhaustive] * (x is not transforms.hvp_torch), id=x.__name__)
+        for x in transforms.TRANSFORMS
+    ],
+)
+def test_the_transforms_agree_with_their_peers(transform):
+    generated, peers = transforms.agreeing(transform(Problem("gru", TINY, "training", "cpu")))
+    with pytest.raises(ArithmeticError, match="differs"):
+        transforms.agreeing((generated, [lambda: {name: 2 * x for name, x in peers[0]().items()}]))
