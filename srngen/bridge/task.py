@@ -62,9 +62,9 @@ class Task:
         return {key: front + tuple(arrays[key].shape[len(front) :]) for key, front in self.wanted}
 
     def differentiable(self, arrays: Keyed) -> Keyed:
-        """Without the frozen Params."""
-        frozen = self.net.interface.frozen
-        return {key: x for key, x in arrays.items() if key.collection != DECLARED or key.name not in frozen}
+        """Without the masks and the frozen Params."""
+        fixed = {LENGTHS, RESETS, *(Key(DECLARED, name) for name in self.net.interface.frozen)}
+        return {key: x for key, x in arrays.items() if key not in fixed}
 
     def wanting(self, arrays: Keyed) -> "Task":
         """The same call, for gradients that are shaped as these arrays are."""

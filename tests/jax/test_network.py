@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from sympy import Eq
 
 import srngen
 import srngen.jax
-from srngen import InputError
+from srngen import InputError, t
 from srngen.jax import callbacks
 from tests.support.calls import assert_close
 from tests.support.command import python
@@ -91,6 +92,25 @@ def test_no_outputs_no_inputs_and_frozen_parameters():
     net = srngen.jax.compile("esn", {"X": 3, "H": 4}, backend="numpy")
     gradients = jax.grad(lambda params: net(params, {"u": x})[0]["y"].sum())(net.init())
     assert {name for name, each in gradients.items() if each.any()} == {"W_out", "b_out"}
+
+
+def test_resets_and_indices_have_no_gradient():
+    net = gru()
+    by_resets = jax.grad(lambda resets: net(net.init(), {"x": x}, resets=resets)[0]["h"].sum())
+    assert not by_resets(np.eye(5, 2)).any()
+
+    table, index, h = srngen.Param("table", 4), srngen.Input("index", 2), srngen.Var("h", 2)
+    equation = Eq(h[t], h[t - 1] * srngen.take(table, index[t]) + 1)
+    net = srngen.jax.compile(srngen.Recurrence(equation, outputs=[h]), backend="numpy")
+
+    def total(table, index):
+        return net({"table": table}, {"index": index})[1]["h"].sum()
+
+    # After three steps h is 1 + c + bc, for the second and third entries b and c that it takes.
+    indices, expected = np.arange(3).repeat(2).reshape(3, 1, 2), np.zeros((4, 4))
+    expected[1, 2] = expected[2, 1] = 2
+    assert np.array_equal(jax.hessian(total)(np.ones(4), indices), expected)
+    assert not jax.grad(total, 1)(np.ones(4), 1.0 * indices).any()
 
 
 def test_a_wrong_shape_is_refused_while_tracing():

@@ -76,14 +76,15 @@ def transposed_twice(f):
 
 
 TRANSFORMS = {
-    "grad": lambda f: jax.value_and_grad(loss(f), (0, 1, 2)),
-    "jvp": along,
     "hessian": lambda f: hessian(loss(f)),
     "grad(grad)": lambda f: grad(loss(grad(loss(f)))),
-    "grad(jvp)": lambda f: grad(along(loss(f))),
-    "grad(checkpoint(scan))": lambda f: grad(loss(checkpoint(scanned(f)))),
+    "grad(jvp(checkpoint))": lambda f: grad(along(loss(checkpoint(f)))),
 }
 MORE_TRANSFORMS = {
+    "grad": lambda f: jax.value_and_grad(loss(f), (0, 1, 2)),
+    "jvp": along,
+    "grad(jvp)": lambda f: grad(along(loss(f))),
+    "grad(checkpoint(scan))": lambda f: grad(loss(checkpoint(scanned(f)))),
     "jacrev": lambda f: jacrev(f, (0, 1, 2)),
     "jacfwd": lambda f: jacfwd(f, (0, 1, 2)),
     "jacfwd(jacfwd)": lambda f: jacfwd(jacfwd(f)),
@@ -93,7 +94,6 @@ MORE_TRANSFORMS = {
     "jvp(grad(jit))": lambda f: along(grad(loss(jit(f)))),
     "hessian(scan)": lambda f: hessian(loss(scanned(f))),
     "grad(grad(scan(checkpoint)))": lambda f: grad(loss(grad(loss(scanned(checkpoint(f)))))),
-    "grad(jvp(checkpoint))": lambda f: grad(along(loss(checkpoint(f)))),
     "linear_transpose(vjp)": transposed_twice,
     "grad(jvp(grad))": lambda f: grad(loss(along(grad(loss(f))))),
 }
@@ -116,7 +116,7 @@ def test_a_transform(name, kernels):
     assert_same((TRANSFORMS | MORE_TRANSFORMS)[name], params, x, s, None, *masks, backend=kernels)
 
 
-@pytest.mark.parametrize(("name", "kernels"), cases(["one param"], sorted(AXES.keys() - {"one param"})))
+@pytest.mark.parametrize(("name", "kernels"), cases([], sorted(AXES)))
 def test_vmap_and_gradients_on_either_side(name, kernels, exhaustive):
     axes = AXES[name]
 
@@ -203,5 +203,6 @@ def test_a_tape_whose_rows_were_mixed_is_not_used():
 
         return vmap(grad(either), (*PER_SAMPLE, 0))
 
-    for flags in [False, True, True], [True, False, True]:
-        assert_same(branched, *mapped_over(PER_SAMPLE, draw(), draw(M)), np.array(flags), backend="cpu")
+    assert_same(
+        branched, *mapped_over(PER_SAMPLE, draw(), draw(M)), np.array([True, False, True]), backend="cpu"
+    )

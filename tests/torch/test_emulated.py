@@ -7,11 +7,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from torch.func import grad, vmap
 
 from srngen.torch import Layer
 from tests.support.cuda.emulation import emulated_cupy
+from tests.support.delayed_cell import AXES, mapped_over
 from tests.support.pytorch import assert_close, differentiated, noise
 from tests.torch.test_layer import LENGTHS, gated
+from tests.torch.test_transforms import along, assert_same, draw, loss
 
 
 def pointer_of(array):
@@ -44,6 +47,14 @@ def test_a_layer_runs_on_the_cuda_kernels(gpu, monkeypatch):
     expected = differentiated(layer, **inputs)
     monkeypatch.setattr("srngen.torch.cell.device_of", lambda _: device)
     assert_close(differentiated(layer, **inputs), expected)
+    assert any("backward" in name for name in cupy.device.launches)
+
+
+@pytest.mark.exhaustive
+def test_transforms_run_on_the_cuda_kernels(gpu, monkeypatch):
+    (device, cupy), axes = gpu, AXES["one param"]
+    monkeypatch.setattr("srngen.torch.cell.device_of", lambda _: device)
+    assert_same(lambda f: vmap(along(grad(loss(f))), axes), *mapped_over(axes, draw(), draw(3)))
     assert any("backward" in name for name in cupy.device.launches)
 
 
