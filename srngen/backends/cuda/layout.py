@@ -25,6 +25,7 @@ _MAX_BLOCKS = 16
 _SPARE_REGISTERS, _SUM_REGISTERS, _GATHER_REGISTERS = 40, 28, 12
 # For a store's addresses in shared and global memory, and its condition.
 _ADDRESS_REGISTERS = 4
+_MANY_LOADS, _LONG_SUM_REGISTERS = 64, 24
 # The most registers for a thread's values: those that it makes, and those that it has ahead.
 VALUE_REGISTERS = 64
 
@@ -206,7 +207,9 @@ def _spare_registers(partition: Partition, tasks: list[Task], itemsize: int) -> 
     uneven = sum(task.trips(task.uneven(ref)) - 1 for task in tasks for ref in task.writes.values())
     uneven += sum(min(task.trips(task.deals) - 1, 6) for task in tasks if task.bound and task.totals)
     more_products = max(sum(task.is_product for task in tasks) - 1, 0)
-    addresses = _ADDRESS_REGISTERS * (uneven + 2 * more_products) + _GATHER_REGISTERS * bool(
-        partition.gatherings
-    )
-    return _SPARE_REGISTERS + addresses + (_SUM_REGISTERS + min(refs // 2, 44)) * itemsize // 4
+    addresses = _ADDRESS_REGISTERS * (uneven + 2 * more_products)
+    addresses += _GATHER_REGISTERS * bool(partition.gatherings)
+    # The assembler starts the loads of an unrolled sum all at once, which shows only if there are many.
+    loads = max((task.trips(task.loops) * len(task.reads) for task in tasks if task.totals), default=0)
+    values = _SUM_REGISTERS + min(refs // 2, 44) + _LONG_SUM_REGISTERS * (loads > _MANY_LOADS)
+    return _SPARE_REGISTERS + addresses + values * itemsize // 4
