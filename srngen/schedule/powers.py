@@ -1,9 +1,13 @@
-"""A power as an exponential of a logarithm. Both have vector code, and a weight's is taken only once."""
+"""A power as an exponential of a logarithm. Both have vector code, and a weight's is taken only once.
+
+That would make 2**3 fall short of 8, which a floor or an index shows. So a number's powers are left as they
+are, and so are those that do not change with the step, which cost little.
+"""
 
 import sympy
 
 from srngen.ir.graph import Graph, a, b
-from srngen.ir.nodes import Map, Node, base_of, constant_value, slot
+from srngen.ir.nodes import STEP, Map, Node, base_of, slot
 from srngen.ir.program import Program
 from srngen.scalars import Sigmoid, Softplus, Where, is_simple_power
 
@@ -14,9 +18,9 @@ def expand_powers(program: Program) -> Program:
     graph = program.graph
 
     def visit(node: Node, operands: list[Node]) -> Node | None:
-        if not isinstance(node, Map):
+        if not isinstance(node, Map) or node.variability != STEP:
             return None
-        calls = [x for x in sympy.postorder_traversal(node.expr) if x.is_Pow and not x.is_number]
+        calls = [x for x in sympy.postorder_traversal(node.expr) if x.is_Pow and not x.base.is_number]
         expr, known = node.expr, dict[sympy.Expr, sympy.Expr]()
         for call in (x for x in dict.fromkeys(calls) if not is_simple_power(x)):
             base, exponent = (graph.map(x.xreplace(known), *operands) for x in call.args)
@@ -42,6 +46,4 @@ def _power(graph: Graph, base: Node, exponent: Node) -> Node:
 
 
 def _is_never_negative(node: Node) -> bool:
-    if (value := constant_value(node)) is not None:
-        return bool(value.is_nonnegative)
     return isinstance(base := base_of(node), Map) and isinstance(base.expr, _NOT_NEGATIVE)
