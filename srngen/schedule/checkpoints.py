@@ -27,9 +27,15 @@ def with_replay(forward: Program, backward: Program) -> tuple[Program, Program]:
 
     replayed = [x for x in ancestors(backward.roots, needs) if isinstance(x, Delay) and x in states]
     replayed.sort(key=list(forward.feeds).index)
-    checkpoints = {x: f"{x.state.name} checkpoints {'' if x.plane is None else x.plane}" for x in replayed}
+    checkpoints = {x: _name(x) for x in replayed}
     feeds = backward.feeds | {x: forward.feeds[x] for x in replayed}
     return replace(forward, checkpoints=checkpoints), replace(backward, feeds=feeds, checkpoints=checkpoints)
+
+
+def _name(delay: Delay) -> str:
+    """A state has several delays if it has several lags or planes."""
+    row = f" from row {delay.start}" if delay.start else ""
+    return f"{delay.state.name} checkpoints {'' if delay.plane is None else delay.plane}{row}"
 
 
 def _is_cheap(forward: Program, delay: Delay, states: set[Delay]) -> bool:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from srngen.ir.nodes import STEP, Concat, Copy, Delay, Map, Node, Reduce, Shape, Source, View, base_of
 from srngen.ir.program import Program, ancestors, strong_components
-from srngen.schedule.access import Access, access, placements, row_major
+from srngen.schedule.access import access, placements, row_major
 
 # In elements: the smallest matrix state that has a nest, which is also the smallest tile; and the largest
 # tile, which is also the smallest vector state that has one.
@@ -92,9 +92,9 @@ def _connected(program: Program, delay: Delay) -> list[Node]:
 
 
 def _tiled(program: Program, nodes: list[Node], shape: Shape) -> Nest:
-    parts, tile = placements(program), list[int]()
+    tile: list[int] = []
     for axis, size in enumerate(shape):
-        if not _is_independent(nodes, parts, shape[: axis + 1]):
+        if not _is_independent(program, nodes, shape[: axis + 1]):
             break
         rest = math.prod(shape[axis + 1 :])
         rows = _ROWS if axis >= len(shape) - 2 else 1
@@ -107,12 +107,13 @@ def _tiled(program: Program, nodes: list[Node], shape: Shape) -> Nest:
     return Nest(nodes, shape[: len(tile)], tuple(tile))
 
 
-def _is_independent(nodes: list[Node], parts: dict[Node, Access], leading: Shape) -> bool:
+def _is_independent(program: Program, nodes: list[Node], leading: Shape) -> bool:
     """Whether all of these leading axes are."""
-    count, members = len(leading), set(nodes)
+    count, members, parts = len(leading), set(nodes), placements(program)
 
     def keeps(base: Node) -> bool:
-        sums = isinstance(base, Reduce) and min(base.axes, default=count) < count
+        value = program.feeds[base] if isinstance(base, Delay) else base
+        sums = isinstance(value, Reduce) and min(value.axes, default=count) < count
         return base.shape[:count] == leading and not sums
 
     def stays_within(node: Node) -> bool:

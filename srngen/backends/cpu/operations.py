@@ -35,6 +35,7 @@ class Operations:
             if (
                 delay.length > 1
                 or section.replays
+                or (section.nest and section.nest.sums_tiles(feed))
                 or delay in self.program.roots
                 or not (section.loop and inside and feed in order)
             ):

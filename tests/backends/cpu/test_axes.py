@@ -1,13 +1,18 @@
 """Lanes along the batch, and tiles of a large state, against the numpy backend and the scalar expansion."""
 
+import math
+import random
+
 import numpy as np
 import pytest
 from hypothesis import given
+from sympy import Eq, floor
 
+from srngen import Input, Recurrence, Var, arange, t
 from srngen.backends import cpu
 from tests.conftest import Backend
 from tests.support.calls import Caller, assert_close, assert_gradients_close
-from tests.support.large_states import linear_attention, volatility
+from tests.support.large_states import associative_memory, linear_attention, random_memories, volatility
 from tests.support.recurrences import TINY, assert_gradients, recurrences, seeded
 from tests.support.sanitizer import run_under_address_sanitizer
 
@@ -65,6 +70,36 @@ def test_random_recurrences_with_lanes_along_the_batch(monkeypatch, exhaustive):
 )
 def test_a_large_state_on_either_side_of_a_checkpoint(eager_threads, name, masked):
     assert_agrees(*LARGE[name], [(5, 1), (32, 2), (70, 7)], masked)
+
+
+@pytest.mark.parametrize("option", ["key_is_recalled", "second_lag", "only_carried"])
+def test_a_large_state_with_other_delays(option):
+    assert_agrees(associative_memory(32, **{option: True}), None, [(35, 3)], False)
+
+
+def test_random_matrix_states_in_tiny_tiles_and_chunks(monkeypatch, exhaustive):
+    for name, value in {"MIN_TILE": 12, "_MAX_TILE": 24, "_ROWS": 2}.items():
+        monkeypatch.setattr(f"srngen.schedule.tiles.{name}", value)
+    monkeypatch.setattr("srngen.schedule.products.MIN_TILE", 12)
+    monkeypatch.setattr("srngen.schedule.checkpoints._SAVING", 1.5)
+    for module in "schedule.buffers", "backends.cpu.buffers", "backends.cpu.function":
+        monkeypatch.setattr(f"srngen.{module}.CHECKPOINT_STEPS", 3)
+    monkeypatch.setattr(cpu, "min_folded_batch", lambda *_: math.inf)
+    for seed in range(100 if exhaustive else 2):
+        assert_agrees(random_memories(random.Random(seed), 8), None, [(7, 3)], masked=seed % 3 == 1)
+
+
+def test_whole_powers_of_a_number_are_whole():
+    bits, levels, periods = Input("bits", 20), Var("levels", 20), Var("periods", 20)
+    spec = Recurrence(
+        Eq(levels[t], floor(2 ** bits[t])),
+        Eq(periods[t], floor((arange(20) + 1) ** (arange(20) // 7))),
+        outputs=[levels, periods],
+    )
+    n = np.arange(20)
+    found = Caller(CPU, spec)({}, {"bits": n.astype(float)[None, None]})["outputs"]
+    assert found["levels"][0, 0].tolist() == (2**n).tolist()
+    assert found["periods"][0, 0].tolist() == ((n + 1) ** (n // 7)).tolist()
 
 
 def test_inference_in_tiles():
