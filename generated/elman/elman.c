@@ -6,6 +6,9 @@
 //
 // Each thread takes a group of `nb` sequences, from `b0` on, through a chunk of `steps` steps, from `t0` on, at a
 // time. A `vec` holds `n` neighbouring elements of a value. Names that come from the spec end in an underscore.
+//
+// `pack` lays a weight out in strips, and `panel_N(rows, depth, columns, a, ..., w, ..., c, ..., add)` computes
+// c = a w for a strip of N vectors. Each matrix is followed by its strides. The runtime's header defines both.
 
 #include "elman.h"
 
@@ -15,7 +18,7 @@
 #include "elman_scalars.h"
 
 // ======== elman_infer ========
-#ifndef NO_INFERENCE
+#ifndef SRNGEN_NO_INFER
 
 typedef struct {
     const elman_params *params;
@@ -26,10 +29,9 @@ typedef struct {
 } elman_infer_arguments;
 
 // One thread's share of the sequences.
-static void elman_infer_sequences(const Job *job) {
-    const elman_infer_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
-    const int in_place = reads_weights_in_place(T, B);
+static void elman_infer_sequences(const Share *share) {
+    const elman_infer_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_h_ = given->params->W_h;
     const real *const params_U_h_ = given->params->U_h;
     const real *const params_W_y_ = given->params->W_y;
@@ -39,28 +41,28 @@ static void elman_infer_sequences(const Job *job) {
     real *const outputs_y_ = given->outputs->y;
     const real *const params_b_y_ = given->params->b_y;
     real *const new_state_h_ = given->new_state->h;
-    real *const W_h_packed_ = job->own + group * 64 + chunk * group * 72;
-    real *const U_h_packed_ = job->own + group * 64 + chunk * group * 72 + 256;
-    real *const W_y_packed_ = job->own + group * 64 + chunk * group * 72 + 1280;
-    real *const U_h_h_prev_buffer_ = job->own;
-    real *const h_history_room = job->own + group * 32;
-    real *const x_copy_buffer_ = job->own + group * 64 + chunk * group * 32;
-    real *const W_h_x_buffer_ = job->own + group * 64 + chunk * group * 40;
-    real *const W_y_h_buffer_ = job->own + group * 64 + chunk * group * 72 + 1536;
-    if (!in_place) {
+    real *const W_h_packed_ = share->own + group * 64 + chunk * group * 72;
+    real *const U_h_packed_ = share->own + group * 64 + chunk * group * 72 + 256;
+    real *const W_y_packed_ = share->own + group * 64 + chunk * group * 72 + 1280;
+    real *const U_h_h_prev_buffer_ = share->own;
+    real *const h_history_room = share->own + group * 32;
+    real *const x_copy_buffer_ = share->own + group * 64 + chunk * group * 32;
+    real *const W_h_x_buffer_ = share->own + group * 64 + chunk * group * 40;
+    real *const W_y_h_buffer_ = share->own + group * 64 + chunk * group * 72 + 1536;
+    if (!is_short(T * B)) {
         pack(W_h_packed_, 8, 32, 16, params_W_h_, 1, 8, 0, 8, 0, 32);
     }
-    if (!in_place) {
+    if (!is_short(T * B)) {
         pack(U_h_packed_, 32, 32, 16, params_U_h_, 1, 32, 0, 32, 0, 32);
     }
-    if (!in_place) {
+    if (!is_short(T * B)) {
         pack(W_y_packed_, 32, 4, 8, params_W_y_, 1, 32, 0, 32, 0, 4);
     }
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
         real *h_history_ = h_history_room;
-        copy_rows(h_history_, nb * 32, 32, state_h_ + b0 * 32, B * 32, 32, 1, nb, 32);
+        copy_rows(h_history_, nb * 32, 32, 1, state_h_ + b0 * 32, B * 32, 32, 1, 1, nb, 32);
         for (long t0 = 0, steps; t0 < T; t0 += steps) {
             steps = min_of(chunk, T - t0);
             // ---- Before the loop
@@ -70,12 +72,12 @@ static void elman_infer_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
-                        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
             }
-            if (in_place) {
+            // W_h x
+            if (is_short(T * B)) {
                 dot_products(steps * nb, 8, 32, x_copy_buffer_, 8, 1, params_W_h_, 8, W_h_x_buffer_, 32, 0);
             } else {
                 for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -84,7 +86,8 @@ static void elman_infer_sequences(const Job *job) {
             }
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
-                if (in_place) {
+                // U_h h_prev
+                if (is_short(T * B)) {
                     dot_products(nb, 32, 32, h_history_ + t * nb * 32, 32, 1, params_U_h_, 32, U_h_h_prev_buffer_, 32, 0);
                 } else {
                     for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -105,7 +108,8 @@ static void elman_infer_sequences(const Job *job) {
                 }
             }
             // ---- After the loop
-            if (in_place) {
+            // W_y h
+            if (is_short(T * B)) {
                 dot_products(steps * nb, 32, 4, h_history_ + nb * 32, 32, 1, params_W_y_, 32, W_y_h_buffer_, 4, 0);
             } else {
                 panel_1(steps * nb, 32, 4, h_history_ + nb * 32, 32, 1, W_y_packed_, 8, W_y_h_buffer_, 4, 0);
@@ -126,7 +130,7 @@ static void elman_infer_sequences(const Job *job) {
             }
             h_history_ = slide_on(h_history_, h_history_room, nb * 32, 1, steps);
         }
-        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, h_history_, nb * 32, 32, 1, nb, 32);
+        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, 1, h_history_, nb * 32, 32, 1, 1, nb, 32);
     }
 }
 
@@ -134,28 +138,29 @@ int elman_infer(
     const elman_params *params, const elman_inputs *inputs, const elman_states *state,
     const elman_outputs *outputs, const elman_states *new_state,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 64);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 0, own_size = round_up(group * 64 + chunk * group * 76 + 1536);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const elman_infer_arguments given = {params, inputs, state, outputs, new_state};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
-    run_jobs(elman_infer_sequences, job, threads, members, own_size, 0);
+    run_shares(elman_infer_sequences, share, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int elman_infer_on_arrays(real *const *arrays, long T, long B, int threads) {
     return elman_infer(
         &(elman_params){arrays[0], arrays[1], arrays[2], arrays[3], arrays[4]},
@@ -173,7 +178,7 @@ int infer_from_python(void *list, long T, long B, int threads, Parallel parallel
 #endif
 
 // ======== elman_forward ========
-#ifndef NO_TRAINING
+#ifndef SRNGEN_NO_TRAINING
 
 typedef struct {
     const elman_params *params;
@@ -185,10 +190,9 @@ typedef struct {
 } elman_forward_arguments;
 
 // One thread's share of the sequences.
-static void elman_forward_sequences(const Job *job) {
-    const elman_forward_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
-    const int in_place = reads_weights_in_place(T, B);
+static void elman_forward_sequences(const Share *share) {
+    const elman_forward_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_h_ = given->params->W_h;
     const real *const params_U_h_ = given->params->U_h;
     const real *const params_W_y_ = given->params->W_y;
@@ -199,28 +203,28 @@ static void elman_forward_sequences(const Job *job) {
     const real *const params_b_y_ = given->params->b_y;
     real *const new_state_h_ = given->new_state->h;
     real *const kept = given->tape + header_size(given->tape);
-    real *const W_h_packed_ = job->own + group * 32 + chunk * group * 40;
-    real *const U_h_packed_ = job->own + group * 32 + chunk * group * 40 + 256;
-    real *const W_y_packed_ = job->own + group * 32 + chunk * group * 40 + 1280;
-    real *const U_h_h_prev_buffer_ = job->own;
-    real *const x_copy_buffer_ = job->own + group * 32;
-    real *const W_h_x_buffer_ = job->own + group * 32 + chunk * group * 8;
-    real *const W_y_h_buffer_ = job->own + group * 32 + chunk * group * 40 + 1536;
-    if (!in_place) {
+    real *const W_h_packed_ = share->own + group * 32 + chunk * group * 40;
+    real *const U_h_packed_ = share->own + group * 32 + chunk * group * 40 + 256;
+    real *const W_y_packed_ = share->own + group * 32 + chunk * group * 40 + 1280;
+    real *const U_h_h_prev_buffer_ = share->own;
+    real *const x_copy_buffer_ = share->own + group * 32;
+    real *const W_h_x_buffer_ = share->own + group * 32 + chunk * group * 8;
+    real *const W_y_h_buffer_ = share->own + group * 32 + chunk * group * 40 + 1536;
+    if (!is_short(T * B)) {
         pack(W_h_packed_, 8, 32, 16, params_W_h_, 1, 8, 0, 8, 0, 32);
     }
-    if (!in_place) {
+    if (!is_short(T * B)) {
         pack(U_h_packed_, 32, 32, 16, params_U_h_, 1, 32, 0, 32, 0, 32);
     }
-    if (!in_place) {
+    if (!is_short(T * B)) {
         pack(W_y_packed_, 32, 4, 8, params_W_y_, 1, 32, 0, 32, 0, 4);
     }
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
         real *const h_history_kept = kept + b0 * (T + 1) * 32 + 1152;
         real *const y_kept = kept + B * 32 + T * B * 32 + b0 * T * 4 + 1408;
-        copy_rows(h_history_kept, nb * 32, 32, state_h_ + b0 * 32, B * 32, 32, 1, nb, 32);
+        copy_rows(h_history_kept, nb * 32, 32, 1, state_h_ + b0 * 32, B * 32, 32, 1, 1, nb, 32);
         for (long t0 = 0, steps; t0 < T; t0 += steps) {
             steps = min_of(chunk, T - t0);
             // ---- Before the loop
@@ -230,12 +234,12 @@ static void elman_forward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
-                        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
             }
-            if (in_place) {
+            // W_h x
+            if (is_short(T * B)) {
                 dot_products(steps * nb, 8, 32, x_copy_buffer_, 8, 1, params_W_h_, 8, W_h_x_buffer_, 32, 0);
             } else {
                 for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -244,7 +248,8 @@ static void elman_forward_sequences(const Job *job) {
             }
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
-                if (in_place) {
+                // U_h h_prev
+                if (is_short(T * B)) {
                     dot_products(nb, 32, 32, h_history_kept + (t0 + t) * nb * 32, 32, 1, params_U_h_, 32, U_h_h_prev_buffer_, 32, 0);
                 } else {
                     for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -266,7 +271,8 @@ static void elman_forward_sequences(const Job *job) {
                 }
             }
             // ---- After the loop
-            if (in_place) {
+            // W_y h
+            if (is_short(T * B)) {
                 dot_products(steps * nb, 32, 4, h_history_kept + (t0 + 1) * nb * 32, 32, 1, params_W_y_, 32, W_y_h_buffer_, 4, 0);
             } else {
                 panel_1(steps * nb, 32, 4, h_history_kept + (t0 + 1) * nb * 32, 32, 1, W_y_packed_, 8, W_y_h_buffer_, 4, 0);
@@ -288,7 +294,7 @@ static void elman_forward_sequences(const Job *job) {
                 }
             }
         }
-        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, h_history_kept + T * nb * 32, nb * 32, 32, 1, nb, 32);
+        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, 1, h_history_kept + T * nb * 32, nb * 32, 32, 1, 1, nb, 32);
     }
 }
 
@@ -296,18 +302,19 @@ int elman_forward(
     const elman_params *params, const elman_inputs *inputs, const elman_states *state,
     const elman_outputs *outputs, const elman_states *new_state, real *tape,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 64);
     write_header(tape, group);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 0, own_size = round_up(group * 32 + chunk * group * 44 + 1536);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const elman_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     const real *const params_W_y_ = params->W_y;
     const real *const params_U_h_ = params->U_h;
     const real *const params_W_h_ = params->W_h;
@@ -334,14 +341,14 @@ int elman_forward(
         const vec W_h_ = load(params_W_h_ + i, n);
         store(W_h_kept + i, W_h_, n);
     }
-    run_jobs(elman_forward_sequences, job, threads, members, own_size, 0);
+    run_shares(elman_forward_sequences, share, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int elman_forward_on_arrays(real *const *arrays, long T, long B, int threads) {
     return elman_forward(
         &(elman_params){arrays[0], arrays[1], arrays[2], arrays[3], arrays[4]},
@@ -360,7 +367,7 @@ int forward_from_python(void *list, long T, long B, int threads, Parallel parall
 #endif
 
 // ======== elman_backward ========
-#ifndef NO_TRAINING
+#ifndef SRNGEN_NO_TRAINING
 
 typedef struct {
     const real *tape;
@@ -373,9 +380,9 @@ typedef struct {
 } elman_backward_arguments;
 
 // One thread's share of the sequences.
-static void elman_backward_sequences(const Job *job) {
-    const elman_backward_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
+static void elman_backward_sequences(const Share *share) {
+    const elman_backward_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const d_state_h_ = given->d_state->h;
     const real *const d_outputs_y_ = given->d_outputs->y;
     const real *const inputs_x_ = given->inputs->x;
@@ -385,22 +392,22 @@ static void elman_backward_sequences(const Job *job) {
     const real *const W_y_kept = kept;
     const real *const U_h_kept = kept + 128;
     const real *const W_h_kept = kept + B * 32 + T * B * 32 + 1152;
-    real *const W_y_packed_ = job->own + group * 32 + chunk * group * 80 + 1488;
-    real *const U_h_packed_ = job->own + group * 32 + chunk * group * 80 + 1616;
-    real *const W_h_packed_ = job->own + group * 32 + chunk * group * 80 + 2640;
-    real *const d_W_h_buffer_ = job->own;
-    real *const d_U_h_buffer_ = job->own + 256;
-    real *const d_b_h_buffer_ = job->own + 1280;
-    real *const d_W_y_buffer_ = job->own + 1312;
-    real *const d_b_y_buffer_ = job->own + 1440;
-    real *const d_b_h_total_ = job->own + 1448;
-    real *const d_b_y_total_ = job->own + 1480;
-    real *const d_h_prev_history_ = job->own + 1488;
-    real *const d_y_pre_buffer_ = job->own + group * 32 + chunk * group * 80 + 2896;
-    real *const x_copy_buffer_ = job->own + group * 32 + 1488;
-    real *const W_y_d_y_pre_buffer_ = job->own + group * 32 + chunk * group * 8 + 1488;
-    real *const d_h_pre_buffer_ = job->own + group * 32 + chunk * group * 40 + 1488;
-    real *const d_x_buffer_ = job->own + group * 32 + chunk * group * 72 + 1488;
+    real *const W_y_packed_ = share->own + group * 32 + chunk * group * 80 + 1488;
+    real *const U_h_packed_ = share->own + group * 32 + chunk * group * 80 + 1616;
+    real *const W_h_packed_ = share->own + group * 32 + chunk * group * 80 + 2640;
+    real *const d_W_h_buffer_ = share->own;
+    real *const d_U_h_buffer_ = share->own + 256;
+    real *const d_b_h_buffer_ = share->own + 1280;
+    real *const d_W_y_buffer_ = share->own + 1312;
+    real *const d_b_y_buffer_ = share->own + 1440;
+    real *const d_b_h_total_ = share->own + 1448;
+    real *const d_b_y_total_ = share->own + 1480;
+    real *const d_h_prev_carried_ = share->own + 1488;
+    real *const d_y_pre_buffer_ = share->own + group * 32 + chunk * group * 80 + 2896;
+    real *const x_copy_buffer_ = share->own + group * 32 + 1488;
+    real *const W_y_d_y_pre_buffer_ = share->own + group * 32 + chunk * group * 8 + 1488;
+    real *const d_h_pre_buffer_ = share->own + group * 32 + chunk * group * 40 + 1488;
+    real *const d_x_buffer_ = share->own + group * 32 + chunk * group * 72 + 1488;
     pack(W_y_packed_, 4, 32, 16, W_y_kept, 32, 1, 0, 4, 0, 32);
     pack(U_h_packed_, 32, 32, 16, U_h_kept, 32, 1, 0, 32, 0, 32);
     pack(W_h_packed_, 32, 8, 8, W_h_kept, 8, 1, 0, 32, 0, 8);
@@ -412,13 +419,13 @@ static void elman_backward_sequences(const Job *job) {
     clear(d_b_h_total_, 32);
     clear(d_b_y_total_, 8);
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
         const real *const y_kept = kept + B * 32 + T * B * 32 + b0 * T * 4 + 1408;
         const real *const h_history_kept = kept + b0 * (T + 1) * 32 + 1152;
-        copy_rows(d_h_prev_history_, nb * 32, 32, d_state_h_ + b0 * 32, B * 32, 32, 1, nb, 32);
+        copy_rows(d_h_prev_carried_, nb * 32, 32, 1, d_state_h_ + b0 * 32, B * 32, 32, 1, 1, nb, 32);
         for (long t0 = T, steps; t0 > 0;) {
-            t0 -= steps = min_of(chunk, t0);
+            t0 -= steps = (t0 - 1) % chunk + 1;
             // ---- Before the loop
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
@@ -442,14 +449,15 @@ static void elman_backward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
-                        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
             }
+            // W_y d_y_pre
             for (long n0 = 0; n0 < 32; n0 += 16) {
                 panel_2(steps * nb, 4, 16, d_y_pre_buffer_, 4, 1, W_y_packed_ + n0 * 4, 16, W_y_d_y_pre_buffer_ + n0, 32, 0);
             }
+            // d_W_y
             for (long n0 = 0; n0 < 32; n0 += 16) {
                 panel_2(4, steps * nb, 16, d_y_pre_buffer_, 1, 4, h_history_kept + (t0 + 1) * nb * 32 + n0, 32, d_W_y_buffer_ + n0, 32, 1);
             }
@@ -459,7 +467,7 @@ static void elman_backward_sequences(const Job *job) {
                     for (long i = 0; i < 32; i += LANES) {
                         const int n = lanes_at(i, 32);
                         prefetch(h_history_kept + ((t0 + t) * nb + b) * 32 + i);
-                        const vec d_h_next_ = load(d_h_prev_history_ + b * 32 + i, n);
+                        const vec d_h_next_ = load(d_h_prev_carried_ + b * 32 + i, n);
                         const vec W_y_d_y_pre_ = load(W_y_d_y_pre_buffer_ + (t * nb + b) * 32 + i, n);
                         const vec h_ = load(h_history_kept + ((t0 + t + 1) * nb + b) * 32 + i, n);
                         // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
@@ -470,17 +478,21 @@ static void elman_backward_sequences(const Job *job) {
                         add_to(d_b_h_buffer_ + i, d_h_pre_, n);
                     }
                 }
+                // d_h_prev
                 for (long n0 = 0; n0 < 32; n0 += 16) {
-                    panel_2(nb, 32, 16, d_h_pre_buffer_ + t * nb * 32, 32, 1, U_h_packed_ + n0 * 32, 16, d_h_prev_history_ + n0, 32, 0);
+                    panel_2(nb, 32, 16, d_h_pre_buffer_ + t * nb * 32, 32, 1, U_h_packed_ + n0 * 32, 16, d_h_prev_carried_ + n0, 32, 0);
                 }
             }
             // ---- After the loop
+            // d_W_h
             for (long n0 = 0; n0 < 32; n0 += 16) {
                 panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_h_pre_buffer_ + n0, 32, d_W_h_buffer_ + n0, 32, 1);
             }
+            // d_U_h
             for (long n0 = 0; n0 < 32; n0 += 16) {
                 panel_2(32, steps * nb, 16, d_h_pre_buffer_, 1, 32, h_history_kept + t0 * nb * 32 + n0, 32, d_U_h_buffer_ + n0, 32, 1);
             }
+            // d_x
             panel_1(steps * nb, 32, 8, d_h_pre_buffer_, 32, 1, W_h_packed_, 8, d_x_buffer_, 8, 0);
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
@@ -488,15 +500,14 @@ static void elman_backward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(d_inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec d_x_ = load(d_x_buffer_ + (t * nb + b) * 8 + i, n);
-                        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                         store(d_inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, d_x_, n);
                     }
                 }
             }
-            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_h_total_, d_b_h_buffer_, 32);
-            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_y_total_, d_b_y_buffer_, 8);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb, 256)) move_sums(d_b_h_total_, d_b_h_buffer_, 32);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb, 256)) move_sums(d_b_y_total_, d_b_y_buffer_, 8);
         }
-        copy_rows(new_d_state_h_ + b0 * 32, B * 32, 32, d_h_prev_history_, nb * 32, 32, 1, nb, 32);
+        copy_rows(new_d_state_h_ + b0 * 32, B * 32, 32, 1, d_h_prev_carried_, nb * 32, 32, 1, 1, nb, 32);
     }
     move_sums(d_b_h_buffer_, d_b_h_total_, 32);
     move_sums(d_b_y_buffer_, d_b_y_total_, 8);
@@ -507,31 +518,32 @@ int elman_backward(
     const elman_states *d_state, const elman_d_params *d_params, const elman_d_inputs *d_inputs,
     const elman_states *new_d_state,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = group_of(tape);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 0, own_size = round_up(group * 32 + chunk * group * 84 + 2896);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const elman_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     real *const d_params_W_h_ = d_params->W_h;
     real *const d_params_U_h_ = d_params->U_h;
     real *const d_params_b_h_ = d_params->b_h;
     real *const d_params_W_y_ = d_params->W_y;
     real *const d_params_b_y_ = d_params->b_y;
-    real *const d_W_h_buffer_ = job->own;
-    real *const d_U_h_buffer_ = job->own + 256;
-    real *const d_b_h_buffer_ = job->own + 1280;
-    real *const d_W_y_buffer_ = job->own + 1312;
-    real *const d_b_y_buffer_ = job->own + 1440;
+    real *const d_W_h_buffer_ = share->own;
+    real *const d_U_h_buffer_ = share->own + 256;
+    real *const d_b_h_buffer_ = share->own + 1280;
+    real *const d_W_y_buffer_ = share->own + 1312;
+    real *const d_b_y_buffer_ = share->own + 1440;
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
-    run_jobs(elman_backward_sequences, job, threads, members, own_size, 1448);
+    run_shares(elman_backward_sequences, share, threads, members, own_size, 1448);
     // ---- At the call's end
     for (long i = 0; i < 8; i += LANES) {
         const int n = lanes_at(i, 8);
@@ -540,25 +552,21 @@ int elman_backward(
     for (long i = 0; i < 1024; i += LANES) {
         const int n = lanes_at(i, 1024);
         const vec d_U_h_ = load(d_U_h_buffer_ + i, n);
-        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
         store(d_params_U_h_ + i, d_U_h_, n);
     }
     for (long i = 0; i < 32; i += LANES) {
         const int n = lanes_at(i, 32);
         const vec d_b_h_ = load(d_b_h_buffer_ + i, n);
-        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
         store(d_params_b_h_ + i, d_b_h_, n);
     }
     for (long i = 0; i < 128; i += LANES) {
         const int n = lanes_at(i, 128);
         const vec d_W_y_ = load(d_W_y_buffer_ + i, n);
-        // y[t] = sigmoid(W_y @ h[t] + b_y)
         store(d_params_W_y_ + i, d_W_y_, n);
     }
     for (long i = 0; i < 4; i += LANES) {
         const int n = lanes_at(i, 4);
         const vec d_b_y_ = load(d_b_y_buffer_ + i, n);
-        // y[t] = sigmoid(W_y @ h[t] + b_y)
         store(d_params_b_y_ + i, d_b_y_, n);
     }
 
@@ -567,7 +575,7 @@ int elman_backward(
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int elman_backward_on_arrays(real *const *arrays, long T, long B, int threads) {
     return elman_backward(
         arrays[0],

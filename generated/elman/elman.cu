@@ -50,9 +50,9 @@ extern "C" __global__ void __launch_bounds__(32, 1) elman_infer_2_loop(
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    SharedRows<Sequences, 2, 32> h_prev_shared_(room);
-    SharedRows<Constant, 1, 32> b_h_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> W_h_x_shared_(room);
+    SharedRows<Sequences, 2, 32, 32> h_prev_shared_(room);
+    SharedRows<Constant, 1, 32, 32> b_h_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32, 32> W_h_x_shared_(room);
 
     // Load the weights, once for all groups and steps.
     b_h_shared_.fetch<UNALIGNED>(Constant(), b_h_);
@@ -195,10 +195,10 @@ extern "C" __global__ void __launch_bounds__(256, 2) elman_forward_1_rows(
 
 // A loop over all the steps, in order, with its weights and state on the chip.
 // One block takes each group of sequences.
-// It writes new_state h, h.
+// It writes new_state h, h history.
 extern "C" __global__ void __launch_bounds__(32, 1) elman_forward_2_loop(
     const real* state_h_, real* new_state_h_, const real* U_h_, const real* b_h_, real* tape, real* work, long long T, long long B) {
-    real* const h_kept = tape + 1152;
+    real* const h_history_kept = tape + 1152;
     const real* const W_h_x_buffer_ = work;
     using Sequences = Group<32, 1, 1, min_of(MOST_SEQUENCES, 4)>;
     constexpr int CHUNK = 16;
@@ -206,9 +206,9 @@ extern "C" __global__ void __launch_bounds__(32, 1) elman_forward_2_loop(
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    SharedRows<Sequences, 2, 32> h_shared_(room);
-    SharedRows<Constant, 1, 32> b_h_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> W_h_x_shared_(room);
+    SharedRows<Sequences, 2, 32, 32> h_history_shared_(room);
+    SharedRows<Constant, 1, 32, 32> b_h_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32, 32> W_h_x_shared_(room);
 
     // Load the weights, once for all groups and steps.
     b_h_shared_.fetch<UNALIGNED>(Constant(), b_h_);
@@ -219,10 +219,10 @@ extern "C" __global__ void __launch_bounds__(32, 1) elman_forward_2_loop(
     Sequences group(B);
     do {
         // Load the group's state, and what else is the same at all its steps.
-        h_shared_.restore<false>(group, state_h_);
+        h_history_shared_.restore<false>(group, state_h_);
         await_copies();
         group.sync();
-        h_shared_.save<false>(group, h_kept);
+        h_history_shared_.save<false>(group, h_history_kept);
 
         // The values that each thread keeps in its registers.
         Registers<Sequences, 1> U_h_h_prev_own_;
@@ -251,7 +251,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) elman_forward_2_loop(
                 // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                 {
                     auto sums = U_h_held_.multiply<8>(group, [&](unsigned s, unsigned k) {
-                        return &h_shared_.given(s)[k];
+                        return &h_history_shared_.given(s)[k];
                     });
                     UNROLLED for (const auto s : Sequences::Members())
                     UNROLLED for (const auto v : Deal<32, 32, 1>()) {
@@ -266,17 +266,17 @@ extern "C" __global__ void __launch_bounds__(32, 1) elman_forward_2_loop(
                     // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                     const real h_pre_ = U_h_h_prev_ + (W_h_x_ + b_h_2_);
                     const real h_ = op_tanh(h_pre_);
-                    store_shared(group.leads(s), &h_shared_(s)[v], h_);
-                    store_global(group.leads(s), &h_kept[(row + s + B) * 32 + v], h_);
+                    store_shared(group.leads(s), &h_history_shared_(s)[v], h_);
+                    store_global(group.leads(s), &h_history_kept[(row + s + B) * 32 + v], h_);
                 }
                 // What this step has made becomes what the next is given.
-                h_shared_.advance();
+                h_history_shared_.advance();
             }
         }
 
         // Store the group's final state.
         group.sync();
-        h_shared_.save<false>(group, new_state_h_);
+        h_history_shared_.save<false>(group, new_state_h_);
         group.sync();
     } while (group.advance());
 }
@@ -285,13 +285,13 @@ extern "C" __global__ void __launch_bounds__(32, 1) elman_forward_2_loop(
 // It writes W_y h, y, outputs y.
 extern "C" __global__ void __launch_bounds__(256, 2) elman_forward_3_rows(
     const real* W_y_, const real* b_y_, real* outputs_y_, real* tape, real* work, long long T, long long B) {
-    const real* const h_kept = tape + 1152;
+    const real* const h_history_kept = tape + 1152;
     real* const W_y_h_buffer_ = work + T * B * 32;
     real* const y_kept = tape + 1408 + B * 32 + T * B * 32;
     const RowRange rows = own_rows(0, T * B, 64);
     // y[t] = sigmoid(W_y @ h[t] + b_y)
     multiply_stacked<1, 1, 4, 32, true, true>(rows, [&](long long row, unsigned g, unsigned m, unsigned k) {
-        return h_kept[(row + B) * 32 + k];
+        return h_history_kept[(row + B) * 32 + k];
     }, [&](long long row, unsigned g, unsigned n, unsigned k) {
         return W_y_[n * 32 + k];
     }, [&](long long row, unsigned g, unsigned m, unsigned n, real sum) {
@@ -347,7 +347,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) elman_backward_1_rows(
 extern "C" __global__ void __launch_bounds__(32, 1) elman_backward_2_loop(
     const real* d_state_h_, real* new_d_state_h_, real* tape, real* work, long long T, long long B) {
     const real* const W_y_d_y_pre_buffer_ = work;
-    const real* const h_kept = tape + 1152;
+    const real* const h_history_kept = tape + 1152;
     real* const d_h_pre_buffer_ = work + T * B * 32;
     const real* const U_h_kept = tape + 128;
     using Sequences = Group<32, 1, 1, min_of(MOST_SEQUENCES, 4)>;
@@ -355,10 +355,10 @@ extern "C" __global__ void __launch_bounds__(32, 1) elman_backward_2_loop(
 
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
-    SharedRows<Sequences, 2, 32> d_h_next_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> h_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> W_y_d_y_pre_shared_(room);
-    SharedRows<Sequences, 2, 32> d_h_pre_shared_(room);
+    SharedRows<Sequences, 2, 32, 32> d_h_next_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32, 32> h_history_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32, 32> W_y_d_y_pre_shared_(room);
+    SharedRows<Sequences, 2, 32, 32> d_h_pre_shared_(room);
 
     // Load the weights, once for all groups and steps.
     Weights<Sequences, Deal<32, 32, 1>, 1, 32, 1, 4, 8> U_h_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
@@ -385,7 +385,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) elman_backward_2_loop(
         const auto prepare = [&](unsigned slot) __attribute__((always_inline)) {
             UNROLLED for (const auto s : Sequences::Members())
             UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-                const real h_ = h_shared_(slot, s)[v];
+                const real h_ = h_history_shared_(slot, s)[v];
                 const real W_y_d_y_pre_ = W_y_d_y_pre_shared_(slot, s)[v];
                 // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
                 const real h_slope_ = 1.0f - op_powi<2>(h_);
@@ -401,7 +401,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) elman_backward_2_loop(
             group.sync();
             const Steps next = chunk_of<CHUNK, true>(chunk + 1, T, B);
             const unsigned first_slot = chunk % 2u * CHUNK;
-            h_shared_.fetch<ALIGNED, CHUNK>(group, h_kept + B * 32, next, CHUNK - first_slot);
+            h_history_shared_.fetch<ALIGNED, CHUNK>(group, h_history_kept + B * 32, next, CHUNK - first_slot);
             W_y_d_y_pre_shared_.fetch<ALIGNED, CHUNK>(group, W_y_d_y_pre_buffer_, next, CHUNK - first_slot);
             if (chunk < 0) continue;
             prepare(first_slot);
@@ -460,7 +460,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) elman_backward_3_rows(
     const real* x_, real* d_inputs_x_, real* tape, real* work, long long T, long long B) {
     const real* const d_h_pre_buffer_ = work + T * B * 32;
     real* const d_W_h_by_split_ = work + T * B * 64;
-    const real* const h_kept = tape + 1152;
+    const real* const h_history_kept = tape + 1152;
     real* const d_U_h_by_split_ = work + 67584 + T * B * 64;
     const real* const d_y_pre_buffer_ = work + 380416 + T * B * 64;
     real* const d_W_y_by_split_ = work + 337920 + T * B * 64;
@@ -482,7 +482,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) elman_backward_3_rows(
         multiply_summed<1, 32, 32, 1, false, false>(all_rows(0, split_count(T * B, 264)), in_splits(T * B, 264), [&](long long row, unsigned g, unsigned m, unsigned k) {
             return d_h_pre_buffer_[row * 32 + m];
         }, [&](long long row, unsigned g, unsigned n, unsigned k) {
-            return h_kept[row * 32 + n];
+            return h_history_kept[row * 32 + n];
         }, [&](long long row, unsigned g, unsigned m, unsigned n, real sum) {
             d_U_h_by_split_[row * 1024 + m * 32 + n] = sum;
         });
@@ -492,7 +492,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) elman_backward_3_rows(
         multiply_summed<1, 4, 32, 1, false, false>(all_rows(0, split_count(T * B, 264)), in_splits(T * B, 264), [&](long long row, unsigned g, unsigned m, unsigned k) {
             return d_y_pre_buffer_[row * 4 + m];
         }, [&](long long row, unsigned g, unsigned n, unsigned k) {
-            return h_kept[(row + B) * 32 + n];
+            return h_history_kept[(row + B) * 32 + n];
         }, [&](long long row, unsigned g, unsigned m, unsigned n, real sum) {
             d_W_y_by_split_[row * 128 + m * 32 + n] = sum;
         });
@@ -586,7 +586,6 @@ extern "C" __global__ void __launch_bounds__(256, 2) elman_backward_5_rows(
     const real* const d_W_h_buffer_ = work + 380160 + T * B * 64;
     fused_loop<256>(all_rows(0, 1), [&](long long row, unsigned i) {
         const real d_W_h_2_ = d_W_h_buffer_[i / 8 + (i % 8) * 32];
-        // h[t] = tanh(W_h @ x[t] + U_h @ h[t - 1] + b_h)
         d_params_W_h_[i] = d_W_h_2_;
     });
 }

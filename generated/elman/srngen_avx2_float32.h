@@ -70,6 +70,7 @@ INLINE void store(real *to, vec v, int n) {
 
 INLINE void add_to(real *to, vec v, int n) { store(to, load(to, n) + v, n); }
 INLINE void prefetch(const real *soon) { __builtin_prefetch(soon, 0, 2); }
+INLINE void copy(real *to, const real *from, long count) { __builtin_memcpy(to, from, count * sizeof(real)); }
 INLINE void clear(real *to, long count) { __builtin_memset(to, 0, count * sizeof(real)); }
 
 INLINE vec load_strided(const real *from, long stride, int n) {
@@ -80,6 +81,19 @@ INLINE vec load_strided(const real *from, long stride, int n) {
 
 INLINE void store_strided(real *to, long stride, vec v, int n) {
     for (int lane = 0; lane < n; lane++) to[lane * stride] = v[lane];
+}
+
+// Each of the first n lanes has an element of its own: `index * stride + lane * lane_stride`.
+INLINE vec gather(const real *from, vec index, long stride, long lane_stride, int n) {
+    const ivec at = __builtin_convertvector(first_lanes(index, n, 0), ivec);
+#define ELEMENT(lane) from[at[lane] * stride + (lane < n ? lane * lane_stride : 0)]
+    return (vec){ELEMENT(0), ELEMENT(1), ELEMENT(2), ELEMENT(3), ELEMENT(4), ELEMENT(5), ELEMENT(6), ELEMENT(7)};
+}
+
+// The lanes are added in order, so a sum repeats to the bit.
+INLINE void scatter(real *to, vec index, long stride, long lane_stride, vec v, int n) {
+    const ivec at = __builtin_convertvector(first_lanes(index, n, 0), ivec);
+    for (int lane = 0; lane < n; lane++) to[at[lane] * stride + lane * lane_stride] += v[lane];
 }
 
 INLINE vec op_max(vec a, vec b) { return op_where((a > b) | (a != a), a, b); }
@@ -143,7 +157,7 @@ INLINE void queue_sum(real *to, vec queue[LANES], vec v, unsigned long j, int si
 // c = a w, or c += a w, for a tile of c that is `height` rows by `vectors` vectors and stays in registers.
 // Where that is too few sums to keep the multipliers busy, each is split into several chains.
 INLINE void tile(const int height, const int vectors, const int masked, long depth, int last_lanes,
-                 const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
+                 const real *a, long a_row, long a_column, const real *w, long w_row, real *c, long c_row, int add) {
     const int chains = height * vectors == 1 ? 8 : height * vectors == 2 ? 4 : height * vectors <= 4 ? 2 : 1;
     vec sums[8][8][2];
 #define EACH_SUM UNROLL for (int row = 0; row < height; row++) UNROLL for (int v = 0; v < vectors; v++)
@@ -152,7 +166,7 @@ INLINE void tile(const int height, const int vectors, const int masked, long dep
         UNROLL for (int v = 0; v < vectors; v++) \
             weights[v] = masked && v == vectors - 1 ? load(w + v * LANES, last_lanes) : load(w + v * LANES, LANES); \
         EACH_SUM sums[chain][row][v] += a[row * a_row] * weights[v]; \
-        a += a_step, w += w_step; \
+        a += a_column, w += w_row; \
     }
     UNROLL for (int chain = 0; chain < chains; chain++) EACH_SUM sums[chain][row][v] = splat(0);
     for (; depth >= chains; depth -= chains) UNROLL for (int chain = 0; chain < chains; chain++) STEP(chain)
@@ -167,75 +181,75 @@ INLINE void tile(const int height, const int vectors, const int masked, long dep
 }
 
 OUTLINED void panel_1_rows(long rows, long depth, int columns,
-        const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
+        const real *a, long a_row, long a_column, const real *w, long w_row, real *c, long c_row, int add) {
     for (; rows >= 8; rows -= 8, a += 8 * a_row, c += 8 * c_row)
-        tile(8, 1, 0, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(8, 1, 0, depth, columns - 0, a, a_row, a_column, w, w_row, c, c_row, add);
     for (; rows >= 4; rows -= 4, a += 4 * a_row, c += 4 * c_row)
-        tile(4, 1, 0, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(4, 1, 0, depth, columns - 0, a, a_row, a_column, w, w_row, c, c_row, add);
     for (; rows >= 2; rows -= 2, a += 2 * a_row, c += 2 * c_row)
-        tile(2, 1, 0, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(2, 1, 0, depth, columns - 0, a, a_row, a_column, w, w_row, c, c_row, add);
     for (; rows >= 1; rows -= 1, a += 1 * a_row, c += 1 * c_row)
-        tile(1, 1, 0, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(1, 1, 0, depth, columns - 0, a, a_row, a_column, w, w_row, c, c_row, add);
 }
 
 INLINE void panel_1(long rows, long depth, int columns,
-        const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
-    if (INLINE_SINGLE_ROWS && rows == 1) tile(1, 1, 0, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
-    else panel_1_rows(rows, depth, columns, a, a_row, a_step, w, w_step, c, c_row, add);
+        const real *a, long a_row, long a_column, const real *w, long w_row, real *c, long c_row, int add) {
+    if (INLINE_SINGLE_ROWS && rows == 1) tile(1, 1, 0, depth, columns - 0, a, a_row, a_column, w, w_row, c, c_row, add);
+    else panel_1_rows(rows, depth, columns, a, a_row, a_column, w, w_row, c, c_row, add);
 }
 
 OUTLINED void panel_1_masked_rows(long rows, long depth, int columns,
-        const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
+        const real *a, long a_row, long a_column, const real *w, long w_row, real *c, long c_row, int add) {
     for (; rows >= 8; rows -= 8, a += 8 * a_row, c += 8 * c_row)
-        tile(8, 1, 1, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(8, 1, 1, depth, columns - 0, a, a_row, a_column, w, w_row, c, c_row, add);
     for (; rows >= 4; rows -= 4, a += 4 * a_row, c += 4 * c_row)
-        tile(4, 1, 1, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(4, 1, 1, depth, columns - 0, a, a_row, a_column, w, w_row, c, c_row, add);
     for (; rows >= 2; rows -= 2, a += 2 * a_row, c += 2 * c_row)
-        tile(2, 1, 1, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(2, 1, 1, depth, columns - 0, a, a_row, a_column, w, w_row, c, c_row, add);
     for (; rows >= 1; rows -= 1, a += 1 * a_row, c += 1 * c_row)
-        tile(1, 1, 1, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(1, 1, 1, depth, columns - 0, a, a_row, a_column, w, w_row, c, c_row, add);
 }
 
 INLINE void panel_1_masked(long rows, long depth, int columns,
-        const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
-    if (INLINE_SINGLE_ROWS && rows == 1) tile(1, 1, 1, depth, columns - 0, a, a_row, a_step, w, w_step, c, c_row, add);
-    else panel_1_masked_rows(rows, depth, columns, a, a_row, a_step, w, w_step, c, c_row, add);
+        const real *a, long a_row, long a_column, const real *w, long w_row, real *c, long c_row, int add) {
+    if (INLINE_SINGLE_ROWS && rows == 1) tile(1, 1, 1, depth, columns - 0, a, a_row, a_column, w, w_row, c, c_row, add);
+    else panel_1_masked_rows(rows, depth, columns, a, a_row, a_column, w, w_row, c, c_row, add);
 }
 
 OUTLINED void panel_2_rows(long rows, long depth, int columns,
-        const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
+        const real *a, long a_row, long a_column, const real *w, long w_row, real *c, long c_row, int add) {
     for (; rows >= 6 && rows != 8; rows -= 6, a += 6 * a_row, c += 6 * c_row)
-        tile(6, 2, 0, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(6, 2, 0, depth, columns - 8, a, a_row, a_column, w, w_row, c, c_row, add);
     for (; rows >= 4; rows -= 4, a += 4 * a_row, c += 4 * c_row)
-        tile(4, 2, 0, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(4, 2, 0, depth, columns - 8, a, a_row, a_column, w, w_row, c, c_row, add);
     for (; rows >= 2; rows -= 2, a += 2 * a_row, c += 2 * c_row)
-        tile(2, 2, 0, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(2, 2, 0, depth, columns - 8, a, a_row, a_column, w, w_row, c, c_row, add);
     for (; rows >= 1; rows -= 1, a += 1 * a_row, c += 1 * c_row)
-        tile(1, 2, 0, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(1, 2, 0, depth, columns - 8, a, a_row, a_column, w, w_row, c, c_row, add);
 }
 
 INLINE void panel_2(long rows, long depth, int columns,
-        const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
-    if (INLINE_SINGLE_ROWS && rows == 1) tile(1, 2, 0, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
-    else panel_2_rows(rows, depth, columns, a, a_row, a_step, w, w_step, c, c_row, add);
+        const real *a, long a_row, long a_column, const real *w, long w_row, real *c, long c_row, int add) {
+    if (INLINE_SINGLE_ROWS && rows == 1) tile(1, 2, 0, depth, columns - 8, a, a_row, a_column, w, w_row, c, c_row, add);
+    else panel_2_rows(rows, depth, columns, a, a_row, a_column, w, w_row, c, c_row, add);
 }
 
 OUTLINED void panel_2_masked_rows(long rows, long depth, int columns,
-        const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
+        const real *a, long a_row, long a_column, const real *w, long w_row, real *c, long c_row, int add) {
     for (; rows >= 6 && rows != 8; rows -= 6, a += 6 * a_row, c += 6 * c_row)
-        tile(6, 2, 1, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(6, 2, 1, depth, columns - 8, a, a_row, a_column, w, w_row, c, c_row, add);
     for (; rows >= 4; rows -= 4, a += 4 * a_row, c += 4 * c_row)
-        tile(4, 2, 1, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(4, 2, 1, depth, columns - 8, a, a_row, a_column, w, w_row, c, c_row, add);
     for (; rows >= 2; rows -= 2, a += 2 * a_row, c += 2 * c_row)
-        tile(2, 2, 1, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(2, 2, 1, depth, columns - 8, a, a_row, a_column, w, w_row, c, c_row, add);
     for (; rows >= 1; rows -= 1, a += 1 * a_row, c += 1 * c_row)
-        tile(1, 2, 1, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
+        tile(1, 2, 1, depth, columns - 8, a, a_row, a_column, w, w_row, c, c_row, add);
 }
 
 INLINE void panel_2_masked(long rows, long depth, int columns,
-        const real *a, long a_row, long a_step, const real *w, long w_step, real *c, long c_row, int add) {
-    if (INLINE_SINGLE_ROWS && rows == 1) tile(1, 2, 1, depth, columns - 8, a, a_row, a_step, w, w_step, c, c_row, add);
-    else panel_2_masked_rows(rows, depth, columns, a, a_row, a_step, w, w_step, c, c_row, add);
+        const real *a, long a_row, long a_column, const real *w, long w_row, real *c, long c_row, int add) {
+    if (INLINE_SINGLE_ROWS && rows == 1) tile(1, 2, 1, depth, columns - 8, a, a_row, a_column, w, w_row, c, c_row, add);
+    else panel_2_masked_rows(rows, depth, columns, a, a_row, a_column, w, w_row, c, c_row, add);
 }
 
 // Transpose `count` rows of `depth` elements into `depth` rows, of which `stored` lanes are written.
@@ -266,10 +280,10 @@ OUTLINED void pack(real *packed, long depth, long columns, long width, const rea
 }
 
 // c = a w, where each column of w lies along memory, as the rows of a weight do. It has a panel's
-// arguments, but takes `a_step` to be 1 and `add` to be 0.
-OUTLINED void dot_products(long rows, long depth, int columns, const real *a, long a_row, long a_step, const real *w,
+// arguments, but takes `a_column` to be 1 and `add` to be 0.
+OUTLINED void dot_products(long rows, long depth, int columns, const real *a, long a_row, long a_column, const real *w,
                          long w_column, real *c, long c_row, int add) {
-    (void)a_step, (void)add;
+    (void)a_column, (void)add;
     enum { AT_ONCE = LANES < 8 ? LANES : 8 };
     for (long n = 0; n < columns; n += AT_ONCE)
         for (long row = 0; row < rows; row++) {
@@ -293,23 +307,23 @@ typedef struct {
     Panel *whole, *last;
     long rows, depth, columns, width;
     const real *a;
-    long a_row, a_step;
+    long a_row, a_column;
     const real *w;
-    long w_step, w_column;
+    long w_row, w_column;
     real *c;
     long c_row;
     int add, backwards;
 } Product;
 
-OUTLINED void multiply_part(const Product *p, int part, int parts) {
+OUTLINED void multiply_strips(const Product *p, int member, int members) {
     const long strips = (p->columns + p->width - 1) / p->width;
-    const long first = strips * part / parts, last = strips * (part + 1) / parts;
+    const long first = strips * member / members, last = strips * (member + 1) / members;
     for (long strip = first; strip < last; strip++) {
         const long n = (p->backwards ? first + last - 1 - strip : strip) * p->width;
         const long columns = min_of(p->width, p->columns - n);
         (columns == p->width ? p->whole : p->last)(
-            p->rows, p->depth, columns, p->a, p->a_row, p->a_step, p->w + n * p->w_column,
-            p->w_step == PACKED ? round_up(columns) : p->w_step, p->c + n, p->c_row, p->add);
+            p->rows, p->depth, columns, p->a, p->a_row, p->a_column, p->w + n * p->w_column,
+            p->w_row == PACKED ? round_up(columns) : p->w_row, p->c + n, p->c_row, p->add);
     }
 }
 
@@ -319,18 +333,18 @@ OUTLINED void add_all(real *to, const real *from, long count) {
     for (long i = 0; i < count; i += LANES) add_to(to + i, load(from + i, LANES), LANES);
 }
 
-// A running sum loses digits, so it is set aside after this many terms, and starts again from 0.
-enum { LONGEST_SUM = 256 };
-
-INLINE int has_grown_long(long before, long added) { return before / LONGEST_SUM != (before + added) / LONGEST_SUM; }
+// A running sum loses digits, so it is set aside after so many terms, and starts again from 0.
+INLINE int has_grown_long(long before, long added, long terms) { return before / terms != (before + added) / terms; }
 
 OUTLINED void move_sums(real *to, real *from, long count) {
     for (long i = 0; i < count; i += LANES) add_to(to + i, load(from + i, min_of(count - i, LANES)), min_of(count - i, LANES));
     clear(from, count);
 }
 
-// Sums by row. The first `busy` rows to grow long each get a total, whose number, from 1, is their count over
-// LONGEST_SUM. The count after the last row's is that of the totals in use.
+// A table that is summed by rows. Only `busy` rows can have a total, and they are the first to grow long. A row's
+// count holds two numbers: the terms since it was last set aside, and LONGEST_SUM times the number of its total,
+// or 0 if it has none. One more count, after the last row's, says how many totals are in use.
+enum { LONGEST_SUM = 256 };
 typedef unsigned counter __attribute__((may_alias));
 typedef struct { real *sums, *totals; counter *counts; long rows, size, busy; } Table;
 
@@ -357,13 +371,13 @@ OUTLINED void restore_rows(Table x) {
 // ---- Threads
 
 // Where there are too few sequences to go round, one thread leads and the others share its wide products. Each
-// has the same columns every time, which so stay in its cache. The leader takes the part of any that is late.
-typedef struct { _Alignas(128) long claimed, done; } Part;
+// has the same columns every time, which so stay in its cache. The leader takes the columns of any that is late.
+typedef struct { _Alignas(128) long claimed, done; } Member;
 typedef struct {
     _Alignas(128) long round;
     Product product;
     int size;
-    Part *parts;
+    Member *members;
 } Team;
 enum { DISMISSED = -1, PATIENCE = 4000 };
 
@@ -374,40 +388,45 @@ INLINE void relax(long spins) {
 #endif
 }
 
-INLINE void take_part(Team *team, int member, long round) {
-    Part *part = &team->parts[member];
-    if (!__sync_bool_compare_and_swap(&part->claimed, round - 1, round)) return;
-    multiply_part(&team->product, member, team->size);
-    __atomic_store_n(&part->done, round, __ATOMIC_RELEASE);
+INLINE void take_strips(Team *team, int member, long round) {
+    Member *own = &team->members[member];
+    if (!__sync_bool_compare_and_swap(&own->claimed, round - 1, round)) return;
+    multiply_strips(&team->product, member, team->size);
+    __atomic_store_n(&own->done, round, __ATOMIC_RELEASE);
 }
 
 OUTLINED void assist(Team *team, int member) {
     for (long seen = 0, spins = 0, round; (round = __atomic_load_n(&team->round, __ATOMIC_ACQUIRE)) != DISMISSED;)
         if (round == seen) relax(spins++);
-        else take_part(team, member, seen = round), spins = 0;
+        else take_strips(team, member, seen = round), spins = 0;
 }
 
 OUTLINED void multiply(Team *team, const Product *product) {
-    if (!team) return multiply_part(product, 0, 1);
+    if (!team) return multiply_strips(product, 0, 1);
     const long round = team->round + 1;
     team->product = *product;
     __atomic_store_n(&team->round, round, __ATOMIC_RELEASE);
-    multiply_part(product, 0, team->size);
-    for (int member = 1; member < team->size; member++) take_part(team, member, round);
+    multiply_strips(product, 0, team->size);
+    for (int member = 1; member < team->size; member++) take_strips(team, member, round);
     for (int member = 1; member < team->size; member++)
-        for (long spins = 0; __atomic_load_n(&team->parts[member].done, __ATOMIC_ACQUIRE) != round;) relax(spins++);
+        for (long spins = 0; __atomic_load_n(&team->members[member].done, __ATOMIC_ACQUIRE) != round;) relax(spins++);
 }
 
-// One thread's part of a call: sequences `first` to `last`, taken `group` at a time, `chunk` steps at a time.
+// One thread's share of a call: sequences `first` to `last`, taken `group` at a time, `chunk` steps at a time.
 typedef struct {
     const void *arguments;
-    long T, B, first, last, group, chunk;
+    long T, B, batch, first, last, group, chunk;
     real *shared, *own;
     Team *team;
-} Job;
+} Share;
 
 // A call with so few rows does not pay for packing the weights.
-INLINE int reads_weights_in_place(long T, long B) { return T * B <= 8; }
+INLINE int is_short(long rows) { return rows <= 8; }
+
+// The steps in a chunk of about so many rows.
+INLINE long chunk_of(long rows, long group, long min_steps) {
+    return rows < min_steps * group ? min_steps : (rows + group - 1) / group;
+}
 
 // A tape starts with the size of its groups, and with the distance to its aligned entries.
 INLINE void write_header(real *header, long group) {
@@ -430,11 +449,34 @@ INLINE real *slide_back(real *history, real *room, long step_size, long extra, l
     return history - steps * step_size;
 }
 
-OUTLINED void copy_rows(real *to, long to_step, long to_row, const real *from, long from_step, long from_row,
-                      long steps, long rows, long size) {
+OUTLINED void copy_rows(real *to, long to_step, long to_row, long to_element, const real *from, long from_step,
+                        long from_row, long from_element, long steps, long rows, long size) {
     for (long t = 0; t < steps; t++)
-        for (long b = 0; b < rows; b++)
-            __builtin_memcpy(to + t * to_step + b * to_row, from + t * from_step + b * from_row, size * sizeof(real));
+        for (long b = 0; b < rows; b++) {
+            real *const target = to + t * to_step + b * to_row;
+            const real *const source = from + t * from_step + b * from_row;
+            if (to_element * from_element == 1) copy(target, source, size);
+            else for (long i = 0; i < size; i++) target[i * to_element] = source[i * from_element];
+        }
+}
+
+// The same where the lanes run along the batch. `given` has `size` elements for each of `count` sequences.
+OUTLINED void fold_rows(real *own, long step_size, long row_size, const real *given, long batch, long steps, long count, long size) {
+    for (long t = 0; t < steps; t++)
+        for (long b = 0; b < count; b += LANES)
+            for (long i = 0; i < size; i++) {
+                real *const lanes = own + t * step_size + b / LANES * row_size + i * LANES;
+                store(lanes, load_strided(given + (t * batch + b) * size + i, size, min_of(count - b, LANES)), LANES);
+            }
+}
+
+OUTLINED void unfold_rows(real *own, long step_size, long row_size, real *given, long batch, long steps, long count, long size) {
+    for (long t = 0; t < steps; t++)
+        for (long b = 0; b < count; b += LANES)
+            for (long i = 0; i < size; i++) {
+                real *const lanes = own + t * step_size + b / LANES * row_size + i * LANES;
+                store_strided(given + (t * batch + b) * size + i, size, load(lanes, LANES), min_of(count - b, LANES));
+            }
 }
 
 // Values that decay become denormals, which are very slow, so results are flushed to zero while a kernel runs.
@@ -466,22 +508,22 @@ INLINE int team_size(long B, int threads, int largest) {
 }
 
 typedef struct {
-    void (*work)(const Job *);
-    Job *jobs;
+    void (*work)(const Share *);
+    Share *shares;
     int count;
     unsigned long mode;
-    // The next job, and the threads that have found none left.
+    // The next share, and the threads that have found none left.
     int next, left;
 } Queue;
 
-OUTLINED void *take_jobs(void *argument) {
+OUTLINED void *take_shares(void *argument) {
     Queue *queue = argument;
-    Team *team = queue->jobs->team;
+    Team *team = queue->shares->team;
     const unsigned long mode = float_mode();
     set_float_mode(queue->mode);
     for (int j; (j = __atomic_fetch_add(&queue->next, 1, __ATOMIC_RELAXED)) < queue->count;) {
         if (team && j > 0) assist(team, j);
-        else queue->work(&queue->jobs[j]);
+        else queue->work(&queue->shares[j]);
         if (team && j == 0) __atomic_store_n(&team->round, DISMISSED, __ATOMIC_RELEASE);
     }
     set_float_mode(mode);
@@ -496,11 +538,11 @@ static _Thread_local Parallel lent_parallel;
 
 // Otherwise threads live only as long as the call, so there is no pool to share, lock or repair after a fork.
 INLINE void run_queue(Queue *queue) {
-    if (lent_parallel) return lent_parallel(take_jobs, queue, 0, 0);
+    if (lent_parallel) return lent_parallel(take_shares, queue, 0, 0);
     pthread_t threads[queue->count];
     int started = 0;
-    while (started < queue->count - 1 && !pthread_create(&threads[started], 0, take_jobs, queue)) started++;
-    take_jobs(queue);
+    while (started < queue->count - 1 && !pthread_create(&threads[started], 0, take_shares, queue)) started++;
+    take_shares(queue);
     // A thread takes far longer to end than to finish its work, so one that is about to finish is not joined.
     int finished = 0;
     for (long spins = 0; spins < PATIENCE && !finished; relax(spins++))
@@ -508,40 +550,45 @@ INLINE void run_queue(Queue *queue) {
     while (started--) finished ? pthread_detach(threads[started]) : pthread_join(threads[started], 0);
 }
 
-// Run a call as `count` jobs that each have some of its sequences, or as one job whose products `members` threads
-// share. The first `sums` elements of each job's memory are then added to the first job's, in order.
-OUTLINED void run_jobs(void (*work)(const Job *), const Job *whole, int count, int members, long own_size, long sums) {
+// Run a call as `count` shares that each have some of its sequences, or as one share whose products `members` threads
+// share. The first `sums` elements of each share's memory are then added to the first share's, in order.
+OUTLINED void run_shares(void (*work)(const Share *), const Share *whole, int count, int members, long own_size, long sums) {
     if (count * members == 1) return work(whole);
     const long groups = (whole->B + whole->group - 1) / whole->group;
-    Part parts[members];
-    __builtin_memset(parts, 0, sizeof parts);
-    Team team = {.size = members, .parts = parts};
-    Job jobs[count];
+    Member seats[members];
+    __builtin_memset(seats, 0, sizeof seats);
+    Team team = {.size = members, .members = seats};
+    Share shares[count];
     for (int j = 0; j < count; j++) {
-        jobs[j] = *whole;
-        jobs[j].first = groups * j / count * whole->group;
-        jobs[j].last = min_of(groups * (j + 1) / count * whole->group, whole->B);
-        jobs[j].own = whole->own + j * own_size;
-        jobs[j].team = members > 1 ? &team : 0;
+        shares[j] = *whole;
+        shares[j].first = groups * j / count * whole->group;
+        shares[j].last = min_of(groups * (j + 1) / count * whole->group, whole->B);
+        shares[j].own = whole->own + j * own_size;
+        shares[j].team = members > 1 ? &team : 0;
     }
-    run_queue(&(Queue){work, jobs, count * members, float_mode(), 0, 0});
-    for (int j = 1; j < count; j++) add_all(whole->own, jobs[j].own, sums);
+    run_queue(&(Queue){work, shares, count * members, float_mode(), 0, 0});
+    for (int j = 1; j < count; j++) add_all(whole->own, shares[j].own, sums);
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 // Python's stable ABI, declared here so that its headers are not needed.
 typedef struct { void *data; long rest[15]; } PyBuffer;
-void *PyList_GetItem(void *, long), *PyEval_SaveThread(void);
-int PyObject_GetBuffer(void *, PyBuffer *, int);
+void *PyList_GetItem(void *, long), *PyLong_AsVoidPtr(void *), *PyEval_SaveThread(void);
+int PyObject_CheckBuffer(void *), PyObject_GetBuffer(void *, PyBuffer *, int);
 void PyBuffer_Release(PyBuffer *), PyEval_RestoreThread(void *);
 
-// Run an entry point on a list of arrays, without the GIL. The list keeps them alive.
+// Run an entry point on a list of arrays or their addresses, without the GIL. The caller keeps them alive.
 OUTLINED int from_python(int (*run)(real *const *, long, long, int), int count, void *list, long T, long B, int threads,
                          Parallel parallel) {
     real *arrays[count + 1];
     for (int i = 0; i < count; i++) {
+        void *const item = PyList_GetItem(list, i);
+        if (!PyObject_CheckBuffer(item)) {
+            if (!(arrays[i] = PyLong_AsVoidPtr(item))) return -1;
+            continue;
+        }
         PyBuffer view;
-        if (PyObject_GetBuffer(PyList_GetItem(list, i), &view, 0)) return -1;
+        if (PyObject_GetBuffer(item, &view, 0)) return -1;
         arrays[i] = view.data;
         PyBuffer_Release(&view);
     }

@@ -8,6 +8,9 @@
 //
 // Each thread takes a group of `nb` sequences, from `b0` on, through a chunk of `steps` steps, from `t0` on, at a
 // time. A `vec` holds `n` neighbouring elements of a value. Names that come from the spec end in an underscore.
+//
+// `pack` lays a weight out in strips, and `panel_N(rows, depth, columns, a, ..., w, ..., c, ..., add)` computes
+// c = a w for a strip of N vectors. Each matrix is followed by its strides. The runtime's header defines both.
 
 #include "giles.h"
 
@@ -17,7 +20,7 @@
 #include "giles_scalars.h"
 
 // ======== giles_infer ========
-#ifndef NO_INFERENCE
+#ifndef SRNGEN_NO_INFER
 
 typedef struct {
     const giles_params *params;
@@ -28,23 +31,23 @@ typedef struct {
 } giles_infer_arguments;
 
 // One thread's share of the sequences.
-static void giles_infer_sequences(const Job *job) {
-    const giles_infer_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
+static void giles_infer_sequences(const Share *share) {
+    const giles_infer_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const state_S_ = given->state->S;
     const real *const inputs_I_ = given->inputs->I_;
     real *const outputs_y_ = given->outputs->y;
     real *const new_state_S_ = given->new_state->S;
-    real *const W_copy_packed_ = job->own + group * 40;
-    real *const W_copy_buffer_ = job->shared;
-    real *const S_new_history_ = job->own;
-    real *const I_times_S_buffer_ = job->own + group * 8;
-    real *const S_pre_buffer_ = job->own + group * 32;
+    real *const W_copy_packed_ = share->own + group * 40;
+    real *const W_copy_buffer_ = share->shared;
+    real *const S_new_carried_ = share->own;
+    real *const I_times_S_buffer_ = share->own + group * 8;
+    real *const S_pre_buffer_ = share->own + group * 32;
     pack(W_copy_packed_, 24, 8, 8, W_copy_buffer_, 8, 1, 0, 24, 0, 8);
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
-        copy_rows(S_new_history_, nb * 8, 8, state_S_ + b0 * 8, B * 8, 8, 1, nb, 8);
+        copy_rows(S_new_carried_, nb * 8, 8, 1, state_S_ + b0 * 8, B * 8, 8, 1, 1, nb, 8);
         for (long t0 = 0, steps; t0 < T; t0 += steps) {
             steps = min_of(chunk, T - t0);
             // ---- In the loop
@@ -53,7 +56,7 @@ static void giles_infer_sequences(const Job *job) {
                     for (long j0 = 0; j0 < 3; j0++) {
                         for (long i = 0; i < 8; i += LANES) {
                             const int n = lanes_at(i, 8);
-                            const vec S_ = load(S_new_history_ + b * 8 + i, n);
+                            const vec S_ = load(S_new_carried_ + b * 8 + i, n);
                             const vec I_ = splat(*(inputs_I_ + ((t0 + t) * B + b0 + b) * 3 + j0));
                             // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                             const vec I_times_S_ = S_ * I_;
@@ -61,6 +64,7 @@ static void giles_infer_sequences(const Job *job) {
                         }
                     }
                 }
+                // S_pre
                 panel_1(nb, 24, 8, I_times_S_buffer_, 24, 1, W_copy_packed_, 8, S_pre_buffer_, 8, 0);
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 8; i += LANES) {
@@ -68,20 +72,19 @@ static void giles_infer_sequences(const Job *job) {
                         const vec S_pre_ = load(S_pre_buffer_ + b * 8 + i, n);
                         // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                         const vec S_new_ = op_sigmoid(S_pre_);
-                        store(S_new_history_ + b * 8 + i, S_new_, n);
+                        store(S_new_carried_ + b * 8 + i, S_new_, n);
                     }
                 }
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 1; i += LANES) {
                         const int n = lanes_at(i, 1);
-                        const vec y_ = splat(*(S_new_history_ + b * 8));
-                        // y[t] = S[t + 1][:1]
+                        const vec y_ = splat(*(S_new_carried_ + b * 8));
                         store(outputs_y_ + (t0 + t) * B + b0 + b, y_, n);
                     }
                 }
             }
         }
-        copy_rows(new_state_S_ + b0 * 8, B * 8, 8, S_new_history_, nb * 8, 8, 1, nb, 8);
+        copy_rows(new_state_S_ + b0 * 8, B * 8, 8, 1, S_new_carried_, nb * 8, 8, 1, 1, nb, 8);
     }
 }
 
@@ -89,19 +92,20 @@ int giles_infer(
     const giles_params *params, const giles_inputs *inputs, const giles_states *state,
     const giles_outputs *outputs, const giles_states *new_state,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 64);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 192, own_size = round_up(group * 40 + 192);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const giles_infer_arguments given = {params, inputs, state, outputs, new_state};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     const real *const params_W_ = params->W;
-    real *const W_copy_buffer_ = job->shared;
+    real *const W_copy_buffer_ = share->shared;
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
@@ -112,14 +116,14 @@ int giles_infer(
             copy_turned(W_copy_buffer_ + j1 * 8 + i, 64, params_W_ + j1 * 3 + i * 24, 24, 3, n, n);
         }
     }
-    run_jobs(giles_infer_sequences, job, threads, members, own_size, 0);
+    run_shares(giles_infer_sequences, share, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int giles_infer_on_arrays(real *const *arrays, long T, long B, int threads) {
     return giles_infer(
         &(giles_params){0, arrays[0]},
@@ -137,7 +141,7 @@ int infer_from_python(void *list, long T, long B, int threads, Parallel parallel
 #endif
 
 // ======== giles_forward ========
-#ifndef NO_TRAINING
+#ifndef SRNGEN_NO_TRAINING
 
 typedef struct {
     const giles_params *params;
@@ -149,24 +153,24 @@ typedef struct {
 } giles_forward_arguments;
 
 // One thread's share of the sequences.
-static void giles_forward_sequences(const Job *job) {
-    const giles_forward_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
+static void giles_forward_sequences(const Share *share) {
+    const giles_forward_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const state_S_ = given->state->S;
     const real *const inputs_I_ = given->inputs->I_;
     real *const outputs_y_ = given->outputs->y;
     real *const new_state_S_ = given->new_state->S;
     real *const kept = given->tape + header_size(given->tape);
-    real *const W_copy_packed_ = job->own + group * 32;
-    real *const W_copy_buffer_ = job->shared;
-    real *const I_times_S_buffer_ = job->own;
-    real *const S_pre_buffer_ = job->own + group * 24;
+    real *const W_copy_packed_ = share->own + group * 32;
+    real *const W_copy_buffer_ = share->shared;
+    real *const I_times_S_buffer_ = share->own;
+    real *const S_pre_buffer_ = share->own + group * 24;
     pack(W_copy_packed_, 24, 8, 8, W_copy_buffer_, 8, 1, 0, 24, 0, 8);
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
         real *const S_history_kept = kept + b0 * (T + 1) * 8 + 192;
-        copy_rows(S_history_kept, nb * 8, 8, state_S_ + b0 * 8, B * 8, 8, 1, nb, 8);
+        copy_rows(S_history_kept, nb * 8, 8, 1, state_S_ + b0 * 8, B * 8, 8, 1, 1, nb, 8);
         for (long t0 = 0, steps; t0 < T; t0 += steps) {
             steps = min_of(chunk, T - t0);
             // ---- In the loop
@@ -183,6 +187,7 @@ static void giles_forward_sequences(const Job *job) {
                         }
                     }
                 }
+                // S_pre
                 panel_1(nb, 24, 8, I_times_S_buffer_, 24, 1, W_copy_packed_, 8, S_pre_buffer_, 8, 0);
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 8; i += LANES) {
@@ -198,13 +203,12 @@ static void giles_forward_sequences(const Job *job) {
                     for (long i = 0; i < 1; i += LANES) {
                         const int n = lanes_at(i, 1);
                         const vec y_ = splat(*(S_history_kept + ((t0 + t + 1) * nb + b) * 8));
-                        // y[t] = S[t + 1][:1]
                         store(outputs_y_ + (t0 + t) * B + b0 + b, y_, n);
                     }
                 }
             }
         }
-        copy_rows(new_state_S_ + b0 * 8, B * 8, 8, S_history_kept + T * nb * 8, nb * 8, 8, 1, nb, 8);
+        copy_rows(new_state_S_ + b0 * 8, B * 8, 8, 1, S_history_kept + T * nb * 8, nb * 8, 8, 1, 1, nb, 8);
     }
 }
 
@@ -212,22 +216,23 @@ int giles_forward(
     const giles_params *params, const giles_inputs *inputs, const giles_states *state,
     const giles_outputs *outputs, const giles_states *new_state, real *tape,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 64);
     write_header(tape, group);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 192, own_size = round_up(group * 32 + 192);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const giles_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     const real *const params_W_ = params->W;
     real *const kept = tape + header_size(tape);
     real *const W_kept = kept;
-    real *const W_copy_buffer_ = job->shared;
+    real *const W_copy_buffer_ = share->shared;
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
@@ -243,14 +248,14 @@ int giles_forward(
         const vec W_ = load(params_W_ + i, n);
         store(W_kept + i, W_, n);
     }
-    run_jobs(giles_forward_sequences, job, threads, members, own_size, 0);
+    run_shares(giles_forward_sequences, share, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int giles_forward_on_arrays(real *const *arrays, long T, long B, int threads) {
     return giles_forward(
         &(giles_params){0, arrays[0]},
@@ -269,7 +274,7 @@ int forward_from_python(void *list, long T, long B, int threads, Parallel parall
 #endif
 
 // ======== giles_backward ========
-#ifndef NO_TRAINING
+#ifndef SRNGEN_NO_TRAINING
 
 typedef struct {
     const real *tape;
@@ -282,41 +287,40 @@ typedef struct {
 } giles_backward_arguments;
 
 // One thread's share of the sequences.
-static void giles_backward_sequences(const Job *job) {
-    const giles_backward_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
+static void giles_backward_sequences(const Share *share) {
+    const giles_backward_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const d_state_S_ = given->d_state->S;
     const real *const d_outputs_y_ = given->d_outputs->y;
     const real *const inputs_I_ = given->inputs->I_;
     real *const d_inputs_I_ = given->d_inputs->I_;
     real *const new_d_state_S_ = given->new_d_state->S;
     const real *const kept = given->tape + header_size(given->tape);
-    real *const W_copy_packed_ = job->own + group * 32 + chunk * group * 40 + 192;
-    real *const W_copy_buffer_ = job->shared + 8;
-    real *const number_buffer_ = job->shared;
-    real *const d_W_buffer_ = job->own;
-    real *const d_S_history_ = job->own + 192;
-    real *const d_I_times_S_buffer_ = job->own + group * 8 + 192;
-    real *const d_I_buffer_ = job->own + group * 32 + chunk * group * 40 + 384;
-    real *const d_S_new_concat_buffer_ = job->own + group * 32 + 192;
-    real *const d_S_pre_buffer_ = job->own + group * 32 + chunk * group * 8 + 192;
-    real *const I_times_S_buffer_ = job->own + group * 32 + chunk * group * 16 + 192;
+    real *const W_copy_packed_ = share->own + group * 32 + chunk * group * 40 + 192;
+    real *const W_copy_buffer_ = share->shared + 8;
+    real *const d_S_new_zero_buffer_ = share->shared;
+    real *const d_W_buffer_ = share->own;
+    real *const d_S_carried_ = share->own + 192;
+    real *const d_I_times_S_buffer_ = share->own + group * 8 + 192;
+    real *const d_I_buffer_ = share->own + group * 32 + chunk * group * 40 + 384;
+    real *const d_S_new_concat_buffer_ = share->own + group * 32 + 192;
+    real *const d_S_pre_buffer_ = share->own + group * 32 + chunk * group * 8 + 192;
+    real *const I_times_S_buffer_ = share->own + group * 32 + chunk * group * 16 + 192;
     pack(W_copy_packed_, 8, 24, 16, W_copy_buffer_, 24, 1, 0, 8, 0, 24);
     clear(d_W_buffer_, 192);
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
         const real *const S_history_kept = kept + b0 * (T + 1) * 8 + 192;
-        copy_rows(d_S_history_, nb * 8, 8, d_state_S_ + b0 * 8, B * 8, 8, 1, nb, 8);
+        copy_rows(d_S_carried_, nb * 8, 8, 1, d_state_S_ + b0 * 8, B * 8, 8, 1, 1, nb, 8);
         for (long t0 = T, steps; t0 > 0;) {
-            t0 -= steps = min_of(chunk, t0);
+            t0 -= steps = (t0 - 1) % chunk + 1;
             // ---- Before the loop
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 1; i += LANES) {
                         const int n = lanes_at(i, 1);
                         const vec d_y_out_ = splat(*(d_outputs_y_ + (t0 + t) * B + b0 + b));
-                        // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                         store(d_S_new_concat_buffer_ + (t * nb + b) * 8, d_y_out_, n);
                     }
                 }
@@ -325,9 +329,8 @@ static void giles_backward_sequences(const Job *job) {
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 7; i += LANES) {
                         const int n = lanes_at(i, 7);
-                        const vec number_2_ = splat(*(number_buffer_));
-                        // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
-                        store(d_S_new_concat_buffer_ + (t * nb + b) * 8 + i + 1, number_2_, n);
+                        const vec d_S_new_zero_2_ = splat(*(d_S_new_zero_buffer_));
+                        store(d_S_new_concat_buffer_ + (t * nb + b) * 8 + i + 1, d_S_new_zero_2_, n);
                     }
                 }
             }
@@ -337,7 +340,7 @@ static void giles_backward_sequences(const Job *job) {
                     for (long i = 0; i < 8; i += LANES) {
                         const int n = lanes_at(i, 8);
                         prefetch(S_history_kept + ((t0 + t) * nb + b) * 8 + i);
-                        const vec d_S_next_ = load(d_S_history_ + b * 8 + i, n);
+                        const vec d_S_next_ = load(d_S_carried_ + b * 8 + i, n);
                         const vec d_S_new_concat_ = load(d_S_new_concat_buffer_ + (t * nb + b) * 8 + i, n);
                         const vec S_new_ = load(S_history_kept + ((t0 + t + 1) * nb + b) * 8 + i, n);
                         // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
@@ -347,10 +350,12 @@ static void giles_backward_sequences(const Job *job) {
                         store(d_S_pre_buffer_ + (t * nb + b) * 8 + i, d_S_pre_, n);
                     }
                 }
+                // d_I times S
                 panel_2(nb, 8, 16, d_S_pre_buffer_ + t * nb * 8, 8, 1, W_copy_packed_, 16, d_I_times_S_buffer_, 24, 0);
                 panel_1(nb, 8, 8, d_S_pre_buffer_ + t * nb * 8, 8, 1, W_copy_packed_ + 128, 8, d_I_times_S_buffer_ + 16, 24, 0);
                 for (long b = 0; b < nb; b++) {
-                    clear(d_S_history_ + b * 8, 8);
+                    vec d_S_partial_[1];
+                    for (long i = 0; i < 8; i += LANES) d_S_partial_[i / LANES] = splat(0);
                     vec d_I_partials_[LANES];
                     for (long j0 = 0; j0 < 3; j0++) {
                         vec d_I_partial_ = splat(0);
@@ -359,11 +364,12 @@ static void giles_backward_sequences(const Job *job) {
                             const vec d_I_times_S_ = load(d_I_times_S_buffer_ + b * 24 + j0 * 8 + i, n);
                             const vec I_ = splat(*(inputs_I_ + ((t0 + t) * B + b0 + b) * 3 + j0));
                             const vec S_ = load(S_history_kept + ((t0 + t) * nb + b) * 8 + i, n);
-                            add_to(d_S_history_ + b * 8 + i, d_I_times_S_ * I_, n);
+                            d_S_partial_[i / LANES] += d_I_times_S_ * I_;
                             d_I_partial_ += first_lanes(d_I_times_S_ * S_, n, 0);
                         }
                         queue_sum(d_I_buffer_ + b * 4 + j0, d_I_partials_, d_I_partial_, j0, 3, 0);
                     }
+                    for (long i = 0; i < 8; i += LANES) store(d_S_carried_ + b * 8 + i, d_S_partial_[i / LANES], lanes_at(i, 8));
                 }
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 3; i += LANES) {
@@ -389,10 +395,11 @@ static void giles_backward_sequences(const Job *job) {
                     }
                 }
             }
+            // d_W
             panel_2(8, steps * nb, 16, d_S_pre_buffer_, 1, 8, I_times_S_buffer_, 24, d_W_buffer_, 24, 1);
             panel_1(8, steps * nb, 8, d_S_pre_buffer_, 1, 8, I_times_S_buffer_ + 16, 24, d_W_buffer_ + 16, 24, 1);
         }
-        copy_rows(new_d_state_S_ + b0 * 8, B * 8, 8, d_S_history_, nb * 8, 8, 1, nb, 8);
+        copy_rows(new_d_state_S_ + b0 * 8, B * 8, 8, 1, d_S_carried_, nb * 8, 8, 1, 1, nb, 8);
     }
 }
 
@@ -401,23 +408,24 @@ int giles_backward(
     const giles_states *d_state, const giles_d_params *d_params, const giles_d_inputs *d_inputs,
     const giles_states *new_d_state,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = group_of(tape);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 200, own_size = round_up(group * 36 + chunk * group * 40 + 384);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const giles_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     real *const d_params_W_ = d_params->W;
     const real *const kept = tape + header_size(tape);
     const real *const W_kept = kept;
-    real *const number_buffer_ = job->shared;
-    real *const W_copy_buffer_ = job->shared + 8;
-    real *const d_W_buffer_ = job->own;
+    real *const d_S_new_zero_buffer_ = share->shared;
+    real *const W_copy_buffer_ = share->shared + 8;
+    real *const d_W_buffer_ = share->own;
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
@@ -425,8 +433,8 @@ int giles_backward(
     for (long i = 0; i < 1; i += LANES) {
         const int n = lanes_at(i, 1);
         // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
-        const vec number_ = splat(0.0f);
-        store(number_buffer_, number_, n);
+        const vec d_S_new_zero_ = splat(0.0f);
+        store(d_S_new_zero_buffer_, d_S_new_zero_, n);
     }
     for (long j0 = 0; j0 < 8; j0++) {
         for (long i = 0; i < 8; i += LANES) {
@@ -434,7 +442,7 @@ int giles_backward(
             copy_turned(W_copy_buffer_ + j0 * 24 + i, 8, W_kept + j0 * 24 + i * 3, 3, 3, n, n);
         }
     }
-    run_jobs(giles_backward_sequences, job, threads, members, own_size, 192);
+    run_shares(giles_backward_sequences, share, threads, members, own_size, 192);
     // ---- At the call's end
     for (long j0 = 0; j0 < 8; j0++) {
         for (long i = 0; i < 3; i += LANES) {
@@ -448,7 +456,7 @@ int giles_backward(
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int giles_backward_on_arrays(real *const *arrays, long T, long B, int threads) {
     return giles_backward(
         arrays[0],

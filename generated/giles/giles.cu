@@ -31,7 +31,6 @@ extern "C" __global__ void __launch_bounds__(256, 2) giles_infer_1_rows(
     real* const W_copy_buffer_ = work;
     fused_loop<192>(all_rows(0, 1), [&](long long row, unsigned i) {
         const real W_2_ = W_[i / 64 + (i / 8 % 8) * 3 + (i % 8) * 24];
-        // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
         W_copy_buffer_[i] = W_2_;
     });
 }
@@ -47,9 +46,9 @@ extern "C" __global__ void __launch_bounds__(32, 1) giles_infer_2_loop(
 
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
-    SharedRows<Sequences, 2, 8> S_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 3> I_shared_(room);
-    SharedRows<Sequences, 1, 24> I_times_S_shared_(room);
+    SharedRows<Sequences, 2, 8, 8> S_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 4, 3> I_shared_(room);
+    SharedRows<Sequences, 1, 24, 24> I_times_S_shared_(room);
 
     // Load the weights, once for all groups and steps.
     Weights<Sequences, Deal<8, 8, 4>, 1, 24, 1, 4, 6> W_copy_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
@@ -109,7 +108,6 @@ extern "C" __global__ void __launch_bounds__(32, 1) giles_infer_2_loop(
                 group.sync();
                 UNROLLED for (const auto s : Sequences::Members()) {
                     const real y_ = S_shared_(s)[0];
-                    // y[t] = S[t + 1][:1]
                     store_global(group.leads(s, 31), &outputs_y_[row + s], y_);
                 }
                 // What this step has made becomes what the next is given.
@@ -137,7 +135,6 @@ extern "C" __global__ void __launch_bounds__(256, 2) giles_forward_1_rows(
     if (blockIdx.y == 0) {
         fused_loop<192>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real W_2_ = W_[i / 64 + (i / 8 % 8) * 3 + (i % 8) * 24];
-            // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
             W_copy_buffer_[i] = W_2_;
         });
     }
@@ -151,19 +148,19 @@ extern "C" __global__ void __launch_bounds__(256, 2) giles_forward_1_rows(
 
 // A loop over all the steps, in order, with its weights and state on the chip.
 // One block takes each group of sequences.
-// It writes new_state S, S, outputs y.
+// It writes new_state S, S history, outputs y.
 extern "C" __global__ void __launch_bounds__(32, 1) giles_forward_2_loop(
     const real* state_S_, real* new_state_S_, const real* I_, real* outputs_y_, real* tape, real* work, long long T, long long B) {
-    real* const S_kept = tape + 192;
+    real* const S_history_kept = tape + 192;
     const real* const W_copy_buffer_ = work;
     using Sequences = Group<32, 1, 1, min_of(MOST_SEQUENCES, 4)>;
     constexpr int CHUNK = 16;
 
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
-    SharedRows<Sequences, 2, 8> S_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 3> I_shared_(room);
-    SharedRows<Sequences, 1, 24> I_times_S_shared_(room);
+    SharedRows<Sequences, 2, 8, 8> S_history_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 4, 3> I_shared_(room);
+    SharedRows<Sequences, 1, 24, 24> I_times_S_shared_(room);
 
     // Load the weights, once for all groups and steps.
     Weights<Sequences, Deal<8, 8, 4>, 1, 24, 1, 4, 6> W_copy_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
@@ -173,10 +170,10 @@ extern "C" __global__ void __launch_bounds__(32, 1) giles_forward_2_loop(
     Sequences group(B);
     do {
         // Load the group's state, and what else is the same at all its steps.
-        S_shared_.restore<false>(group, state_S_);
+        S_history_shared_.restore<false>(group, state_S_);
         await_copies();
         group.sync();
-        S_shared_.save<false>(group, S_kept);
+        S_history_shared_.save<false>(group, S_history_kept);
 
         // The values that each thread keeps in its registers.
         Registers<Sequences, 1> S_pre_own_;
@@ -197,7 +194,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) giles_forward_2_loop(
                 const long long row = steps.row + step * steps.stride + group.first;
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<24, 32, 1>()) {
-                    const real S_ = S_shared_.given(s)[v % 8];
+                    const real S_ = S_history_shared_.given(s)[v % 8];
                     const real I_2_ = I_shared_(first_slot + step, s)[v / 8];
                     // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                     const real I_times_S_ = S_ * I_2_;
@@ -219,23 +216,22 @@ extern "C" __global__ void __launch_bounds__(32, 1) giles_forward_2_loop(
                     const real S_pre_ = S_pre_own_(s)[0];
                     // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                     const real S_new_ = op_sigmoid(S_pre_);
-                    store_shared(group.leads(s, 3), &S_shared_(s)[v], S_new_);
-                    store_global(group.leads(s, 3), &S_kept[(row + s + B) * 8 + v], S_new_);
+                    store_shared(group.leads(s, 3), &S_history_shared_(s)[v], S_new_);
+                    store_global(group.leads(s, 3), &S_history_kept[(row + s + B) * 8 + v], S_new_);
                 }
                 group.sync();
                 UNROLLED for (const auto s : Sequences::Members()) {
-                    const real y_ = S_shared_(s)[0];
-                    // y[t] = S[t + 1][:1]
+                    const real y_ = S_history_shared_(s)[0];
                     store_global(group.leads(s, 31), &outputs_y_[row + s], y_);
                 }
                 // What this step has made becomes what the next is given.
-                S_shared_.advance();
+                S_history_shared_.advance();
             }
         }
 
         // Store the group's final state.
         group.sync();
-        S_shared_.save<false>(group, new_state_S_);
+        S_history_shared_.save<false>(group, new_state_S_);
         group.sync();
     } while (group.advance());
 }
@@ -254,22 +250,19 @@ extern "C" __global__ void __launch_bounds__(256, 2) giles_backward_1_rows(
     if (blockIdx.y == 0) {
         fused_loop<192>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real W_ = W_kept[(i / 24) * 24 + i / 8 % 3 + (i % 8) * 3];
-            // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
             W_copy_buffer_[i] = W_;
         });
     }
     if (blockIdx.y == 1) {
         fused_loop<1>(all_rows(0, T * B), [&](long long row, unsigned i) {
             const real d_y_out_ = d_outputs_y_[row];
-            // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
             d_S_new_concat_buffer_[row * 8] = d_y_out_;
         });
     }
     if (blockIdx.y == 2) {
         fused_loop<7>(all_rows(0, T * B), [&](long long row, unsigned i) {
-            const real number_ = 0.0f;
-            // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
-            d_S_new_concat_buffer_[row * 8 + i + 1] = number_;
+            const real d_S_new_zero_ = 0.0f;
+            d_S_new_concat_buffer_[row * 8 + i + 1] = d_S_new_zero_;
         });
     }
 }
@@ -280,7 +273,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) giles_backward_1_rows(
 extern "C" __global__ void __launch_bounds__(32, 1) giles_backward_2_loop(
     const real* d_state_S_, real* new_d_state_S_, const real* I_, real* d_inputs_I_, real* tape, real* work, long long T, long long B) {
     const real* const d_S_new_concat_buffer_ = work + 51072;
-    const real* const S_kept = tape + 192;
+    const real* const S_history_kept = tape + 192;
     real* const d_S_pre_buffer_ = work + 51072 + T * B * 8;
     const real* const W_copy_buffer_ = work;
     using Sequences = Group<32, 1, 1, min_of(MOST_SEQUENCES, 4)>;
@@ -288,13 +281,13 @@ extern "C" __global__ void __launch_bounds__(32, 1) giles_backward_2_loop(
 
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
-    SharedRows<Sequences, 2, 8> d_S_next_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 8> S_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 8> d_S_new_concat_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 3> I_shared_(room);
-    SharedRows<Sequences, 1, 8> d_S_pre_shared_(room);
-    SharedRows<Sequences, 1, 24> d_I_times_S_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 8> S_shared_2_(room);
+    SharedRows<Sequences, 2, 8, 8> d_S_next_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 8, 8> S_history_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 8, 8> d_S_new_concat_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 4, 3> I_shared_(room);
+    SharedRows<Sequences, 1, 8, 8> d_S_pre_shared_(room);
+    SharedRows<Sequences, 1, 24, 24> d_I_times_S_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 8, 8> S_history_shared_2_(room);
 
     // Load the weights, once for all groups and steps.
     Weights<Sequences, Deal<8, 8, 1>, 3, 8, 1, 4, 6> W_copy_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
@@ -323,7 +316,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) giles_backward_2_loop(
         const auto prepare = [&](unsigned slot) __attribute__((always_inline)) {
             UNROLLED for (const auto s : Sequences::Members())
             UNROLLED for (const auto v : Deal<8, 8, 1>()) {
-                const real S_new_ = S_shared_(slot, s)[v];
+                const real S_new_ = S_history_shared_(slot, s)[v];
                 const real d_S_new_concat_ = d_S_new_concat_shared_(slot, s)[v];
                 // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
                 const real S_new_slope_ = S_new_ * (1.0f - S_new_);
@@ -345,10 +338,10 @@ extern "C" __global__ void __launch_bounds__(32, 1) giles_backward_2_loop(
             group.sync();
             const Steps next = chunk_of<CHUNK, true>(chunk + 1, T, B);
             const unsigned first_slot = chunk % 2u * CHUNK;
-            S_shared_.fetch<ALIGNED, CHUNK>(group, S_kept + B * 8, next, CHUNK - first_slot);
+            S_history_shared_.fetch<ALIGNED, CHUNK>(group, S_history_kept + B * 8, next, CHUNK - first_slot);
             d_S_new_concat_shared_.fetch<ALIGNED, CHUNK>(group, d_S_new_concat_buffer_, next, CHUNK - first_slot);
             I_shared_.fetch<UNALIGNED, CHUNK>(group, I_, next, CHUNK - first_slot);
-            S_shared_2_.fetch<ALIGNED, CHUNK>(group, S_kept, next, CHUNK - first_slot);
+            S_history_shared_2_.fetch<ALIGNED, CHUNK>(group, S_history_kept, next, CHUNK - first_slot);
             if (chunk < 0) continue;
             prepare(first_slot);
             d_S_new_concat_ready_.advance();
@@ -401,7 +394,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) giles_backward_2_loop(
                     Totals<Sum, 1, 4> totals;
                     UNROLLED for (const auto j : Deal<8>()) {
                         const real d_I_times_S_ = d_I_times_S_shared_(s)[u * 8 + j];
-                        const real S_ = S_shared_2_(first_slot + step, s)[j];
+                        const real S_ = S_history_shared_2_(first_slot + step, s)[j];
                         totals.take(0, d_I_times_S_ * S_);
                     }
                     totals.join_lanes<0>();
@@ -430,10 +423,10 @@ extern "C" __global__ void __launch_bounds__(32, 1) giles_backward_2_loop(
 // It writes I times S.
 extern "C" __global__ void __launch_bounds__(256, 2) giles_backward_3_rows(
     const real* I_, real* tape, real* work, long long T, long long B) {
-    const real* const S_kept = tape + 192;
+    const real* const S_history_kept = tape + 192;
     real* const I_times_S_buffer_ = work + 51072 + T * B * 16;
     fused_loop<24>(all_rows(0, T * B), [&](long long row, unsigned i) {
-        const real S_ = S_kept[row * 8 + i % 8];
+        const real S_ = S_history_kept[row * 8 + i % 8];
         const real I_2_ = I_[row * 3 + i / 8];
         // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
         const real I_times_S_ = S_ * I_2_;
@@ -479,7 +472,6 @@ extern "C" __global__ void __launch_bounds__(256, 2) giles_backward_6_rows(
     const real* const d_W_buffer_ = work + 50880;
     fused_loop<192>(all_rows(0, 1), [&](long long row, unsigned i) {
         const real d_W_2_ = d_W_buffer_[(i / 24) * 24 + i / 3 % 8 + (i % 3) * 8];
-        // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
         d_params_W_[i] = d_W_2_;
     });
 }

@@ -12,6 +12,7 @@ extern "C" {
 #endif
 
 // Every array is contiguous and row-major, and the caller allocates it. T counts steps, and B sequences.
+// A state of several steps has them oldest first. Whatever a function writes, it overwrites.
 
 typedef struct {
     const float *S_0;  // (8)

@@ -3,6 +3,9 @@
 # Giles's second-order network: a soft finite automaton, whose first unit accepts or rejects.
 #
 # The input is one-hot, and by default has two symbols and an end symbol.
+#
+# The entry points that open this file are not the network's. They compute only its initial values, as a
+# network of one step, for initial_state and initial_gradients below. Call those two.
 
 import numpy as np
 
@@ -20,7 +23,7 @@ def infer(params, inputs, state, T, B):
     return outputs, new_state
 
 
-# The functions above compute the initial values alone, as a network of one step. Call those below.
+# ---- What a caller uses starts here.
 
 # The shapes for one step of one sequence. Inputs and outputs have (T, B) in front, and Statics (B,).
 PARAMS = {

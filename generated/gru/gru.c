@@ -6,6 +6,9 @@
 //
 // Each thread takes a group of `nb` sequences, from `b0` on, through a chunk of `steps` steps, from `t0` on, at a
 // time. A `vec` holds `n` neighbouring elements of a value. Names that come from the spec end in an underscore.
+//
+// `pack` lays a weight out in strips, and `panel_N(rows, depth, columns, a, ..., w, ..., c, ..., add)` computes
+// c = a w for a strip of N vectors. Each matrix is followed by its strides. The runtime's header defines both.
 
 #include "gru.h"
 
@@ -15,7 +18,7 @@
 #include "gru_scalars.h"
 
 // ======== gru_infer ========
-#ifndef NO_INFERENCE
+#ifndef SRNGEN_NO_INFER
 
 typedef struct {
     const gru_params *params;
@@ -26,10 +29,9 @@ typedef struct {
 } gru_infer_arguments;
 
 // One thread's share of the sequences.
-static void gru_infer_sequences(const Job *job) {
-    const gru_infer_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
-    const int in_place = reads_weights_in_place(T, B);
+static void gru_infer_sequences(const Share *share) {
+    const gru_infer_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_ih_ = given->params->W_ih;
     const real *const params_W_hh_ = given->params->W_hh;
     const real *const state_h_ = given->state->h;
@@ -38,22 +40,22 @@ static void gru_infer_sequences(const Job *job) {
     const real *const params_b_hh_ = given->params->b_hh;
     const real *const params_b_ih_ = given->params->b_ih;
     real *const new_state_h_ = given->new_state->h;
-    real *const W_ih_packed_ = job->own + group * 128 + chunk * group * 104;
-    real *const W_hh_packed_ = job->own + group * 128 + chunk * group * 104 + 768;
-    real *const h_history_ = job->own;
-    real *const W_hh_h_prev_buffer_ = job->own + group * 32;
-    real *const x_copy_buffer_ = job->own + group * 128;
-    real *const W_ih_x_buffer_ = job->own + group * 128 + chunk * group * 8;
-    if (!in_place) {
+    real *const W_ih_packed_ = share->own + group * 128 + chunk * group * 104;
+    real *const W_hh_packed_ = share->own + group * 128 + chunk * group * 104 + 768;
+    real *const h_carried_ = share->own;
+    real *const W_hh_h_prev_buffer_ = share->own + group * 32;
+    real *const x_copy_buffer_ = share->own + group * 128;
+    real *const W_ih_x_buffer_ = share->own + group * 128 + chunk * group * 8;
+    if (!is_short(T * B)) {
         pack(W_ih_packed_, 8, 96, 16, params_W_ih_, 1, 8, 0, 8, 0, 96);
     }
-    if (!in_place) {
+    if (!is_short(T * B)) {
         pack(W_hh_packed_, 32, 96, 16, params_W_hh_, 1, 32, 0, 32, 0, 96);
     }
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
-        copy_rows(h_history_, nb * 32, 32, state_h_ + b0 * 32, B * 32, 32, 1, nb, 32);
+        copy_rows(h_carried_, nb * 32, 32, 1, state_h_ + b0 * 32, B * 32, 32, 1, 1, nb, 32);
         for (long t0 = 0, steps; t0 < T; t0 += steps) {
             steps = min_of(chunk, T - t0);
             // ---- Before the loop
@@ -63,12 +65,12 @@ static void gru_infer_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
-                        // u[t] = W_ih @ x[t] + b_ih
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
             }
-            if (in_place) {
+            // W_ih x
+            if (is_short(T * B)) {
                 dot_products(steps * nb, 8, 96, x_copy_buffer_, 8, 1, params_W_ih_, 8, W_ih_x_buffer_, 96, 0);
             } else {
                 for (long n0 = 0; n0 < 96; n0 += 16) {
@@ -77,38 +79,39 @@ static void gru_infer_sequences(const Job *job) {
             }
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
-                if (in_place) {
-                    dot_products(nb, 32, 96, h_history_, 32, 1, params_W_hh_, 32, W_hh_h_prev_buffer_, 96, 0);
+                // W_hh h_prev
+                if (is_short(T * B)) {
+                    dot_products(nb, 32, 96, h_carried_, 32, 1, params_W_hh_, 32, W_hh_h_prev_buffer_, 96, 0);
                 } else {
                     for (long n0 = 0; n0 < 96; n0 += 16) {
-                        panel_2(nb, 32, 16, h_history_, 32, 1, W_hh_packed_ + n0 * 32, 16, W_hh_h_prev_buffer_ + n0, 96, 0);
+                        panel_2(nb, 32, 16, h_carried_, 32, 1, W_hh_packed_ + n0 * 32, 16, W_hh_h_prev_buffer_ + n0, 96, 0);
                     }
                 }
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 32; i += LANES) {
                         const int n = lanes_at(i, 32);
                         prefetch(outputs_h_ + ((t0 + t + 1) * B + b0 + b) * 32 + i);
-                        const vec W_hh_h_prev_for_z_ = load(W_hh_h_prev_buffer_ + b * 96 + i + 32, n);
-                        const vec b_hh_for_z_ = load(params_b_hh_ + i + 32, n);
-                        const vec W_ih_x_for_z_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i + 32, n);
-                        const vec b_ih_for_z_ = load(params_b_ih_ + i + 32, n);
-                        const vec W_hh_h_prev_for_r_ = load(W_hh_h_prev_buffer_ + b * 96 + i, n);
-                        const vec b_hh_for_r_ = load(params_b_hh_ + i, n);
-                        const vec W_ih_x_for_r_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i, n);
-                        const vec b_ih_for_r_ = load(params_b_ih_ + i, n);
-                        const vec W_hh_h_prev_for_n_ = load(W_hh_h_prev_buffer_ + b * 96 + i + 64, n);
-                        const vec b_hh_for_n_ = load(params_b_hh_ + i + 64, n);
-                        const vec W_ih_x_for_n_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i + 64, n);
-                        const vec b_ih_for_n_ = load(params_b_ih_ + i + 64, n);
-                        const vec h_prev_ = load(h_history_ + b * 32 + i, n);
+                        const vec W_hh_h_prev_for_v_z_ = load(W_hh_h_prev_buffer_ + b * 96 + i + 32, n);
+                        const vec b_hh_for_v_z_ = load(params_b_hh_ + i + 32, n);
+                        const vec W_ih_x_for_u_z_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i + 32, n);
+                        const vec b_ih_for_u_z_ = load(params_b_ih_ + i + 32, n);
+                        const vec W_hh_h_prev_for_v_r_ = load(W_hh_h_prev_buffer_ + b * 96 + i, n);
+                        const vec b_hh_for_v_r_ = load(params_b_hh_ + i, n);
+                        const vec W_ih_x_for_u_r_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i, n);
+                        const vec b_ih_for_u_r_ = load(params_b_ih_ + i, n);
+                        const vec W_hh_h_prev_for_v_n_ = load(W_hh_h_prev_buffer_ + b * 96 + i + 64, n);
+                        const vec b_hh_for_v_n_ = load(params_b_hh_ + i + 64, n);
+                        const vec W_ih_x_for_u_n_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i + 64, n);
+                        const vec b_ih_for_u_n_ = load(params_b_ih_ + i + 64, n);
+                        const vec h_prev_ = load(h_carried_ + b * 32 + i, n);
                         // v[t] = W_hh @ h[t - 1] + b_hh
-                        const vec v_z_ = W_hh_h_prev_for_z_ + b_hh_for_z_;
-                        const vec v_r_ = W_hh_h_prev_for_r_ + b_hh_for_r_;
-                        const vec v_n_ = W_hh_h_prev_for_n_ + b_hh_for_n_;
+                        const vec v_z_ = W_hh_h_prev_for_v_z_ + b_hh_for_v_z_;
+                        const vec v_r_ = W_hh_h_prev_for_v_r_ + b_hh_for_v_r_;
+                        const vec v_n_ = W_hh_h_prev_for_v_n_ + b_hh_for_v_n_;
                         // u[t] = W_ih @ x[t] + b_ih
-                        const vec u_z_ = W_ih_x_for_z_ + b_ih_for_z_;
-                        const vec u_r_ = W_ih_x_for_r_ + b_ih_for_r_;
-                        const vec u_n_ = W_ih_x_for_n_ + b_ih_for_n_;
+                        const vec u_z_ = W_ih_x_for_u_z_ + b_ih_for_u_z_;
+                        const vec u_r_ = W_ih_x_for_u_r_ + b_ih_for_u_r_;
+                        const vec u_n_ = W_ih_x_for_u_n_ + b_ih_for_u_n_;
                         // z[t] = sigmoid(u_z + v_z)
                         const vec z_pre_ = v_z_ + u_z_;
                         const vec z_ = op_sigmoid(z_pre_);
@@ -120,13 +123,13 @@ static void gru_infer_sequences(const Job *job) {
                         const vec n_ = op_tanh(n_pre_);
                         // h[t] = n[t]*(1 - z[t]) + h[t - 1]*z[t]
                         const vec h_ = (1.0f - z_) * n_ + h_prev_ * z_;
-                        store(h_history_ + b * 32 + i, h_, n);
+                        store(h_carried_ + b * 32 + i, h_, n);
                         store(outputs_h_ + ((t0 + t) * B + b0 + b) * 32 + i, h_, n);
                     }
                 }
             }
         }
-        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, h_history_, nb * 32, 32, 1, nb, 32);
+        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, 1, h_carried_, nb * 32, 32, 1, 1, nb, 32);
     }
 }
 
@@ -134,28 +137,29 @@ int gru_infer(
     const gru_params *params, const gru_inputs *inputs, const gru_states *state,
     const gru_outputs *outputs, const gru_states *new_state,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 64);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 0, own_size = round_up(group * 128 + chunk * group * 104 + 3840);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const gru_infer_arguments given = {params, inputs, state, outputs, new_state};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
-    run_jobs(gru_infer_sequences, job, threads, members, own_size, 0);
+    run_shares(gru_infer_sequences, share, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int gru_infer_on_arrays(real *const *arrays, long T, long B, int threads) {
     return gru_infer(
         &(gru_params){arrays[0], arrays[1], arrays[2], arrays[3]},
@@ -173,7 +177,7 @@ int infer_from_python(void *list, long T, long B, int threads, Parallel parallel
 #endif
 
 // ======== gru_forward ========
-#ifndef NO_TRAINING
+#ifndef SRNGEN_NO_TRAINING
 
 typedef struct {
     const gru_params *params;
@@ -185,10 +189,9 @@ typedef struct {
 } gru_forward_arguments;
 
 // One thread's share of the sequences.
-static void gru_forward_sequences(const Job *job) {
-    const gru_forward_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
-    const int in_place = reads_weights_in_place(T, B);
+static void gru_forward_sequences(const Share *share) {
+    const gru_forward_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_ih_ = given->params->W_ih;
     const real *const params_W_hh_ = given->params->W_hh;
     const real *const state_h_ = given->state->h;
@@ -198,26 +201,26 @@ static void gru_forward_sequences(const Job *job) {
     const real *const params_b_ih_ = given->params->b_ih;
     real *const new_state_h_ = given->new_state->h;
     real *const kept = given->tape + header_size(given->tape);
-    real *const W_ih_packed_ = job->own + group * 96 + chunk * group * 104;
-    real *const W_hh_packed_ = job->own + group * 96 + chunk * group * 104 + 768;
-    real *const W_hh_h_prev_buffer_ = job->own;
-    real *const x_copy_buffer_ = job->own + group * 96;
-    real *const W_ih_x_buffer_ = job->own + group * 96 + chunk * group * 8;
-    if (!in_place) {
+    real *const W_ih_packed_ = share->own + group * 96 + chunk * group * 104;
+    real *const W_hh_packed_ = share->own + group * 96 + chunk * group * 104 + 768;
+    real *const W_hh_h_prev_buffer_ = share->own;
+    real *const x_copy_buffer_ = share->own + group * 96;
+    real *const W_ih_x_buffer_ = share->own + group * 96 + chunk * group * 8;
+    if (!is_short(T * B)) {
         pack(W_ih_packed_, 8, 96, 16, params_W_ih_, 1, 8, 0, 8, 0, 96);
     }
-    if (!in_place) {
+    if (!is_short(T * B)) {
         pack(W_hh_packed_, 32, 96, 16, params_W_hh_, 1, 32, 0, 32, 0, 96);
     }
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
         real *const h_history_kept = kept + b0 * (T + 1) * 32 + 3072;
         real *const z_kept = kept + B * 32 + T * B * 32 + b0 * T * 32 + 3840;
         real *const r_kept = kept + B * 32 + T * B * 64 + b0 * T * 32 + 3840;
         real *const v_n_kept = kept + B * 32 + T * B * 96 + b0 * T * 32 + 3840;
         real *const n_kept = kept + B * 32 + T * B * 128 + b0 * T * 32 + 3840;
-        copy_rows(h_history_kept, nb * 32, 32, state_h_ + b0 * 32, B * 32, 32, 1, nb, 32);
+        copy_rows(h_history_kept, nb * 32, 32, 1, state_h_ + b0 * 32, B * 32, 32, 1, 1, nb, 32);
         for (long t0 = 0, steps; t0 < T; t0 += steps) {
             steps = min_of(chunk, T - t0);
             // ---- Before the loop
@@ -227,12 +230,12 @@ static void gru_forward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
-                        // u[t] = W_ih @ x[t] + b_ih
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
             }
-            if (in_place) {
+            // W_ih x
+            if (is_short(T * B)) {
                 dot_products(steps * nb, 8, 96, x_copy_buffer_, 8, 1, params_W_ih_, 8, W_ih_x_buffer_, 96, 0);
             } else {
                 for (long n0 = 0; n0 < 96; n0 += 16) {
@@ -241,7 +244,8 @@ static void gru_forward_sequences(const Job *job) {
             }
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
-                if (in_place) {
+                // W_hh h_prev
+                if (is_short(T * B)) {
                     dot_products(nb, 32, 96, h_history_kept + (t0 + t) * nb * 32, 32, 1, params_W_hh_, 32, W_hh_h_prev_buffer_, 96, 0);
                 } else {
                     for (long n0 = 0; n0 < 96; n0 += 16) {
@@ -258,28 +262,28 @@ static void gru_forward_sequences(const Job *job) {
                         prefetch(n_kept + ((t0 + t + 1) * nb + b) * 32 + i);
                         prefetch(h_history_kept + ((t0 + t + 2) * nb + b) * 32 + i);
                         prefetch(outputs_h_ + ((t0 + t + 1) * B + b0 + b) * 32 + i);
-                        const vec W_hh_h_prev_for_z_ = load(W_hh_h_prev_buffer_ + b * 96 + i + 32, n);
-                        const vec b_hh_for_z_ = load(params_b_hh_ + i + 32, n);
-                        const vec W_ih_x_for_z_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i + 32, n);
-                        const vec b_ih_for_z_ = load(params_b_ih_ + i + 32, n);
-                        const vec W_hh_h_prev_for_r_ = load(W_hh_h_prev_buffer_ + b * 96 + i, n);
-                        const vec b_hh_for_r_ = load(params_b_hh_ + i, n);
-                        const vec W_ih_x_for_r_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i, n);
-                        const vec b_ih_for_r_ = load(params_b_ih_ + i, n);
-                        const vec W_hh_h_prev_for_n_ = load(W_hh_h_prev_buffer_ + b * 96 + i + 64, n);
-                        const vec b_hh_for_n_ = load(params_b_hh_ + i + 64, n);
-                        const vec W_ih_x_for_n_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i + 64, n);
-                        const vec b_ih_for_n_ = load(params_b_ih_ + i + 64, n);
+                        const vec W_hh_h_prev_for_v_z_ = load(W_hh_h_prev_buffer_ + b * 96 + i + 32, n);
+                        const vec b_hh_for_v_z_ = load(params_b_hh_ + i + 32, n);
+                        const vec W_ih_x_for_u_z_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i + 32, n);
+                        const vec b_ih_for_u_z_ = load(params_b_ih_ + i + 32, n);
+                        const vec W_hh_h_prev_for_v_r_ = load(W_hh_h_prev_buffer_ + b * 96 + i, n);
+                        const vec b_hh_for_v_r_ = load(params_b_hh_ + i, n);
+                        const vec W_ih_x_for_u_r_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i, n);
+                        const vec b_ih_for_u_r_ = load(params_b_ih_ + i, n);
+                        const vec W_hh_h_prev_for_v_n_ = load(W_hh_h_prev_buffer_ + b * 96 + i + 64, n);
+                        const vec b_hh_for_v_n_ = load(params_b_hh_ + i + 64, n);
+                        const vec W_ih_x_for_u_n_ = load(W_ih_x_buffer_ + (t * nb + b) * 96 + i + 64, n);
+                        const vec b_ih_for_u_n_ = load(params_b_ih_ + i + 64, n);
                         const vec h_prev_ = load(h_history_kept + ((t0 + t) * nb + b) * 32 + i, n);
                         // v[t] = W_hh @ h[t - 1] + b_hh
-                        const vec v_z_ = W_hh_h_prev_for_z_ + b_hh_for_z_;
-                        const vec v_r_ = W_hh_h_prev_for_r_ + b_hh_for_r_;
-                        const vec v_n_ = W_hh_h_prev_for_n_ + b_hh_for_n_;
+                        const vec v_z_ = W_hh_h_prev_for_v_z_ + b_hh_for_v_z_;
+                        const vec v_r_ = W_hh_h_prev_for_v_r_ + b_hh_for_v_r_;
+                        const vec v_n_ = W_hh_h_prev_for_v_n_ + b_hh_for_v_n_;
                         store(v_n_kept + ((t0 + t) * nb + b) * 32 + i, v_n_, n);
                         // u[t] = W_ih @ x[t] + b_ih
-                        const vec u_z_ = W_ih_x_for_z_ + b_ih_for_z_;
-                        const vec u_r_ = W_ih_x_for_r_ + b_ih_for_r_;
-                        const vec u_n_ = W_ih_x_for_n_ + b_ih_for_n_;
+                        const vec u_z_ = W_ih_x_for_u_z_ + b_ih_for_u_z_;
+                        const vec u_r_ = W_ih_x_for_u_r_ + b_ih_for_u_r_;
+                        const vec u_n_ = W_ih_x_for_u_n_ + b_ih_for_u_n_;
                         // z[t] = sigmoid(u_z + v_z)
                         const vec z_pre_ = v_z_ + u_z_;
                         const vec z_ = op_sigmoid(z_pre_);
@@ -300,7 +304,7 @@ static void gru_forward_sequences(const Job *job) {
                 }
             }
         }
-        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, h_history_kept + T * nb * 32, nb * 32, 32, 1, nb, 32);
+        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, 1, h_history_kept + T * nb * 32, nb * 32, 32, 1, 1, nb, 32);
     }
 }
 
@@ -308,18 +312,19 @@ int gru_forward(
     const gru_params *params, const gru_inputs *inputs, const gru_states *state,
     const gru_outputs *outputs, const gru_states *new_state, real *tape,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 64);
     write_header(tape, group);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 0, own_size = round_up(group * 96 + chunk * group * 104 + 3840);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const gru_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     const real *const params_W_hh_ = params->W_hh;
     const real *const params_W_ih_ = params->W_ih;
     real *const kept = tape + header_size(tape);
@@ -339,14 +344,14 @@ int gru_forward(
         const vec W_ih_ = load(params_W_ih_ + i, n);
         store(W_ih_kept + i, W_ih_, n);
     }
-    run_jobs(gru_forward_sequences, job, threads, members, own_size, 0);
+    run_shares(gru_forward_sequences, share, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int gru_forward_on_arrays(real *const *arrays, long T, long B, int threads) {
     return gru_forward(
         &(gru_params){arrays[0], arrays[1], arrays[2], arrays[3]},
@@ -365,7 +370,7 @@ int forward_from_python(void *list, long T, long B, int threads, Parallel parall
 #endif
 
 // ======== gru_backward ========
-#ifndef NO_TRAINING
+#ifndef SRNGEN_NO_TRAINING
 
 typedef struct {
     const real *tape;
@@ -378,9 +383,9 @@ typedef struct {
 } gru_backward_arguments;
 
 // One thread's share of the sequences.
-static void gru_backward_sequences(const Job *job) {
-    const gru_backward_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
+static void gru_backward_sequences(const Share *share) {
+    const gru_backward_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const d_state_h_ = given->d_state->h;
     const real *const inputs_x_ = given->inputs->x;
     const real *const d_outputs_h_ = given->d_outputs->h;
@@ -389,48 +394,48 @@ static void gru_backward_sequences(const Job *job) {
     const real *const kept = given->tape + header_size(given->tape);
     const real *const W_hh_kept = kept;
     const real *const W_ih_kept = kept + B * 32 + T * B * 32 + 3072;
-    real *const W_hh_packed_ = job->own + group * 96 + chunk * group * 208 + 4096;
-    real *const W_ih_packed_ = job->own + group * 96 + chunk * group * 208 + 7168;
-    real *const d_W_ih_buffer_ = job->own;
-    real *const d_W_hh_buffer_ = job->own + 768;
-    real *const d_b_ih_for_r_buffer_ = job->own + 3840;
-    real *const d_b_ih_for_z_buffer_ = job->own + 3872;
-    real *const d_b_ih_for_n_buffer_ = job->own + 3904;
-    real *const d_b_hh_for_n_buffer_ = job->own + 3936;
-    real *const d_b_ih_for_r_total_ = job->own + 3968;
-    real *const d_b_ih_for_z_total_ = job->own + 4000;
-    real *const d_b_ih_for_n_total_ = job->own + 4032;
-    real *const d_b_hh_for_n_total_ = job->own + 4064;
-    real *const d_h_prev_history_ = job->own + 4096;
-    real *const d_h_buffer_ = job->own + group * 32 + 4096;
-    real *const W_hh_d_W_hh_h_prev_buffer_ = job->own + group * 64 + 4096;
-    real *const x_copy_buffer_ = job->own + group * 96 + 4096;
-    real *const d_W_ih_x_buffer_ = job->own + group * 96 + chunk * group * 8 + 4096;
-    real *const d_W_hh_h_prev_buffer_ = job->own + group * 96 + chunk * group * 104 + 4096;
-    real *const d_x_buffer_ = job->own + group * 96 + chunk * group * 200 + 4096;
+    real *const W_hh_packed_ = share->own + group * 96 + chunk * group * 208 + 4096;
+    real *const W_ih_packed_ = share->own + group * 96 + chunk * group * 208 + 7168;
+    real *const d_W_ih_buffer_ = share->own;
+    real *const d_W_hh_buffer_ = share->own + 768;
+    real *const d_b_ih_for_u_r_buffer_ = share->own + 3840;
+    real *const d_b_ih_for_u_z_buffer_ = share->own + 3872;
+    real *const d_b_ih_for_u_n_buffer_ = share->own + 3904;
+    real *const d_b_hh_for_v_n_buffer_ = share->own + 3936;
+    real *const d_b_ih_for_u_r_total_ = share->own + 3968;
+    real *const d_b_ih_for_u_z_total_ = share->own + 4000;
+    real *const d_b_ih_for_u_n_total_ = share->own + 4032;
+    real *const d_b_hh_for_v_n_total_ = share->own + 4064;
+    real *const d_h_prev_carried_ = share->own + 4096;
+    real *const d_h_buffer_ = share->own + group * 32 + 4096;
+    real *const W_hh_d_v_buffer_ = share->own + group * 64 + 4096;
+    real *const x_copy_buffer_ = share->own + group * 96 + 4096;
+    real *const d_u_buffer_ = share->own + group * 96 + chunk * group * 8 + 4096;
+    real *const d_v_buffer_ = share->own + group * 96 + chunk * group * 104 + 4096;
+    real *const d_x_buffer_ = share->own + group * 96 + chunk * group * 200 + 4096;
     pack(W_hh_packed_, 96, 32, 16, W_hh_kept, 32, 1, 0, 96, 0, 32);
     pack(W_ih_packed_, 96, 8, 8, W_ih_kept, 8, 1, 0, 96, 0, 8);
     clear(d_W_ih_buffer_, 768);
     clear(d_W_hh_buffer_, 3072);
-    clear(d_b_ih_for_r_buffer_, 32);
-    clear(d_b_ih_for_z_buffer_, 32);
-    clear(d_b_ih_for_n_buffer_, 32);
-    clear(d_b_hh_for_n_buffer_, 32);
-    clear(d_b_ih_for_r_total_, 32);
-    clear(d_b_ih_for_z_total_, 32);
-    clear(d_b_ih_for_n_total_, 32);
-    clear(d_b_hh_for_n_total_, 32);
+    clear(d_b_ih_for_u_r_buffer_, 32);
+    clear(d_b_ih_for_u_z_buffer_, 32);
+    clear(d_b_ih_for_u_n_buffer_, 32);
+    clear(d_b_hh_for_v_n_buffer_, 32);
+    clear(d_b_ih_for_u_r_total_, 32);
+    clear(d_b_ih_for_u_z_total_, 32);
+    clear(d_b_ih_for_u_n_total_, 32);
+    clear(d_b_hh_for_v_n_total_, 32);
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
         const real *const z_kept = kept + B * 32 + T * B * 32 + b0 * T * 32 + 3840;
         const real *const n_kept = kept + B * 32 + T * B * 128 + b0 * T * 32 + 3840;
         const real *const v_n_kept = kept + B * 32 + T * B * 96 + b0 * T * 32 + 3840;
         const real *const r_kept = kept + B * 32 + T * B * 64 + b0 * T * 32 + 3840;
         const real *const h_history_kept = kept + b0 * (T + 1) * 32 + 3072;
-        copy_rows(d_h_prev_history_, nb * 32, 32, d_state_h_ + b0 * 32, B * 32, 32, 1, nb, 32);
+        copy_rows(d_h_prev_carried_, nb * 32, 32, 1, d_state_h_ + b0 * 32, B * 32, 32, 1, 1, nb, 32);
         for (long t0 = T, steps; t0 > 0;) {
-            t0 -= steps = min_of(chunk, t0);
+            t0 -= steps = (t0 - 1) % chunk + 1;
             // ---- Before the loop
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
@@ -438,7 +443,6 @@ static void gru_backward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
-                        // u[t] = W_ih @ x[t] + b_ih
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
@@ -455,7 +459,7 @@ static void gru_backward_sequences(const Job *job) {
                         prefetch(r_kept + ((t0 + t - 1) * nb + b) * 32 + i);
                         prefetch(h_history_kept + ((t0 + t - 1) * nb + b) * 32 + i);
                         const vec d_h_out_ = load(d_outputs_h_ + ((t0 + t) * B + b0 + b) * 32 + i, n);
-                        const vec d_h_next_ = load(d_h_prev_history_ + b * 32 + i, n);
+                        const vec d_h_next_ = load(d_h_prev_carried_ + b * 32 + i, n);
                         const vec z_ = load(z_kept + ((t0 + t) * nb + b) * 32 + i, n);
                         const vec n_ = load(n_kept + ((t0 + t) * nb + b) * 32 + i, n);
                         const vec v_n_ = load(v_n_kept + ((t0 + t) * nb + b) * 32 + i, n);
@@ -468,31 +472,32 @@ static void gru_backward_sequences(const Job *job) {
                         // n[t] = tanh(r[t]*v_n + u_n)
                         const vec n_slope_ = 1.0f - op_powi(n_, 2);
                         const vec d_n_pre_ = d_n_ * n_slope_;
-                        store(d_W_ih_x_buffer_ + (t * nb + b) * 96 + i + 64, d_n_pre_, n);
+                        store(d_u_buffer_ + (t * nb + b) * 96 + i + 64, d_n_pre_, n);
                         const vec d_r_ = d_n_pre_ * v_n_;
                         const vec d_v_n_ = d_n_pre_ * r_;
-                        store(d_W_hh_h_prev_buffer_ + (t * nb + b) * 96 + i + 64, d_v_n_, n);
+                        store(d_v_buffer_ + (t * nb + b) * 96 + i + 64, d_v_n_, n);
                         // r[t] = sigmoid(u_r + v_r)
                         const vec r_slope_ = r_ * (1.0f - r_);
                         const vec d_r_pre_ = d_r_ * r_slope_;
-                        store(d_W_hh_h_prev_buffer_ + (t * nb + b) * 96 + i, d_r_pre_, n);
-                        store(d_W_ih_x_buffer_ + (t * nb + b) * 96 + i, d_r_pre_, n);
+                        store(d_v_buffer_ + (t * nb + b) * 96 + i, d_r_pre_, n);
+                        store(d_u_buffer_ + (t * nb + b) * 96 + i, d_r_pre_, n);
                         // z[t] = sigmoid(u_z + v_z)
                         const vec d_z_ = d_h_ * h_prev_ - d_h_ * n_;
                         const vec z_slope_ = z_ * (1.0f - z_);
                         const vec d_z_pre_ = d_z_ * z_slope_;
-                        store(d_W_hh_h_prev_buffer_ + (t * nb + b) * 96 + i + 32, d_z_pre_, n);
-                        store(d_W_ih_x_buffer_ + (t * nb + b) * 96 + i + 32, d_z_pre_, n);
+                        store(d_v_buffer_ + (t * nb + b) * 96 + i + 32, d_z_pre_, n);
+                        store(d_u_buffer_ + (t * nb + b) * 96 + i + 32, d_z_pre_, n);
                         // u[t] = W_ih @ x[t] + b_ih
-                        add_to(d_b_ih_for_r_buffer_ + i, d_r_pre_, n);
-                        add_to(d_b_ih_for_z_buffer_ + i, d_z_pre_, n);
-                        add_to(d_b_ih_for_n_buffer_ + i, d_n_pre_, n);
+                        add_to(d_b_ih_for_u_r_buffer_ + i, d_r_pre_, n);
+                        add_to(d_b_ih_for_u_z_buffer_ + i, d_z_pre_, n);
+                        add_to(d_b_ih_for_u_n_buffer_ + i, d_n_pre_, n);
                         // v[t] = W_hh @ h[t - 1] + b_hh
-                        add_to(d_b_hh_for_n_buffer_ + i, d_v_n_, n);
+                        add_to(d_b_hh_for_v_n_buffer_ + i, d_v_n_, n);
                     }
                 }
+                // W_hh d_v
                 for (long n0 = 0; n0 < 32; n0 += 16) {
-                    panel_2(nb, 96, 16, d_W_hh_h_prev_buffer_ + t * nb * 96, 96, 1, W_hh_packed_ + n0 * 96, 16, W_hh_d_W_hh_h_prev_buffer_ + n0, 32, 0);
+                    panel_2(nb, 96, 16, d_v_buffer_ + t * nb * 96, 96, 1, W_hh_packed_ + n0 * 96, 16, W_hh_d_v_buffer_ + n0, 32, 0);
                 }
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 32; i += LANES) {
@@ -500,43 +505,45 @@ static void gru_backward_sequences(const Job *job) {
                         prefetch(z_kept + ((t0 + t - 1) * nb + b) * 32 + i);
                         const vec d_h_ = load(d_h_buffer_ + b * 32 + i, n);
                         const vec z_ = load(z_kept + ((t0 + t) * nb + b) * 32 + i, n);
-                        const vec W_hh_d_W_hh_h_prev_ = load(W_hh_d_W_hh_h_prev_buffer_ + b * 32 + i, n);
-                        // v[t] = W_hh @ h[t - 1] + b_hh
-                        const vec d_h_prev_ = d_h_ * z_ + W_hh_d_W_hh_h_prev_;
-                        store(d_h_prev_history_ + b * 32 + i, d_h_prev_, n);
+                        const vec W_hh_d_v_ = load(W_hh_d_v_buffer_ + b * 32 + i, n);
+                        // The sum over the equations that read h_prev.
+                        const vec d_h_prev_ = d_h_ * z_ + W_hh_d_v_;
+                        store(d_h_prev_carried_ + b * 32 + i, d_h_prev_, n);
                     }
                 }
             }
             // ---- After the loop
+            // d_W_ih
             for (long n0 = 0; n0 < 96; n0 += 16) {
-                panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_W_ih_x_buffer_ + n0, 96, d_W_ih_buffer_ + n0, 96, 1);
+                panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_u_buffer_ + n0, 96, d_W_ih_buffer_ + n0, 96, 1);
             }
+            // d_W_hh
             for (long n0 = 0; n0 < 96; n0 += 16) {
-                panel_2(32, steps * nb, 16, h_history_kept + t0 * nb * 32, 1, 32, d_W_hh_h_prev_buffer_ + n0, 96, d_W_hh_buffer_ + n0, 96, 1);
+                panel_2(32, steps * nb, 16, h_history_kept + t0 * nb * 32, 1, 32, d_v_buffer_ + n0, 96, d_W_hh_buffer_ + n0, 96, 1);
             }
-            panel_1(steps * nb, 96, 8, d_W_ih_x_buffer_, 96, 1, W_ih_packed_, 8, d_x_buffer_, 8, 0);
+            // d_x
+            panel_1(steps * nb, 96, 8, d_u_buffer_, 96, 1, W_ih_packed_, 8, d_x_buffer_, 8, 0);
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 8; i += LANES) {
                         const int n = lanes_at(i, 8);
                         prefetch(d_inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec d_x_ = load(d_x_buffer_ + (t * nb + b) * 8 + i, n);
-                        // u[t] = W_ih @ x[t] + b_ih
                         store(d_inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, d_x_, n);
                     }
                 }
             }
-            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_ih_for_r_total_, d_b_ih_for_r_buffer_, 32);
-            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_ih_for_z_total_, d_b_ih_for_z_buffer_, 32);
-            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_ih_for_n_total_, d_b_ih_for_n_buffer_, 32);
-            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_hh_for_n_total_, d_b_hh_for_n_buffer_, 32);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb, 256)) move_sums(d_b_ih_for_u_r_total_, d_b_ih_for_u_r_buffer_, 32);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb, 256)) move_sums(d_b_ih_for_u_z_total_, d_b_ih_for_u_z_buffer_, 32);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb, 256)) move_sums(d_b_ih_for_u_n_total_, d_b_ih_for_u_n_buffer_, 32);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb, 256)) move_sums(d_b_hh_for_v_n_total_, d_b_hh_for_v_n_buffer_, 32);
         }
-        copy_rows(new_d_state_h_ + b0 * 32, B * 32, 32, d_h_prev_history_, nb * 32, 32, 1, nb, 32);
+        copy_rows(new_d_state_h_ + b0 * 32, B * 32, 32, 1, d_h_prev_carried_, nb * 32, 32, 1, 1, nb, 32);
     }
-    move_sums(d_b_ih_for_r_buffer_, d_b_ih_for_r_total_, 32);
-    move_sums(d_b_ih_for_z_buffer_, d_b_ih_for_z_total_, 32);
-    move_sums(d_b_ih_for_n_buffer_, d_b_ih_for_n_total_, 32);
-    move_sums(d_b_hh_for_n_buffer_, d_b_hh_for_n_total_, 32);
+    move_sums(d_b_ih_for_u_r_buffer_, d_b_ih_for_u_r_total_, 32);
+    move_sums(d_b_ih_for_u_z_buffer_, d_b_ih_for_u_z_total_, 32);
+    move_sums(d_b_ih_for_u_n_buffer_, d_b_ih_for_u_n_total_, 32);
+    move_sums(d_b_hh_for_v_n_buffer_, d_b_hh_for_v_n_total_, 32);
 }
 
 int gru_backward(
@@ -544,33 +551,34 @@ int gru_backward(
     const gru_states *d_state, const gru_d_params *d_params, const gru_d_inputs *d_inputs,
     const gru_states *new_d_state,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = group_of(tape);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (236 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(236, group, 1));
     const long shared_size = 192, own_size = round_up(group * 96 + chunk * group * 208 + 7936);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const gru_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     real *const d_params_W_ih_ = d_params->W_ih;
     real *const d_params_W_hh_ = d_params->W_hh;
     real *const d_params_b_ih_ = d_params->b_ih;
     real *const d_params_b_hh_ = d_params->b_hh;
-    real *const d_b_ih_buffer_ = job->shared;
-    real *const d_b_hh_buffer_ = job->shared + 96;
-    real *const d_W_ih_buffer_ = job->own;
-    real *const d_W_hh_buffer_ = job->own + 768;
-    real *const d_b_ih_for_r_buffer_ = job->own + 3840;
-    real *const d_b_ih_for_z_buffer_ = job->own + 3872;
-    real *const d_b_ih_for_n_buffer_ = job->own + 3904;
-    real *const d_b_hh_for_n_buffer_ = job->own + 3936;
+    real *const d_b_ih_buffer_ = share->shared;
+    real *const d_b_hh_buffer_ = share->shared + 96;
+    real *const d_W_ih_buffer_ = share->own;
+    real *const d_W_hh_buffer_ = share->own + 768;
+    real *const d_b_ih_for_u_r_buffer_ = share->own + 3840;
+    real *const d_b_ih_for_u_z_buffer_ = share->own + 3872;
+    real *const d_b_ih_for_u_n_buffer_ = share->own + 3904;
+    real *const d_b_hh_for_v_n_buffer_ = share->own + 3936;
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
-    run_jobs(gru_backward_sequences, job, threads, members, own_size, 3968);
+    run_shares(gru_backward_sequences, share, threads, members, own_size, 3968);
     // ---- At the call's end
     for (long i = 0; i < 8; i += LANES) {
         const int n = lanes_at(i, 8);
@@ -582,18 +590,16 @@ int gru_backward(
     }
     for (long i = 0; i < 32; i += LANES) {
         const int n = lanes_at(i, 32);
-        const vec d_b_ih_for_r_ = load(d_b_ih_for_r_buffer_ + i, n);
-        const vec d_b_ih_for_z_ = load(d_b_ih_for_z_buffer_ + i, n);
-        const vec d_b_ih_for_n_ = load(d_b_ih_for_n_buffer_ + i, n);
-        const vec d_b_hh_for_n_ = load(d_b_hh_for_n_buffer_ + i, n);
-        // u[t] = W_ih @ x[t] + b_ih
-        store(d_b_ih_buffer_ + i, d_b_ih_for_r_, n);
-        store(d_b_ih_buffer_ + i + 32, d_b_ih_for_z_, n);
-        store(d_b_ih_buffer_ + i + 64, d_b_ih_for_n_, n);
-        store(d_b_hh_buffer_ + i, d_b_ih_for_r_, n);
-        store(d_b_hh_buffer_ + i + 32, d_b_ih_for_z_, n);
-        // v[t] = W_hh @ h[t - 1] + b_hh
-        store(d_b_hh_buffer_ + i + 64, d_b_hh_for_n_, n);
+        const vec d_b_ih_for_u_r_ = load(d_b_ih_for_u_r_buffer_ + i, n);
+        const vec d_b_ih_for_u_z_ = load(d_b_ih_for_u_z_buffer_ + i, n);
+        const vec d_b_ih_for_u_n_ = load(d_b_ih_for_u_n_buffer_ + i, n);
+        const vec d_b_hh_for_v_n_ = load(d_b_hh_for_v_n_buffer_ + i, n);
+        store(d_b_ih_buffer_ + i, d_b_ih_for_u_r_, n);
+        store(d_b_ih_buffer_ + i + 32, d_b_ih_for_u_z_, n);
+        store(d_b_ih_buffer_ + i + 64, d_b_ih_for_u_n_, n);
+        store(d_b_hh_buffer_ + i, d_b_ih_for_u_r_, n);
+        store(d_b_hh_buffer_ + i + 32, d_b_ih_for_u_z_, n);
+        store(d_b_hh_buffer_ + i + 64, d_b_hh_for_v_n_, n);
     }
     for (long i = 0; i < 96; i += LANES) {
         const int n = lanes_at(i, 96);
@@ -608,7 +614,7 @@ int gru_backward(
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int gru_backward_on_arrays(real *const *arrays, long T, long B, int threads) {
     return gru_backward(
         arrays[0],

@@ -49,10 +49,10 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_infer_2_loop(
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    SharedRows<Sequences, 2, 32> h_prev_shared_(room);
-    SharedRows<Constant, 1, 96> b_hh_shared_(room);
-    SharedRows<Constant, 1, 96> b_ih_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 96> W_ih_x_shared_(room);
+    SharedRows<Sequences, 2, 32, 32> h_prev_shared_(room);
+    SharedRows<Constant, 1, 96, 96> b_hh_shared_(room);
+    SharedRows<Constant, 1, 96, 96> b_ih_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 96, 96> W_ih_x_shared_(room);
 
     // Load the weights, once for all groups and steps.
     b_hh_shared_.fetch<UNALIGNED>(Constant(), b_hh_);
@@ -71,30 +71,30 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_infer_2_loop(
         // The values that each thread keeps in its registers.
         Registers<Sequences, 1, 1> h_prev_own_;
         Registers<Sequences, 3> W_hh_h_prev_own_;
-        Registers<Sequences, 1> b_hh_for_z_fixed_;
-        Registers<Sequences, 1> b_ih_for_z_fixed_;
-        Registers<Sequences, 1> b_hh_for_r_fixed_;
-        Registers<Sequences, 1> b_ih_for_r_fixed_;
-        Registers<Sequences, 1> b_hh_for_n_fixed_;
-        Registers<Sequences, 1> b_ih_for_n_fixed_;
+        Registers<Sequences, 1> b_hh_for_v_z_fixed_;
+        Registers<Sequences, 1> b_ih_for_u_z_fixed_;
+        Registers<Sequences, 1> b_hh_for_v_r_fixed_;
+        Registers<Sequences, 1> b_ih_for_u_r_fixed_;
+        Registers<Sequences, 1> b_hh_for_v_n_fixed_;
+        Registers<Sequences, 1> b_ih_for_u_n_fixed_;
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
             UNROLLED for (int lag = 0; lag < 1; ++lag) h_prev_own_(lag, s)[0] = h_prev_shared_(h_prev_shared_.slot_of(lag), s)[v];
         }
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-            const real b_hh_for_z_ = b_hh_shared_(s)[v + 32];
-            const real b_ih_for_z_ = b_ih_shared_(s)[v + 32];
-            const real b_hh_for_r_ = b_hh_shared_(s)[v];
-            const real b_ih_for_r_ = b_ih_shared_(s)[v];
-            const real b_hh_for_n_ = b_hh_shared_(s)[v + 64];
-            const real b_ih_for_n_ = b_ih_shared_(s)[v + 64];
-            b_hh_for_z_fixed_(s)[0] = b_hh_for_z_;
-            b_ih_for_z_fixed_(s)[0] = b_ih_for_z_;
-            b_hh_for_r_fixed_(s)[0] = b_hh_for_r_;
-            b_ih_for_r_fixed_(s)[0] = b_ih_for_r_;
-            b_hh_for_n_fixed_(s)[0] = b_hh_for_n_;
-            b_ih_for_n_fixed_(s)[0] = b_ih_for_n_;
+            const real b_hh_for_v_z_ = b_hh_shared_(s)[v + 32];
+            const real b_ih_for_u_z_ = b_ih_shared_(s)[v + 32];
+            const real b_hh_for_v_r_ = b_hh_shared_(s)[v];
+            const real b_ih_for_u_r_ = b_ih_shared_(s)[v];
+            const real b_hh_for_v_n_ = b_hh_shared_(s)[v + 64];
+            const real b_ih_for_u_n_ = b_ih_shared_(s)[v + 64];
+            b_hh_for_v_z_fixed_(s)[0] = b_hh_for_v_z_;
+            b_ih_for_u_z_fixed_(s)[0] = b_ih_for_u_z_;
+            b_hh_for_v_r_fixed_(s)[0] = b_hh_for_v_r_;
+            b_ih_for_u_r_fixed_(s)[0] = b_ih_for_u_r_;
+            b_hh_for_v_n_fixed_(s)[0] = b_hh_for_v_n_;
+            b_ih_for_u_n_fixed_(s)[0] = b_ih_for_u_n_;
         }
 
         // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
@@ -125,27 +125,27 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_infer_2_loop(
                 }
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-                    const real W_hh_h_prev_for_z_ = W_hh_h_prev_own_(s)[1];
-                    const real b_hh_for_z_ = b_hh_for_z_fixed_(s)[0];
-                    const real W_ih_x_for_z_ = W_ih_x_shared_(first_slot + step, s)[v + 32];
-                    const real b_ih_for_z_ = b_ih_for_z_fixed_(s)[0];
-                    const real W_hh_h_prev_for_r_ = W_hh_h_prev_own_(s)[0];
-                    const real b_hh_for_r_ = b_hh_for_r_fixed_(s)[0];
-                    const real W_ih_x_for_r_ = W_ih_x_shared_(first_slot + step, s)[v];
-                    const real b_ih_for_r_ = b_ih_for_r_fixed_(s)[0];
-                    const real W_hh_h_prev_for_n_ = W_hh_h_prev_own_(s)[2];
-                    const real b_hh_for_n_ = b_hh_for_n_fixed_(s)[0];
-                    const real W_ih_x_for_n_ = W_ih_x_shared_(first_slot + step, s)[v + 64];
-                    const real b_ih_for_n_ = b_ih_for_n_fixed_(s)[0];
+                    const real W_hh_h_prev_for_v_z_ = W_hh_h_prev_own_(s)[1];
+                    const real b_hh_for_v_z_ = b_hh_for_v_z_fixed_(s)[0];
+                    const real W_ih_x_for_u_z_ = W_ih_x_shared_(first_slot + step, s)[v + 32];
+                    const real b_ih_for_u_z_ = b_ih_for_u_z_fixed_(s)[0];
+                    const real W_hh_h_prev_for_v_r_ = W_hh_h_prev_own_(s)[0];
+                    const real b_hh_for_v_r_ = b_hh_for_v_r_fixed_(s)[0];
+                    const real W_ih_x_for_u_r_ = W_ih_x_shared_(first_slot + step, s)[v];
+                    const real b_ih_for_u_r_ = b_ih_for_u_r_fixed_(s)[0];
+                    const real W_hh_h_prev_for_v_n_ = W_hh_h_prev_own_(s)[2];
+                    const real b_hh_for_v_n_ = b_hh_for_v_n_fixed_(s)[0];
+                    const real W_ih_x_for_u_n_ = W_ih_x_shared_(first_slot + step, s)[v + 64];
+                    const real b_ih_for_u_n_ = b_ih_for_u_n_fixed_(s)[0];
                     const real h_prev_ = h_prev_own_.given(s)[0];
                     // v[t] = W_hh @ h[t - 1] + b_hh
-                    const real v_z_ = W_hh_h_prev_for_z_ + b_hh_for_z_;
-                    const real v_r_ = W_hh_h_prev_for_r_ + b_hh_for_r_;
-                    const real v_n_ = W_hh_h_prev_for_n_ + b_hh_for_n_;
+                    const real v_z_ = W_hh_h_prev_for_v_z_ + b_hh_for_v_z_;
+                    const real v_r_ = W_hh_h_prev_for_v_r_ + b_hh_for_v_r_;
+                    const real v_n_ = W_hh_h_prev_for_v_n_ + b_hh_for_v_n_;
                     // u[t] = W_ih @ x[t] + b_ih
-                    const real u_z_ = W_ih_x_for_z_ + b_ih_for_z_;
-                    const real u_r_ = W_ih_x_for_r_ + b_ih_for_r_;
-                    const real u_n_ = W_ih_x_for_n_ + b_ih_for_n_;
+                    const real u_z_ = W_ih_x_for_u_z_ + b_ih_for_u_z_;
+                    const real u_r_ = W_ih_x_for_u_r_ + b_ih_for_u_r_;
+                    const real u_n_ = W_ih_x_for_u_n_ + b_ih_for_u_n_;
                     // z[t] = sigmoid(u_z + v_z)
                     const real z_pre_ = v_z_ + u_z_;
                     const real z_ = op_sigmoid(z_pre_);
@@ -211,10 +211,10 @@ extern "C" __global__ void __launch_bounds__(256, 2) gru_forward_1_rows(
 
 // A loop over all the steps, in order, with its weights and state on the chip.
 // One block takes each group of sequences.
-// It writes new_state h, h, z, r, v_n, n, outputs h.
+// It writes new_state h, h history, z, r, v_n, n, outputs h.
 extern "C" __global__ void __launch_bounds__(32, 1) gru_forward_2_loop(
     const real* state_h_, real* new_state_h_, const real* W_hh_, const real* b_hh_, const real* b_ih_, real* outputs_h_, real* tape, real* work, long long T, long long B) {
-    real* const h_kept = tape + 3072;
+    real* const h_history_kept = tape + 3072;
     const real* const W_ih_x_buffer_ = work;
     real* const z_kept = tape + 3840 + B * 32 + T * B * 32;
     real* const r_kept = tape + 3840 + B * 32 + T * B * 64;
@@ -226,10 +226,10 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_forward_2_loop(
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    SharedRows<Sequences, 2, 32> h_shared_(room);
-    SharedRows<Constant, 1, 96> b_hh_shared_(room);
-    SharedRows<Constant, 1, 96> b_ih_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 96> W_ih_x_shared_(room);
+    SharedRows<Sequences, 2, 32, 32> h_history_shared_(room);
+    SharedRows<Constant, 1, 96, 96> b_hh_shared_(room);
+    SharedRows<Constant, 1, 96, 96> b_ih_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 96, 96> W_ih_x_shared_(room);
 
     // Load the weights, once for all groups and steps.
     b_hh_shared_.fetch<UNALIGNED>(Constant(), b_hh_);
@@ -241,38 +241,38 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_forward_2_loop(
     Sequences group(B);
     do {
         // Load the group's state, and what else is the same at all its steps.
-        h_shared_.restore<false>(group, state_h_);
+        h_history_shared_.restore<false>(group, state_h_);
         await_copies();
         group.sync();
-        h_shared_.save<false>(group, h_kept);
+        h_history_shared_.save<false>(group, h_history_kept);
 
         // The values that each thread keeps in its registers.
-        Registers<Sequences, 1, 1> h_own_;
+        Registers<Sequences, 1, 1> h_history_own_;
         Registers<Sequences, 3> W_hh_h_prev_own_;
-        Registers<Sequences, 1> b_hh_for_z_fixed_;
-        Registers<Sequences, 1> b_ih_for_z_fixed_;
-        Registers<Sequences, 1> b_hh_for_r_fixed_;
-        Registers<Sequences, 1> b_ih_for_r_fixed_;
-        Registers<Sequences, 1> b_hh_for_n_fixed_;
-        Registers<Sequences, 1> b_ih_for_n_fixed_;
+        Registers<Sequences, 1> b_hh_for_v_z_fixed_;
+        Registers<Sequences, 1> b_ih_for_u_z_fixed_;
+        Registers<Sequences, 1> b_hh_for_v_r_fixed_;
+        Registers<Sequences, 1> b_ih_for_u_r_fixed_;
+        Registers<Sequences, 1> b_hh_for_v_n_fixed_;
+        Registers<Sequences, 1> b_ih_for_u_n_fixed_;
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-            UNROLLED for (int lag = 0; lag < 1; ++lag) h_own_(lag, s)[0] = h_shared_(h_shared_.slot_of(lag), s)[v];
+            UNROLLED for (int lag = 0; lag < 1; ++lag) h_history_own_(lag, s)[0] = h_history_shared_(h_history_shared_.slot_of(lag), s)[v];
         }
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-            const real b_hh_for_z_ = b_hh_shared_(s)[v + 32];
-            const real b_ih_for_z_ = b_ih_shared_(s)[v + 32];
-            const real b_hh_for_r_ = b_hh_shared_(s)[v];
-            const real b_ih_for_r_ = b_ih_shared_(s)[v];
-            const real b_hh_for_n_ = b_hh_shared_(s)[v + 64];
-            const real b_ih_for_n_ = b_ih_shared_(s)[v + 64];
-            b_hh_for_z_fixed_(s)[0] = b_hh_for_z_;
-            b_ih_for_z_fixed_(s)[0] = b_ih_for_z_;
-            b_hh_for_r_fixed_(s)[0] = b_hh_for_r_;
-            b_ih_for_r_fixed_(s)[0] = b_ih_for_r_;
-            b_hh_for_n_fixed_(s)[0] = b_hh_for_n_;
-            b_ih_for_n_fixed_(s)[0] = b_ih_for_n_;
+            const real b_hh_for_v_z_ = b_hh_shared_(s)[v + 32];
+            const real b_ih_for_u_z_ = b_ih_shared_(s)[v + 32];
+            const real b_hh_for_v_r_ = b_hh_shared_(s)[v];
+            const real b_ih_for_u_r_ = b_ih_shared_(s)[v];
+            const real b_hh_for_v_n_ = b_hh_shared_(s)[v + 64];
+            const real b_ih_for_u_n_ = b_ih_shared_(s)[v + 64];
+            b_hh_for_v_z_fixed_(s)[0] = b_hh_for_v_z_;
+            b_ih_for_u_z_fixed_(s)[0] = b_ih_for_u_z_;
+            b_hh_for_v_r_fixed_(s)[0] = b_hh_for_v_r_;
+            b_ih_for_u_r_fixed_(s)[0] = b_ih_for_u_r_;
+            b_hh_for_v_n_fixed_(s)[0] = b_hh_for_v_n_;
+            b_ih_for_u_n_fixed_(s)[0] = b_ih_for_u_n_;
         }
 
         // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
@@ -293,7 +293,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_forward_2_loop(
                 // v[t] = W_hh @ h[t - 1] + b_hh
                 {
                     auto sums = W_hh_held_.multiply<4>(group, [&](unsigned s, unsigned k) {
-                        return &h_shared_.given(s)[k];
+                        return &h_history_shared_.given(s)[k];
                     });
                     UNROLLED for (const auto s : Sequences::Members())
                     UNROLLED for (const auto v : Deal<32, 32, 1>())
@@ -303,28 +303,28 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_forward_2_loop(
                 }
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-                    const real W_hh_h_prev_for_z_ = W_hh_h_prev_own_(s)[1];
-                    const real b_hh_for_z_ = b_hh_for_z_fixed_(s)[0];
-                    const real W_ih_x_for_z_ = W_ih_x_shared_(first_slot + step, s)[v + 32];
-                    const real b_ih_for_z_ = b_ih_for_z_fixed_(s)[0];
-                    const real W_hh_h_prev_for_r_ = W_hh_h_prev_own_(s)[0];
-                    const real b_hh_for_r_ = b_hh_for_r_fixed_(s)[0];
-                    const real W_ih_x_for_r_ = W_ih_x_shared_(first_slot + step, s)[v];
-                    const real b_ih_for_r_ = b_ih_for_r_fixed_(s)[0];
-                    const real W_hh_h_prev_for_n_ = W_hh_h_prev_own_(s)[2];
-                    const real b_hh_for_n_ = b_hh_for_n_fixed_(s)[0];
-                    const real W_ih_x_for_n_ = W_ih_x_shared_(first_slot + step, s)[v + 64];
-                    const real b_ih_for_n_ = b_ih_for_n_fixed_(s)[0];
-                    const real h_prev_ = h_own_.given(s)[0];
+                    const real W_hh_h_prev_for_v_z_ = W_hh_h_prev_own_(s)[1];
+                    const real b_hh_for_v_z_ = b_hh_for_v_z_fixed_(s)[0];
+                    const real W_ih_x_for_u_z_ = W_ih_x_shared_(first_slot + step, s)[v + 32];
+                    const real b_ih_for_u_z_ = b_ih_for_u_z_fixed_(s)[0];
+                    const real W_hh_h_prev_for_v_r_ = W_hh_h_prev_own_(s)[0];
+                    const real b_hh_for_v_r_ = b_hh_for_v_r_fixed_(s)[0];
+                    const real W_ih_x_for_u_r_ = W_ih_x_shared_(first_slot + step, s)[v];
+                    const real b_ih_for_u_r_ = b_ih_for_u_r_fixed_(s)[0];
+                    const real W_hh_h_prev_for_v_n_ = W_hh_h_prev_own_(s)[2];
+                    const real b_hh_for_v_n_ = b_hh_for_v_n_fixed_(s)[0];
+                    const real W_ih_x_for_u_n_ = W_ih_x_shared_(first_slot + step, s)[v + 64];
+                    const real b_ih_for_u_n_ = b_ih_for_u_n_fixed_(s)[0];
+                    const real h_prev_ = h_history_own_.given(s)[0];
                     // v[t] = W_hh @ h[t - 1] + b_hh
-                    const real v_z_ = W_hh_h_prev_for_z_ + b_hh_for_z_;
-                    const real v_r_ = W_hh_h_prev_for_r_ + b_hh_for_r_;
-                    const real v_n_ = W_hh_h_prev_for_n_ + b_hh_for_n_;
+                    const real v_z_ = W_hh_h_prev_for_v_z_ + b_hh_for_v_z_;
+                    const real v_r_ = W_hh_h_prev_for_v_r_ + b_hh_for_v_r_;
+                    const real v_n_ = W_hh_h_prev_for_v_n_ + b_hh_for_v_n_;
                     store_global(group.leads(s), &v_n_kept[(row + s) * 32 + v], v_n_);
                     // u[t] = W_ih @ x[t] + b_ih
-                    const real u_z_ = W_ih_x_for_z_ + b_ih_for_z_;
-                    const real u_r_ = W_ih_x_for_r_ + b_ih_for_r_;
-                    const real u_n_ = W_ih_x_for_n_ + b_ih_for_n_;
+                    const real u_z_ = W_ih_x_for_u_z_ + b_ih_for_u_z_;
+                    const real u_r_ = W_ih_x_for_u_r_ + b_ih_for_u_r_;
+                    const real u_n_ = W_ih_x_for_u_n_ + b_ih_for_u_n_;
                     // z[t] = sigmoid(u_z + v_z)
                     const real z_pre_ = v_z_ + u_z_;
                     const real z_ = op_sigmoid(z_pre_);
@@ -339,20 +339,20 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_forward_2_loop(
                     store_global(group.leads(s), &n_kept[(row + s) * 32 + v], n_);
                     // h[t] = n[t]*(1 - z[t]) + h[t - 1]*z[t]
                     const real h_ = (1.0f - z_) * n_ + h_prev_ * z_;
-                    h_own_(s)[0] = h_;
-                    store_shared(group.leads(s), &h_shared_(s)[v], h_);
-                    store_global(group.leads(s), &h_kept[(row + s + B) * 32 + v], h_);
+                    h_history_own_(s)[0] = h_;
+                    store_shared(group.leads(s), &h_history_shared_(s)[v], h_);
+                    store_global(group.leads(s), &h_history_kept[(row + s + B) * 32 + v], h_);
                     store_global(group.leads(s), &outputs_h_[(row + s) * 32 + v], h_);
                 }
                 // What this step has made becomes what the next is given.
-                h_shared_.advance();
-                h_own_.advance();
+                h_history_shared_.advance();
+                h_history_own_.advance();
             }
         }
 
         // Store the group's final state.
         group.sync();
-        h_shared_.save<false>(group, new_state_h_);
+        h_history_shared_.save<false>(group, new_state_h_);
         group.sync();
     } while (group.advance());
 }
@@ -363,30 +363,30 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_forward_2_loop(
 
 // A loop over all the steps, from the last to the first, with its weights and state on the chip.
 // One block takes each group of sequences.
-// It writes new_d_state h, d_W_ih x, d_W_hh h_prev.
+// It writes new_d_state h, d_u, d_v.
 extern "C" __global__ void __launch_bounds__(32, 1) gru_backward_1_loop(
     const real* d_state_h_, real* new_d_state_h_, const real* d_outputs_h_, real* tape, real* work, long long T, long long B) {
     const real* const z_kept = tape + 3840 + B * 32 + T * B * 32;
     const real* const n_kept = tape + 3840 + B * 32 + T * B * 128;
     const real* const v_n_kept = tape + 3840 + B * 32 + T * B * 96;
     const real* const r_kept = tape + 3840 + B * 32 + T * B * 64;
-    const real* const h_kept = tape + 3072;
-    real* const d_W_ih_x_buffer_ = work;
-    real* const d_W_hh_h_prev_buffer_ = work + T * B * 96;
+    const real* const h_history_kept = tape + 3072;
+    real* const d_u_buffer_ = work;
+    real* const d_v_buffer_ = work + T * B * 96;
     const real* const W_hh_kept = tape;
     using Sequences = Group<32, 1, 1, min_of(MOST_SEQUENCES, 4)>;
     constexpr int CHUNK = Sequences::choose(8, 4, 2);
 
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
-    SharedRows<Sequences, 2, 32> d_h_next_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> z_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> n_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> r_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> d_outputs_h_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> v_n_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> h_shared_(room);
-    SharedRows<Sequences, 2, 96> d_W_hh_h_prev_shared_(room);
+    SharedRows<Sequences, 2, 32, 32> d_h_next_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32, 32> z_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32, 32> n_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32, 32> r_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32, 32> d_outputs_h_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32, 32> v_n_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32, 32> h_history_shared_(room);
+    SharedRows<Sequences, 2, 96, 96> d_v_shared_(room);
 
     // Load the weights, once for all groups and steps.
     Weights<Sequences, Deal<32, 32, 1>, 1, 96, 2, 4, 24> W_hh_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
@@ -402,7 +402,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_backward_1_loop(
 
         // The values that each thread keeps in its registers.
         Registers<Sequences, 1> d_h_own_;
-        Registers<Sequences, 1> W_hh_d_W_hh_h_prev_own_;
+        Registers<Sequences, 1> W_hh_d_v_own_;
         Registers<Sequences, 1, 1> d_h_next_own_;
         Registers<Sequences, 1, 1> d_h_out_ready_;
         Registers<Sequences, 1, 1> one_minus_z_ready_;
@@ -427,7 +427,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_backward_1_loop(
                 const real r_ = r_shared_(slot, s)[v];
                 const real d_h_out_ = d_outputs_h_shared_(slot, s)[v];
                 const real v_n_ = v_n_shared_(slot, s)[v];
-                const real h_prev_ = h_shared_(slot, s)[v];
+                const real h_prev_ = h_history_shared_(slot, s)[v];
                 // n[t] = tanh(r[t]*v_n + u_n)
                 const real n_slope_ = 1.0f - op_powi<2>(n_);
                 // r[t] = sigmoid(u_r + v_r)
@@ -458,7 +458,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_backward_1_loop(
             r_shared_.fetch<ALIGNED, CHUNK>(group, r_kept, next, CHUNK - first_slot);
             d_outputs_h_shared_.fetch<UNALIGNED, CHUNK>(group, d_outputs_h_, next, CHUNK - first_slot);
             v_n_shared_.fetch<ALIGNED, CHUNK>(group, v_n_kept, next, CHUNK - first_slot);
-            h_shared_.fetch<ALIGNED, CHUNK>(group, h_kept, next, CHUNK - first_slot);
+            h_history_shared_.fetch<ALIGNED, CHUNK>(group, h_history_kept, next, CHUNK - first_slot);
             if (chunk < 0) continue;
             prepare(first_slot);
             d_h_out_ready_.advance();
@@ -493,46 +493,46 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_backward_1_loop(
                     const real d_n_ = d_h_ * one_minus_z_;
                     // n[t] = tanh(r[t]*v_n + u_n)
                     const real d_n_pre_ = d_n_ * n_slope_;
-                    store_global(group.leads(s), &d_W_ih_x_buffer_[(row + s) * 96 + 64 + v], d_n_pre_);
+                    store_global(group.leads(s), &d_u_buffer_[(row + s) * 96 + 64 + v], d_n_pre_);
                     const real d_r_ = d_n_pre_ * v_n_;
                     const real d_v_n_ = d_n_pre_ * r_;
-                    store_shared(group.leads(s), &d_W_hh_h_prev_shared_(s)[v + 64], d_v_n_);
-                    store_global(group.leads(s), &d_W_hh_h_prev_buffer_[(row + s) * 96 + 64 + v], d_v_n_);
+                    store_shared(group.leads(s), &d_v_shared_(s)[v + 64], d_v_n_);
+                    store_global(group.leads(s), &d_v_buffer_[(row + s) * 96 + 64 + v], d_v_n_);
                     // r[t] = sigmoid(u_r + v_r)
                     const real d_r_pre_ = d_r_ * r_slope_;
-                    store_shared(group.leads(s), &d_W_hh_h_prev_shared_(s)[v], d_r_pre_);
-                    store_global(group.leads(s), &d_W_hh_h_prev_buffer_[(row + s) * 96 + v], d_r_pre_);
-                    store_global(group.leads(s), &d_W_ih_x_buffer_[(row + s) * 96 + v], d_r_pre_);
+                    store_shared(group.leads(s), &d_v_shared_(s)[v], d_r_pre_);
+                    store_global(group.leads(s), &d_v_buffer_[(row + s) * 96 + v], d_r_pre_);
+                    store_global(group.leads(s), &d_u_buffer_[(row + s) * 96 + v], d_r_pre_);
                     // z[t] = sigmoid(u_z + v_z)
                     const real d_z_ = d_h_ * h_prev_ - d_h_ * n_;
                     const real d_z_pre_ = d_z_ * z_slope_;
-                    store_shared(group.leads(s), &d_W_hh_h_prev_shared_(s)[v + 32], d_z_pre_);
-                    store_global(group.leads(s), &d_W_hh_h_prev_buffer_[(row + s) * 96 + 32 + v], d_z_pre_);
-                    store_global(group.leads(s), &d_W_ih_x_buffer_[(row + s) * 96 + 32 + v], d_z_pre_);
+                    store_shared(group.leads(s), &d_v_shared_(s)[v + 32], d_z_pre_);
+                    store_global(group.leads(s), &d_v_buffer_[(row + s) * 96 + 32 + v], d_z_pre_);
+                    store_global(group.leads(s), &d_u_buffer_[(row + s) * 96 + 32 + v], d_z_pre_);
                 }
                 group.sync();
                 prepare(first_slot + min_of(step + 1, steps.count - 1));
                 // v[t] = W_hh @ h[t - 1] + b_hh
                 {
                     auto sums = W_hh_held_.multiply<8>(group, [&](unsigned s, unsigned k) {
-                        return &d_W_hh_h_prev_shared_(s)[k];
+                        return &d_v_shared_(s)[k];
                     });
                     UNROLLED for (const auto s : Sequences::Members())
                     UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-                        W_hh_d_W_hh_h_prev_own_(s)[0] = sums(s)[v.trip];
+                        W_hh_d_v_own_(s)[0] = sums(s)[v.trip];
                     }
                 }
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
                     const real d_h_ = d_h_own_(s)[0];
                     const real z_ = z_shared_(first_slot + step, s)[v];
-                    const real W_hh_d_W_hh_h_prev_ = W_hh_d_W_hh_h_prev_own_(s)[0];
-                    // v[t] = W_hh @ h[t - 1] + b_hh
-                    const real d_h_prev_ = d_h_ * z_ + W_hh_d_W_hh_h_prev_;
+                    const real W_hh_d_v_ = W_hh_d_v_own_(s)[0];
+                    // The sum over the equations that read h_prev.
+                    const real d_h_prev_ = d_h_ * z_ + W_hh_d_v_;
                     d_h_next_own_(s)[0] = d_h_prev_;
                 }
                 // What this step has made becomes what the next is given.
-                d_W_hh_h_prev_shared_.advance();
+                d_v_shared_.advance();
                 d_h_next_own_.advance();
                 d_h_out_ready_.advance();
                 one_minus_z_ready_.advance();
@@ -558,26 +558,26 @@ extern "C" __global__ void __launch_bounds__(32, 1) gru_backward_1_loop(
 }
 
 // Work outside the loops, spread over the whole GPU.
-// It writes d_W_ih by split, d_W_hh by split, d_inputs x, d_b_ih for r by split, d_b_ih for z by split, d_b_ih
-// for n by split, d_b_hh for n by split.
+// It writes d_W_ih by split, d_W_hh by split, d_inputs x, d_b_ih for u_r by split, d_b_ih for u_z by split,
+// d_b_ih for u_n by split, d_b_hh for v_n by split.
 extern "C" __global__ void __launch_bounds__(256, 2) gru_backward_2_rows(
     const real* x_, real* d_inputs_x_, real* tape, real* work, long long T, long long B) {
-    const real* const d_W_ih_x_buffer_ = work;
+    const real* const d_u_buffer_ = work;
     real* const d_W_ih_by_split_ = work + T * B * 192;
-    const real* const h_kept = tape + 3072;
-    const real* const d_W_hh_h_prev_buffer_ = work + T * B * 96;
+    const real* const h_history_kept = tape + 3072;
+    const real* const d_v_buffer_ = work + T * B * 96;
     real* const d_W_hh_by_split_ = work + 202752 + T * B * 192;
     const real* const W_ih_kept = tape + 3072 + B * 32 + T * B * 32;
-    real* const d_b_ih_for_r_by_split_ = work + 1013760 + T * B * 192;
-    real* const d_b_ih_for_z_by_split_ = work + 1022208 + T * B * 192;
-    real* const d_b_ih_for_n_by_split_ = work + 1030656 + T * B * 192;
-    real* const d_b_hh_for_n_by_split_ = work + 1039104 + T * B * 192;
+    real* const d_b_ih_for_u_r_by_split_ = work + 1013760 + T * B * 192;
+    real* const d_b_ih_for_u_z_by_split_ = work + 1022208 + T * B * 192;
+    real* const d_b_ih_for_u_n_by_split_ = work + 1030656 + T * B * 192;
+    real* const d_b_hh_for_v_n_by_split_ = work + 1039104 + T * B * 192;
     if (blockIdx.y == 0) {
         // u[t] = W_ih @ x[t] + b_ih
         multiply_summed<1, 8, 96, 1, false, false>(all_rows(0, split_count(T * B, 264)), in_splits(T * B, 264), [&](long long row, unsigned g, unsigned m, unsigned k) {
             return x_[row * 8 + m];
         }, [&](long long row, unsigned g, unsigned n, unsigned k) {
-            return d_W_ih_x_buffer_[row * 96 + n];
+            return d_u_buffer_[row * 96 + n];
         }, [&](long long row, unsigned g, unsigned m, unsigned n, real sum) {
             d_W_ih_by_split_[row * 768 + m * 96 + n] = sum;
         });
@@ -585,9 +585,9 @@ extern "C" __global__ void __launch_bounds__(256, 2) gru_backward_2_rows(
     if (blockIdx.y == 1) {
         // v[t] = W_hh @ h[t - 1] + b_hh
         multiply_summed<1, 32, 96, 1, false, false>(all_rows(0, split_count(T * B, 264)), in_splits(T * B, 264), [&](long long row, unsigned g, unsigned m, unsigned k) {
-            return h_kept[row * 32 + m];
+            return h_history_kept[row * 32 + m];
         }, [&](long long row, unsigned g, unsigned n, unsigned k) {
-            return d_W_hh_h_prev_buffer_[row * 96 + n];
+            return d_v_buffer_[row * 96 + n];
         }, [&](long long row, unsigned g, unsigned m, unsigned n, real sum) {
             d_W_hh_by_split_[row * 3072 + m * 96 + n] = sum;
         });
@@ -595,7 +595,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) gru_backward_2_rows(
     if (blockIdx.y == 2) {
         // u[t] = W_ih @ x[t] + b_ih
         multiply_stacked<1, 1, 8, 96, true, false>(all_rows(0, T * B), [&](long long row, unsigned g, unsigned m, unsigned k) {
-            return d_W_ih_x_buffer_[row * 96 + k];
+            return d_u_buffer_[row * 96 + k];
         }, [&](long long row, unsigned g, unsigned n, unsigned k) {
             return W_ih_kept[n + k * 8];
         }, [&](long long row, unsigned g, unsigned m, unsigned n, real sum) {
@@ -604,10 +604,10 @@ extern "C" __global__ void __launch_bounds__(256, 2) gru_backward_2_rows(
     }
     if (blockIdx.y == 3) {
         reduce<Totals<Sum, 4>, 32, 1, 4, 4>(all_rows(0, split_count(T * B, 264)), in_splits(T * B, 264), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_r_pre_ = d_W_hh_h_prev_buffer_[row * 96 + i];
-            const real d_z_pre_ = d_W_hh_h_prev_buffer_[row * 96 + i + 32];
-            const real d_n_pre_ = d_W_ih_x_buffer_[row * 96 + i + 64];
-            const real d_v_n_ = d_W_hh_h_prev_buffer_[row * 96 + i + 64];
+            const real d_r_pre_ = d_v_buffer_[row * 96 + i];
+            const real d_z_pre_ = d_v_buffer_[row * 96 + i + 32];
+            const real d_n_pre_ = d_u_buffer_[row * 96 + i + 64];
+            const real d_v_n_ = d_v_buffer_[row * 96 + i + 64];
             // u[t] = W_ih @ x[t] + b_ih
             totals.take(0, d_r_pre_);
             totals.take(1, d_z_pre_);
@@ -615,30 +615,30 @@ extern "C" __global__ void __launch_bounds__(256, 2) gru_backward_2_rows(
             // v[t] = W_hh @ h[t - 1] + b_hh
             totals.take(3, d_v_n_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_ih_for_r_by_split_[row * 32 + i] = totals[0];
-            d_b_ih_for_z_by_split_[row * 32 + i] = totals[1];
-            d_b_ih_for_n_by_split_[row * 32 + i] = totals[2];
-            d_b_hh_for_n_by_split_[row * 32 + i] = totals[3];
+            d_b_ih_for_u_r_by_split_[row * 32 + i] = totals[0];
+            d_b_ih_for_u_z_by_split_[row * 32 + i] = totals[1];
+            d_b_ih_for_u_n_by_split_[row * 32 + i] = totals[2];
+            d_b_hh_for_v_n_by_split_[row * 32 + i] = totals[3];
         });
     }
 }
 
 // Work outside the loops, spread over the whole GPU.
-// It writes d_W_ih, d_W_hh, d_b_ih for r, d_b_ih for z, d_b_ih for n, d_b_hh for n.
+// It writes d_W_ih, d_W_hh, d_b_ih for u_r, d_b_ih for u_z, d_b_ih for u_n, d_b_hh for v_n.
 extern "C" __global__ void __launch_bounds__(256, 2) gru_backward_3_rows(
     real* work, long long T, long long B) {
     const real* const d_W_ih_by_split_ = work + T * B * 192;
     real* const d_W_ih_buffer_ = work + 1047552 + T * B * 192;
     const real* const d_W_hh_by_split_ = work + 202752 + T * B * 192;
     real* const d_W_hh_buffer_ = work + 1048320 + T * B * 192;
-    const real* const d_b_ih_for_r_by_split_ = work + 1013760 + T * B * 192;
-    real* const d_b_ih_for_r_buffer_ = work + 1051392 + T * B * 192;
-    const real* const d_b_ih_for_z_by_split_ = work + 1022208 + T * B * 192;
-    real* const d_b_ih_for_z_buffer_ = work + 1051424 + T * B * 192;
-    const real* const d_b_ih_for_n_by_split_ = work + 1030656 + T * B * 192;
-    real* const d_b_ih_for_n_buffer_ = work + 1051456 + T * B * 192;
-    const real* const d_b_hh_for_n_by_split_ = work + 1039104 + T * B * 192;
-    real* const d_b_hh_for_n_buffer_ = work + 1051488 + T * B * 192;
+    const real* const d_b_ih_for_u_r_by_split_ = work + 1013760 + T * B * 192;
+    real* const d_b_ih_for_u_r_buffer_ = work + 1051392 + T * B * 192;
+    const real* const d_b_ih_for_u_z_by_split_ = work + 1022208 + T * B * 192;
+    real* const d_b_ih_for_u_z_buffer_ = work + 1051424 + T * B * 192;
+    const real* const d_b_ih_for_u_n_by_split_ = work + 1030656 + T * B * 192;
+    real* const d_b_ih_for_u_n_buffer_ = work + 1051456 + T * B * 192;
+    const real* const d_b_hh_for_v_n_by_split_ = work + 1039104 + T * B * 192;
+    real* const d_b_hh_for_v_n_buffer_ = work + 1051488 + T * B * 192;
     if (blockIdx.y == 0) {
         reduce<Totals<Sum, 1>, 768, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
             const real d_W_ih_ = d_W_ih_by_split_[row * 768 + i];
@@ -657,34 +657,34 @@ extern "C" __global__ void __launch_bounds__(256, 2) gru_backward_3_rows(
     }
     if (blockIdx.y == 2) {
         reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_b_ih_for_r_ = d_b_ih_for_r_by_split_[row * 32 + i];
-            totals.take(0, d_b_ih_for_r_);
+            const real d_b_ih_for_u_r_ = d_b_ih_for_u_r_by_split_[row * 32 + i];
+            totals.take(0, d_b_ih_for_u_r_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_ih_for_r_buffer_[i] = totals[0];
+            d_b_ih_for_u_r_buffer_[i] = totals[0];
         });
     }
     if (blockIdx.y == 3) {
         reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_b_ih_for_z_ = d_b_ih_for_z_by_split_[row * 32 + i];
-            totals.take(0, d_b_ih_for_z_);
+            const real d_b_ih_for_u_z_ = d_b_ih_for_u_z_by_split_[row * 32 + i];
+            totals.take(0, d_b_ih_for_u_z_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_ih_for_z_buffer_[i] = totals[0];
+            d_b_ih_for_u_z_buffer_[i] = totals[0];
         });
     }
     if (blockIdx.y == 4) {
         reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_b_ih_for_n_ = d_b_ih_for_n_by_split_[row * 32 + i];
-            totals.take(0, d_b_ih_for_n_);
+            const real d_b_ih_for_u_n_ = d_b_ih_for_u_n_by_split_[row * 32 + i];
+            totals.take(0, d_b_ih_for_u_n_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_ih_for_n_buffer_[i] = totals[0];
+            d_b_ih_for_u_n_buffer_[i] = totals[0];
         });
     }
     if (blockIdx.y == 5) {
         reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_b_hh_for_n_ = d_b_hh_for_n_by_split_[row * 32 + i];
-            totals.take(0, d_b_hh_for_n_);
+            const real d_b_hh_for_v_n_ = d_b_hh_for_v_n_by_split_[row * 32 + i];
+            totals.take(0, d_b_hh_for_v_n_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_hh_for_n_buffer_[i] = totals[0];
+            d_b_hh_for_v_n_buffer_[i] = totals[0];
         });
     }
 }
@@ -695,38 +695,34 @@ extern "C" __global__ void __launch_bounds__(256, 2) gru_backward_4_rows(
     real* d_params_W_ih_, real* d_params_W_hh_, real* d_params_b_ih_, real* d_params_b_hh_, real* work, long long T, long long B) {
     const real* const d_W_ih_buffer_ = work + 1047552 + T * B * 192;
     const real* const d_W_hh_buffer_ = work + 1048320 + T * B * 192;
-    const real* const d_b_ih_for_r_buffer_ = work + 1051392 + T * B * 192;
-    const real* const d_b_ih_for_z_buffer_ = work + 1051424 + T * B * 192;
-    const real* const d_b_ih_for_n_buffer_ = work + 1051456 + T * B * 192;
-    const real* const d_b_hh_for_n_buffer_ = work + 1051488 + T * B * 192;
+    const real* const d_b_ih_for_u_r_buffer_ = work + 1051392 + T * B * 192;
+    const real* const d_b_ih_for_u_z_buffer_ = work + 1051424 + T * B * 192;
+    const real* const d_b_ih_for_u_n_buffer_ = work + 1051456 + T * B * 192;
+    const real* const d_b_hh_for_v_n_buffer_ = work + 1051488 + T * B * 192;
     if (blockIdx.y == 0) {
         fused_loop<768>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real d_W_ih_2_ = d_W_ih_buffer_[i / 8 + (i % 8) * 96];
-            // u[t] = W_ih @ x[t] + b_ih
             d_params_W_ih_[i] = d_W_ih_2_;
         });
     }
     if (blockIdx.y == 1) {
         fused_loop<3072>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real d_W_hh_2_ = d_W_hh_buffer_[i / 32 + (i % 32) * 96];
-            // v[t] = W_hh @ h[t - 1] + b_hh
             d_params_W_hh_[i] = d_W_hh_2_;
         });
     }
     if (blockIdx.y == 2) {
         fused_loop<32>(all_rows(0, 1), [&](long long row, unsigned i) {
-            const real d_b_ih_for_r_ = d_b_ih_for_r_buffer_[i];
-            const real d_b_ih_for_z_ = d_b_ih_for_z_buffer_[i];
-            const real d_b_ih_for_n_ = d_b_ih_for_n_buffer_[i];
-            const real d_b_hh_for_n_ = d_b_hh_for_n_buffer_[i];
-            // u[t] = W_ih @ x[t] + b_ih
-            d_params_b_ih_[i] = d_b_ih_for_r_;
-            d_params_b_ih_[i + 32] = d_b_ih_for_z_;
-            d_params_b_ih_[i + 64] = d_b_ih_for_n_;
-            d_params_b_hh_[i] = d_b_ih_for_r_;
-            d_params_b_hh_[i + 32] = d_b_ih_for_z_;
-            // v[t] = W_hh @ h[t - 1] + b_hh
-            d_params_b_hh_[i + 64] = d_b_hh_for_n_;
+            const real d_b_ih_for_u_r_ = d_b_ih_for_u_r_buffer_[i];
+            const real d_b_ih_for_u_z_ = d_b_ih_for_u_z_buffer_[i];
+            const real d_b_ih_for_u_n_ = d_b_ih_for_u_n_buffer_[i];
+            const real d_b_hh_for_v_n_ = d_b_hh_for_v_n_buffer_[i];
+            d_params_b_ih_[i] = d_b_ih_for_u_r_;
+            d_params_b_ih_[i + 32] = d_b_ih_for_u_z_;
+            d_params_b_ih_[i + 64] = d_b_ih_for_u_n_;
+            d_params_b_hh_[i] = d_b_ih_for_u_r_;
+            d_params_b_hh_[i + 32] = d_b_ih_for_u_z_;
+            d_params_b_hh_[i + 64] = d_b_hh_for_v_n_;
         });
     }
 }

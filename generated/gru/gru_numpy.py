@@ -161,6 +161,7 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
         d_z_pre[t] = (d_h * h_prev[t] - d_h * n[t]) * z_slope[t]
         # v[t] = W_hh @ h[t - 1] + b_hh
         d_v[t] = np.concatenate([d_r_pre[t], d_z_pre[t], d_v_n], axis=-1)
+        # The sum over the equations that read h_prev.
         d_h_prev[t] = d_h * z[t] + d_v[t].dot(W_hh)
 
     # ---- After the loop

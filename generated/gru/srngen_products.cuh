@@ -3,14 +3,15 @@
 #define INCLUDED_srngen_products_cuh
 
 // Matrix products outside the loop, for matrices too small to be worth a library call.
-constexpr int TILE = 64, SLAB = 16, PITCH = TILE + 4;
+constexpr int TILE = 64, SLAB = 16, PITCH = 68;
+static_assert(TILE == 4 * SLAB && TILE * TILE == 4 * 4 * 256, "each thread has 4 x 4 sums, and reads 4 elements of a slab");
 
 // A thread's four elements of a SLAB x TILE slab. Neighbouring threads read neighbours in memory.
 template <bool ALONG_DEPTH> struct Slab {
     real values[4];
 
     static __device__ int depth(int n) { return ALONG_DEPTH ? threadIdx.x % SLAB : threadIdx.x / TILE + 4 * n; }
-    static __device__ int across(int n) { return ALONG_DEPTH ? threadIdx.x / SLAB + 16 * n : threadIdx.x % TILE; }
+    static __device__ int across(int n) { return ALONG_DEPTH ? threadIdx.x / SLAB + TILE / 4 * n : threadIdx.x % TILE; }
 
     template <class Read> __device__ __forceinline__ void read(long long start, long long end, int width, Read element) {
 #pragma unroll
@@ -29,7 +30,7 @@ template <bool LEFT_ALONG_DEPTH, bool RIGHT_ALONG_DEPTH, class Left, class Right
 __device__ __forceinline__ void multiply_tile(int height, int width, long long depth, Left left, Right right, Store store) {
     real* const lefts = (real*)shared_memory;
     real* const rights = lefts + SLAB * PITCH;
-    const int top = threadIdx.x / 16 * 4, side = threadIdx.x % 16 * 4;
+    const int top = threadIdx.x / (TILE / 4) * 4, side = threadIdx.x % (TILE / 4) * 4;
     Slab<LEFT_ALONG_DEPTH> next_left;
     Slab<RIGHT_ALONG_DEPTH> next_right;
     real sums[4][4] = {};

@@ -6,6 +6,9 @@
 //
 // Each thread takes a group of `nb` sequences, from `b0` on, through a chunk of `steps` steps, from `t0` on, at a
 // time. A `vec` holds `n` neighbouring elements of a value. Names that come from the spec end in an underscore.
+//
+// `pack` lays a weight out in strips, and `panel_N(rows, depth, columns, a, ..., w, ..., c, ..., add)` computes
+// c = a w for a strip of N vectors. Each matrix is followed by its strides. The runtime's header defines both.
 
 #include "jordan.h"
 
@@ -15,7 +18,7 @@
 #include "jordan_scalars.h"
 
 // ======== jordan_infer ========
-#ifndef NO_INFERENCE
+#ifndef SRNGEN_NO_INFER
 
 typedef struct {
     const jordan_params *params;
@@ -26,10 +29,9 @@ typedef struct {
 } jordan_infer_arguments;
 
 // One thread's share of the sequences.
-static void jordan_infer_sequences(const Job *job) {
-    const jordan_infer_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
-    const int in_place = reads_weights_in_place(T, B);
+static void jordan_infer_sequences(const Share *share) {
+    const jordan_infer_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_h_ = given->params->W_h;
     const real *const params_U_h_ = given->params->U_h;
     const real *const params_W_y_ = given->params->W_y;
@@ -39,28 +41,28 @@ static void jordan_infer_sequences(const Job *job) {
     real *const outputs_y_ = given->outputs->y;
     const real *const params_b_y_ = given->params->b_y;
     real *const new_state_y_ = given->new_state->y;
-    real *const W_h_packed_ = job->own + group * 64 + chunk * group * 40;
-    real *const U_h_packed_ = job->own + group * 64 + chunk * group * 40 + 256;
-    real *const W_y_packed_ = job->own + group * 64 + chunk * group * 40 + 384;
-    real *const y_history_ = job->own + group * 64 + chunk * group * 40 + 640;
-    real *const U_h_y_prev_buffer_ = job->own;
-    real *const h_buffer_ = job->own + group * 32;
-    real *const W_y_h_buffer_ = job->own + group * 68 + chunk * group * 40 + 640;
-    real *const x_copy_buffer_ = job->own + group * 64;
-    real *const W_h_x_buffer_ = job->own + group * 64 + chunk * group * 8;
-    if (!in_place) {
+    real *const W_h_packed_ = share->own + group * 64 + chunk * group * 40;
+    real *const U_h_packed_ = share->own + group * 64 + chunk * group * 40 + 256;
+    real *const W_y_packed_ = share->own + group * 64 + chunk * group * 40 + 384;
+    real *const y_carried_ = share->own + group * 64 + chunk * group * 40 + 640;
+    real *const U_h_y_prev_buffer_ = share->own;
+    real *const h_buffer_ = share->own + group * 32;
+    real *const W_y_h_buffer_ = share->own + group * 68 + chunk * group * 40 + 640;
+    real *const x_copy_buffer_ = share->own + group * 64;
+    real *const W_h_x_buffer_ = share->own + group * 64 + chunk * group * 8;
+    if (!is_short(T * B)) {
         pack(W_h_packed_, 8, 32, 16, params_W_h_, 1, 8, 0, 8, 0, 32);
     }
-    if (!in_place) {
+    if (!is_short(T * B)) {
         pack(U_h_packed_, 4, 32, 16, params_U_h_, 1, 4, 0, 4, 0, 32);
     }
-    if (!in_place) {
+    if (!is_short(T * B)) {
         pack(W_y_packed_, 32, 4, 8, params_W_y_, 1, 32, 0, 32, 0, 4);
     }
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
-        copy_rows(y_history_, nb * 4, 4, state_y_ + b0 * 4, B * 4, 4, 1, nb, 4);
+        copy_rows(y_carried_, nb * 4, 4, 1, state_y_ + b0 * 4, B * 4, 4, 1, 1, nb, 4);
         for (long t0 = 0, steps; t0 < T; t0 += steps) {
             steps = min_of(chunk, T - t0);
             // ---- Before the loop
@@ -70,12 +72,12 @@ static void jordan_infer_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
-                        // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
             }
-            if (in_place) {
+            // W_h x
+            if (is_short(T * B)) {
                 dot_products(steps * nb, 8, 32, x_copy_buffer_, 8, 1, params_W_h_, 8, W_h_x_buffer_, 32, 0);
             } else {
                 for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -84,11 +86,12 @@ static void jordan_infer_sequences(const Job *job) {
             }
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
-                if (in_place) {
-                    dot_products(nb, 4, 32, y_history_, 4, 1, params_U_h_, 4, U_h_y_prev_buffer_, 32, 0);
+                // U_h y_prev
+                if (is_short(T * B)) {
+                    dot_products(nb, 4, 32, y_carried_, 4, 1, params_U_h_, 4, U_h_y_prev_buffer_, 32, 0);
                 } else {
                     for (long n0 = 0; n0 < 32; n0 += 16) {
-                        panel_2(nb, 4, 16, y_history_, 4, 1, U_h_packed_ + n0 * 4, 16, U_h_y_prev_buffer_ + n0, 32, 0);
+                        panel_2(nb, 4, 16, y_carried_, 4, 1, U_h_packed_ + n0 * 4, 16, U_h_y_prev_buffer_ + n0, 32, 0);
                     }
                 }
                 for (long b = 0; b < nb; b++) {
@@ -103,7 +106,8 @@ static void jordan_infer_sequences(const Job *job) {
                         store(h_buffer_ + b * 32 + i, h_, n);
                     }
                 }
-                if (in_place) {
+                // W_y h
+                if (is_short(T * B)) {
                     dot_products(nb, 32, 4, h_buffer_, 32, 1, params_W_y_, 32, W_y_h_buffer_, 4, 0);
                 } else {
                     panel_1(nb, 32, 4, h_buffer_, 32, 1, W_y_packed_, 8, W_y_h_buffer_, 4, 0);
@@ -117,13 +121,13 @@ static void jordan_infer_sequences(const Job *job) {
                         // y[t] = sigmoid(W_y @ h[t] + b_y)
                         const vec y_pre_ = W_y_h_ + b_y_;
                         const vec y_ = op_sigmoid(y_pre_);
-                        store(y_history_ + b * 4 + i, y_, n);
+                        store(y_carried_ + b * 4 + i, y_, n);
                         store(outputs_y_ + ((t0 + t) * B + b0 + b) * 4 + i, y_, n);
                     }
                 }
             }
         }
-        copy_rows(new_state_y_ + b0 * 4, B * 4, 4, y_history_, nb * 4, 4, 1, nb, 4);
+        copy_rows(new_state_y_ + b0 * 4, B * 4, 4, 1, y_carried_, nb * 4, 4, 1, 1, nb, 4);
     }
 }
 
@@ -131,28 +135,29 @@ int jordan_infer(
     const jordan_params *params, const jordan_inputs *inputs, const jordan_states *state,
     const jordan_outputs *outputs, const jordan_states *new_state,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 64);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 0, own_size = round_up(group * 72 + chunk * group * 40 + 640);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const jordan_infer_arguments given = {params, inputs, state, outputs, new_state};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
-    run_jobs(jordan_infer_sequences, job, threads, members, own_size, 0);
+    run_shares(jordan_infer_sequences, share, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int jordan_infer_on_arrays(real *const *arrays, long T, long B, int threads) {
     return jordan_infer(
         &(jordan_params){arrays[0], arrays[1], arrays[2], arrays[3], arrays[4]},
@@ -170,7 +175,7 @@ int infer_from_python(void *list, long T, long B, int threads, Parallel parallel
 #endif
 
 // ======== jordan_forward ========
-#ifndef NO_TRAINING
+#ifndef SRNGEN_NO_TRAINING
 
 typedef struct {
     const jordan_params *params;
@@ -182,10 +187,9 @@ typedef struct {
 } jordan_forward_arguments;
 
 // One thread's share of the sequences.
-static void jordan_forward_sequences(const Job *job) {
-    const jordan_forward_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
-    const int in_place = reads_weights_in_place(T, B);
+static void jordan_forward_sequences(const Share *share) {
+    const jordan_forward_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_h_ = given->params->W_h;
     const real *const params_U_h_ = given->params->U_h;
     const real *const params_W_y_ = given->params->W_y;
@@ -196,28 +200,28 @@ static void jordan_forward_sequences(const Job *job) {
     const real *const params_b_y_ = given->params->b_y;
     real *const new_state_y_ = given->new_state->y;
     real *const kept = given->tape + header_size(given->tape);
-    real *const W_h_packed_ = job->own + group * 32 + chunk * group * 40;
-    real *const U_h_packed_ = job->own + group * 32 + chunk * group * 40 + 256;
-    real *const W_y_packed_ = job->own + group * 32 + chunk * group * 40 + 384;
-    real *const U_h_y_prev_buffer_ = job->own;
-    real *const W_y_h_buffer_ = job->own + group * 32 + chunk * group * 40 + 640;
-    real *const x_copy_buffer_ = job->own + group * 32;
-    real *const W_h_x_buffer_ = job->own + group * 32 + chunk * group * 8;
-    if (!in_place) {
+    real *const W_h_packed_ = share->own + group * 32 + chunk * group * 40;
+    real *const U_h_packed_ = share->own + group * 32 + chunk * group * 40 + 256;
+    real *const W_y_packed_ = share->own + group * 32 + chunk * group * 40 + 384;
+    real *const U_h_y_prev_buffer_ = share->own;
+    real *const W_y_h_buffer_ = share->own + group * 32 + chunk * group * 40 + 640;
+    real *const x_copy_buffer_ = share->own + group * 32;
+    real *const W_h_x_buffer_ = share->own + group * 32 + chunk * group * 8;
+    if (!is_short(T * B)) {
         pack(W_h_packed_, 8, 32, 16, params_W_h_, 1, 8, 0, 8, 0, 32);
     }
-    if (!in_place) {
+    if (!is_short(T * B)) {
         pack(U_h_packed_, 4, 32, 16, params_U_h_, 1, 4, 0, 4, 0, 32);
     }
-    if (!in_place) {
+    if (!is_short(T * B)) {
         pack(W_y_packed_, 32, 4, 8, params_W_y_, 1, 32, 0, 32, 0, 4);
     }
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
         real *const y_history_kept = kept + T * B * 32 + b0 * (T + 1) * 4 + 512;
         real *const h_kept = kept + b0 * T * 32 + 512;
-        copy_rows(y_history_kept, nb * 4, 4, state_y_ + b0 * 4, B * 4, 4, 1, nb, 4);
+        copy_rows(y_history_kept, nb * 4, 4, 1, state_y_ + b0 * 4, B * 4, 4, 1, 1, nb, 4);
         for (long t0 = 0, steps; t0 < T; t0 += steps) {
             steps = min_of(chunk, T - t0);
             // ---- Before the loop
@@ -227,12 +231,12 @@ static void jordan_forward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
-                        // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
             }
-            if (in_place) {
+            // W_h x
+            if (is_short(T * B)) {
                 dot_products(steps * nb, 8, 32, x_copy_buffer_, 8, 1, params_W_h_, 8, W_h_x_buffer_, 32, 0);
             } else {
                 for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -241,7 +245,8 @@ static void jordan_forward_sequences(const Job *job) {
             }
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
-                if (in_place) {
+                // U_h y_prev
+                if (is_short(T * B)) {
                     dot_products(nb, 4, 32, y_history_kept + (t0 + t) * nb * 4, 4, 1, params_U_h_, 4, U_h_y_prev_buffer_, 32, 0);
                 } else {
                     for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -261,7 +266,8 @@ static void jordan_forward_sequences(const Job *job) {
                         store(h_kept + ((t0 + t) * nb + b) * 32 + i, h_, n);
                     }
                 }
-                if (in_place) {
+                // W_y h
+                if (is_short(T * B)) {
                     dot_products(nb, 32, 4, h_kept + (t0 + t) * nb * 32, 32, 1, params_W_y_, 32, W_y_h_buffer_, 4, 0);
                 } else {
                     panel_1(nb, 32, 4, h_kept + (t0 + t) * nb * 32, 32, 1, W_y_packed_, 8, W_y_h_buffer_, 4, 0);
@@ -282,7 +288,7 @@ static void jordan_forward_sequences(const Job *job) {
                 }
             }
         }
-        copy_rows(new_state_y_ + b0 * 4, B * 4, 4, y_history_kept + T * nb * 4, nb * 4, 4, 1, nb, 4);
+        copy_rows(new_state_y_ + b0 * 4, B * 4, 4, 1, y_history_kept + T * nb * 4, nb * 4, 4, 1, 1, nb, 4);
     }
 }
 
@@ -290,18 +296,19 @@ int jordan_forward(
     const jordan_params *params, const jordan_inputs *inputs, const jordan_states *state,
     const jordan_outputs *outputs, const jordan_states *new_state, real *tape,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 64);
     write_header(tape, group);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 0, own_size = round_up(group * 36 + chunk * group * 40 + 640);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const jordan_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     const real *const params_W_y_ = params->W_y;
     const real *const params_U_h_ = params->U_h;
     const real *const params_W_h_ = params->W_h;
@@ -328,14 +335,14 @@ int jordan_forward(
         const vec W_h_ = load(params_W_h_ + i, n);
         store(W_h_kept + i, W_h_, n);
     }
-    run_jobs(jordan_forward_sequences, job, threads, members, own_size, 0);
+    run_shares(jordan_forward_sequences, share, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int jordan_forward_on_arrays(real *const *arrays, long T, long B, int threads) {
     return jordan_forward(
         &(jordan_params){arrays[0], arrays[1], arrays[2], arrays[3], arrays[4]},
@@ -354,7 +361,7 @@ int forward_from_python(void *list, long T, long B, int threads, Parallel parall
 #endif
 
 // ======== jordan_backward ========
-#ifndef NO_TRAINING
+#ifndef SRNGEN_NO_TRAINING
 
 typedef struct {
     const real *tape;
@@ -367,9 +374,9 @@ typedef struct {
 } jordan_backward_arguments;
 
 // One thread's share of the sequences.
-static void jordan_backward_sequences(const Job *job) {
-    const jordan_backward_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
+static void jordan_backward_sequences(const Share *share) {
+    const jordan_backward_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const d_state_y_ = given->d_state->y;
     const real *const inputs_x_ = given->inputs->x;
     const real *const d_outputs_y_ = given->d_outputs->y;
@@ -379,22 +386,22 @@ static void jordan_backward_sequences(const Job *job) {
     const real *const W_y_kept = kept;
     const real *const U_h_kept = kept + 128;
     const real *const W_h_kept = kept + 256;
-    real *const W_y_packed_ = job->own + group * 32 + chunk * group * 48 + 592;
-    real *const U_h_packed_ = job->own + group * 32 + chunk * group * 48 + 720;
-    real *const W_h_packed_ = job->own + group * 32 + chunk * group * 48 + 976;
-    real *const d_W_h_buffer_ = job->own;
-    real *const d_U_h_buffer_ = job->own + 256;
-    real *const d_b_h_buffer_ = job->own + 384;
-    real *const d_W_y_buffer_ = job->own + 416;
-    real *const d_b_y_buffer_ = job->own + 544;
-    real *const d_b_h_total_ = job->own + 552;
-    real *const d_b_y_total_ = job->own + 584;
-    real *const d_y_prev_history_ = job->own + group * 32 + chunk * group * 48 + 1232;
-    real *const d_h_buffer_ = job->own + 592;
-    real *const x_copy_buffer_ = job->own + group * 32 + 592;
-    real *const d_y_pre_buffer_ = job->own + group * 36 + chunk * group * 48 + 1232;
-    real *const d_h_pre_buffer_ = job->own + group * 32 + chunk * group * 8 + 592;
-    real *const d_x_buffer_ = job->own + group * 32 + chunk * group * 40 + 592;
+    real *const W_y_packed_ = share->own + group * 32 + chunk * group * 48 + 592;
+    real *const U_h_packed_ = share->own + group * 32 + chunk * group * 48 + 720;
+    real *const W_h_packed_ = share->own + group * 32 + chunk * group * 48 + 976;
+    real *const d_W_h_buffer_ = share->own;
+    real *const d_U_h_buffer_ = share->own + 256;
+    real *const d_b_h_buffer_ = share->own + 384;
+    real *const d_W_y_buffer_ = share->own + 416;
+    real *const d_b_y_buffer_ = share->own + 544;
+    real *const d_b_h_total_ = share->own + 552;
+    real *const d_b_y_total_ = share->own + 584;
+    real *const d_y_prev_carried_ = share->own + group * 32 + chunk * group * 48 + 1232;
+    real *const d_h_buffer_ = share->own + 592;
+    real *const x_copy_buffer_ = share->own + group * 32 + 592;
+    real *const d_y_pre_buffer_ = share->own + group * 36 + chunk * group * 48 + 1232;
+    real *const d_h_pre_buffer_ = share->own + group * 32 + chunk * group * 8 + 592;
+    real *const d_x_buffer_ = share->own + group * 32 + chunk * group * 40 + 592;
     pack(W_y_packed_, 4, 32, 16, W_y_kept, 32, 1, 0, 4, 0, 32);
     pack(U_h_packed_, 32, 4, 8, U_h_kept, 4, 1, 0, 32, 0, 4);
     pack(W_h_packed_, 32, 8, 8, W_h_kept, 8, 1, 0, 32, 0, 8);
@@ -406,13 +413,13 @@ static void jordan_backward_sequences(const Job *job) {
     clear(d_b_h_total_, 32);
     clear(d_b_y_total_, 8);
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
         const real *const y_history_kept = kept + T * B * 32 + b0 * (T + 1) * 4 + 512;
         const real *const h_kept = kept + b0 * T * 32 + 512;
-        copy_rows(d_y_prev_history_, nb * 4, 4, d_state_y_ + b0 * 4, B * 4, 4, 1, nb, 4);
+        copy_rows(d_y_prev_carried_, nb * 4, 4, 1, d_state_y_ + b0 * 4, B * 4, 4, 1, 1, nb, 4);
         for (long t0 = T, steps; t0 > 0;) {
-            t0 -= steps = min_of(chunk, t0);
+            t0 -= steps = (t0 - 1) % chunk + 1;
             // ---- Before the loop
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
@@ -420,7 +427,6 @@ static void jordan_backward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
-                        // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
@@ -433,7 +439,7 @@ static void jordan_backward_sequences(const Job *job) {
                         prefetch(d_outputs_y_ + ((t0 + t - 1) * B + b0 + b) * 4 + i);
                         prefetch(y_history_kept + ((t0 + t) * nb + b) * 4 + i);
                         const vec d_y_out_ = load(d_outputs_y_ + ((t0 + t) * B + b0 + b) * 4 + i, n);
-                        const vec d_y_next_ = load(d_y_prev_history_ + b * 4 + i, n);
+                        const vec d_y_next_ = load(d_y_prev_carried_ + b * 4 + i, n);
                         const vec y_ = load(y_history_kept + ((t0 + t + 1) * nb + b) * 4 + i, n);
                         // y[t] = sigmoid(W_y @ h[t] + b_y)
                         const vec d_y_ = d_y_out_ + d_y_next_;
@@ -443,6 +449,7 @@ static void jordan_backward_sequences(const Job *job) {
                         add_to(d_b_y_buffer_ + i, d_y_pre_, n);
                     }
                 }
+                // d_h
                 for (long n0 = 0; n0 < 32; n0 += 16) {
                     panel_2(nb, 4, 16, d_y_pre_buffer_ + t * nb * 4, 4, 1, W_y_packed_ + n0 * 4, 16, d_h_buffer_ + n0, 32, 0);
                 }
@@ -459,18 +466,23 @@ static void jordan_backward_sequences(const Job *job) {
                         add_to(d_b_h_buffer_ + i, d_h_pre_, n);
                     }
                 }
-                panel_1(nb, 32, 4, d_h_pre_buffer_ + t * nb * 32, 32, 1, U_h_packed_, 8, d_y_prev_history_, 4, 0);
+                // d_y_prev
+                panel_1(nb, 32, 4, d_h_pre_buffer_ + t * nb * 32, 32, 1, U_h_packed_, 8, d_y_prev_carried_, 4, 0);
             }
             // ---- After the loop
+            // d_W_h
             for (long n0 = 0; n0 < 32; n0 += 16) {
                 panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_h_pre_buffer_ + n0, 32, d_W_h_buffer_ + n0, 32, 1);
             }
+            // d_U_h
             for (long n0 = 0; n0 < 32; n0 += 16) {
                 panel_2(4, steps * nb, 16, y_history_kept + t0 * nb * 4, 1, 4, d_h_pre_buffer_ + n0, 32, d_U_h_buffer_ + n0, 32, 1);
             }
+            // d_W_y
             for (long n0 = 0; n0 < 32; n0 += 16) {
                 panel_2(4, steps * nb, 16, d_y_pre_buffer_, 1, 4, h_kept + t0 * nb * 32 + n0, 32, d_W_y_buffer_ + n0, 32, 1);
             }
+            // d_x
             panel_1(steps * nb, 32, 8, d_h_pre_buffer_, 32, 1, W_h_packed_, 8, d_x_buffer_, 8, 0);
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
@@ -478,15 +490,14 @@ static void jordan_backward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(d_inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec d_x_ = load(d_x_buffer_ + (t * nb + b) * 8 + i, n);
-                        // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
                         store(d_inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, d_x_, n);
                     }
                 }
             }
-            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_h_total_, d_b_h_buffer_, 32);
-            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_y_total_, d_b_y_buffer_, 8);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb, 256)) move_sums(d_b_h_total_, d_b_h_buffer_, 32);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb, 256)) move_sums(d_b_y_total_, d_b_y_buffer_, 8);
         }
-        copy_rows(new_d_state_y_ + b0 * 4, B * 4, 4, d_y_prev_history_, nb * 4, 4, 1, nb, 4);
+        copy_rows(new_d_state_y_ + b0 * 4, B * 4, 4, 1, d_y_prev_carried_, nb * 4, 4, 1, 1, nb, 4);
     }
     move_sums(d_b_h_buffer_, d_b_h_total_, 32);
     move_sums(d_b_y_buffer_, d_b_y_total_, 8);
@@ -497,31 +508,32 @@ int jordan_backward(
     const jordan_states *d_state, const jordan_d_params *d_params, const jordan_d_inputs *d_inputs,
     const jordan_states *new_d_state,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = group_of(tape);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 0, own_size = round_up(group * 36 + chunk * group * 52 + 1232);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const jordan_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     real *const d_params_W_h_ = d_params->W_h;
     real *const d_params_U_h_ = d_params->U_h;
     real *const d_params_b_h_ = d_params->b_h;
     real *const d_params_W_y_ = d_params->W_y;
     real *const d_params_b_y_ = d_params->b_y;
-    real *const d_W_h_buffer_ = job->own;
-    real *const d_U_h_buffer_ = job->own + 256;
-    real *const d_b_h_buffer_ = job->own + 384;
-    real *const d_W_y_buffer_ = job->own + 416;
-    real *const d_b_y_buffer_ = job->own + 544;
+    real *const d_W_h_buffer_ = share->own;
+    real *const d_U_h_buffer_ = share->own + 256;
+    real *const d_b_h_buffer_ = share->own + 384;
+    real *const d_W_y_buffer_ = share->own + 416;
+    real *const d_b_y_buffer_ = share->own + 544;
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
-    run_jobs(jordan_backward_sequences, job, threads, members, own_size, 552);
+    run_shares(jordan_backward_sequences, share, threads, members, own_size, 552);
     // ---- At the call's end
     for (long i = 0; i < 8; i += LANES) {
         const int n = lanes_at(i, 8);
@@ -534,19 +546,16 @@ int jordan_backward(
     for (long i = 0; i < 32; i += LANES) {
         const int n = lanes_at(i, 32);
         const vec d_b_h_ = load(d_b_h_buffer_ + i, n);
-        // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
         store(d_params_b_h_ + i, d_b_h_, n);
     }
     for (long i = 0; i < 128; i += LANES) {
         const int n = lanes_at(i, 128);
         const vec d_W_y_ = load(d_W_y_buffer_ + i, n);
-        // y[t] = sigmoid(W_y @ h[t] + b_y)
         store(d_params_W_y_ + i, d_W_y_, n);
     }
     for (long i = 0; i < 4; i += LANES) {
         const int n = lanes_at(i, 4);
         const vec d_b_y_ = load(d_b_y_buffer_ + i, n);
-        // y[t] = sigmoid(W_y @ h[t] + b_y)
         store(d_params_b_y_ + i, d_b_y_, n);
     }
 
@@ -555,7 +564,7 @@ int jordan_backward(
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int jordan_backward_on_arrays(real *const *arrays, long T, long B, int threads) {
     return jordan_backward(
         arrays[0],

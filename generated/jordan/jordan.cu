@@ -49,11 +49,11 @@ extern "C" __global__ void __launch_bounds__(32, 1) jordan_infer_2_loop(
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    SharedRows<Sequences, 2, 4> y_prev_shared_(room);
-    SharedRows<Constant, 1, 4> b_y_shared_(room);
-    SharedRows<Constant, 1, 32> b_h_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> W_h_x_shared_(room);
-    SharedRows<Sequences, 1, 32> h_shared_(room);
+    SharedRows<Sequences, 2, 4, 4> y_prev_shared_(room);
+    SharedRows<Constant, 1, 4, 4> b_y_shared_(room);
+    SharedRows<Constant, 1, 32, 32> b_h_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32, 32> W_h_x_shared_(room);
+    SharedRows<Sequences, 1, 32, 32> h_shared_(room);
 
     // Load the weights, once for all groups and steps.
     b_y_shared_.fetch<UNALIGNED>(Constant(), b_y_);
@@ -214,10 +214,10 @@ extern "C" __global__ void __launch_bounds__(256, 2) jordan_forward_1_rows(
 
 // A loop over all the steps, in order, with its weights and state on the chip.
 // One block takes each group of sequences.
-// It writes new_state y, y, h, outputs y.
+// It writes new_state y, y history, h, outputs y.
 extern "C" __global__ void __launch_bounds__(32, 1) jordan_forward_2_loop(
     const real* state_y_, real* new_state_y_, const real* U_h_, const real* b_h_, const real* W_y_, const real* b_y_, real* outputs_y_, real* tape, real* work, long long T, long long B) {
-    real* const y_kept = tape + 512 + T * B * 32;
+    real* const y_history_kept = tape + 512 + T * B * 32;
     const real* const W_h_x_buffer_ = work;
     real* const h_kept = tape + 512;
     using Sequences = Group<32, 1, 1, min_of(MOST_SEQUENCES, 4)>;
@@ -226,11 +226,11 @@ extern "C" __global__ void __launch_bounds__(32, 1) jordan_forward_2_loop(
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    SharedRows<Sequences, 2, 4> y_shared_(room);
-    SharedRows<Constant, 1, 4> b_y_shared_(room);
-    SharedRows<Constant, 1, 32> b_h_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> W_h_x_shared_(room);
-    SharedRows<Sequences, 1, 32> h_shared_(room);
+    SharedRows<Sequences, 2, 4, 4> y_history_shared_(room);
+    SharedRows<Constant, 1, 4, 4> b_y_shared_(room);
+    SharedRows<Constant, 1, 32, 32> b_h_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32, 32> W_h_x_shared_(room);
+    SharedRows<Sequences, 1, 32, 32> h_shared_(room);
 
     // Load the weights, once for all groups and steps.
     b_y_shared_.fetch<UNALIGNED>(Constant(), b_y_);
@@ -245,10 +245,10 @@ extern "C" __global__ void __launch_bounds__(32, 1) jordan_forward_2_loop(
     Sequences group(B);
     do {
         // Load the group's state, and what else is the same at all its steps.
-        y_shared_.restore<false>(group, state_y_);
+        y_history_shared_.restore<false>(group, state_y_);
         await_copies();
         group.sync();
-        y_shared_.save<false>(group, y_kept);
+        y_history_shared_.save<false>(group, y_history_kept);
 
         // The values that each thread keeps in its registers.
         Registers<Sequences, 1> U_h_y_prev_own_;
@@ -297,7 +297,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) jordan_forward_2_loop(
                 // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
                 {
                     auto sums = U_h_held_.multiply<8>(group, [&](unsigned s, unsigned k) {
-                        return &y_shared_.given(s)[k];
+                        return &y_history_shared_.given(s)[k];
                     });
                     UNROLLED for (const auto s : Sequences::Members())
                     UNROLLED for (const auto v : Deal<32, 32, 1>()) {
@@ -333,19 +333,19 @@ extern "C" __global__ void __launch_bounds__(32, 1) jordan_forward_2_loop(
                     // y[t] = sigmoid(W_y @ h[t] + b_y)
                     const real y_pre_ = W_y_h_ + b_y_2_;
                     const real y_ = op_sigmoid(y_pre_);
-                    store_shared(group.leads(s, 7), &y_shared_(s)[v], y_);
-                    store_global(group.leads(s, 7), &y_kept[(row + s + B) * 4 + v], y_);
+                    store_shared(group.leads(s, 7), &y_history_shared_(s)[v], y_);
+                    store_global(group.leads(s, 7), &y_history_kept[(row + s + B) * 4 + v], y_);
                     store_global(group.leads(s, 7), &outputs_y_[(row + s) * 4 + v], y_);
                 }
                 // What this step has made becomes what the next is given.
-                y_shared_.advance();
+                y_history_shared_.advance();
                 W_h_x_plus_b_h_ready_.advance();
             }
         }
 
         // Store the group's final state.
         group.sync();
-        y_shared_.save<false>(group, new_state_y_);
+        y_history_shared_.save<false>(group, new_state_y_);
         group.sync();
     } while (group.advance());
 }
@@ -359,7 +359,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) jordan_forward_2_loop(
 // It writes new_d_state y, d_y_pre, d_h_pre.
 extern "C" __global__ void __launch_bounds__(32, 1) jordan_backward_1_loop(
     const real* d_state_y_, real* new_d_state_y_, const real* d_outputs_y_, real* tape, real* work, long long T, long long B) {
-    const real* const y_kept = tape + 512 + T * B * 32;
+    const real* const y_history_kept = tape + 512 + T * B * 32;
     real* const d_y_pre_buffer_ = work + 144000 + T * B * 32;
     const real* const W_y_kept = tape;
     const real* const h_kept = tape + 512;
@@ -370,12 +370,12 @@ extern "C" __global__ void __launch_bounds__(32, 1) jordan_backward_1_loop(
 
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
-    SharedRows<Sequences, 2, 4> d_y_next_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 4> y_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 4> d_outputs_y_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> h_shared_(room);
-    SharedRows<Sequences, 1, 4> d_y_pre_shared_(room);
-    SharedRows<Sequences, 1, 32> d_h_pre_shared_(room);
+    SharedRows<Sequences, 2, 4, 4> d_y_next_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 4, 4> y_history_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 4, 4> d_outputs_y_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 32, 32> h_shared_(room);
+    SharedRows<Sequences, 1, 4, 4> d_y_pre_shared_(room);
+    SharedRows<Sequences, 1, 32, 32> d_h_pre_shared_(room);
 
     // Load the weights, once for all groups and steps.
     Weights<Sequences, Deal<32, 32, 1>, 1, 4, 1, 4, 1> W_y_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
@@ -407,7 +407,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) jordan_backward_1_loop(
         const auto prepare = [&](unsigned slot) __attribute__((always_inline)) {
             UNROLLED for (const auto s : Sequences::Members())
             UNROLLED for (const auto v : Deal<4, 4, 8>()) {
-                const real y_ = y_shared_(slot, s)[v];
+                const real y_ = y_history_shared_(slot, s)[v];
                 const real d_y_out_ = d_outputs_y_shared_(slot, s)[v];
                 // y[t] = sigmoid(W_y @ h[t] + b_y)
                 const real y_slope_ = y_ * (1.0f - y_);
@@ -430,7 +430,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) jordan_backward_1_loop(
             group.sync();
             const Steps next = chunk_of<CHUNK, true>(chunk + 1, T, B);
             const unsigned first_slot = chunk % 2u * CHUNK;
-            y_shared_.fetch<ALIGNED, CHUNK>(group, y_kept + B * 4, next, CHUNK - first_slot);
+            y_history_shared_.fetch<ALIGNED, CHUNK>(group, y_history_kept + B * 4, next, CHUNK - first_slot);
             d_outputs_y_shared_.fetch<UNALIGNED, CHUNK>(group, d_outputs_y_, next, CHUNK - first_slot);
             h_shared_.fetch<ALIGNED, CHUNK>(group, h_kept, next, CHUNK - first_slot);
             if (chunk < 0) continue;
@@ -511,7 +511,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) jordan_backward_2_rows(
     const real* x_, real* d_inputs_x_, real* tape, real* work, long long T, long long B) {
     const real* const d_h_pre_buffer_ = work;
     real* const d_W_h_by_split_ = work + T * B * 32;
-    const real* const y_kept = tape + 512 + T * B * 32;
+    const real* const y_history_kept = tape + 512 + T * B * 32;
     real* const d_U_h_by_split_ = work + 67584 + T * B * 32;
     const real* const d_y_pre_buffer_ = work + 144000 + T * B * 32;
     const real* const h_kept = tape + 512;
@@ -532,7 +532,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) jordan_backward_2_rows(
     if (blockIdx.y == 1) {
         // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
         multiply_summed<1, 4, 32, 1, false, false>(all_rows(0, split_count(T * B, 264)), in_splits(T * B, 264), [&](long long row, unsigned g, unsigned m, unsigned k) {
-            return y_kept[row * 4 + m];
+            return y_history_kept[row * 4 + m];
         }, [&](long long row, unsigned g, unsigned n, unsigned k) {
             return d_h_pre_buffer_[row * 32 + n];
         }, [&](long long row, unsigned g, unsigned m, unsigned n, real sum) {
@@ -641,14 +641,12 @@ extern "C" __global__ void __launch_bounds__(256, 2) jordan_backward_4_rows(
     if (blockIdx.y == 0) {
         fused_loop<256>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real d_W_h_2_ = d_W_h_buffer_[i / 8 + (i % 8) * 32];
-            // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
             d_params_W_h_[i] = d_W_h_2_;
         });
     }
     if (blockIdx.y == 1) {
         fused_loop<128>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real d_U_h_2_ = d_U_h_buffer_[i / 4 + (i % 4) * 32];
-            // h[t] = tanh(W_h @ x[t] + U_h @ y[t - 1] + b_h)
             d_params_U_h_[i] = d_U_h_2_;
         });
     }

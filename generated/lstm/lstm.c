@@ -6,6 +6,9 @@
 //
 // Each thread takes a group of `nb` sequences, from `b0` on, through a chunk of `steps` steps, from `t0` on, at a
 // time. A `vec` holds `n` neighbouring elements of a value. Names that come from the spec end in an underscore.
+//
+// `pack` lays a weight out in strips, and `panel_N(rows, depth, columns, a, ..., w, ..., c, ..., add)` computes
+// c = a w for a strip of N vectors. Each matrix is followed by its strides. The runtime's header defines both.
 
 #include "lstm.h"
 
@@ -15,7 +18,7 @@
 #include "lstm_scalars.h"
 
 // ======== lstm_infer ========
-#ifndef NO_INFERENCE
+#ifndef SRNGEN_NO_INFER
 
 typedef struct {
     const lstm_params *params;
@@ -26,10 +29,9 @@ typedef struct {
 } lstm_infer_arguments;
 
 // One thread's share of the sequences.
-static void lstm_infer_sequences(const Job *job) {
-    const lstm_infer_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
-    const int in_place = reads_weights_in_place(T, B);
+static void lstm_infer_sequences(const Share *share) {
+    const lstm_infer_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_ih_ = given->params->W_ih;
     const real *const params_W_hh_ = given->params->W_hh;
     const real *const state_c_ = given->state->c;
@@ -38,25 +40,25 @@ static void lstm_infer_sequences(const Job *job) {
     real *const outputs_h_ = given->outputs->h;
     real *const new_state_c_ = given->new_state->c;
     real *const new_state_h_ = given->new_state->h;
-    real *const W_ih_packed_ = job->own + group * 192 + chunk * group * 136;
-    real *const W_hh_packed_ = job->own + group * 192 + chunk * group * 136 + 1024;
-    real *const b_hh_plus_b_ih_buffer_ = job->shared;
-    real *const c_history_ = job->own;
-    real *const h_history_ = job->own + group * 32;
-    real *const W_hh_h_prev_buffer_ = job->own + group * 64;
-    real *const x_copy_buffer_ = job->own + group * 192;
-    real *const W_ih_x_buffer_ = job->own + group * 192 + chunk * group * 8;
-    if (!in_place) {
+    real *const W_ih_packed_ = share->own + group * 192 + chunk * group * 136;
+    real *const W_hh_packed_ = share->own + group * 192 + chunk * group * 136 + 1024;
+    real *const z_bias_buffer_ = share->shared;
+    real *const c_carried_ = share->own;
+    real *const h_carried_ = share->own + group * 32;
+    real *const W_hh_h_prev_buffer_ = share->own + group * 64;
+    real *const x_copy_buffer_ = share->own + group * 192;
+    real *const W_ih_x_buffer_ = share->own + group * 192 + chunk * group * 8;
+    if (!is_short(T * B)) {
         pack(W_ih_packed_, 8, 128, 16, params_W_ih_, 1, 8, 0, 8, 0, 128);
     }
-    if (!in_place) {
+    if (!is_short(T * B)) {
         pack(W_hh_packed_, 32, 128, 16, params_W_hh_, 1, 32, 0, 32, 0, 128);
     }
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
-        copy_rows(c_history_, nb * 32, 32, state_c_ + b0 * 32, B * 32, 32, 1, nb, 32);
-        copy_rows(h_history_, nb * 32, 32, state_h_ + b0 * 32, B * 32, 32, 1, nb, 32);
+        copy_rows(c_carried_, nb * 32, 32, 1, state_c_ + b0 * 32, B * 32, 32, 1, 1, nb, 32);
+        copy_rows(h_carried_, nb * 32, 32, 1, state_h_ + b0 * 32, B * 32, 32, 1, 1, nb, 32);
         for (long t0 = 0, steps; t0 < T; t0 += steps) {
             steps = min_of(chunk, T - t0);
             // ---- Before the loop
@@ -66,12 +68,12 @@ static void lstm_infer_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
-                        // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
             }
-            if (in_place) {
+            // W_ih x
+            if (is_short(T * B)) {
                 dot_products(steps * nb, 8, 128, x_copy_buffer_, 8, 1, params_W_ih_, 8, W_ih_x_buffer_, 128, 0);
             } else {
                 for (long n0 = 0; n0 < 128; n0 += 16) {
@@ -80,35 +82,36 @@ static void lstm_infer_sequences(const Job *job) {
             }
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
-                if (in_place) {
-                    dot_products(nb, 32, 128, h_history_, 32, 1, params_W_hh_, 32, W_hh_h_prev_buffer_, 128, 0);
+                // W_hh h_prev
+                if (is_short(T * B)) {
+                    dot_products(nb, 32, 128, h_carried_, 32, 1, params_W_hh_, 32, W_hh_h_prev_buffer_, 128, 0);
                 } else {
                     for (long n0 = 0; n0 < 128; n0 += 16) {
-                        panel_2(nb, 32, 16, h_history_, 32, 1, W_hh_packed_ + n0 * 32, 16, W_hh_h_prev_buffer_ + n0, 128, 0);
+                        panel_2(nb, 32, 16, h_carried_, 32, 1, W_hh_packed_ + n0 * 32, 16, W_hh_h_prev_buffer_ + n0, 128, 0);
                     }
                 }
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 32; i += LANES) {
                         const int n = lanes_at(i, 32);
                         prefetch(outputs_h_ + ((t0 + t + 1) * B + b0 + b) * 32 + i);
-                        const vec W_ih_x_for_f_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i + 32, n);
-                        const vec b_hh_plus_b_ih_for_f_ = load(b_hh_plus_b_ih_buffer_ + i + 32, n);
-                        const vec W_hh_h_prev_for_f_ = load(W_hh_h_prev_buffer_ + b * 128 + i + 32, n);
-                        const vec c_prev_ = load(c_history_ + b * 32 + i, n);
-                        const vec W_ih_x_for_g_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i + 64, n);
-                        const vec b_hh_plus_b_ih_for_g_ = load(b_hh_plus_b_ih_buffer_ + i + 64, n);
-                        const vec W_hh_h_prev_for_g_ = load(W_hh_h_prev_buffer_ + b * 128 + i + 64, n);
-                        const vec W_ih_x_for_i_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i, n);
-                        const vec b_hh_plus_b_ih_for_i_ = load(b_hh_plus_b_ih_buffer_ + i, n);
-                        const vec W_hh_h_prev_for_i_ = load(W_hh_h_prev_buffer_ + b * 128 + i, n);
-                        const vec W_ih_x_for_o_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i + 96, n);
-                        const vec b_hh_plus_b_ih_for_o_ = load(b_hh_plus_b_ih_buffer_ + i + 96, n);
-                        const vec W_hh_h_prev_for_o_ = load(W_hh_h_prev_buffer_ + b * 128 + i + 96, n);
+                        const vec W_ih_x_for_z_f_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i + 32, n);
+                        const vec z_f_bias_ = load(z_bias_buffer_ + i + 32, n);
+                        const vec W_hh_h_prev_for_z_f_ = load(W_hh_h_prev_buffer_ + b * 128 + i + 32, n);
+                        const vec c_prev_ = load(c_carried_ + b * 32 + i, n);
+                        const vec W_ih_x_for_z_g_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i + 64, n);
+                        const vec z_g_bias_ = load(z_bias_buffer_ + i + 64, n);
+                        const vec W_hh_h_prev_for_z_g_ = load(W_hh_h_prev_buffer_ + b * 128 + i + 64, n);
+                        const vec W_ih_x_for_z_i_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i, n);
+                        const vec z_i_bias_ = load(z_bias_buffer_ + i, n);
+                        const vec W_hh_h_prev_for_z_i_ = load(W_hh_h_prev_buffer_ + b * 128 + i, n);
+                        const vec W_ih_x_for_z_o_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i + 96, n);
+                        const vec z_o_bias_ = load(z_bias_buffer_ + i + 96, n);
+                        const vec W_hh_h_prev_for_z_o_ = load(W_hh_h_prev_buffer_ + b * 128 + i + 96, n);
                         // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-                        const vec z_f_ = W_hh_h_prev_for_f_ + (W_ih_x_for_f_ + b_hh_plus_b_ih_for_f_);
-                        const vec z_g_ = W_hh_h_prev_for_g_ + (W_ih_x_for_g_ + b_hh_plus_b_ih_for_g_);
-                        const vec z_i_ = W_hh_h_prev_for_i_ + (W_ih_x_for_i_ + b_hh_plus_b_ih_for_i_);
-                        const vec z_o_ = W_hh_h_prev_for_o_ + (W_ih_x_for_o_ + b_hh_plus_b_ih_for_o_);
+                        const vec z_f_ = W_hh_h_prev_for_z_f_ + (W_ih_x_for_z_f_ + z_f_bias_);
+                        const vec z_g_ = W_hh_h_prev_for_z_g_ + (W_ih_x_for_z_g_ + z_g_bias_);
+                        const vec z_i_ = W_hh_h_prev_for_z_i_ + (W_ih_x_for_z_i_ + z_i_bias_);
+                        const vec z_o_ = W_hh_h_prev_for_z_o_ + (W_ih_x_for_z_o_ + z_o_bias_);
                         // f[t] = sigmoid(z_f)
                         const vec f_ = op_sigmoid(z_f_);
                         // g[t] = tanh(z_g)
@@ -117,19 +120,19 @@ static void lstm_infer_sequences(const Job *job) {
                         const vec i_ = op_sigmoid(z_i_);
                         // c[t] = c[t - 1]*f[t] + g[t]*i[t]
                         const vec c_ = c_prev_ * f_ + g_ * i_;
-                        store(c_history_ + b * 32 + i, c_, n);
+                        store(c_carried_ + b * 32 + i, c_, n);
                         // o[t] = sigmoid(z_o)
                         const vec o_ = op_sigmoid(z_o_);
                         // h[t] = o[t]*tanh(c[t])
                         const vec h_ = o_ * op_tanh(c_);
-                        store(h_history_ + b * 32 + i, h_, n);
+                        store(h_carried_ + b * 32 + i, h_, n);
                         store(outputs_h_ + ((t0 + t) * B + b0 + b) * 32 + i, h_, n);
                     }
                 }
             }
         }
-        copy_rows(new_state_c_ + b0 * 32, B * 32, 32, c_history_, nb * 32, 32, 1, nb, 32);
-        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, h_history_, nb * 32, 32, 1, nb, 32);
+        copy_rows(new_state_c_ + b0 * 32, B * 32, 32, 1, c_carried_, nb * 32, 32, 1, 1, nb, 32);
+        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, 1, h_carried_, nb * 32, 32, 1, 1, nb, 32);
     }
 }
 
@@ -137,20 +140,21 @@ int lstm_infer(
     const lstm_params *params, const lstm_inputs *inputs, const lstm_states *state,
     const lstm_outputs *outputs, const lstm_states *new_state,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 42);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 128, own_size = round_up(group * 192 + chunk * group * 136 + 5120);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const lstm_infer_arguments given = {params, inputs, state, outputs, new_state};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     const real *const params_b_hh_ = params->b_hh;
     const real *const params_b_ih_ = params->b_ih;
-    real *const b_hh_plus_b_ih_buffer_ = job->shared;
+    real *const z_bias_buffer_ = share->shared;
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
@@ -160,17 +164,17 @@ int lstm_infer(
         const vec b_hh_ = load(params_b_hh_ + i, n);
         const vec b_ih_ = load(params_b_ih_ + i, n);
         // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-        const vec b_hh_plus_b_ih_ = b_hh_ + b_ih_;
-        store(b_hh_plus_b_ih_buffer_ + i, b_hh_plus_b_ih_, n);
+        const vec z_bias_ = b_hh_ + b_ih_;
+        store(z_bias_buffer_ + i, z_bias_, n);
     }
-    run_jobs(lstm_infer_sequences, job, threads, members, own_size, 0);
+    run_shares(lstm_infer_sequences, share, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int lstm_infer_on_arrays(real *const *arrays, long T, long B, int threads) {
     return lstm_infer(
         &(lstm_params){arrays[0], arrays[1], arrays[2], arrays[3]},
@@ -188,7 +192,7 @@ int infer_from_python(void *list, long T, long B, int threads, Parallel parallel
 #endif
 
 // ======== lstm_forward ========
-#ifndef NO_TRAINING
+#ifndef SRNGEN_NO_TRAINING
 
 typedef struct {
     const lstm_params *params;
@@ -200,10 +204,9 @@ typedef struct {
 } lstm_forward_arguments;
 
 // One thread's share of the sequences.
-static void lstm_forward_sequences(const Job *job) {
-    const lstm_forward_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
-    const int in_place = reads_weights_in_place(T, B);
+static void lstm_forward_sequences(const Share *share) {
+    const lstm_forward_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_ih_ = given->params->W_ih;
     const real *const params_W_hh_ = given->params->W_hh;
     const real *const state_c_ = given->state->c;
@@ -213,20 +216,20 @@ static void lstm_forward_sequences(const Job *job) {
     real *const new_state_c_ = given->new_state->c;
     real *const new_state_h_ = given->new_state->h;
     real *const kept = given->tape + header_size(given->tape);
-    real *const W_ih_packed_ = job->own + group * 128 + chunk * group * 136;
-    real *const W_hh_packed_ = job->own + group * 128 + chunk * group * 136 + 1024;
-    real *const b_hh_plus_b_ih_buffer_ = job->shared;
-    real *const W_hh_h_prev_buffer_ = job->own;
-    real *const x_copy_buffer_ = job->own + group * 128;
-    real *const W_ih_x_buffer_ = job->own + group * 128 + chunk * group * 8;
-    if (!in_place) {
+    real *const W_ih_packed_ = share->own + group * 128 + chunk * group * 136;
+    real *const W_hh_packed_ = share->own + group * 128 + chunk * group * 136 + 1024;
+    real *const z_bias_buffer_ = share->shared;
+    real *const W_hh_h_prev_buffer_ = share->own;
+    real *const x_copy_buffer_ = share->own + group * 128;
+    real *const W_ih_x_buffer_ = share->own + group * 128 + chunk * group * 8;
+    if (!is_short(T * B)) {
         pack(W_ih_packed_, 8, 128, 16, params_W_ih_, 1, 8, 0, 8, 0, 128);
     }
-    if (!in_place) {
+    if (!is_short(T * B)) {
         pack(W_hh_packed_, 32, 128, 16, params_W_hh_, 1, 32, 0, 32, 0, 128);
     }
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
         real *const c_history_kept = kept + B * 32 + T * B * 64 + b0 * (T + 1) * 32 + 5120;
         real *const h_history_kept = kept + b0 * (T + 1) * 32 + 4096;
@@ -234,8 +237,8 @@ static void lstm_forward_sequences(const Job *job) {
         real *const g_kept = kept + B * 64 + T * B * 128 + b0 * T * 32 + 5120;
         real *const i_kept = kept + B * 64 + T * B * 160 + b0 * T * 32 + 5120;
         real *const o_kept = kept + B * 32 + T * B * 32 + b0 * T * 32 + 5120;
-        copy_rows(c_history_kept, nb * 32, 32, state_c_ + b0 * 32, B * 32, 32, 1, nb, 32);
-        copy_rows(h_history_kept, nb * 32, 32, state_h_ + b0 * 32, B * 32, 32, 1, nb, 32);
+        copy_rows(c_history_kept, nb * 32, 32, 1, state_c_ + b0 * 32, B * 32, 32, 1, 1, nb, 32);
+        copy_rows(h_history_kept, nb * 32, 32, 1, state_h_ + b0 * 32, B * 32, 32, 1, 1, nb, 32);
         for (long t0 = 0, steps; t0 < T; t0 += steps) {
             steps = min_of(chunk, T - t0);
             // ---- Before the loop
@@ -245,12 +248,12 @@ static void lstm_forward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
-                        // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
             }
-            if (in_place) {
+            // W_ih x
+            if (is_short(T * B)) {
                 dot_products(steps * nb, 8, 128, x_copy_buffer_, 8, 1, params_W_ih_, 8, W_ih_x_buffer_, 128, 0);
             } else {
                 for (long n0 = 0; n0 < 128; n0 += 16) {
@@ -259,7 +262,8 @@ static void lstm_forward_sequences(const Job *job) {
             }
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
-                if (in_place) {
+                // W_hh h_prev
+                if (is_short(T * B)) {
                     dot_products(nb, 32, 128, h_history_kept + (t0 + t) * nb * 32, 32, 1, params_W_hh_, 32, W_hh_h_prev_buffer_, 128, 0);
                 } else {
                     for (long n0 = 0; n0 < 128; n0 += 16) {
@@ -277,24 +281,24 @@ static void lstm_forward_sequences(const Job *job) {
                         prefetch(o_kept + ((t0 + t + 1) * nb + b) * 32 + i);
                         prefetch(h_history_kept + ((t0 + t + 2) * nb + b) * 32 + i);
                         prefetch(outputs_h_ + ((t0 + t + 1) * B + b0 + b) * 32 + i);
-                        const vec W_ih_x_for_f_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i + 32, n);
-                        const vec b_hh_plus_b_ih_for_f_ = load(b_hh_plus_b_ih_buffer_ + i + 32, n);
-                        const vec W_hh_h_prev_for_f_ = load(W_hh_h_prev_buffer_ + b * 128 + i + 32, n);
+                        const vec W_ih_x_for_z_f_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i + 32, n);
+                        const vec z_f_bias_ = load(z_bias_buffer_ + i + 32, n);
+                        const vec W_hh_h_prev_for_z_f_ = load(W_hh_h_prev_buffer_ + b * 128 + i + 32, n);
                         const vec c_prev_ = load(c_history_kept + ((t0 + t) * nb + b) * 32 + i, n);
-                        const vec W_ih_x_for_g_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i + 64, n);
-                        const vec b_hh_plus_b_ih_for_g_ = load(b_hh_plus_b_ih_buffer_ + i + 64, n);
-                        const vec W_hh_h_prev_for_g_ = load(W_hh_h_prev_buffer_ + b * 128 + i + 64, n);
-                        const vec W_ih_x_for_i_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i, n);
-                        const vec b_hh_plus_b_ih_for_i_ = load(b_hh_plus_b_ih_buffer_ + i, n);
-                        const vec W_hh_h_prev_for_i_ = load(W_hh_h_prev_buffer_ + b * 128 + i, n);
-                        const vec W_ih_x_for_o_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i + 96, n);
-                        const vec b_hh_plus_b_ih_for_o_ = load(b_hh_plus_b_ih_buffer_ + i + 96, n);
-                        const vec W_hh_h_prev_for_o_ = load(W_hh_h_prev_buffer_ + b * 128 + i + 96, n);
+                        const vec W_ih_x_for_z_g_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i + 64, n);
+                        const vec z_g_bias_ = load(z_bias_buffer_ + i + 64, n);
+                        const vec W_hh_h_prev_for_z_g_ = load(W_hh_h_prev_buffer_ + b * 128 + i + 64, n);
+                        const vec W_ih_x_for_z_i_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i, n);
+                        const vec z_i_bias_ = load(z_bias_buffer_ + i, n);
+                        const vec W_hh_h_prev_for_z_i_ = load(W_hh_h_prev_buffer_ + b * 128 + i, n);
+                        const vec W_ih_x_for_z_o_ = load(W_ih_x_buffer_ + (t * nb + b) * 128 + i + 96, n);
+                        const vec z_o_bias_ = load(z_bias_buffer_ + i + 96, n);
+                        const vec W_hh_h_prev_for_z_o_ = load(W_hh_h_prev_buffer_ + b * 128 + i + 96, n);
                         // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-                        const vec z_f_ = W_hh_h_prev_for_f_ + (W_ih_x_for_f_ + b_hh_plus_b_ih_for_f_);
-                        const vec z_g_ = W_hh_h_prev_for_g_ + (W_ih_x_for_g_ + b_hh_plus_b_ih_for_g_);
-                        const vec z_i_ = W_hh_h_prev_for_i_ + (W_ih_x_for_i_ + b_hh_plus_b_ih_for_i_);
-                        const vec z_o_ = W_hh_h_prev_for_o_ + (W_ih_x_for_o_ + b_hh_plus_b_ih_for_o_);
+                        const vec z_f_ = W_hh_h_prev_for_z_f_ + (W_ih_x_for_z_f_ + z_f_bias_);
+                        const vec z_g_ = W_hh_h_prev_for_z_g_ + (W_ih_x_for_z_g_ + z_g_bias_);
+                        const vec z_i_ = W_hh_h_prev_for_z_i_ + (W_ih_x_for_z_i_ + z_i_bias_);
+                        const vec z_o_ = W_hh_h_prev_for_z_o_ + (W_ih_x_for_z_o_ + z_o_bias_);
                         // f[t] = sigmoid(z_f)
                         const vec f_ = op_sigmoid(z_f_);
                         store(f_kept + ((t0 + t) * nb + b) * 32 + i, f_, n);
@@ -318,8 +322,8 @@ static void lstm_forward_sequences(const Job *job) {
                 }
             }
         }
-        copy_rows(new_state_c_ + b0 * 32, B * 32, 32, c_history_kept + T * nb * 32, nb * 32, 32, 1, nb, 32);
-        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, h_history_kept + T * nb * 32, nb * 32, 32, 1, nb, 32);
+        copy_rows(new_state_c_ + b0 * 32, B * 32, 32, 1, c_history_kept + T * nb * 32, nb * 32, 32, 1, 1, nb, 32);
+        copy_rows(new_state_h_ + b0 * 32, B * 32, 32, 1, h_history_kept + T * nb * 32, nb * 32, 32, 1, 1, nb, 32);
     }
 }
 
@@ -327,18 +331,19 @@ int lstm_forward(
     const lstm_params *params, const lstm_inputs *inputs, const lstm_states *state,
     const lstm_outputs *outputs, const lstm_states *new_state, real *tape,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 64);
     write_header(tape, group);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 128, own_size = round_up(group * 128 + chunk * group * 136 + 5120);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const lstm_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     const real *const params_b_hh_ = params->b_hh;
     const real *const params_b_ih_ = params->b_ih;
     const real *const params_W_hh_ = params->W_hh;
@@ -346,7 +351,7 @@ int lstm_forward(
     real *const kept = tape + header_size(tape);
     real *const W_hh_kept = kept;
     real *const W_ih_kept = kept + B * 32 + T * B * 32 + 4096;
-    real *const b_hh_plus_b_ih_buffer_ = job->shared;
+    real *const z_bias_buffer_ = share->shared;
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
@@ -356,8 +361,8 @@ int lstm_forward(
         const vec b_hh_ = load(params_b_hh_ + i, n);
         const vec b_ih_ = load(params_b_ih_ + i, n);
         // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-        const vec b_hh_plus_b_ih_ = b_hh_ + b_ih_;
-        store(b_hh_plus_b_ih_buffer_ + i, b_hh_plus_b_ih_, n);
+        const vec z_bias_ = b_hh_ + b_ih_;
+        store(z_bias_buffer_ + i, z_bias_, n);
     }
     for (long i = 0; i < 4096; i += LANES) {
         const int n = lanes_at(i, 4096);
@@ -369,14 +374,14 @@ int lstm_forward(
         const vec W_ih_ = load(params_W_ih_ + i, n);
         store(W_ih_kept + i, W_ih_, n);
     }
-    run_jobs(lstm_forward_sequences, job, threads, members, own_size, 0);
+    run_shares(lstm_forward_sequences, share, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int lstm_forward_on_arrays(real *const *arrays, long T, long B, int threads) {
     return lstm_forward(
         &(lstm_params){arrays[0], arrays[1], arrays[2], arrays[3]},
@@ -395,7 +400,7 @@ int forward_from_python(void *list, long T, long B, int threads, Parallel parall
 #endif
 
 // ======== lstm_backward ========
-#ifndef NO_TRAINING
+#ifndef SRNGEN_NO_TRAINING
 
 typedef struct {
     const real *tape;
@@ -408,9 +413,9 @@ typedef struct {
 } lstm_backward_arguments;
 
 // One thread's share of the sequences.
-static void lstm_backward_sequences(const Job *job) {
-    const lstm_backward_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
+static void lstm_backward_sequences(const Share *share) {
+    const lstm_backward_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const d_state_c_ = given->d_state->c;
     const real *const d_state_h_ = given->d_state->h;
     const real *const inputs_x_ = given->inputs->x;
@@ -421,37 +426,37 @@ static void lstm_backward_sequences(const Job *job) {
     const real *const kept = given->tape + header_size(given->tape);
     const real *const W_hh_kept = kept;
     const real *const W_ih_kept = kept + B * 32 + T * B * 32 + 4096;
-    real *const W_hh_packed_ = job->own + group * 64 + chunk * group * 144 + 5376;
-    real *const W_ih_packed_ = job->own + group * 64 + chunk * group * 144 + 9472;
-    real *const d_W_ih_buffer_ = job->own;
-    real *const d_W_hh_buffer_ = job->own + 1024;
-    real *const d_b_hh_plus_b_ih_for_i_buffer_ = job->own + 5120;
-    real *const d_b_hh_plus_b_ih_for_f_buffer_ = job->own + 5152;
-    real *const d_b_hh_plus_b_ih_for_g_buffer_ = job->own + 5184;
-    real *const d_b_hh_plus_b_ih_for_o_buffer_ = job->own + 5216;
-    real *const d_b_hh_plus_b_ih_for_i_total_ = job->own + 5248;
-    real *const d_b_hh_plus_b_ih_for_f_total_ = job->own + 5280;
-    real *const d_b_hh_plus_b_ih_for_g_total_ = job->own + 5312;
-    real *const d_b_hh_plus_b_ih_for_o_total_ = job->own + 5344;
-    real *const d_c_prev_history_ = job->own + 5376;
-    real *const d_h_prev_history_ = job->own + group * 32 + 5376;
-    real *const x_copy_buffer_ = job->own + group * 64 + 5376;
-    real *const d_W_ih_x_buffer_ = job->own + group * 64 + chunk * group * 8 + 5376;
-    real *const d_x_buffer_ = job->own + group * 64 + chunk * group * 136 + 5376;
+    real *const W_hh_packed_ = share->own + group * 64 + chunk * group * 144 + 5376;
+    real *const W_ih_packed_ = share->own + group * 64 + chunk * group * 144 + 9472;
+    real *const d_W_ih_buffer_ = share->own;
+    real *const d_W_hh_buffer_ = share->own + 1024;
+    real *const d_z_i_bias_buffer_ = share->own + 5120;
+    real *const d_z_f_bias_buffer_ = share->own + 5152;
+    real *const d_z_g_bias_buffer_ = share->own + 5184;
+    real *const d_z_o_bias_buffer_ = share->own + 5216;
+    real *const d_z_i_bias_total_ = share->own + 5248;
+    real *const d_z_f_bias_total_ = share->own + 5280;
+    real *const d_z_g_bias_total_ = share->own + 5312;
+    real *const d_z_o_bias_total_ = share->own + 5344;
+    real *const d_c_prev_carried_ = share->own + 5376;
+    real *const d_h_prev_carried_ = share->own + group * 32 + 5376;
+    real *const x_copy_buffer_ = share->own + group * 64 + 5376;
+    real *const d_z_buffer_ = share->own + group * 64 + chunk * group * 8 + 5376;
+    real *const d_x_buffer_ = share->own + group * 64 + chunk * group * 136 + 5376;
     pack(W_hh_packed_, 128, 32, 16, W_hh_kept, 32, 1, 0, 128, 0, 32);
     pack(W_ih_packed_, 128, 8, 8, W_ih_kept, 8, 1, 0, 128, 0, 8);
     clear(d_W_ih_buffer_, 1024);
     clear(d_W_hh_buffer_, 4096);
-    clear(d_b_hh_plus_b_ih_for_i_buffer_, 32);
-    clear(d_b_hh_plus_b_ih_for_f_buffer_, 32);
-    clear(d_b_hh_plus_b_ih_for_g_buffer_, 32);
-    clear(d_b_hh_plus_b_ih_for_o_buffer_, 32);
-    clear(d_b_hh_plus_b_ih_for_i_total_, 32);
-    clear(d_b_hh_plus_b_ih_for_f_total_, 32);
-    clear(d_b_hh_plus_b_ih_for_g_total_, 32);
-    clear(d_b_hh_plus_b_ih_for_o_total_, 32);
+    clear(d_z_i_bias_buffer_, 32);
+    clear(d_z_f_bias_buffer_, 32);
+    clear(d_z_g_bias_buffer_, 32);
+    clear(d_z_o_bias_buffer_, 32);
+    clear(d_z_i_bias_total_, 32);
+    clear(d_z_f_bias_total_, 32);
+    clear(d_z_g_bias_total_, 32);
+    clear(d_z_o_bias_total_, 32);
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
         const real *const o_kept = kept + B * 32 + T * B * 32 + b0 * T * 32 + 5120;
         const real *const c_history_kept = kept + B * 32 + T * B * 64 + b0 * (T + 1) * 32 + 5120;
@@ -459,10 +464,10 @@ static void lstm_backward_sequences(const Job *job) {
         const real *const g_kept = kept + B * 64 + T * B * 128 + b0 * T * 32 + 5120;
         const real *const i_kept = kept + B * 64 + T * B * 160 + b0 * T * 32 + 5120;
         const real *const h_history_kept = kept + b0 * (T + 1) * 32 + 4096;
-        copy_rows(d_c_prev_history_, nb * 32, 32, d_state_c_ + b0 * 32, B * 32, 32, 1, nb, 32);
-        copy_rows(d_h_prev_history_, nb * 32, 32, d_state_h_ + b0 * 32, B * 32, 32, 1, nb, 32);
+        copy_rows(d_c_prev_carried_, nb * 32, 32, 1, d_state_c_ + b0 * 32, B * 32, 32, 1, 1, nb, 32);
+        copy_rows(d_h_prev_carried_, nb * 32, 32, 1, d_state_h_ + b0 * 32, B * 32, 32, 1, 1, nb, 32);
         for (long t0 = T, steps; t0 > 0;) {
-            t0 -= steps = min_of(chunk, t0);
+            t0 -= steps = (t0 - 1) % chunk + 1;
             // ---- Before the loop
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
@@ -470,7 +475,6 @@ static void lstm_backward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec x_ = load(inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, n);
-                        // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
                         store(x_copy_buffer_ + (t * nb + b) * 8 + i, x_, n);
                     }
                 }
@@ -488,10 +492,10 @@ static void lstm_backward_sequences(const Job *job) {
                         prefetch(i_kept + ((t0 + t - 1) * nb + b) * 32 + i);
                         prefetch(c_history_kept + ((t0 + t - 1) * nb + b) * 32 + i);
                         const vec d_h_out_ = load(d_outputs_h_ + ((t0 + t) * B + b0 + b) * 32 + i, n);
-                        const vec d_h_next_ = load(d_h_prev_history_ + b * 32 + i, n);
+                        const vec d_h_next_ = load(d_h_prev_carried_ + b * 32 + i, n);
                         const vec o_ = load(o_kept + ((t0 + t) * nb + b) * 32 + i, n);
                         const vec c_ = load(c_history_kept + ((t0 + t + 1) * nb + b) * 32 + i, n);
-                        const vec d_c_next_ = load(d_c_prev_history_ + b * 32 + i, n);
+                        const vec d_c_next_ = load(d_c_prev_carried_ + b * 32 + i, n);
                         const vec f_ = load(f_kept + ((t0 + t) * nb + b) * 32 + i, n);
                         const vec g_ = load(g_kept + ((t0 + t) * nb + b) * 32 + i, n);
                         const vec i_ = load(i_kept + ((t0 + t) * nb + b) * 32 + i, n);
@@ -503,68 +507,71 @@ static void lstm_backward_sequences(const Job *job) {
                         // c[t] = c[t - 1]*f[t] + g[t]*i[t]
                         const vec d_c_ = d_c_next_ + d_h_ * o_ * (1.0f - op_powi(tanh_c_, 2));
                         const vec d_c_prev_ = d_c_ * f_;
-                        store(d_c_prev_history_ + b * 32 + i, d_c_prev_, n);
+                        store(d_c_prev_carried_ + b * 32 + i, d_c_prev_, n);
                         const vec d_i_ = d_c_ * g_;
                         const vec d_f_ = d_c_ * c_prev_;
                         const vec d_g_ = d_c_ * i_;
                         // i[t] = sigmoid(z_i)
                         const vec i_slope_ = i_ * (1.0f - i_);
                         const vec d_z_i_ = d_i_ * i_slope_;
-                        store(d_W_ih_x_buffer_ + (t * nb + b) * 128 + i, d_z_i_, n);
+                        store(d_z_buffer_ + (t * nb + b) * 128 + i, d_z_i_, n);
                         // f[t] = sigmoid(z_f)
                         const vec f_slope_ = f_ * (1.0f - f_);
                         const vec d_z_f_ = d_f_ * f_slope_;
-                        store(d_W_ih_x_buffer_ + (t * nb + b) * 128 + i + 32, d_z_f_, n);
+                        store(d_z_buffer_ + (t * nb + b) * 128 + i + 32, d_z_f_, n);
                         // g[t] = tanh(z_g)
                         const vec g_slope_ = 1.0f - op_powi(g_, 2);
                         const vec d_z_g_ = d_g_ * g_slope_;
-                        store(d_W_ih_x_buffer_ + (t * nb + b) * 128 + i + 64, d_z_g_, n);
+                        store(d_z_buffer_ + (t * nb + b) * 128 + i + 64, d_z_g_, n);
                         // o[t] = sigmoid(z_o)
                         const vec o_slope_ = o_ * (1.0f - o_);
                         const vec d_z_o_ = d_o_ * o_slope_;
-                        store(d_W_ih_x_buffer_ + (t * nb + b) * 128 + i + 96, d_z_o_, n);
+                        store(d_z_buffer_ + (t * nb + b) * 128 + i + 96, d_z_o_, n);
                         // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-                        add_to(d_b_hh_plus_b_ih_for_i_buffer_ + i, d_z_i_, n);
-                        add_to(d_b_hh_plus_b_ih_for_f_buffer_ + i, d_z_f_, n);
-                        add_to(d_b_hh_plus_b_ih_for_g_buffer_ + i, d_z_g_, n);
-                        add_to(d_b_hh_plus_b_ih_for_o_buffer_ + i, d_z_o_, n);
+                        add_to(d_z_i_bias_buffer_ + i, d_z_i_, n);
+                        add_to(d_z_f_bias_buffer_ + i, d_z_f_, n);
+                        add_to(d_z_g_bias_buffer_ + i, d_z_g_, n);
+                        add_to(d_z_o_bias_buffer_ + i, d_z_o_, n);
                     }
                 }
+                // d_h_prev
                 for (long n0 = 0; n0 < 32; n0 += 16) {
-                    panel_2(nb, 128, 16, d_W_ih_x_buffer_ + t * nb * 128, 128, 1, W_hh_packed_ + n0 * 128, 16, d_h_prev_history_ + n0, 32, 0);
+                    panel_2(nb, 128, 16, d_z_buffer_ + t * nb * 128, 128, 1, W_hh_packed_ + n0 * 128, 16, d_h_prev_carried_ + n0, 32, 0);
                 }
             }
             // ---- After the loop
+            // d_W_ih
             for (long n0 = 0; n0 < 128; n0 += 16) {
-                panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_W_ih_x_buffer_ + n0, 128, d_W_ih_buffer_ + n0, 128, 1);
+                panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_z_buffer_ + n0, 128, d_W_ih_buffer_ + n0, 128, 1);
             }
+            // d_W_hh
             for (long n0 = 0; n0 < 128; n0 += 16) {
-                panel_2(32, steps * nb, 16, h_history_kept + t0 * nb * 32, 1, 32, d_W_ih_x_buffer_ + n0, 128, d_W_hh_buffer_ + n0, 128, 1);
+                panel_2(32, steps * nb, 16, h_history_kept + t0 * nb * 32, 1, 32, d_z_buffer_ + n0, 128, d_W_hh_buffer_ + n0, 128, 1);
             }
-            panel_1(steps * nb, 128, 8, d_W_ih_x_buffer_, 128, 1, W_ih_packed_, 8, d_x_buffer_, 8, 0);
+            // d_x
+            panel_1(steps * nb, 128, 8, d_z_buffer_, 128, 1, W_ih_packed_, 8, d_x_buffer_, 8, 0);
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 8; i += LANES) {
                         const int n = lanes_at(i, 8);
                         prefetch(d_inputs_x_ + ((t0 + t + 1) * B + b0 + b) * 8 + i);
                         const vec d_x_ = load(d_x_buffer_ + (t * nb + b) * 8 + i, n);
-                        // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
                         store(d_inputs_x_ + ((t0 + t) * B + b0 + b) * 8 + i, d_x_, n);
                     }
                 }
             }
-            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_hh_plus_b_ih_for_i_total_, d_b_hh_plus_b_ih_for_i_buffer_, 32);
-            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_hh_plus_b_ih_for_f_total_, d_b_hh_plus_b_ih_for_f_buffer_, 32);
-            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_hh_plus_b_ih_for_g_total_, d_b_hh_plus_b_ih_for_g_buffer_, 32);
-            if (has_grown_long(b0 * T + t0 * nb, steps * nb)) move_sums(d_b_hh_plus_b_ih_for_o_total_, d_b_hh_plus_b_ih_for_o_buffer_, 32);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb, 256)) move_sums(d_z_i_bias_total_, d_z_i_bias_buffer_, 32);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb, 256)) move_sums(d_z_f_bias_total_, d_z_f_bias_buffer_, 32);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb, 256)) move_sums(d_z_g_bias_total_, d_z_g_bias_buffer_, 32);
+            if (has_grown_long(b0 * T + t0 * nb, steps * nb, 256)) move_sums(d_z_o_bias_total_, d_z_o_bias_buffer_, 32);
         }
-        copy_rows(new_d_state_c_ + b0 * 32, B * 32, 32, d_c_prev_history_, nb * 32, 32, 1, nb, 32);
-        copy_rows(new_d_state_h_ + b0 * 32, B * 32, 32, d_h_prev_history_, nb * 32, 32, 1, nb, 32);
+        copy_rows(new_d_state_c_ + b0 * 32, B * 32, 32, 1, d_c_prev_carried_, nb * 32, 32, 1, 1, nb, 32);
+        copy_rows(new_d_state_h_ + b0 * 32, B * 32, 32, 1, d_h_prev_carried_, nb * 32, 32, 1, 1, nb, 32);
     }
-    move_sums(d_b_hh_plus_b_ih_for_i_buffer_, d_b_hh_plus_b_ih_for_i_total_, 32);
-    move_sums(d_b_hh_plus_b_ih_for_f_buffer_, d_b_hh_plus_b_ih_for_f_total_, 32);
-    move_sums(d_b_hh_plus_b_ih_for_g_buffer_, d_b_hh_plus_b_ih_for_g_total_, 32);
-    move_sums(d_b_hh_plus_b_ih_for_o_buffer_, d_b_hh_plus_b_ih_for_o_total_, 32);
+    move_sums(d_z_i_bias_buffer_, d_z_i_bias_total_, 32);
+    move_sums(d_z_f_bias_buffer_, d_z_f_bias_total_, 32);
+    move_sums(d_z_g_bias_buffer_, d_z_g_bias_total_, 32);
+    move_sums(d_z_o_bias_buffer_, d_z_o_bias_total_, 32);
 }
 
 int lstm_backward(
@@ -572,32 +579,33 @@ int lstm_backward(
     const lstm_states *d_state, const lstm_d_params *d_params, const lstm_d_inputs *d_inputs,
     const lstm_states *new_d_state,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = group_of(tape);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 128, own_size = round_up(group * 64 + chunk * group * 144 + 10496);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const lstm_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     real *const d_params_W_ih_ = d_params->W_ih;
     real *const d_params_W_hh_ = d_params->W_hh;
     real *const d_params_b_ih_ = d_params->b_ih;
     real *const d_params_b_hh_ = d_params->b_hh;
-    real *const d_b_ih_buffer_ = job->shared;
-    real *const d_W_ih_buffer_ = job->own;
-    real *const d_W_hh_buffer_ = job->own + 1024;
-    real *const d_b_hh_plus_b_ih_for_i_buffer_ = job->own + 5120;
-    real *const d_b_hh_plus_b_ih_for_f_buffer_ = job->own + 5152;
-    real *const d_b_hh_plus_b_ih_for_g_buffer_ = job->own + 5184;
-    real *const d_b_hh_plus_b_ih_for_o_buffer_ = job->own + 5216;
+    real *const d_b_ih_buffer_ = share->shared;
+    real *const d_W_ih_buffer_ = share->own;
+    real *const d_W_hh_buffer_ = share->own + 1024;
+    real *const d_z_i_bias_buffer_ = share->own + 5120;
+    real *const d_z_f_bias_buffer_ = share->own + 5152;
+    real *const d_z_g_bias_buffer_ = share->own + 5184;
+    real *const d_z_o_bias_buffer_ = share->own + 5216;
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
-    run_jobs(lstm_backward_sequences, job, threads, members, own_size, 5248);
+    run_shares(lstm_backward_sequences, share, threads, members, own_size, 5248);
     // ---- At the call's end
     for (long i = 0; i < 8; i += LANES) {
         const int n = lanes_at(i, 8);
@@ -609,20 +617,18 @@ int lstm_backward(
     }
     for (long i = 0; i < 32; i += LANES) {
         const int n = lanes_at(i, 32);
-        const vec d_b_hh_plus_b_ih_for_i_ = load(d_b_hh_plus_b_ih_for_i_buffer_ + i, n);
-        const vec d_b_hh_plus_b_ih_for_f_ = load(d_b_hh_plus_b_ih_for_f_buffer_ + i, n);
-        const vec d_b_hh_plus_b_ih_for_g_ = load(d_b_hh_plus_b_ih_for_g_buffer_ + i, n);
-        const vec d_b_hh_plus_b_ih_for_o_ = load(d_b_hh_plus_b_ih_for_o_buffer_ + i, n);
-        // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-        store(d_b_ih_buffer_ + i, d_b_hh_plus_b_ih_for_i_, n);
-        store(d_b_ih_buffer_ + i + 32, d_b_hh_plus_b_ih_for_f_, n);
-        store(d_b_ih_buffer_ + i + 64, d_b_hh_plus_b_ih_for_g_, n);
-        store(d_b_ih_buffer_ + i + 96, d_b_hh_plus_b_ih_for_o_, n);
+        const vec d_z_i_bias_ = load(d_z_i_bias_buffer_ + i, n);
+        const vec d_z_f_bias_ = load(d_z_f_bias_buffer_ + i, n);
+        const vec d_z_g_bias_ = load(d_z_g_bias_buffer_ + i, n);
+        const vec d_z_o_bias_ = load(d_z_o_bias_buffer_ + i, n);
+        store(d_b_ih_buffer_ + i, d_z_i_bias_, n);
+        store(d_b_ih_buffer_ + i + 32, d_z_f_bias_, n);
+        store(d_b_ih_buffer_ + i + 64, d_z_g_bias_, n);
+        store(d_b_ih_buffer_ + i + 96, d_z_o_bias_, n);
     }
     for (long i = 0; i < 128; i += LANES) {
         const int n = lanes_at(i, 128);
         const vec d_b_ih_ = load(d_b_ih_buffer_ + i, n);
-        // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
         store(d_params_b_ih_ + i, d_b_ih_, n);
         store(d_params_b_hh_ + i, d_b_ih_, n);
     }
@@ -632,7 +638,7 @@ int lstm_backward(
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int lstm_backward_on_arrays(real *const *arrays, long T, long B, int threads) {
     return lstm_backward(
         arrays[0],

@@ -23,18 +23,18 @@
 #ifndef NO_INFERENCE
 
 // Work outside the loops, spread over the whole GPU.
-// It writes b_hh plus b_ih, W_ih x.
+// It writes z bias, W_ih x.
 extern "C" __global__ void __launch_bounds__(256, 2) lstm_infer_1_rows(
     const real* b_hh_, const real* b_ih_, const real* x_, const real* W_ih_, real* work, long long T, long long B) {
-    real* const b_hh_plus_b_ih_buffer_ = work;
+    real* const z_bias_buffer_ = work;
     real* const W_ih_x_buffer_ = work + 128;
     if (blockIdx.y == 0) {
         fused_loop<128>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real b_hh_2_ = b_hh_[i];
             const real b_ih_2_ = b_ih_[i];
             // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-            const real b_hh_plus_b_ih_ = b_hh_2_ + b_ih_2_;
-            b_hh_plus_b_ih_buffer_[i] = b_hh_plus_b_ih_;
+            const real z_bias_ = b_hh_2_ + b_ih_2_;
+            z_bias_buffer_[i] = z_bias_;
         });
     }
     if (blockIdx.y == 1) {
@@ -55,20 +55,20 @@ extern "C" __global__ void __launch_bounds__(256, 2) lstm_infer_1_rows(
 extern "C" __global__ void __launch_bounds__(32, 1) lstm_infer_2_loop(
     const real* state_h_, real* new_state_h_, const real* state_c_, real* new_state_c_, const real* W_hh_, real* outputs_h_, real* work, long long T, long long B) {
     const real* const W_ih_x_buffer_ = work + 128;
-    const real* const b_hh_plus_b_ih_buffer_ = work;
+    const real* const z_bias_buffer_ = work;
     using Sequences = Group<32, 1, 1, min_of(MOST_SEQUENCES, 4)>;
     constexpr int CHUNK = Sequences::choose(16, 8, 4);
 
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    SharedRows<Sequences, 2, 32> h_prev_shared_(room);
-    SharedRows<Sequences, 2, 32> c_prev_shared_(room);
-    SharedRows<Constant, 1, 128> b_hh_plus_b_ih_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 128> W_ih_x_shared_(room);
+    SharedRows<Sequences, 2, 32, 32> h_prev_shared_(room);
+    SharedRows<Sequences, 2, 32, 32> c_prev_shared_(room);
+    SharedRows<Constant, 1, 128, 128> z_bias_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 128, 128> W_ih_x_shared_(room);
 
     // Load the weights, once for all groups and steps.
-    b_hh_plus_b_ih_shared_.fetch<ALIGNED>(Constant(), b_hh_plus_b_ih_buffer_);
+    z_bias_shared_.fetch<ALIGNED>(Constant(), z_bias_buffer_);
     Weights<Sequences, Deal<32, 32, 1>, 4, 32, 1, 4, 32> W_hh_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
         return settled(&W_hh_[n * 1024 + v * 32 + k])[ahead];
     });
@@ -84,24 +84,24 @@ extern "C" __global__ void __launch_bounds__(32, 1) lstm_infer_2_loop(
         // The values that each thread keeps in its registers.
         Registers<Sequences, 1, 1> c_prev_own_;
         Registers<Sequences, 4> W_hh_h_prev_own_;
-        Registers<Sequences, 1> b_hh_plus_b_ih_for_f_fixed_;
-        Registers<Sequences, 1> b_hh_plus_b_ih_for_g_fixed_;
-        Registers<Sequences, 1> b_hh_plus_b_ih_for_i_fixed_;
-        Registers<Sequences, 1> b_hh_plus_b_ih_for_o_fixed_;
+        Registers<Sequences, 1> z_f_bias_fixed_;
+        Registers<Sequences, 1> z_g_bias_fixed_;
+        Registers<Sequences, 1> z_i_bias_fixed_;
+        Registers<Sequences, 1> z_o_bias_fixed_;
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
             UNROLLED for (int lag = 0; lag < 1; ++lag) c_prev_own_(lag, s)[0] = c_prev_shared_(c_prev_shared_.slot_of(lag), s)[v];
         }
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-            const real b_hh_plus_b_ih_for_f_ = b_hh_plus_b_ih_shared_(s)[v + 32];
-            const real b_hh_plus_b_ih_for_g_ = b_hh_plus_b_ih_shared_(s)[v + 64];
-            const real b_hh_plus_b_ih_for_i_ = b_hh_plus_b_ih_shared_(s)[v];
-            const real b_hh_plus_b_ih_for_o_ = b_hh_plus_b_ih_shared_(s)[v + 96];
-            b_hh_plus_b_ih_for_f_fixed_(s)[0] = b_hh_plus_b_ih_for_f_;
-            b_hh_plus_b_ih_for_g_fixed_(s)[0] = b_hh_plus_b_ih_for_g_;
-            b_hh_plus_b_ih_for_i_fixed_(s)[0] = b_hh_plus_b_ih_for_i_;
-            b_hh_plus_b_ih_for_o_fixed_(s)[0] = b_hh_plus_b_ih_for_o_;
+            const real z_f_bias_ = z_bias_shared_(s)[v + 32];
+            const real z_g_bias_ = z_bias_shared_(s)[v + 64];
+            const real z_i_bias_ = z_bias_shared_(s)[v];
+            const real z_o_bias_ = z_bias_shared_(s)[v + 96];
+            z_f_bias_fixed_(s)[0] = z_f_bias_;
+            z_g_bias_fixed_(s)[0] = z_g_bias_;
+            z_i_bias_fixed_(s)[0] = z_i_bias_;
+            z_o_bias_fixed_(s)[0] = z_o_bias_;
         }
 
         // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
@@ -132,24 +132,24 @@ extern "C" __global__ void __launch_bounds__(32, 1) lstm_infer_2_loop(
                 }
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-                    const real W_ih_x_for_f_ = W_ih_x_shared_(first_slot + step, s)[v + 32];
-                    const real b_hh_plus_b_ih_for_f_ = b_hh_plus_b_ih_for_f_fixed_(s)[0];
-                    const real W_hh_h_prev_for_f_ = W_hh_h_prev_own_(s)[1];
+                    const real W_ih_x_for_z_f_ = W_ih_x_shared_(first_slot + step, s)[v + 32];
+                    const real z_f_bias_ = z_f_bias_fixed_(s)[0];
+                    const real W_hh_h_prev_for_z_f_ = W_hh_h_prev_own_(s)[1];
                     const real c_prev_ = c_prev_own_.given(s)[0];
-                    const real W_ih_x_for_g_ = W_ih_x_shared_(first_slot + step, s)[v + 64];
-                    const real b_hh_plus_b_ih_for_g_ = b_hh_plus_b_ih_for_g_fixed_(s)[0];
-                    const real W_hh_h_prev_for_g_ = W_hh_h_prev_own_(s)[2];
-                    const real W_ih_x_for_i_ = W_ih_x_shared_(first_slot + step, s)[v];
-                    const real b_hh_plus_b_ih_for_i_ = b_hh_plus_b_ih_for_i_fixed_(s)[0];
-                    const real W_hh_h_prev_for_i_ = W_hh_h_prev_own_(s)[0];
-                    const real W_ih_x_for_o_ = W_ih_x_shared_(first_slot + step, s)[v + 96];
-                    const real b_hh_plus_b_ih_for_o_ = b_hh_plus_b_ih_for_o_fixed_(s)[0];
-                    const real W_hh_h_prev_for_o_ = W_hh_h_prev_own_(s)[3];
+                    const real W_ih_x_for_z_g_ = W_ih_x_shared_(first_slot + step, s)[v + 64];
+                    const real z_g_bias_ = z_g_bias_fixed_(s)[0];
+                    const real W_hh_h_prev_for_z_g_ = W_hh_h_prev_own_(s)[2];
+                    const real W_ih_x_for_z_i_ = W_ih_x_shared_(first_slot + step, s)[v];
+                    const real z_i_bias_ = z_i_bias_fixed_(s)[0];
+                    const real W_hh_h_prev_for_z_i_ = W_hh_h_prev_own_(s)[0];
+                    const real W_ih_x_for_z_o_ = W_ih_x_shared_(first_slot + step, s)[v + 96];
+                    const real z_o_bias_ = z_o_bias_fixed_(s)[0];
+                    const real W_hh_h_prev_for_z_o_ = W_hh_h_prev_own_(s)[3];
                     // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-                    const real z_f_ = W_hh_h_prev_for_f_ + (W_ih_x_for_f_ + b_hh_plus_b_ih_for_f_);
-                    const real z_g_ = W_hh_h_prev_for_g_ + (W_ih_x_for_g_ + b_hh_plus_b_ih_for_g_);
-                    const real z_i_ = W_hh_h_prev_for_i_ + (W_ih_x_for_i_ + b_hh_plus_b_ih_for_i_);
-                    const real z_o_ = W_hh_h_prev_for_o_ + (W_ih_x_for_o_ + b_hh_plus_b_ih_for_o_);
+                    const real z_f_ = W_hh_h_prev_for_z_f_ + (W_ih_x_for_z_f_ + z_f_bias_);
+                    const real z_g_ = W_hh_h_prev_for_z_g_ + (W_ih_x_for_z_g_ + z_g_bias_);
+                    const real z_i_ = W_hh_h_prev_for_z_i_ + (W_ih_x_for_z_i_ + z_i_bias_);
+                    const real z_o_ = W_hh_h_prev_for_z_o_ + (W_ih_x_for_z_o_ + z_o_bias_);
                     // f[t] = sigmoid(z_f)
                     const real f_ = op_sigmoid(z_f_);
                     // g[t] = tanh(z_g)
@@ -189,10 +189,10 @@ extern "C" __global__ void __launch_bounds__(32, 1) lstm_infer_2_loop(
 #ifndef NO_TRAINING
 
 // Work outside the loops, spread over the whole GPU.
-// It writes b_hh plus b_ih, W_hh, W_ih, W_ih x.
+// It writes z bias, W_hh, W_ih, W_ih x.
 extern "C" __global__ void __launch_bounds__(256, 2) lstm_forward_1_rows(
     const real* b_hh_, const real* b_ih_, const real* W_hh_, const real* W_ih_, const real* x_, real* tape, real* work, long long T, long long B) {
-    real* const b_hh_plus_b_ih_buffer_ = work;
+    real* const z_bias_buffer_ = work;
     real* const W_hh_kept = tape;
     real* const W_ih_kept = tape + 4096 + B * 32 + T * B * 32;
     real* const W_ih_x_buffer_ = work + 128;
@@ -201,8 +201,8 @@ extern "C" __global__ void __launch_bounds__(256, 2) lstm_forward_1_rows(
             const real b_hh_2_ = b_hh_[i];
             const real b_ih_2_ = b_ih_[i];
             // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-            const real b_hh_plus_b_ih_ = b_hh_2_ + b_ih_2_;
-            b_hh_plus_b_ih_buffer_[i] = b_hh_plus_b_ih_;
+            const real z_bias_ = b_hh_2_ + b_ih_2_;
+            z_bias_buffer_[i] = z_bias_;
         });
     }
     if (blockIdx.y == 1) {
@@ -231,13 +231,13 @@ extern "C" __global__ void __launch_bounds__(256, 2) lstm_forward_1_rows(
 
 // A loop over all the steps, in order, with its weights and state on the chip.
 // One block takes each group of sequences.
-// It writes new_state h, new_state c, h, c, f, g, i, o, outputs h.
+// It writes new_state h, new_state c, h history, c history, f, g, i, o, outputs h.
 extern "C" __global__ void __launch_bounds__(32, 1) lstm_forward_2_loop(
     const real* state_h_, real* new_state_h_, const real* state_c_, real* new_state_c_, const real* W_hh_, real* outputs_h_, real* tape, real* work, long long T, long long B) {
-    real* const h_kept = tape + 4096;
+    real* const h_history_kept = tape + 4096;
     const real* const W_ih_x_buffer_ = work + 128;
-    const real* const b_hh_plus_b_ih_buffer_ = work;
-    real* const c_kept = tape + 5120 + B * 32 + T * B * 64;
+    const real* const z_bias_buffer_ = work;
+    real* const c_history_kept = tape + 5120 + B * 32 + T * B * 64;
     real* const f_kept = tape + 5120 + B * 64 + T * B * 96;
     real* const g_kept = tape + 5120 + B * 64 + T * B * 128;
     real* const i_kept = tape + 5120 + B * 64 + T * B * 160;
@@ -248,13 +248,13 @@ extern "C" __global__ void __launch_bounds__(32, 1) lstm_forward_2_loop(
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    SharedRows<Sequences, 2, 32> h_shared_(room);
-    SharedRows<Sequences, 2, 32> c_shared_(room);
-    SharedRows<Constant, 1, 128> b_hh_plus_b_ih_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 128> W_ih_x_shared_(room);
+    SharedRows<Sequences, 2, 32, 32> h_history_shared_(room);
+    SharedRows<Sequences, 2, 32, 32> c_history_shared_(room);
+    SharedRows<Constant, 1, 128, 128> z_bias_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 128, 128> W_ih_x_shared_(room);
 
     // Load the weights, once for all groups and steps.
-    b_hh_plus_b_ih_shared_.fetch<ALIGNED>(Constant(), b_hh_plus_b_ih_buffer_);
+    z_bias_shared_.fetch<ALIGNED>(Constant(), z_bias_buffer_);
     Weights<Sequences, Deal<32, 32, 1>, 4, 32, 1, 4, 32> W_hh_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
         return settled(&W_hh_[n * 1024 + v * 32 + k])[ahead];
     });
@@ -262,34 +262,34 @@ extern "C" __global__ void __launch_bounds__(32, 1) lstm_forward_2_loop(
     Sequences group(B);
     do {
         // Load the group's state, and what else is the same at all its steps.
-        h_shared_.restore<false>(group, state_h_);
-        c_shared_.restore<false>(group, state_c_);
+        h_history_shared_.restore<false>(group, state_h_);
+        c_history_shared_.restore<false>(group, state_c_);
         await_copies();
         group.sync();
-        h_shared_.save<false>(group, h_kept);
-        c_shared_.save<false>(group, c_kept);
+        h_history_shared_.save<false>(group, h_history_kept);
+        c_history_shared_.save<false>(group, c_history_kept);
 
         // The values that each thread keeps in its registers.
-        Registers<Sequences, 1, 1> c_own_;
+        Registers<Sequences, 1, 1> c_history_own_;
         Registers<Sequences, 4> W_hh_h_prev_own_;
-        Registers<Sequences, 1> b_hh_plus_b_ih_for_f_fixed_;
-        Registers<Sequences, 1> b_hh_plus_b_ih_for_g_fixed_;
-        Registers<Sequences, 1> b_hh_plus_b_ih_for_i_fixed_;
-        Registers<Sequences, 1> b_hh_plus_b_ih_for_o_fixed_;
+        Registers<Sequences, 1> z_f_bias_fixed_;
+        Registers<Sequences, 1> z_g_bias_fixed_;
+        Registers<Sequences, 1> z_i_bias_fixed_;
+        Registers<Sequences, 1> z_o_bias_fixed_;
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-            UNROLLED for (int lag = 0; lag < 1; ++lag) c_own_(lag, s)[0] = c_shared_(c_shared_.slot_of(lag), s)[v];
+            UNROLLED for (int lag = 0; lag < 1; ++lag) c_history_own_(lag, s)[0] = c_history_shared_(c_history_shared_.slot_of(lag), s)[v];
         }
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-            const real b_hh_plus_b_ih_for_f_ = b_hh_plus_b_ih_shared_(s)[v + 32];
-            const real b_hh_plus_b_ih_for_g_ = b_hh_plus_b_ih_shared_(s)[v + 64];
-            const real b_hh_plus_b_ih_for_i_ = b_hh_plus_b_ih_shared_(s)[v];
-            const real b_hh_plus_b_ih_for_o_ = b_hh_plus_b_ih_shared_(s)[v + 96];
-            b_hh_plus_b_ih_for_f_fixed_(s)[0] = b_hh_plus_b_ih_for_f_;
-            b_hh_plus_b_ih_for_g_fixed_(s)[0] = b_hh_plus_b_ih_for_g_;
-            b_hh_plus_b_ih_for_i_fixed_(s)[0] = b_hh_plus_b_ih_for_i_;
-            b_hh_plus_b_ih_for_o_fixed_(s)[0] = b_hh_plus_b_ih_for_o_;
+            const real z_f_bias_ = z_bias_shared_(s)[v + 32];
+            const real z_g_bias_ = z_bias_shared_(s)[v + 64];
+            const real z_i_bias_ = z_bias_shared_(s)[v];
+            const real z_o_bias_ = z_bias_shared_(s)[v + 96];
+            z_f_bias_fixed_(s)[0] = z_f_bias_;
+            z_g_bias_fixed_(s)[0] = z_g_bias_;
+            z_i_bias_fixed_(s)[0] = z_i_bias_;
+            z_o_bias_fixed_(s)[0] = z_o_bias_;
         }
 
         // Each chunk of steps is computed while the next is fetched. Chunk -1 only fetches.
@@ -310,7 +310,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) lstm_forward_2_loop(
                 // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
                 {
                     auto sums = W_hh_held_.multiply<4>(group, [&](unsigned s, unsigned k) {
-                        return &h_shared_.given(s)[k];
+                        return &h_history_shared_.given(s)[k];
                     });
                     UNROLLED for (const auto s : Sequences::Members())
                     UNROLLED for (const auto v : Deal<32, 32, 1>())
@@ -320,24 +320,24 @@ extern "C" __global__ void __launch_bounds__(32, 1) lstm_forward_2_loop(
                 }
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-                    const real W_ih_x_for_f_ = W_ih_x_shared_(first_slot + step, s)[v + 32];
-                    const real b_hh_plus_b_ih_for_f_ = b_hh_plus_b_ih_for_f_fixed_(s)[0];
-                    const real W_hh_h_prev_for_f_ = W_hh_h_prev_own_(s)[1];
-                    const real c_prev_ = c_own_.given(s)[0];
-                    const real W_ih_x_for_g_ = W_ih_x_shared_(first_slot + step, s)[v + 64];
-                    const real b_hh_plus_b_ih_for_g_ = b_hh_plus_b_ih_for_g_fixed_(s)[0];
-                    const real W_hh_h_prev_for_g_ = W_hh_h_prev_own_(s)[2];
-                    const real W_ih_x_for_i_ = W_ih_x_shared_(first_slot + step, s)[v];
-                    const real b_hh_plus_b_ih_for_i_ = b_hh_plus_b_ih_for_i_fixed_(s)[0];
-                    const real W_hh_h_prev_for_i_ = W_hh_h_prev_own_(s)[0];
-                    const real W_ih_x_for_o_ = W_ih_x_shared_(first_slot + step, s)[v + 96];
-                    const real b_hh_plus_b_ih_for_o_ = b_hh_plus_b_ih_for_o_fixed_(s)[0];
-                    const real W_hh_h_prev_for_o_ = W_hh_h_prev_own_(s)[3];
+                    const real W_ih_x_for_z_f_ = W_ih_x_shared_(first_slot + step, s)[v + 32];
+                    const real z_f_bias_ = z_f_bias_fixed_(s)[0];
+                    const real W_hh_h_prev_for_z_f_ = W_hh_h_prev_own_(s)[1];
+                    const real c_prev_ = c_history_own_.given(s)[0];
+                    const real W_ih_x_for_z_g_ = W_ih_x_shared_(first_slot + step, s)[v + 64];
+                    const real z_g_bias_ = z_g_bias_fixed_(s)[0];
+                    const real W_hh_h_prev_for_z_g_ = W_hh_h_prev_own_(s)[2];
+                    const real W_ih_x_for_z_i_ = W_ih_x_shared_(first_slot + step, s)[v];
+                    const real z_i_bias_ = z_i_bias_fixed_(s)[0];
+                    const real W_hh_h_prev_for_z_i_ = W_hh_h_prev_own_(s)[0];
+                    const real W_ih_x_for_z_o_ = W_ih_x_shared_(first_slot + step, s)[v + 96];
+                    const real z_o_bias_ = z_o_bias_fixed_(s)[0];
+                    const real W_hh_h_prev_for_z_o_ = W_hh_h_prev_own_(s)[3];
                     // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-                    const real z_f_ = W_hh_h_prev_for_f_ + (W_ih_x_for_f_ + b_hh_plus_b_ih_for_f_);
-                    const real z_g_ = W_hh_h_prev_for_g_ + (W_ih_x_for_g_ + b_hh_plus_b_ih_for_g_);
-                    const real z_i_ = W_hh_h_prev_for_i_ + (W_ih_x_for_i_ + b_hh_plus_b_ih_for_i_);
-                    const real z_o_ = W_hh_h_prev_for_o_ + (W_ih_x_for_o_ + b_hh_plus_b_ih_for_o_);
+                    const real z_f_ = W_hh_h_prev_for_z_f_ + (W_ih_x_for_z_f_ + z_f_bias_);
+                    const real z_g_ = W_hh_h_prev_for_z_g_ + (W_ih_x_for_z_g_ + z_g_bias_);
+                    const real z_i_ = W_hh_h_prev_for_z_i_ + (W_ih_x_for_z_i_ + z_i_bias_);
+                    const real z_o_ = W_hh_h_prev_for_z_o_ + (W_ih_x_for_z_o_ + z_o_bias_);
                     // f[t] = sigmoid(z_f)
                     const real f_ = op_sigmoid(z_f_);
                     store_global(group.leads(s), &f_kept[(row + s) * 32 + v], f_);
@@ -349,31 +349,31 @@ extern "C" __global__ void __launch_bounds__(32, 1) lstm_forward_2_loop(
                     store_global(group.leads(s), &i_kept[(row + s) * 32 + v], i_);
                     // c[t] = c[t - 1]*f[t] + g[t]*i[t]
                     const real c_ = c_prev_ * f_ + g_ * i_;
-                    c_own_(s)[0] = c_;
-                    store_global(group.leads(s), &c_kept[(row + s + B) * 32 + v], c_);
+                    c_history_own_(s)[0] = c_;
+                    store_global(group.leads(s), &c_history_kept[(row + s + B) * 32 + v], c_);
                     // o[t] = sigmoid(z_o)
                     const real o_ = op_sigmoid(z_o_);
                     store_global(group.leads(s), &o_kept[(row + s) * 32 + v], o_);
                     // h[t] = o[t]*tanh(c[t])
                     const real h_ = o_ * op_tanh(c_);
-                    store_shared(group.leads(s), &h_shared_(s)[v], h_);
-                    store_global(group.leads(s), &h_kept[(row + s + B) * 32 + v], h_);
+                    store_shared(group.leads(s), &h_history_shared_(s)[v], h_);
+                    store_global(group.leads(s), &h_history_kept[(row + s + B) * 32 + v], h_);
                     store_global(group.leads(s), &outputs_h_[(row + s) * 32 + v], h_);
                 }
                 // What this step has made becomes what the next is given.
-                h_shared_.advance();
-                c_own_.advance();
+                h_history_shared_.advance();
+                c_history_own_.advance();
             }
         }
 
         // Store the group's final state.
         UNROLLED for (const auto s : Sequences::Members())
         UNROLLED for (const auto v : Deal<32, 32, 1>()) {
-            UNROLLED for (int lag = 0; lag < 1; ++lag) store_shared(group.leads(s), &c_shared_(c_shared_.slot_of(lag), s)[v], c_own_(lag, s)[0]);
+            UNROLLED for (int lag = 0; lag < 1; ++lag) store_shared(group.leads(s), &c_history_shared_(c_history_shared_.slot_of(lag), s)[v], c_history_own_(lag, s)[0]);
         }
         group.sync();
-        h_shared_.save<false>(group, new_state_h_);
-        c_shared_.save<false>(group, new_state_c_);
+        h_history_shared_.save<false>(group, new_state_h_);
+        c_history_shared_.save<false>(group, new_state_c_);
         group.sync();
     } while (group.advance());
 }
@@ -384,31 +384,31 @@ extern "C" __global__ void __launch_bounds__(32, 1) lstm_forward_2_loop(
 
 // A loop over all the steps, from the last to the first, with its weights and state on the chip.
 // One block takes each group of sequences.
-// It writes new_d_state h, new_d_state c, d_W_ih x.
+// It writes new_d_state h, new_d_state c, d_z.
 extern "C" __global__ void __launch_bounds__(64, 1) lstm_backward_1_loop(
     const real* d_state_h_, real* new_d_state_h_, const real* d_state_c_, real* new_d_state_c_, const real* d_outputs_h_, real* tape, real* work, long long T, long long B) {
     const real* const o_kept = tape + 5120 + B * 32 + T * B * 32;
-    const real* const c_kept = tape + 5120 + B * 32 + T * B * 64;
+    const real* const c_history_kept = tape + 5120 + B * 32 + T * B * 64;
     const real* const f_kept = tape + 5120 + B * 64 + T * B * 96;
     const real* const g_kept = tape + 5120 + B * 64 + T * B * 128;
     const real* const i_kept = tape + 5120 + B * 64 + T * B * 160;
-    real* const d_W_ih_x_buffer_ = work;
+    real* const d_z_buffer_ = work;
     const real* const W_hh_kept = tape;
     using Sequences = Group<64, 2, 1, min_of(MOST_SEQUENCES, 8)>;
     constexpr int CHUNK = Sequences::choose(16, 4, 2, 1);
 
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
-    SharedRows<Sequences, 2, 32> d_h_next_shared_(room);
-    SharedRows<Sequences, 2, 32> d_c_next_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> c_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> i_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> f_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> g_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> o_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> d_outputs_h_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 32> c_shared_2_(room);
-    SharedRows<Sequences, 2, 128> d_W_ih_x_shared_(room);
+    SharedRows<Sequences, 2, Sequences::choose(32, 48, 48, 48), 32> d_h_next_shared_(room);
+    SharedRows<Sequences, 2, Sequences::choose(32, 48, 48, 48), 32> d_c_next_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, Sequences::choose(32, 48, 48, 48), 32> c_history_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, Sequences::choose(32, 48, 48, 48), 32> i_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, Sequences::choose(32, 48, 48, 48), 32> f_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, Sequences::choose(32, 48, 48, 48), 32> g_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, Sequences::choose(32, 48, 48, 48), 32> o_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, Sequences::choose(32, 48, 48, 48), 32> d_outputs_h_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, Sequences::choose(32, 48, 48, 48), 32> c_history_shared_2_(room);
+    SharedRows<Sequences, 2, Sequences::choose(128, 144, 144, 144), 128> d_z_shared_(room);
 
     // Load the weights, once for all groups and steps.
     Weights<Sequences, Deal<32, 32, 2>, 1, 128, 2, 4, 16> W_hh_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
@@ -451,13 +451,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) lstm_backward_1_loop(
         const auto prepare = [&](unsigned slot) __attribute__((always_inline)) {
             UNROLLED for (const auto s : Sequences::Members())
             UNROLLED for (const auto v : Deal<32, 32, 2>()) {
-                const real c_ = c_shared_(slot, s)[v];
+                const real c_ = c_history_shared_(slot, s)[v];
                 const real i_ = i_shared_(slot, s)[v];
                 const real f_ = f_shared_(slot, s)[v];
                 const real g_ = g_shared_(slot, s)[v];
                 const real o_ = o_shared_(slot, s)[v];
                 const real d_h_out_ = d_outputs_h_shared_(slot, s)[v];
-                const real c_prev_ = c_shared_2_(slot, s)[v];
+                const real c_prev_ = c_history_shared_2_(slot, s)[v];
                 // h[t] = o[t]*tanh(c[t])
                 const real tanh_c_ = op_tanh(c_);
                 // i[t] = sigmoid(z_i)
@@ -490,13 +490,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) lstm_backward_1_loop(
             group.sync();
             const Steps next = chunk_of<CHUNK, true>(chunk + 1, T, B);
             const unsigned first_slot = chunk % 2u * CHUNK;
-            c_shared_.fetch<ALIGNED, CHUNK>(group, c_kept + B * 32, next, CHUNK - first_slot);
+            c_history_shared_.fetch<ALIGNED, CHUNK>(group, c_history_kept + B * 32, next, CHUNK - first_slot);
             i_shared_.fetch<ALIGNED, CHUNK>(group, i_kept, next, CHUNK - first_slot);
             f_shared_.fetch<ALIGNED, CHUNK>(group, f_kept, next, CHUNK - first_slot);
             g_shared_.fetch<ALIGNED, CHUNK>(group, g_kept, next, CHUNK - first_slot);
             o_shared_.fetch<ALIGNED, CHUNK>(group, o_kept, next, CHUNK - first_slot);
             d_outputs_h_shared_.fetch<UNALIGNED, CHUNK>(group, d_outputs_h_, next, CHUNK - first_slot);
-            c_shared_2_.fetch<ALIGNED, CHUNK>(group, c_kept, next, CHUNK - first_slot);
+            c_history_shared_2_.fetch<ALIGNED, CHUNK>(group, c_history_kept, next, CHUNK - first_slot);
             if (chunk < 0) continue;
             prepare(first_slot);
             d_h_out_ready_.advance();
@@ -544,27 +544,27 @@ extern "C" __global__ void __launch_bounds__(64, 1) lstm_backward_1_loop(
                     const real d_g_ = d_c_ * i_;
                     // i[t] = sigmoid(z_i)
                     const real d_z_i_ = d_i_ * i_slope_;
-                    store_shared(group.leads(s), &d_W_ih_x_shared_(s)[v], d_z_i_);
-                    store_global(group.leads(s), &d_W_ih_x_buffer_[(row + s) * 128 + v], d_z_i_);
+                    store_shared(group.leads(s), &d_z_shared_(s)[v], d_z_i_);
+                    store_global(group.leads(s), &d_z_buffer_[(row + s) * 128 + v], d_z_i_);
                     // f[t] = sigmoid(z_f)
                     const real d_z_f_ = d_f_ * f_slope_;
-                    store_shared(group.leads(s), &d_W_ih_x_shared_(s)[v + 32], d_z_f_);
-                    store_global(group.leads(s), &d_W_ih_x_buffer_[(row + s) * 128 + 32 + v], d_z_f_);
+                    store_shared(group.leads(s), &d_z_shared_(s)[v + 32], d_z_f_);
+                    store_global(group.leads(s), &d_z_buffer_[(row + s) * 128 + 32 + v], d_z_f_);
                     // g[t] = tanh(z_g)
                     const real d_z_g_ = d_g_ * g_slope_;
-                    store_shared(group.leads(s), &d_W_ih_x_shared_(s)[v + 64], d_z_g_);
-                    store_global(group.leads(s), &d_W_ih_x_buffer_[(row + s) * 128 + 64 + v], d_z_g_);
+                    store_shared(group.leads(s), &d_z_shared_(s)[v + 64], d_z_g_);
+                    store_global(group.leads(s), &d_z_buffer_[(row + s) * 128 + 64 + v], d_z_g_);
                     // o[t] = sigmoid(z_o)
                     const real d_z_o_ = d_o_ * o_slope_;
-                    store_shared(group.leads(s), &d_W_ih_x_shared_(s)[v + 96], d_z_o_);
-                    store_global(group.leads(s), &d_W_ih_x_buffer_[(row + s) * 128 + 96 + v], d_z_o_);
+                    store_shared(group.leads(s), &d_z_shared_(s)[v + 96], d_z_o_);
+                    store_global(group.leads(s), &d_z_buffer_[(row + s) * 128 + 96 + v], d_z_o_);
                 }
                 group.sync();
                 prepare(first_slot + min_of(step + 1, steps.count - 1));
                 // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
                 {
                     auto sums = W_hh_held_.multiply<8>(group, [&](unsigned s, unsigned k) {
-                        return &d_W_ih_x_shared_(s)[k];
+                        return &d_z_shared_(s)[k];
                     });
                     UNROLLED for (const auto s : Sequences::Members())
                     UNROLLED for (const auto v : Deal<32, 32, 2>()) {
@@ -572,7 +572,7 @@ extern "C" __global__ void __launch_bounds__(64, 1) lstm_backward_1_loop(
                     }
                 }
                 // What this step has made becomes what the next is given.
-                d_W_ih_x_shared_.advance();
+                d_z_shared_.advance();
                 d_c_next_own_.advance();
                 d_h_next_own_.advance();
                 d_h_out_ready_.advance();
@@ -607,25 +607,25 @@ extern "C" __global__ void __launch_bounds__(64, 1) lstm_backward_1_loop(
 }
 
 // Work outside the loops, spread over the whole GPU.
-// It writes d_W_ih by split, d_W_hh by split, d_inputs x, d_b_hh plus b_ih for i by split, d_b_hh plus b_ih for
-// f by split, d_b_hh plus b_ih for g by split, d_b_hh plus b_ih for o by split.
+// It writes d_W_ih by split, d_W_hh by split, d_inputs x, d_z_i bias by split, d_z_f bias by split, d_z_g bias
+// by split, d_z_o bias by split.
 extern "C" __global__ void __launch_bounds__(256, 2) lstm_backward_2_rows(
     const real* x_, real* d_inputs_x_, real* tape, real* work, long long T, long long B) {
-    const real* const d_W_ih_x_buffer_ = work;
+    const real* const d_z_buffer_ = work;
     real* const d_W_ih_by_split_ = work + T * B * 128;
-    const real* const h_kept = tape + 4096;
+    const real* const h_history_kept = tape + 4096;
     real* const d_W_hh_by_split_ = work + 270336 + T * B * 128;
     const real* const W_ih_kept = tape + 4096 + B * 32 + T * B * 32;
-    real* const d_b_hh_plus_b_ih_for_i_by_split_ = work + 1351680 + T * B * 128;
-    real* const d_b_hh_plus_b_ih_for_f_by_split_ = work + 1360128 + T * B * 128;
-    real* const d_b_hh_plus_b_ih_for_g_by_split_ = work + 1368576 + T * B * 128;
-    real* const d_b_hh_plus_b_ih_for_o_by_split_ = work + 1377024 + T * B * 128;
+    real* const d_z_i_bias_by_split_ = work + 1351680 + T * B * 128;
+    real* const d_z_f_bias_by_split_ = work + 1360128 + T * B * 128;
+    real* const d_z_g_bias_by_split_ = work + 1368576 + T * B * 128;
+    real* const d_z_o_bias_by_split_ = work + 1377024 + T * B * 128;
     if (blockIdx.y == 0) {
         // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
         multiply_summed<1, 8, 128, 1, false, false>(all_rows(0, split_count(T * B, 264)), in_splits(T * B, 264), [&](long long row, unsigned g, unsigned m, unsigned k) {
             return x_[row * 8 + m];
         }, [&](long long row, unsigned g, unsigned n, unsigned k) {
-            return d_W_ih_x_buffer_[row * 128 + n];
+            return d_z_buffer_[row * 128 + n];
         }, [&](long long row, unsigned g, unsigned m, unsigned n, real sum) {
             d_W_ih_by_split_[row * 1024 + m * 128 + n] = sum;
         });
@@ -633,9 +633,9 @@ extern "C" __global__ void __launch_bounds__(256, 2) lstm_backward_2_rows(
     if (blockIdx.y == 1) {
         // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
         multiply_summed<1, 32, 128, 1, false, false>(all_rows(0, split_count(T * B, 264)), in_splits(T * B, 264), [&](long long row, unsigned g, unsigned m, unsigned k) {
-            return h_kept[row * 32 + m];
+            return h_history_kept[row * 32 + m];
         }, [&](long long row, unsigned g, unsigned n, unsigned k) {
-            return d_W_ih_x_buffer_[row * 128 + n];
+            return d_z_buffer_[row * 128 + n];
         }, [&](long long row, unsigned g, unsigned m, unsigned n, real sum) {
             d_W_hh_by_split_[row * 4096 + m * 128 + n] = sum;
         });
@@ -643,7 +643,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) lstm_backward_2_rows(
     if (blockIdx.y == 2) {
         // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
         multiply_stacked<1, 1, 8, 128, true, false>(all_rows(0, T * B), [&](long long row, unsigned g, unsigned m, unsigned k) {
-            return d_W_ih_x_buffer_[row * 128 + k];
+            return d_z_buffer_[row * 128 + k];
         }, [&](long long row, unsigned g, unsigned n, unsigned k) {
             return W_ih_kept[n + k * 8];
         }, [&](long long row, unsigned g, unsigned m, unsigned n, real sum) {
@@ -652,41 +652,40 @@ extern "C" __global__ void __launch_bounds__(256, 2) lstm_backward_2_rows(
     }
     if (blockIdx.y == 3) {
         reduce<Totals<Sum, 4>, 32, 1, 4, 4>(all_rows(0, split_count(T * B, 264)), in_splits(T * B, 264), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_z_i_ = d_W_ih_x_buffer_[row * 128 + i];
-            const real d_z_f_ = d_W_ih_x_buffer_[row * 128 + i + 32];
-            const real d_z_g_ = d_W_ih_x_buffer_[row * 128 + i + 64];
-            const real d_z_o_ = d_W_ih_x_buffer_[row * 128 + i + 96];
+            const real d_z_i_ = d_z_buffer_[row * 128 + i];
+            const real d_z_f_ = d_z_buffer_[row * 128 + i + 32];
+            const real d_z_g_ = d_z_buffer_[row * 128 + i + 64];
+            const real d_z_o_ = d_z_buffer_[row * 128 + i + 96];
             // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
             totals.take(0, d_z_i_);
             totals.take(1, d_z_f_);
             totals.take(2, d_z_g_);
             totals.take(3, d_z_o_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_hh_plus_b_ih_for_i_by_split_[row * 32 + i] = totals[0];
-            d_b_hh_plus_b_ih_for_f_by_split_[row * 32 + i] = totals[1];
-            d_b_hh_plus_b_ih_for_g_by_split_[row * 32 + i] = totals[2];
-            d_b_hh_plus_b_ih_for_o_by_split_[row * 32 + i] = totals[3];
+            d_z_i_bias_by_split_[row * 32 + i] = totals[0];
+            d_z_f_bias_by_split_[row * 32 + i] = totals[1];
+            d_z_g_bias_by_split_[row * 32 + i] = totals[2];
+            d_z_o_bias_by_split_[row * 32 + i] = totals[3];
         });
     }
 }
 
 // Work outside the loops, spread over the whole GPU.
-// It writes d_W_ih, d_W_hh, d_b_hh plus b_ih for i, d_b_hh plus b_ih for f, d_b_hh plus b_ih for g, d_b_hh plus
-// b_ih for o.
+// It writes d_W_ih, d_W_hh, d_z_i bias, d_z_f bias, d_z_g bias, d_z_o bias.
 extern "C" __global__ void __launch_bounds__(256, 2) lstm_backward_3_rows(
     real* work, long long T, long long B) {
     const real* const d_W_ih_by_split_ = work + T * B * 128;
     real* const d_W_ih_buffer_ = work + 1385472 + T * B * 128;
     const real* const d_W_hh_by_split_ = work + 270336 + T * B * 128;
     real* const d_W_hh_buffer_ = work + 1386496 + T * B * 128;
-    const real* const d_b_hh_plus_b_ih_for_i_by_split_ = work + 1351680 + T * B * 128;
-    real* const d_b_hh_plus_b_ih_for_i_buffer_ = work + 1390592 + T * B * 128;
-    const real* const d_b_hh_plus_b_ih_for_f_by_split_ = work + 1360128 + T * B * 128;
-    real* const d_b_hh_plus_b_ih_for_f_buffer_ = work + 1390624 + T * B * 128;
-    const real* const d_b_hh_plus_b_ih_for_g_by_split_ = work + 1368576 + T * B * 128;
-    real* const d_b_hh_plus_b_ih_for_g_buffer_ = work + 1390656 + T * B * 128;
-    const real* const d_b_hh_plus_b_ih_for_o_by_split_ = work + 1377024 + T * B * 128;
-    real* const d_b_hh_plus_b_ih_for_o_buffer_ = work + 1390688 + T * B * 128;
+    const real* const d_z_i_bias_by_split_ = work + 1351680 + T * B * 128;
+    real* const d_z_i_bias_buffer_ = work + 1390592 + T * B * 128;
+    const real* const d_z_f_bias_by_split_ = work + 1360128 + T * B * 128;
+    real* const d_z_f_bias_buffer_ = work + 1390624 + T * B * 128;
+    const real* const d_z_g_bias_by_split_ = work + 1368576 + T * B * 128;
+    real* const d_z_g_bias_buffer_ = work + 1390656 + T * B * 128;
+    const real* const d_z_o_bias_by_split_ = work + 1377024 + T * B * 128;
+    real* const d_z_o_bias_buffer_ = work + 1390688 + T * B * 128;
     if (blockIdx.y == 0) {
         reduce<Totals<Sum, 1>, 1024, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
             const real d_W_ih_ = d_W_ih_by_split_[row * 1024 + i];
@@ -705,34 +704,34 @@ extern "C" __global__ void __launch_bounds__(256, 2) lstm_backward_3_rows(
     }
     if (blockIdx.y == 2) {
         reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_b_hh_plus_b_ih_for_i_ = d_b_hh_plus_b_ih_for_i_by_split_[row * 32 + i];
-            totals.take(0, d_b_hh_plus_b_ih_for_i_);
+            const real d_z_i_bias_ = d_z_i_bias_by_split_[row * 32 + i];
+            totals.take(0, d_z_i_bias_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_hh_plus_b_ih_for_i_buffer_[i] = totals[0];
+            d_z_i_bias_buffer_[i] = totals[0];
         });
     }
     if (blockIdx.y == 3) {
         reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_b_hh_plus_b_ih_for_f_ = d_b_hh_plus_b_ih_for_f_by_split_[row * 32 + i];
-            totals.take(0, d_b_hh_plus_b_ih_for_f_);
+            const real d_z_f_bias_ = d_z_f_bias_by_split_[row * 32 + i];
+            totals.take(0, d_z_f_bias_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_hh_plus_b_ih_for_f_buffer_[i] = totals[0];
+            d_z_f_bias_buffer_[i] = totals[0];
         });
     }
     if (blockIdx.y == 4) {
         reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_b_hh_plus_b_ih_for_g_ = d_b_hh_plus_b_ih_for_g_by_split_[row * 32 + i];
-            totals.take(0, d_b_hh_plus_b_ih_for_g_);
+            const real d_z_g_bias_ = d_z_g_bias_by_split_[row * 32 + i];
+            totals.take(0, d_z_g_bias_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_hh_plus_b_ih_for_g_buffer_[i] = totals[0];
+            d_z_g_bias_buffer_[i] = totals[0];
         });
     }
     if (blockIdx.y == 5) {
         reduce<Totals<Sum, 1>, 32, 1, 4, 4>(all_rows(0, 1), all_of(split_count(T * B, 264)), [&](long long row, unsigned i, unsigned j, auto& totals) {
-            const real d_b_hh_plus_b_ih_for_o_ = d_b_hh_plus_b_ih_for_o_by_split_[row * 32 + i];
-            totals.take(0, d_b_hh_plus_b_ih_for_o_);
+            const real d_z_o_bias_ = d_z_o_bias_by_split_[row * 32 + i];
+            totals.take(0, d_z_o_bias_);
         }, [&](long long row, unsigned i, auto& totals) {
-            d_b_hh_plus_b_ih_for_o_buffer_[i] = totals[0];
+            d_z_o_bias_buffer_[i] = totals[0];
         });
     }
 }
@@ -743,41 +742,37 @@ extern "C" __global__ void __launch_bounds__(256, 2) lstm_backward_4_rows(
     real* d_params_W_ih_, real* d_params_W_hh_, real* d_params_b_ih_, real* d_params_b_hh_, real* work, long long T, long long B) {
     const real* const d_W_ih_buffer_ = work + 1385472 + T * B * 128;
     const real* const d_W_hh_buffer_ = work + 1386496 + T * B * 128;
-    const real* const d_b_hh_plus_b_ih_for_i_buffer_ = work + 1390592 + T * B * 128;
-    const real* const d_b_hh_plus_b_ih_for_f_buffer_ = work + 1390624 + T * B * 128;
-    const real* const d_b_hh_plus_b_ih_for_g_buffer_ = work + 1390656 + T * B * 128;
-    const real* const d_b_hh_plus_b_ih_for_o_buffer_ = work + 1390688 + T * B * 128;
+    const real* const d_z_i_bias_buffer_ = work + 1390592 + T * B * 128;
+    const real* const d_z_f_bias_buffer_ = work + 1390624 + T * B * 128;
+    const real* const d_z_g_bias_buffer_ = work + 1390656 + T * B * 128;
+    const real* const d_z_o_bias_buffer_ = work + 1390688 + T * B * 128;
     if (blockIdx.y == 0) {
         fused_loop<1024>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real d_W_ih_2_ = d_W_ih_buffer_[i / 8 + (i % 8) * 128];
-            // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
             d_params_W_ih_[i] = d_W_ih_2_;
         });
     }
     if (blockIdx.y == 1) {
         fused_loop<4096>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real d_W_hh_2_ = d_W_hh_buffer_[i / 32 + (i % 32) * 128];
-            // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
             d_params_W_hh_[i] = d_W_hh_2_;
         });
     }
     if (blockIdx.y == 2) {
         const RowRange rows = own_rows(0, 1, 1);
         fused_loop<32>(rows, [&](long long row, unsigned i) {
-            const real d_b_hh_plus_b_ih_for_i_ = d_b_hh_plus_b_ih_for_i_buffer_[i];
-            const real d_b_hh_plus_b_ih_for_f_ = d_b_hh_plus_b_ih_for_f_buffer_[i];
-            const real d_b_hh_plus_b_ih_for_g_ = d_b_hh_plus_b_ih_for_g_buffer_[i];
-            const real d_b_hh_plus_b_ih_for_o_ = d_b_hh_plus_b_ih_for_o_buffer_[i];
-            // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-            d_params_b_ih_[i] = d_b_hh_plus_b_ih_for_i_;
-            d_params_b_ih_[i + 32] = d_b_hh_plus_b_ih_for_f_;
-            d_params_b_ih_[i + 64] = d_b_hh_plus_b_ih_for_g_;
-            d_params_b_ih_[i + 96] = d_b_hh_plus_b_ih_for_o_;
+            const real d_z_i_bias_ = d_z_i_bias_buffer_[i];
+            const real d_z_f_bias_ = d_z_f_bias_buffer_[i];
+            const real d_z_g_bias_ = d_z_g_bias_buffer_[i];
+            const real d_z_o_bias_ = d_z_o_bias_buffer_[i];
+            d_params_b_ih_[i] = d_z_i_bias_;
+            d_params_b_ih_[i + 32] = d_z_f_bias_;
+            d_params_b_ih_[i + 64] = d_z_g_bias_;
+            d_params_b_ih_[i + 96] = d_z_o_bias_;
         });
         __syncthreads();
         fused_loop<128>(rows, [&](long long row, unsigned i) {
             const real d_b_ih_ = d_params_b_ih_[i];
-            // z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
             d_params_b_hh_[i] = d_b_ih_;
         });
     }

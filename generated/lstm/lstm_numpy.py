@@ -28,16 +28,16 @@ def infer(params, inputs, state, T, B):
 
     # ---- Once a call
     # z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-    b_hh_plus_b_ih = b_hh + b_ih
+    z_bias = b_hh + b_ih
 
     # ---- Before the loop
     # z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-    W_ih_x_plus_b_hh_plus_b_ih = (x.reshape(T * B, 8) @ W_ih.T).reshape(T, B, 128) + b_hh_plus_b_ih
+    z_from_x = (x.reshape(T * B, 8) @ W_ih.T).reshape(T, B, 128) + z_bias
 
     # ---- In the loop
     for t in range(T):
         # z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-        z = h_prev[t].dot(W_hh.T) + W_ih_x_plus_b_hh_plus_b_ih[t]
+        z = h_prev[t].dot(W_hh.T) + z_from_x[t]
         # f[t] = sigmoid(z_f)
         f = sigmoid(z[..., 32:64])
         # g[t] = tanh(z_g)
@@ -77,11 +77,11 @@ def forward(params, inputs, state, T, B):
 
     # ---- Once a call
     # z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-    b_hh_plus_b_ih = b_hh + b_ih
+    z_bias = b_hh + b_ih
 
     # ---- Before the loop
     # z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-    W_ih_x_plus_b_hh_plus_b_ih = (x.reshape(T * B, 8) @ W_ih.T).reshape(T, B, 128) + b_hh_plus_b_ih
+    z_from_x = (x.reshape(T * B, 8) @ W_ih.T).reshape(T, B, 128) + z_bias
 
     # ---- In the loop
     f = np.empty((T, B, 32), real)
@@ -90,7 +90,7 @@ def forward(params, inputs, state, T, B):
     o = np.empty((T, B, 32), real)
     for t in range(T):
         # z[t] = W_ih @ x[t] + W_hh @ h[t - 1] + b_hh + b_ih
-        z = h_prev[t].dot(W_hh.T) + W_ih_x_plus_b_hh_plus_b_ih[t]
+        z = h_prev[t].dot(W_hh.T) + z_from_x[t]
         # f[t] = sigmoid(z_f)
         f[t] = sigmoid(z[..., 32:64])
         # g[t] = tanh(z_g)

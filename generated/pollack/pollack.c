@@ -6,6 +6,9 @@
 //
 // Each thread takes a group of `nb` sequences, from `b0` on, through a chunk of `steps` steps, from `t0` on, at a
 // time. A `vec` holds `n` neighbouring elements of a value. Names that come from the spec end in an underscore.
+//
+// `pack` lays a weight out in strips, and `panel_N(rows, depth, columns, a, ..., w, ..., c, ..., add)` computes
+// c = a w for a strip of N vectors. Each matrix is followed by its strides. The runtime's header defines both.
 
 #include "pollack.h"
 
@@ -15,7 +18,7 @@
 #include "pollack_scalars.h"
 
 // ======== pollack_infer ========
-#ifndef NO_INFERENCE
+#ifndef SRNGEN_NO_INFER
 
 typedef struct {
     const pollack_params *params;
@@ -26,30 +29,29 @@ typedef struct {
 } pollack_infer_arguments;
 
 // One thread's share of the sequences.
-static void pollack_infer_sequences(const Job *job) {
-    const pollack_infer_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
-    const int in_place = reads_weights_in_place(T, B);
+static void pollack_infer_sequences(const Share *share) {
+    const pollack_infer_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_V_ = given->params->V;
     const real *const state_S_ = given->state->S;
     const real *const inputs_I_ = given->inputs->I_;
     const real *const params_W_ = given->params->W;
     real *const outputs_O_ = given->outputs->O;
     real *const new_state_S_ = given->new_state->S;
-    real *const V_packed_ = job->own + group * 40;
-    real *const S_new_history_ = job->own;
-    real *const I_times_S_buffer_ = job->own + group * 8;
-    real *const sum_S_times_W_buffer_ = job->own + group * 40 + 192;
-    real *const S_pre_buffer_ = job->own + group * 32;
-    real *const I_times_sum_S_times_W_buffer_ = job->own + group * 44 + 192;
-    real *const sum_I_times_sum_S_times_W_buffer_ = job->own + group * 44 + chunk * group * 4 + 192;
-    if (!in_place) {
+    real *const V_packed_ = share->own + group * 40;
+    real *const S_new_carried_ = share->own;
+    real *const I_times_S_buffer_ = share->own + group * 8;
+    real *const sum_S_times_W_buffer_ = share->own + group * 40 + 192;
+    real *const S_pre_buffer_ = share->own + group * 32;
+    real *const O_pre_term_buffer_ = share->own + group * 44 + 192;
+    real *const O_pre_sum_buffer_ = share->own + group * 44 + chunk * group * 4 + 192;
+    if (!is_short(T * B)) {
         pack(V_packed_, 24, 8, 8, params_V_, 1, 24, 0, 24, 0, 8);
     }
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
-        copy_rows(S_new_history_, nb * 8, 8, state_S_ + b0 * 8, B * 8, 8, 1, nb, 8);
+        copy_rows(S_new_carried_, nb * 8, 8, 1, state_S_ + b0 * 8, B * 8, 8, 1, 1, nb, 8);
         for (long t0 = 0, steps; t0 < T; t0 += steps) {
             steps = min_of(chunk, T - t0);
             // ---- In the loop
@@ -60,7 +62,7 @@ static void pollack_infer_sequences(const Job *job) {
                         vec sum_S_times_W_partial_ = splat(0);
                         for (long i = 0; i < 8; i += LANES) {
                             const int n = lanes_at(i, 8);
-                            const vec S_ = load(S_new_history_ + b * 8 + i, n);
+                            const vec S_ = load(S_new_carried_ + b * 8 + i, n);
                             const vec I_ = splat(*(inputs_I_ + ((t0 + t) * B + b0 + b) * 3 + j0));
                             const vec W_ = load(params_W_ + j0 * 8 + i, n);
                             // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
@@ -72,7 +74,8 @@ static void pollack_infer_sequences(const Job *job) {
                         queue_sum(sum_S_times_W_buffer_ + b * 4 + j0, sum_S_times_W_partials_, sum_S_times_W_partial_, j0, 3, 0);
                     }
                 }
-                if (in_place) {
+                // S_pre
+                if (is_short(T * B)) {
                     dot_products(nb, 24, 8, I_times_S_buffer_, 24, 1, params_V_, 24, S_pre_buffer_, 8, 0);
                 } else {
                     panel_1(nb, 24, 8, I_times_S_buffer_, 24, 1, V_packed_, 8, S_pre_buffer_, 8, 0);
@@ -84,8 +87,8 @@ static void pollack_infer_sequences(const Job *job) {
                         const vec sum_S_times_W_ = load(sum_S_times_W_buffer_ + b * 4 + i, n);
                         const vec I_2_ = load(inputs_I_ + ((t0 + t) * B + b0 + b) * 3 + i, n);
                         // O[t] = sigmoid((W @ S[t]) @ I[t])
-                        const vec I_times_sum_S_times_W_ = sum_S_times_W_ * I_2_;
-                        store(I_times_sum_S_times_W_buffer_ + (t * nb + b) * 4 + i, I_times_sum_S_times_W_, n);
+                        const vec O_pre_term_ = sum_S_times_W_ * I_2_;
+                        store(O_pre_term_buffer_ + (t * nb + b) * 4 + i, O_pre_term_, n);
                     }
                 }
                 for (long b = 0; b < nb; b++) {
@@ -94,28 +97,28 @@ static void pollack_infer_sequences(const Job *job) {
                         const vec S_pre_ = load(S_pre_buffer_ + b * 8 + i, n);
                         // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
                         const vec S_new_ = op_sigmoid(S_pre_);
-                        store(S_new_history_ + b * 8 + i, S_new_, n);
+                        store(S_new_carried_ + b * 8 + i, S_new_, n);
                     }
                 }
             }
             // ---- After the loop
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
-                    vec sum_I_times_sum_S_times_W_partial_ = splat(0);
+                    vec O_pre_sum_partial_ = splat(0);
                     for (long i = 0; i < 3; i += LANES) {
                         const int n = lanes_at(i, 3);
-                        const vec I_times_sum_S_times_W_ = load(I_times_sum_S_times_W_buffer_ + (t * nb + b) * 4 + i, n);
+                        const vec O_pre_term_ = load(O_pre_term_buffer_ + (t * nb + b) * 4 + i, n);
                         // O[t] = sigmoid((W @ S[t]) @ I[t])
-                        sum_I_times_sum_S_times_W_partial_ += first_lanes(I_times_sum_S_times_W_, n, 0);
+                        O_pre_sum_partial_ += first_lanes(O_pre_term_, n, 0);
                     }
-                    *(sum_I_times_sum_S_times_W_buffer_ + t * nb + b) = lane_sum(sum_I_times_sum_S_times_W_partial_);
+                    *(O_pre_sum_buffer_ + t * nb + b) = lane_sum(O_pre_sum_partial_);
                 }
             }
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 1; i += LANES) {
                         const int n = lanes_at(i, 1);
-                        const vec O_pre_ = splat(*(sum_I_times_sum_S_times_W_buffer_ + t * nb + b));
+                        const vec O_pre_ = splat(*(O_pre_sum_buffer_ + t * nb + b));
                         // O[t] = sigmoid((W @ S[t]) @ I[t])
                         const vec O_ = op_sigmoid(O_pre_);
                         store(outputs_O_ + (t0 + t) * B + b0 + b, O_, n);
@@ -123,7 +126,7 @@ static void pollack_infer_sequences(const Job *job) {
                 }
             }
         }
-        copy_rows(new_state_S_ + b0 * 8, B * 8, 8, S_new_history_, nb * 8, 8, 1, nb, 8);
+        copy_rows(new_state_S_ + b0 * 8, B * 8, 8, 1, S_new_carried_, nb * 8, 8, 1, 1, nb, 8);
     }
 }
 
@@ -131,28 +134,29 @@ int pollack_infer(
     const pollack_params *params, const pollack_inputs *inputs, const pollack_states *state,
     const pollack_outputs *outputs, const pollack_states *new_state,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 64);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 0, own_size = round_up(group * 44 + chunk * group * 5 + 192);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const pollack_infer_arguments given = {params, inputs, state, outputs, new_state};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
-    run_jobs(pollack_infer_sequences, job, threads, members, own_size, 0);
+    run_shares(pollack_infer_sequences, share, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int pollack_infer_on_arrays(real *const *arrays, long T, long B, int threads) {
     return pollack_infer(
         &(pollack_params){arrays[0], arrays[1]},
@@ -170,7 +174,7 @@ int infer_from_python(void *list, long T, long B, int threads, Parallel parallel
 #endif
 
 // ======== pollack_forward ========
-#ifndef NO_TRAINING
+#ifndef SRNGEN_NO_TRAINING
 
 typedef struct {
     const pollack_params *params;
@@ -182,10 +186,9 @@ typedef struct {
 } pollack_forward_arguments;
 
 // One thread's share of the sequences.
-static void pollack_forward_sequences(const Job *job) {
-    const pollack_forward_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
-    const int in_place = reads_weights_in_place(T, B);
+static void pollack_forward_sequences(const Share *share) {
+    const pollack_forward_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_V_ = given->params->V;
     const real *const state_S_ = given->state->S;
     const real *const inputs_I_ = given->inputs->I_;
@@ -193,21 +196,21 @@ static void pollack_forward_sequences(const Job *job) {
     real *const outputs_O_ = given->outputs->O;
     real *const new_state_S_ = given->new_state->S;
     real *const kept = given->tape + header_size(given->tape);
-    real *const V_packed_ = job->own + group * 32;
-    real *const I_times_S_buffer_ = job->own;
-    real *const S_pre_buffer_ = job->own + group * 24;
-    real *const I_times_W_S_buffer_ = job->own + group * 32 + 192;
-    real *const W_S_I_buffer_ = job->own + group * 32 + chunk * group * 4 + 192;
-    if (!in_place) {
+    real *const V_packed_ = share->own + group * 32;
+    real *const I_times_S_buffer_ = share->own;
+    real *const S_pre_buffer_ = share->own + group * 24;
+    real *const I_times_W_S_buffer_ = share->own + group * 32 + 192;
+    real *const W_S_I_buffer_ = share->own + group * 32 + chunk * group * 4 + 192;
+    if (!is_short(T * B)) {
         pack(V_packed_, 24, 8, 8, params_V_, 1, 24, 0, 24, 0, 8);
     }
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
         real *const S_history_kept = kept + b0 * (T + 1) * 8 + 24;
         real *const W_S_kept = kept + B * 8 + T * B * 8 + b0 * T * 4 + 216;
         real *const O_kept = kept + B * 8 + T * B * 12 + b0 * T + 216;
-        copy_rows(S_history_kept, nb * 8, 8, state_S_ + b0 * 8, B * 8, 8, 1, nb, 8);
+        copy_rows(S_history_kept, nb * 8, 8, 1, state_S_ + b0 * 8, B * 8, 8, 1, 1, nb, 8);
         for (long t0 = 0, steps; t0 < T; t0 += steps) {
             steps = min_of(chunk, T - t0);
             // ---- In the loop
@@ -230,7 +233,8 @@ static void pollack_forward_sequences(const Job *job) {
                         queue_sum(W_S_kept + ((t0 + t) * nb + b) * 4 + j0, W_S_partials_, W_S_partial_, j0, 3, 0);
                     }
                 }
-                if (in_place) {
+                // S_pre
+                if (is_short(T * B)) {
                     dot_products(nb, 24, 8, I_times_S_buffer_, 24, 1, params_V_, 24, S_pre_buffer_, 8, 0);
                 } else {
                     panel_1(nb, 24, 8, I_times_S_buffer_, 24, 1, V_packed_, 8, S_pre_buffer_, 8, 0);
@@ -284,7 +288,7 @@ static void pollack_forward_sequences(const Job *job) {
                 }
             }
         }
-        copy_rows(new_state_S_ + b0 * 8, B * 8, 8, S_history_kept + T * nb * 8, nb * 8, 8, 1, nb, 8);
+        copy_rows(new_state_S_ + b0 * 8, B * 8, 8, 1, S_history_kept + T * nb * 8, nb * 8, 8, 1, 1, nb, 8);
     }
 }
 
@@ -292,18 +296,19 @@ int pollack_forward(
     const pollack_params *params, const pollack_inputs *inputs, const pollack_states *state,
     const pollack_outputs *outputs, const pollack_states *new_state, real *tape,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = even_group(B, threads, 64);
     write_header(tape, group);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 0, own_size = round_up(group * 32 + chunk * group * 5 + 192);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const pollack_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     const real *const params_W_ = params->W;
     const real *const params_V_ = params->V;
     real *const kept = tape + header_size(tape);
@@ -323,14 +328,14 @@ int pollack_forward(
         const vec V_ = load(params_V_ + i, n);
         store(V_kept + i, V_, n);
     }
-    run_jobs(pollack_forward_sequences, job, threads, members, own_size, 0);
+    run_shares(pollack_forward_sequences, share, threads, members, own_size, 0);
 
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int pollack_forward_on_arrays(real *const *arrays, long T, long B, int threads) {
     return pollack_forward(
         &(pollack_params){arrays[0], arrays[1]},
@@ -349,7 +354,7 @@ int forward_from_python(void *list, long T, long B, int threads, Parallel parall
 #endif
 
 // ======== pollack_backward ========
-#ifndef NO_TRAINING
+#ifndef SRNGEN_NO_TRAINING
 
 typedef struct {
     const real *tape;
@@ -362,9 +367,9 @@ typedef struct {
 } pollack_backward_arguments;
 
 // One thread's share of the sequences.
-static void pollack_backward_sequences(const Job *job) {
-    const pollack_backward_arguments *const given = job->arguments;
-    const long T = job->T, B = job->B, group = job->group, chunk = job->chunk;
+static void pollack_backward_sequences(const Share *share) {
+    const pollack_backward_arguments *const given = share->arguments;
+    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const d_state_S_ = given->d_state->S;
     const real *const d_outputs_O_ = given->d_outputs->O;
     const real *const inputs_I_ = given->inputs->I_;
@@ -373,32 +378,32 @@ static void pollack_backward_sequences(const Job *job) {
     const real *const kept = given->tape + header_size(given->tape);
     const real *const W_kept = kept;
     const real *const V_kept = kept + B * 8 + T * B * 8 + 24;
-    real *const W_packed_ = job->own + group * 40 + chunk * group * 40 + 216;
-    real *const V_packed_ = job->own + group * 40 + chunk * group * 40 + 240;
-    real *const d_W_buffer_ = job->own;
-    real *const d_V_buffer_ = job->own + 24;
-    real *const d_S_history_ = job->own + 216;
-    real *const d_I_times_S_buffer_ = job->own + group * 8 + 216;
-    real *const sum_d_S_buffer_ = job->own + group * 32 + 216;
-    real *const sum_d_I_buffer_ = job->own + group * 40 + chunk * group * 40 + 432;
-    real *const d_O_pre_buffer_ = job->own + group * 44 + chunk * group * 44 + 432;
-    real *const d_W_S_buffer_ = job->own + group * 44 + chunk * group * 40 + 432;
-    real *const W_d_W_S_buffer_ = job->own + group * 40 + 216;
-    real *const d_S_pre_buffer_ = job->own + group * 40 + chunk * group * 8 + 216;
-    real *const I_times_S_buffer_ = job->own + group * 40 + chunk * group * 16 + 216;
+    real *const W_packed_ = share->own + group * 40 + chunk * group * 40 + 216;
+    real *const V_packed_ = share->own + group * 40 + chunk * group * 40 + 240;
+    real *const d_W_buffer_ = share->own;
+    real *const d_V_buffer_ = share->own + 24;
+    real *const d_S_carried_ = share->own + 216;
+    real *const d_I_times_S_buffer_ = share->own + group * 8 + 216;
+    real *const sum_d_S_buffer_ = share->own + group * 32 + 216;
+    real *const sum_d_I_buffer_ = share->own + group * 40 + chunk * group * 40 + 432;
+    real *const d_O_pre_buffer_ = share->own + group * 44 + chunk * group * 44 + 432;
+    real *const d_W_S_buffer_ = share->own + group * 44 + chunk * group * 40 + 432;
+    real *const W_d_W_S_buffer_ = share->own + group * 40 + 216;
+    real *const d_S_pre_buffer_ = share->own + group * 40 + chunk * group * 8 + 216;
+    real *const I_times_S_buffer_ = share->own + group * 40 + chunk * group * 16 + 216;
     pack(W_packed_, 3, 8, 8, W_kept, 8, 1, 0, 3, 0, 8);
     pack(V_packed_, 8, 24, 16, V_kept, 24, 1, 0, 8, 0, 24);
     clear(d_W_buffer_, 24);
     clear(d_V_buffer_, 192);
 
-    for (long b0 = job->first, nb; b0 < job->last; b0 += nb) {
+    for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
         const real *const O_kept = kept + B * 8 + T * B * 12 + b0 * T + 216;
         const real *const S_history_kept = kept + b0 * (T + 1) * 8 + 24;
         const real *const W_S_kept = kept + B * 8 + T * B * 8 + b0 * T * 4 + 216;
-        copy_rows(d_S_history_, nb * 8, 8, d_state_S_ + b0 * 8, B * 8, 8, 1, nb, 8);
+        copy_rows(d_S_carried_, nb * 8, 8, 1, d_state_S_ + b0 * 8, B * 8, 8, 1, 1, nb, 8);
         for (long t0 = T, steps; t0 > 0;) {
-            t0 -= steps = min_of(chunk, t0);
+            t0 -= steps = (t0 - 1) % chunk + 1;
             // ---- Before the loop
             for (long t = 0; t < steps; t++) {
                 for (long b = 0; b < nb; b++) {
@@ -426,7 +431,9 @@ static void pollack_backward_sequences(const Job *job) {
                     }
                 }
             }
+            // W d_W S
             panel_1(steps * nb, 3, 8, d_W_S_buffer_, 4, 1, W_packed_, 8, W_d_W_S_buffer_, 8, 0);
+            // d_W
             panel_1(3, steps * nb, 8, d_W_S_buffer_, 1, 4, S_history_kept + t0 * nb * 8, 8, d_W_buffer_, 8, 1);
             // ---- In the loop
             for (long t = steps - 1; t >= 0; t--) {
@@ -435,17 +442,19 @@ static void pollack_backward_sequences(const Job *job) {
                         const int n = lanes_at(i, 8);
                         prefetch(S_history_kept + ((t0 + t) * nb + b) * 8 + i);
                         const vec S_new_ = load(S_history_kept + ((t0 + t + 1) * nb + b) * 8 + i, n);
-                        const vec d_S_next_ = load(d_S_history_ + b * 8 + i, n);
+                        const vec d_S_next_ = load(d_S_carried_ + b * 8 + i, n);
                         // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
                         const vec S_new_slope_ = S_new_ * (1.0f - S_new_);
                         const vec d_S_pre_ = d_S_next_ * S_new_slope_;
                         store(d_S_pre_buffer_ + (t * nb + b) * 8 + i, d_S_pre_, n);
                     }
                 }
+                // d_I times S
                 panel_2(nb, 8, 16, d_S_pre_buffer_ + t * nb * 8, 8, 1, V_packed_, 16, d_I_times_S_buffer_, 24, 0);
                 panel_1(nb, 8, 8, d_S_pre_buffer_ + t * nb * 8, 8, 1, V_packed_ + 128, 8, d_I_times_S_buffer_ + 16, 24, 0);
                 for (long b = 0; b < nb; b++) {
-                    clear(sum_d_S_buffer_ + b * 8, 8);
+                    vec sum_d_S_partial_[1];
+                    for (long i = 0; i < 8; i += LANES) sum_d_S_partial_[i / LANES] = splat(0);
                     vec sum_d_I_partials_[LANES];
                     for (long j0 = 0; j0 < 3; j0++) {
                         vec sum_d_I_partial_ = splat(0);
@@ -454,19 +463,22 @@ static void pollack_backward_sequences(const Job *job) {
                             const vec d_I_times_S_ = load(d_I_times_S_buffer_ + b * 24 + j0 * 8 + i, n);
                             const vec I_2_ = splat(*(inputs_I_ + ((t0 + t) * B + b0 + b) * 3 + j0));
                             const vec S_ = load(S_history_kept + ((t0 + t) * nb + b) * 8 + i, n);
-                            add_to(sum_d_S_buffer_ + b * 8 + i, d_I_times_S_ * I_2_, n);
+                            // O[t] = sigmoid((W @ S[t]) @ I[t])
+                            sum_d_S_partial_[i / LANES] += d_I_times_S_ * I_2_;
                             sum_d_I_partial_ += first_lanes(d_I_times_S_ * S_, n, 0);
                         }
                         queue_sum(sum_d_I_buffer_ + b * 4 + j0, sum_d_I_partials_, sum_d_I_partial_, j0, 3, 0);
                     }
+                    for (long i = 0; i < 8; i += LANES) store(sum_d_S_buffer_ + b * 8 + i, sum_d_S_partial_[i / LANES], lanes_at(i, 8));
                 }
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 8; i += LANES) {
                         const int n = lanes_at(i, 8);
                         const vec W_d_W_S_ = load(W_d_W_S_buffer_ + (t * nb + b) * 8 + i, n);
                         const vec sum_d_S_ = load(sum_d_S_buffer_ + b * 8 + i, n);
+                        // O[t] = sigmoid((W @ S[t]) @ I[t])
                         const vec d_S_ = W_d_W_S_ + sum_d_S_;
-                        store(d_S_history_ + b * 8 + i, d_S_, n);
+                        store(d_S_carried_ + b * 8 + i, d_S_, n);
                     }
                 }
                 for (long b = 0; b < nb; b++) {
@@ -477,6 +489,7 @@ static void pollack_backward_sequences(const Job *job) {
                         const vec d_O_pre_2_ = splat(*(d_O_pre_buffer_ + t * nb + b));
                         const vec W_S_ = load(W_S_kept + ((t0 + t) * nb + b) * 4 + i, n);
                         const vec sum_d_I_ = load(sum_d_I_buffer_ + b * 4 + i, n);
+                        // O[t] = sigmoid((W @ S[t]) @ I[t])
                         const vec d_I_ = d_O_pre_2_ * W_S_ + sum_d_I_;
                         store(d_inputs_I_ + ((t0 + t) * B + b0 + b) * 3 + i, d_I_, n);
                     }
@@ -497,10 +510,11 @@ static void pollack_backward_sequences(const Job *job) {
                     }
                 }
             }
+            // d_V
             panel_2(8, steps * nb, 16, d_S_pre_buffer_, 1, 8, I_times_S_buffer_, 24, d_V_buffer_, 24, 1);
             panel_1(8, steps * nb, 8, d_S_pre_buffer_, 1, 8, I_times_S_buffer_ + 16, 24, d_V_buffer_ + 16, 24, 1);
         }
-        copy_rows(new_d_state_S_ + b0 * 8, B * 8, 8, d_S_history_, nb * 8, 8, 1, nb, 8);
+        copy_rows(new_d_state_S_ + b0 * 8, B * 8, 8, 1, d_S_carried_, nb * 8, 8, 1, 1, nb, 8);
     }
 }
 
@@ -509,36 +523,35 @@ int pollack_backward(
     const pollack_states *d_state, const pollack_d_params *d_params, const pollack_d_inputs *d_inputs,
     const pollack_states *new_d_state,
     long T, long B, int threads) {
+    const long batch = B;
     const int members = team_size(B, threads, 1);
     threads = members > 1 ? 1 : min_of(threads, B);
     const long group = group_of(tape);
     threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, (256 + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
     const long shared_size = 0, own_size = round_up(group * 44 + chunk * group * 45 + 432);
     char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
     if (!memory) return -1;
     real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
     const pollack_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
-    const Job *const job = &(Job){&given, T, B, 0, B, group, chunk, shared, shared + shared_size, 0};
+    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
     real *const d_params_W_ = d_params->W;
     real *const d_params_V_ = d_params->V;
-    real *const d_W_buffer_ = job->own;
-    real *const d_V_buffer_ = job->own + 24;
+    real *const d_W_buffer_ = share->own;
+    real *const d_V_buffer_ = share->own + 24;
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
 
-    run_jobs(pollack_backward_sequences, job, threads, members, own_size, 216);
+    run_shares(pollack_backward_sequences, share, threads, members, own_size, 216);
     // ---- At the call's end
     for (long i = 0; i < 24; i += LANES) {
         const int n = lanes_at(i, 24);
         const vec d_W_ = load(d_W_buffer_ + i, n);
-        // O[t] = sigmoid((W @ S[t]) @ I[t])
         store(d_params_W_ + i, d_W_, n);
     }
     for (long i = 0; i < 192; i += LANES) {
         const int n = lanes_at(i, 192);
         const vec d_V_ = load(d_V_buffer_ + i, n);
-        // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
         store(d_params_V_ + i, d_V_, n);
     }
 
@@ -547,7 +560,7 @@ int pollack_backward(
     return 0;
 }
 
-#ifdef FOR_PYTHON
+#ifdef SRNGEN_PYTHON
 static int pollack_backward_on_arrays(real *const *arrays, long T, long B, int threads) {
     return pollack_backward(
         arrays[0],

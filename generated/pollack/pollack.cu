@@ -24,20 +24,20 @@
 
 // A loop over all the steps, in order, with its weights and state on the chip.
 // One block takes each group of sequences.
-// It writes new_state S, I times sum S times W.
+// It writes new_state S, O_pre term.
 extern "C" __global__ void __launch_bounds__(32, 1) pollack_infer_1_loop(
     const real* state_S_, real* new_state_S_, const real* I_, const real* W_, const real* V_, real* work, long long T, long long B) {
-    real* const I_times_sum_S_times_W_buffer_ = work;
+    real* const O_pre_term_buffer_ = work;
     using Sequences = Group<32, 1, 1, min_of(MOST_SEQUENCES, 4)>;
     constexpr int CHUNK = 16;
 
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    SharedRows<Sequences, 2, 8> S_shared_(room);
-    SharedRows<Constant, 1, 24> W_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 3> I_shared_(room);
-    SharedRows<Sequences, 1, 24> I_times_S_shared_(room);
+    SharedRows<Sequences, 2, 8, 8> S_shared_(room);
+    SharedRows<Constant, 1, 24, 24> W_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 4, 3> I_shared_(room);
+    SharedRows<Sequences, 1, 24, 24> I_times_S_shared_(room);
 
     // Load the weights, once for all groups and steps.
     W_shared_.fetch<UNALIGNED>(Constant(), W_);
@@ -126,8 +126,8 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_infer_1_loop(
                     const real sum_S_times_W_ = sum_S_times_W_own_(s)[0];
                     const real I_3_ = I_ready_2_.given(s)[0];
                     // O[t] = sigmoid((W @ S[t]) @ I[t])
-                    const real I_times_sum_S_times_W_ = sum_S_times_W_ * I_3_;
-                    store_global(group.leads(s, 28) && v.exists(), &I_times_sum_S_times_W_buffer_[(row + s) * 3 + v], I_times_sum_S_times_W_);
+                    const real O_pre_term_ = sum_S_times_W_ * I_3_;
+                    store_global(group.leads(s, 28) && v.exists(), &O_pre_term_buffer_[(row + s) * 3 + v], O_pre_term_);
                 }
                 group.sync();
                 prepare(first_slot + min_of(step + 1, steps.count - 1));
@@ -163,22 +163,22 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_infer_1_loop(
 }
 
 // Work outside the loops, spread over the whole GPU.
-// It writes sum I times sum S times W, outputs O.
+// It writes O_pre sum, outputs O.
 extern "C" __global__ void __launch_bounds__(256, 2) pollack_infer_2_rows(
     real* outputs_O_, real* work, long long T, long long B) {
-    const real* const I_times_sum_S_times_W_buffer_ = work;
-    real* const sum_I_times_sum_S_times_W_buffer_ = work + T * B * 3;
+    const real* const O_pre_term_buffer_ = work;
+    real* const O_pre_sum_buffer_ = work + T * B * 3;
     const RowRange rows = own_rows(0, T * B, 170);
     reduce<Totals<Sum, 1>, 1, 3, 4, 4>(rows, same_row(), [&](long long row, unsigned i, unsigned j, auto& totals) {
-        const real I_times_sum_S_times_W_ = I_times_sum_S_times_W_buffer_[row * 3 + j];
+        const real O_pre_term_ = O_pre_term_buffer_[row * 3 + j];
         // O[t] = sigmoid((W @ S[t]) @ I[t])
-        totals.take(0, I_times_sum_S_times_W_);
+        totals.take(0, O_pre_term_);
     }, [&](long long row, unsigned i, auto& totals) {
-        sum_I_times_sum_S_times_W_buffer_[row] = totals[0];
+        O_pre_sum_buffer_[row] = totals[0];
     });
     __syncthreads();
     fused_loop<1>(rows, [&](long long row, unsigned i) {
-        const real O_pre_ = sum_I_times_sum_S_times_W_buffer_[row];
+        const real O_pre_ = O_pre_sum_buffer_[row];
         // O[t] = sigmoid((W @ S[t]) @ I[t])
         const real O_ = op_sigmoid(O_pre_);
         outputs_O_[row] = O_;
@@ -191,10 +191,10 @@ extern "C" __global__ void __launch_bounds__(256, 2) pollack_infer_2_rows(
 
 // A loop over all the steps, in order, with its weights and state on the chip.
 // One block takes each group of sequences.
-// It writes new_state S, S, W S, I times W S.
+// It writes new_state S, S history, W S, I times W S.
 extern "C" __global__ void __launch_bounds__(32, 1) pollack_forward_1_loop(
     const real* state_S_, real* new_state_S_, const real* I_, const real* W_, const real* V_, real* tape, real* work, long long T, long long B) {
-    real* const S_kept = tape + 216;
+    real* const S_history_kept = tape + 216;
     real* const W_S_kept = tape + 216 + B * 8 + T * B * 8;
     real* const I_times_W_S_buffer_ = work;
     using Sequences = Group<32, 1, 1, min_of(MOST_SEQUENCES, 4)>;
@@ -203,10 +203,10 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_forward_1_loop(
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
     using Constant = Sequences::Single;
-    SharedRows<Sequences, 2, 8> S_shared_(room);
-    SharedRows<Constant, 1, 24> W_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 3> I_shared_(room);
-    SharedRows<Sequences, 1, 24> I_times_S_shared_(room);
+    SharedRows<Sequences, 2, 8, 8> S_history_shared_(room);
+    SharedRows<Constant, 1, 24, 24> W_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 4, 3> I_shared_(room);
+    SharedRows<Sequences, 1, 24, 24> I_times_S_shared_(room);
 
     // Load the weights, once for all groups and steps.
     W_shared_.fetch<UNALIGNED>(Constant(), W_);
@@ -217,10 +217,10 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_forward_1_loop(
     Sequences group(B);
     do {
         // Load the group's state, and what else is the same at all its steps.
-        S_shared_.restore<false>(group, state_S_);
+        S_history_shared_.restore<false>(group, state_S_);
         await_copies();
         group.sync();
-        S_shared_.save<false>(group, S_kept);
+        S_history_shared_.save<false>(group, S_history_kept);
 
         // The values that each thread keeps in its registers.
         Registers<Sequences, 1> W_S_own_;
@@ -272,7 +272,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_forward_1_loop(
                 UNROLLED for (const auto s : Sequences::Members())
                 UNROLLED for (const auto u : Deal<3, 4, 1>())
                 UNROLLED for (const auto j : Deal<8>()) {
-                    const real S_ = S_shared_.given(s)[j];
+                    const real S_ = S_history_shared_.given(s)[j];
                     S_loaded_(s)[j.trip] = S_;
                 }
                 UNROLLED for (const auto s : Sequences::Members())
@@ -317,11 +317,11 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_forward_1_loop(
                     const real S_pre_ = S_pre_own_(s)[0];
                     // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
                     const real S_new_ = op_sigmoid(S_pre_);
-                    store_shared(group.leads(s, 3), &S_shared_(s)[v], S_new_);
-                    store_global(group.leads(s, 3), &S_kept[(row + s + B) * 8 + v], S_new_);
+                    store_shared(group.leads(s, 3), &S_history_shared_(s)[v], S_new_);
+                    store_global(group.leads(s, 3), &S_history_kept[(row + s + B) * 8 + v], S_new_);
                 }
                 // What this step has made becomes what the next is given.
-                S_shared_.advance();
+                S_history_shared_.advance();
                 I_ready_.advance();
                 I_ready_2_.advance();
             }
@@ -329,7 +329,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_forward_1_loop(
 
         // Store the group's final state.
         group.sync();
-        S_shared_.save<false>(group, new_state_S_);
+        S_history_shared_.save<false>(group, new_state_S_);
         group.sync();
     } while (group.advance());
 }
@@ -421,7 +421,7 @@ extern "C" __global__ void __launch_bounds__(256, 2) pollack_backward_1_rows(
 // It writes new_d_state S, d_S_pre, d_inputs I.
 extern "C" __global__ void __launch_bounds__(32, 1) pollack_backward_2_loop(
     const real* d_state_S_, real* new_d_state_S_, const real* I_, real* d_inputs_I_, real* tape, real* work, long long T, long long B) {
-    const real* const S_kept = tape + 216;
+    const real* const S_history_kept = tape + 216;
     real* const d_S_pre_buffer_ = work + 50688 + T * B * 8;
     const real* const V_kept = tape;
     const real* const W_d_W_S_buffer_ = work + 50688;
@@ -432,15 +432,15 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_backward_2_loop(
 
     // Share out the block's shared memory.
     real* room = (real*)shared_memory;
-    SharedRows<Sequences, 2, 8> d_S_next_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 8> S_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 3> I_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 8> W_d_W_S_shared_(room);
-    SharedRows<Sequences, 1, 8> d_S_pre_shared_(room);
-    SharedRows<Sequences, 1, 24> d_I_times_S_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 8> S_shared_2_(room);
-    SharedRows<Sequences, 2 * CHUNK, 1> d_O_pre_shared_(room);
-    SharedRows<Sequences, 2 * CHUNK, 3> W_S_shared_(room);
+    SharedRows<Sequences, 2, 8, 8> d_S_next_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 8, 8> S_history_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 4, 3> I_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 8, 8> W_d_W_S_shared_(room);
+    SharedRows<Sequences, 1, 8, 8> d_S_pre_shared_(room);
+    SharedRows<Sequences, 1, 24, 24> d_I_times_S_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 8, 8> S_history_shared_2_(room);
+    SharedRows<Sequences, 2 * CHUNK, 4, 1> d_O_pre_shared_(room);
+    SharedRows<Sequences, 2 * CHUNK, 4, 3> W_S_shared_(room);
 
     // Load the weights, once for all groups and steps.
     Weights<Sequences, Deal<8, 8, 1>, 3, 8, 1, 4, 6> V_held_(room, [&](unsigned v, unsigned n, unsigned k, unsigned ahead) {
@@ -471,7 +471,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_backward_2_loop(
         const auto prepare = [&](unsigned slot) __attribute__((always_inline)) {
             UNROLLED for (const auto s : Sequences::Members())
             UNROLLED for (const auto v : Deal<8, 8, 1>()) {
-                const real S_new_ = S_shared_(slot, s)[v];
+                const real S_new_ = S_history_shared_(slot, s)[v];
                 // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
                 const real S_new_slope_ = S_new_ * (1.0f - S_new_);
                 S_new_slope_ready_(s)[0] = S_new_slope_;
@@ -496,10 +496,10 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_backward_2_loop(
             group.sync();
             const Steps next = chunk_of<CHUNK, true>(chunk + 1, T, B);
             const unsigned first_slot = chunk % 2u * CHUNK;
-            S_shared_.fetch<ALIGNED, CHUNK>(group, S_kept + B * 8, next, CHUNK - first_slot);
+            S_history_shared_.fetch<ALIGNED, CHUNK>(group, S_history_kept + B * 8, next, CHUNK - first_slot);
             I_shared_.fetch<UNALIGNED, CHUNK>(group, I_, next, CHUNK - first_slot);
             W_d_W_S_shared_.fetch<ALIGNED, CHUNK>(group, W_d_W_S_buffer_, next, CHUNK - first_slot);
-            S_shared_2_.fetch<ALIGNED, CHUNK>(group, S_kept, next, CHUNK - first_slot);
+            S_history_shared_2_.fetch<ALIGNED, CHUNK>(group, S_history_kept, next, CHUNK - first_slot);
             d_O_pre_shared_.fetch<ALIGNED, CHUNK>(group, d_O_pre_buffer_, next, CHUNK - first_slot);
             W_S_shared_.fetch<ALIGNED, CHUNK>(group, W_S_kept, next, CHUNK - first_slot);
             if (chunk < 0) continue;
@@ -540,6 +540,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_backward_2_loop(
                     UNROLLED for (const auto j : Deal<3>()) {
                         const real d_I_times_S_ = d_I_times_S_own_(s)[j.trip];
                         const real I_3_ = I_ready_.given(s)[j.trip];
+                        // O[t] = sigmoid((W @ S[t]) @ I[t])
                         totals.take(0, d_I_times_S_ * I_3_);
                     }
                     totals.join_lanes<0>();
@@ -549,6 +550,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_backward_2_loop(
                 UNROLLED for (const auto v : Deal<8, 8, 1>()) {
                     const real W_d_W_S_ = W_d_W_S_ready_.given(s)[0];
                     const real sum_d_S_ = sum_d_S_own_(s)[0];
+                    // O[t] = sigmoid((W @ S[t]) @ I[t])
                     const real d_S_ = W_d_W_S_ + sum_d_S_;
                     d_S_next_own_(s)[0] = d_S_;
                 }
@@ -559,7 +561,8 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_backward_2_loop(
                     Totals<Sum, 1, 4> totals;
                     UNROLLED for (const auto j : Deal<8>()) {
                         const real d_I_times_S_ = d_I_times_S_shared_(s)[u * 8 + j];
-                        const real S_ = S_shared_2_(first_slot + step, s)[j];
+                        const real S_ = S_history_shared_2_(first_slot + step, s)[j];
+                        // O[t] = sigmoid((W @ S[t]) @ I[t])
                         totals.take(0, d_I_times_S_ * S_);
                     }
                     totals.join_lanes<0>();
@@ -570,6 +573,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_backward_2_loop(
                     const real d_O_pre_2_ = d_O_pre_shared_(first_slot + step, s)[0];
                     const real W_S_ = W_S_shared_(first_slot + step, s)[v];
                     const real sum_d_I_ = sum_d_I_own_(s)[0];
+                    // O[t] = sigmoid((W @ S[t]) @ I[t])
                     const real d_I_ = d_O_pre_2_ * W_S_ + sum_d_I_;
                     store_global(group.leads(s, 28) && v.exists(), &d_inputs_I_[(row + s) * 3 + v], d_I_);
                 }
@@ -597,7 +601,7 @@ extern "C" __global__ void __launch_bounds__(32, 1) pollack_backward_2_loop(
 extern "C" __global__ void __launch_bounds__(256, 2) pollack_backward_3_rows(
     const real* I_, real* tape, real* work, long long T, long long B) {
     const real* const d_W_S_buffer_ = work + 57048 + T * B * 41;
-    const real* const S_kept = tape + 216;
+    const real* const S_history_kept = tape + 216;
     real* const d_W_by_split_ = work + 50688 + T * B * 16;
     real* const I_times_S_buffer_ = work + 57024 + T * B * 16;
     if (blockIdx.y == 0) {
@@ -605,14 +609,14 @@ extern "C" __global__ void __launch_bounds__(256, 2) pollack_backward_3_rows(
         multiply_summed<1, 3, 8, 1, false, false>(all_rows(0, split_count(T * B, 264)), in_splits(T * B, 264), [&](long long row, unsigned g, unsigned m, unsigned k) {
             return d_W_S_buffer_[row * 3 + m];
         }, [&](long long row, unsigned g, unsigned n, unsigned k) {
-            return S_kept[row * 8 + n];
+            return S_history_kept[row * 8 + n];
         }, [&](long long row, unsigned g, unsigned m, unsigned n, real sum) {
             d_W_by_split_[row * 24 + m * 8 + n] = sum;
         });
     }
     if (blockIdx.y == 1) {
         fused_loop<24>(all_rows(0, T * B), [&](long long row, unsigned i) {
-            const real S_ = S_kept[row * 8 + i % 8];
+            const real S_ = S_history_kept[row * 8 + i % 8];
             const real I_3_ = I_[row * 3 + i / 8];
             // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
             const real I_times_S_ = S_ * I_3_;
@@ -667,7 +671,6 @@ extern "C" __global__ void __launch_bounds__(256, 2) pollack_backward_5_rows(
     if (blockIdx.y == 1) {
         fused_loop<24>(all_rows(0, 1), [&](long long row, unsigned i) {
             const real d_W_2_ = d_W_buffer_[i];
-            // O[t] = sigmoid((W @ S[t]) @ I[t])
             d_params_W_[i] = d_W_2_;
         });
     }

@@ -103,7 +103,7 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
     d_W_S = d_O_pre[..., 0][..., None] * I
     W_d_W_S = (d_W_S.reshape(T * B, 3) @ W[..., 0, :, :]).reshape(T, B, 8)
     d_W = d_W_S.reshape(T * B, 3).T @ S.reshape(T * B, 8)
-    W_S_times_d_O_pre = d_O_pre[..., 0][..., None] * W_S
+    d_I_term = d_O_pre[..., 0][..., None] * W_S
     # S[t + 1] = sigmoid((V @ S[t]) @ I[t])
     S_new_slope = S_new * (1 - S_new)
 
@@ -115,13 +115,15 @@ def backward(tape, inputs, d_outputs, d_state, T, B):
         # S[t + 1] = sigmoid((V @ S[t]) @ I[t])
         d_S_pre[t] = d_S_next[t] * S_new_slope[t]
         d_I_times_S[t] = d_S_pre[t].dot(V_matrix).reshape(B, 3, 8)
+        # O[t] = sigmoid((W @ S[t]) @ I[t])
         d_S[t] = W_d_W_S[t] + (d_I_times_S[t].transpose(0, 2, 1) @ I[t].reshape(B, 3, 1)).reshape(B, 8)
 
     # ---- After the loop
     # S[t + 1] = sigmoid((V @ S[t]) @ I[t])
     I_times_S = S[..., None, :] * I[..., :, None]
     d_V = (d_S_pre.reshape(T * B, 8).T @ I_times_S.reshape(T * B, 24)).reshape(8, 3, 8)
-    d_I = W_S_times_d_O_pre + (d_I_times_S @ S.reshape(T, B, 8, 1)).reshape(T, B, 3)
+    # O[t] = sigmoid((W @ S[t]) @ I[t])
+    d_I = d_I_term + (d_I_times_S @ S.reshape(T, B, 8, 1)).reshape(T, B, 3)
 
     d_params = {
         "W": d_W[..., None, :, :].copy(),

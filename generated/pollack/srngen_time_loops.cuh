@@ -143,10 +143,9 @@ template <int CHUNK, bool REVERSE> __device__ inline Steps chunk_of(int chunk, i
 
 // Rows of SIZE elements in shared memory, for each sequence of a group and SLOTS steps.
 // Of every PERIOD elements, the block has only its own RUN neighbours.
-template <class Group, int SLOTS, int SIZE, int PERIOD = SIZE, int RUN = SIZE> struct SharedRows {
-    // The rows of sequences that a warp reads together start in different banks.
-    static constexpr int OWN = SIZE / PERIOD * RUN, SKEW = Group::LANES == 1 ? 4 : 32 / min_of(Group::SPARE, 8);
-    static constexpr int PITCH = SKEW * (ceil_div(OWN, SKEW) | (Group::LANES > 1)), SLOT = Group::MAX_SIZE * PITCH;
+template <class Group, int SLOTS, int PITCH, int SIZE, int PERIOD = SIZE, int RUN = SIZE> struct SharedRows {
+    // Two sequences' rows are PITCH apart, so that those which a warp reads together start in different banks.
+    static constexpr int OWN = SIZE / PERIOD * RUN, SLOT = Group::MAX_SIZE * PITCH;
     real* const data;
     // The slots take turns. A step is given the oldest value, and makes the newest.
     unsigned oldest = 0, newest = (SLOTS - 1) * SLOT;
