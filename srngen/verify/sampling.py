@@ -99,7 +99,7 @@ class Sampler:
         self.batch = 3
         self.indices = IndexBounds(layout, self.weights, ranges, self.steps)
         # What may be given as one-hot symbols.
-        given = layout.spec.inputs | layout.spec.statics
+        given = [name for name, x in (layout.spec.inputs | layout.spec.statics).items() if not x.pairs]
         shapes = {name: layout.shapes[name] for name in given if name not in {*ranges, *self.indices.whole}}
         self.vectors = [name for name, shape in shapes.items() if len(shape) == 1 and shape != (1,)]
 
