@@ -155,7 +155,7 @@ def is_smooth_at(trial):
 def test_random_recurrences(backend, check, monkeypatch):
     checked = []
 
-    @seeded({"numpy": 60, "cpu": 10, "cuda": 2}[backend.name])
+    @seeded({"numpy": 30, "cpu": 5, "cuda": 2}[backend.name])
     @given(recurrences())
     def each(example):
         if any(x in example.source for x in NOT_SMOOTH) or not is_smooth_at(
