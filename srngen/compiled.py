@@ -81,7 +81,9 @@ class Compiled:
         if form == self.form:
             return self
         if form not in self._forms:
-            vars(other := object.__new__(Compiled)).update(vars(self))
+            # copy.copy would build a Network again from its spec, with backends of its own.
+            other = object.__new__(Compiled)
+            vars(other).update(vars(self))
             other._take_form(form)
             self._forms.setdefault(form, other)
         return self._forms[form]
@@ -118,9 +120,11 @@ class Compiled:
         masks = call.lengths is not None, call.resets is not None
         min_batch, for_many = self._by_batch(backend)
         many = call.batch >= min_batch and not directions
-        key = (backend, training, many, call.symbols, *masks, wrt if training else None, directions)
+        wrt = wrt if training else None
+        key = (backend, training, many, call.symbols, masks, wrt, directions)
         if (runner := self._runners.get(key)) is None:
-            lowered, sources = lower_variant(self.spec, self.sizes, Variant(*key[3:], self.form))
+            variant = Variant(call.symbols, *masks, wrt, directions, self.form)
+            lowered, sources = lower_variant(self.spec, self.sizes, variant)
             wanted = sources if training else None
             capabilities = for_many if many else backend.capabilities
             module = make_module(

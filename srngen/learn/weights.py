@@ -147,7 +147,7 @@ def _shape_differences(arrays: Mapping[str, np.ndarray], net: Network) -> Iterat
             yield f"{name} is missing"
         elif name not in net.spec.params:
             yield f"{name} is not among its weights"
-        elif arrays[name].shape != (
-            shape := arrays[name].shape[: name in net.per_sequence] + net.shapes[name]
-        ):
-            yield f"{name} has shape {arrays[name].shape}, not {shape}"
+        else:
+            batch = arrays[name].shape[:1] if name in net.per_sequence else ()
+            if arrays[name].shape != (shape := batch + net.shapes[name]):
+                yield f"{name} has shape {arrays[name].shape}, not {shape}"

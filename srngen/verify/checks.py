@@ -21,9 +21,9 @@ from srngen.verify.trial import Arrays, Inconclusive, Trial
 
 CASES = (PLAIN, RAGGED, CARRIED, SYMBOLS, ZEROS)
 # RTRL is checked at tiny sizes if a sequence has more sensitivities than this.
-MOST_SENSITIVITIES = 1_000_000
+MAX_SENSITIVITIES = 1_000_000
 # Second derivatives are expanded at tiny sizes if there are more weights than this.
-MOST_WEIGHTS = 100_000
+MAX_WEIGHTS = 100_000
 
 # For each way of calling, what was found, or why nothing was.
 Findings = dict[str, Finding | Exception]
@@ -51,11 +51,11 @@ class Checks:
 
     @property
     def affords_rtrl(self) -> bool:
-        return sum(each.size for each in self.net.sensitivities) <= MOST_SENSITIVITIES
+        return sum(each.size for each in self.net.sensitivities) <= MAX_SENSITIVITIES
 
     @property
     def affords_second_derivatives(self) -> bool:
-        return sum(array.size for array in self.sampler.weights.values()) <= MOST_WEIGHTS
+        return sum(array.size for array in self.sampler.weights.values()) <= MAX_WEIGHTS
 
     @property
     def with_tangents(self) -> list[Case]:
@@ -104,7 +104,7 @@ class Checks:
 
     def rtrl(self, net: Network, stretched: Iterable[Case]) -> Findings:
         if not self.affords_rtrl:
-            reason = f"Over {MOST_SENSITIVITIES:,} sensitivities: only sizes from dims can shrink."
+            reason = f"Over {MAX_SENSITIVITIES:,} sensitivities: only sizes from dims can shrink."
             return {PLAIN.name: Inconclusive(reason)}
 
         def unrolled(trial: Trial) -> Arrays:

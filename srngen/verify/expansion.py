@@ -17,7 +17,7 @@ from srngen.verify.trial import Arrays, Inconclusive, Trial, outcome, remembered
 
 # A scalar is a value, and the number of the assignment that made it. All constants have number 0.
 SCALAR = np.dtype([("value", np.float64), ("number", np.int64)])
-MOST_SCALARS = 40_000_000
+MAX_SCALARS = 40_000_000
 # A gradient whose terms cancel has no norm to speak of. It counts as this share of the terms' own.
 CANCELLED = 1e-3
 # A gradient below this would underflow in a complex step.
@@ -28,7 +28,7 @@ Shake = Callable[[np.ndarray], np.ndarray]
 
 class TooManyScalars(Inconclusive):
     def __init__(self) -> None:
-        super().__init__(f"Over {MOST_SCALARS:,} scalars: only sizes from dims can shrink.")
+        super().__init__(f"Over {MAX_SCALARS:,} scalars: only sizes from dims can shrink.")
 
 
 class Expansion(Arithmetic):
@@ -76,7 +76,7 @@ class Expansion(Arithmetic):
         self, value: ArrayLike, operands: Sequence[np.ndarray], by_each: Sequence[ArrayLike]
     ) -> np.ndarray:
         """New scalars, with their slopes by some earlier ones."""
-        if self.assignments + np.size(value) > MOST_SCALARS:
+        if self.assignments + np.size(value) > MAX_SCALARS:
             raise TooManyScalars
         results = self.constant(value)
         numbers = np.arange(self.assignments, self.assignments + results.size).reshape(results.shape)

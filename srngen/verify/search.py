@@ -28,7 +28,7 @@ BUDGET, WEIGHTS = 60_000, 5_000
 # So does one that copies this many elements, which an expansion keeps.
 COPIES = 250
 FACTORS = (4, 16, 64, 1 / 16)
-MOST_THRESHOLDS = 6
+MAX_THRESHOLDS = 6
 # The sizes of whole inputs and weights. In the last, the inputs and most of the weights are zero.
 WHOLE = ((1, 1), (3, 2), (0, 0.7))
 # Those of the recipes that leave weights at their init or below: a long run of the others is often chaotic.
@@ -84,7 +84,7 @@ class Search:
         exprs += [self.layout.spec.equations[name].value for name in counters(self.layout)]
         parts = walk(*exprs, into_tensors=False)
         numbers = dict.fromkeys(float(sizes.get(x, x)) for x in parts if x.is_Number or x in sizes)
-        return [x for x in numbers if abs(x) not in (0, 1, math.inf)][:MOST_THRESHOLDS]
+        return [x for x in numbers if abs(x) not in (0, 1, math.inf)][:MAX_THRESHOLDS]
 
     def _try(self, case: Case) -> None:
         if case.name in (each.name for each in self.cases):

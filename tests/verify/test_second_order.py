@@ -90,5 +90,5 @@ def test_the_first_order_alone_derives_no_tangent(monkeypatch):
 
 
 def test_many_weights_are_expanded_at_tiny_sizes(monkeypatch):
-    monkeypatch.setattr("srngen.verify.checks.MOST_WEIGHTS", 100)
+    monkeypatch.setattr("srngen.verify.checks.MAX_WEIGHTS", 100)
     assert "second order, tiny sizes" in checks(verify(cell(tanh(drive)), backends=[]), Status.PASSED)

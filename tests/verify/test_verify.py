@@ -271,7 +271,7 @@ def test_tiny_sizes_keep_every_constraint():
 
 
 def test_fixed_sizes_too_large_to_expand_leave_the_other_oracle(monkeypatch):
-    monkeypatch.setattr("srngen.verify.expansion.MOST_SCALARS", 10_000)
+    monkeypatch.setattr("srngen.verify.expansion.MAX_SCALARS", 10_000)
     v = Var("v", 120)
     report = on_numpy(Recurrence(Eq(v[t], tanh(Param("A", 120, 120) @ v[t - 1] + 1)), outputs=[v]))
     assert report.ok and checks(report, Status.NOT_RUN) == {"scalar expansion", "numpy RTRL, tiny sizes"}

@@ -89,16 +89,18 @@ def test_random_matrix_states_in_tiny_tiles_and_chunks(monkeypatch, exhaustive):
         assert_agrees(random_memories(random.Random(seed), 8), None, [(7, 3)], masked=seed % 3 == 1)
 
 
-def test_whole_powers_of_a_number_are_whole():
-    bits, levels, periods = Input("bits", 20), Var("levels", 20), Var("periods", 20)
+def test_powers_of_whole_numbers_are_whole():
+    bits, (levels, cubes, periods) = Input("bits", 20), (Var(x, 20) for x in ("levels", "cubes", "periods"))
     spec = Recurrence(
         Eq(levels[t], floor(2 ** bits[t])),
+        Eq(cubes[t], floor(bits[t] ** (3 + floor(bits[t] / 20)))),
         Eq(periods[t], floor((arange(20) + 1) ** (arange(20) // 7))),
-        outputs=[levels, periods],
+        outputs=[levels, cubes, periods],
     )
     n = np.arange(20)
     found = Caller(CPU, spec)({}, {"bits": n.astype(float)[None, None]})["outputs"]
     assert found["levels"][0, 0].tolist() == (2**n).tolist()
+    assert found["cubes"][0, 0].tolist() == (n**3).tolist()
     assert found["periods"][0, 0].tolist() == ((n + 1) ** (n // 7)).tolist()
 
 
