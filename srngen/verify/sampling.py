@@ -101,11 +101,7 @@ class Sampler:
         # What may be given as one-hot symbols.
         given = [name for name, x in (layout.spec.inputs | layout.spec.statics).items() if not x.pairs]
         shapes = {name: layout.shapes[name] for name in given if name not in {*ranges, *self.indices.whole}}
-        self.vectors = [
-            name
-            for name, shape in shapes.items()
-            if len(shape) == 1 and shape != (1,) and not given[name].pairs
-        ]
+        self.vectors = [name for name, shape in shapes.items() if len(shape) == 1 and shape != (1,)]
 
     def applies(self, case: Case) -> bool:
         return bool(self.vectors or not case.symbols) and bool(self.layout.depths or not case.carried)

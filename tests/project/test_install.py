@@ -43,4 +43,5 @@ def test_an_install_verifies_and_generates_a_users_spec(tmp_path, kind):
     (tmp_path / "cell.py").write_text(CELL)
     assert ": verified" in run(site / "bin" / "srngen", "verify", "cell.py", "--backend=numpy")
     run(site / "bin" / "srngen", "generate", "cell.py")
-    assert {path.suffix for path in tmp_path.glob("generated/cell/*")} == {".md", ".py", ".c", ".cu"}
+    written = {path.suffix for path in tmp_path.glob("generated/cell/*")}
+    assert written == {".md", ".py", ".c", ".h", ".cu", ".cuh"}
