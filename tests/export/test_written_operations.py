@@ -140,7 +140,9 @@ def test_the_equations_are_right_and_read_as_on_paper(name):
     text = explanation(Build(spec, {}), named_backends(["numpy"], "", ""))
     equations = text.partition("\nRTRL")[0]
     assert not [each for each in expected if each not in equations], equations
-    assert not [word for word in ("nan", "inf", "floor", "surrogate", "stop_gradient") if word in equations]
+    # No guard of an index shows. The slope of a modulus does have a case for an infinite side.
+    unguarded = "\n".join(line for line in equations.splitlines() if "hypot" not in line)
+    assert not [word for word in ("nan", "inf", "floor", "surrogate", "stop_gradient") if word in unguarded]
 
 
 def test_the_page_explains_the_notation_that_it_uses():

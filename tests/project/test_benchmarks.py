@@ -70,7 +70,7 @@ def test_one_head_agrees():
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("mode", ["inference", "training"])
+@pytest.mark.parametrize("mode", [pytest.param("inference", marks=pytest.mark.exhaustive), "training"])
 def test_the_layer_and_the_peers_agree_with_the_direct_call(device, mode):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("this PyTorch was built without CUDA")

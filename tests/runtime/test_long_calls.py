@@ -5,9 +5,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from sympy import Eq, tanh
 
 import srngen
-from srngen import InputError
+from srngen import InputError, t
 from srngen.runtime import budget, runner, segments
 from tests.support.calls import assert_close
 
@@ -96,9 +97,13 @@ def test_inference_of_a_matrix_state_peaks_under_twice_its_output(name):
 
 
 def test_a_large_cheap_tape_is_recomputed_unless_a_limit_has_room_for_it():
-    found, x = [], noise(600, 16, 8)
+    # The running sum keeps the kernel from replaying this state by itself, so all of it is on the tape.
+    key, memory, read = srngen.Input("x", 48), srngen.Var("M", 48, 48), srngen.Var("y", 48)
+    written = srngen.cumsum(memory[t - 1], axis=0) / 48 + key[t][:, None] * key[t][None]
+    spec = srngen.Recurrence(Eq(memory[t], tanh(written)), Eq(read[t], memory[t] @ key[t]), outputs=[read])
+    found, x = [], noise(600, 16, 48) / 4
     for memory_limit in None, 10**9:
-        net = srngen.compile("mlstm", {"N": 2, "D": 32}, "cpu", memory_limit=memory_limit)
+        net = srngen.compile(spec, backend="cpu", memory_limit=memory_limit)
         net.vjp(net.init(), {"x": x[:1]})
         (outputs, _, pullback), most = peak(lambda net=net: net.vjp(net.init(), {"x": x}))
         found.append((most, pullback(outputs).inputs["x"]))

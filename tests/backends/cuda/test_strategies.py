@@ -101,7 +101,8 @@ def test_grid_gives_way_to_stepwise_at_a_large_batch(monkeypatch):
     ("name", "strategy", "sanitizer"),
     sampled(
         [(name, strategy, each) for name in bundled() for strategy in STRATEGIES for each in SANITIZERS],
-        *(("lstm", strategy, each) for strategy in STRATEGIES for each in SANITIZERS),
+        *(("lstm", strategy, "address") for strategy in STRATEGIES),
+        ("lstm", "stepwise", "thread"),
         ("layer_norm_lstm", "grid", "thread"),
         ("mlstm", "resident", "thread"),
     ),
