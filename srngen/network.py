@@ -82,8 +82,8 @@ class Network(Compiled):
         backend, kind = self.backend_for(inputs, state, params)
         net, params, inputs = self._arranged(params, inputs)
         with backend.activate():
-            outputs, state = net.infer(backend, params, inputs, state, lengths, resets, steps, batch)
-            return move_all(outputs, kind), move_all(state, kind)
+            found = net.infer(backend, params, inputs, state, lengths, resets, steps, batch)
+            return found if kind is backend.xp else (move_all(found[0], kind), move_all(found[1], kind))
 
     def vjp(
         self,
