@@ -168,7 +168,7 @@ def _following(task: Task, ref: LocalRef, ownership: Ownership) -> Task | None:
 def _split_off(digits: list[Digit], ref: LocalRef, size: int, stride: int) -> Digit | None:
     """Give the role "*" to a digit that covers the start of a run. It is returned with its former role."""
     for position, digit in enumerate(digits):
-        spacing = ref.strides[digit.axis] * digit.inner
+        spacing = digit.spacing(ref.strides)
         if digit.role in "*uv" or not spacing or stride % spacing or digit.size % (low := stride // spacing):
             continue
         taken = min(size, digit.size // low)

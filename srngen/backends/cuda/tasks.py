@@ -34,6 +34,10 @@ class Digit(NamedTuple):
     size: int
     role: str
 
+    def spacing(self, strides: Shape) -> int:
+        """How far a Ref moves with this digit. A sum's result has no stride for the axis of partial sums."""
+        return strides[self.axis] * self.inner if self.axis < len(strides) else 0
+
 
 # For each Deal that moves through a replica, from the lowest up: the elements that it runs over.
 Ownership = tuple[tuple[Deal, tuple[Run, ...]], ...]
@@ -156,7 +160,7 @@ class Task(Job):
 # The planner asks these of the same few digits and strides for thousands of tasks.
 @lru_cache(maxsize=1 << 14)
 def _runs(digits: tuple[Digit, ...], strides: Shape) -> dict[str, list[Run]]:
-    spaced = [(x.role, x.size, strides[x.axis] * x.inner if x.axis < len(strides) else 0) for x in digits]
+    spaced = [(x.role, x.size, x.spacing(strides)) for x in digits]
     return {
         x.role: joined((size, spacing) for role, size, spacing in spaced if role == x.role) for x in digits
     }
