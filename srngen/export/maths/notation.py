@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from decimal import Context, Decimal
 from enum import Enum
 from typing import Self
 
@@ -71,9 +72,13 @@ class Plain(Printer):
         return super().call(name, arguments, ())
 
     def number(self, value: float) -> str:
-        short = super().number(value)
         # An index may not be rounded.
-        return str(int(value)) if value.is_integer() and value < 2**31 and float(short) != value else short
+        if value.is_integer() and value < 2**31 and _rounded(value) != value:
+            return str(int(value))
+        return self._to_six_digits(value)
+
+    def _to_six_digits(self, value: float) -> str:
+        return super().number(value)
 
     def symbol(self, symbol: Symbol, subscripts: Sequence[str] = (), steps: Sequence[str] = ()) -> Text:
         """`steps` has its step, or the two ends of a window, in place of the symbol's own."""
@@ -143,6 +148,10 @@ class Plain(Printer):
         return self.call("where", [Text(self.connectives[sympy.And].join(codes)), body, Text("0")], ())
 
 
+def _rounded(value: float) -> Decimal:
+    return Context(prec=6).create_decimal_from_float(value)
+
+
 def step_of(symbol: Symbol, steps: Sequence[str]) -> str:
     return "" if symbol.step is None else f"[{' : '.join(steps) or offset('t', symbol.step)}]"
 
@@ -173,12 +182,15 @@ class Latex(Plain):
                 return self.followed(self.format(coefficient, operands), rf" \, {factors}")
         return super().format(expr, operands)
 
-    def number(self, value: float) -> str:
+    def _to_six_digits(self, value: float) -> str:
         if not math.isfinite(value):
             return r"\infty" if value > 0 else r"\mathrm{NaN}"
-        digits, _, exponent = super().number(value).partition("e")
-        scale = "" if digits == "1" else rf"{digits} \cdot "
-        return f"{{{scale}10^{{{int(exponent)}}}}}" if exponent else digits
+        rounded = _rounded(value)
+        if -4 <= (exponent := rounded.adjusted()) < 6:
+            return super()._to_six_digits(value)
+        mantissa = float(rounded.scaleb(-exponent))
+        scale = "" if mantissa == 1 else rf"{mantissa:g} \cdot "
+        return f"{{{scale}10^{{{exponent}}}}}"
 
     def exact(self, number: sympy.Basic) -> str:
         return str(sympy.latex(number)).replace(r"\operatorname", r"\mathrm")
