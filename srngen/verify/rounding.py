@@ -71,7 +71,7 @@ class Shaken(Expansion):
         return self._erring(results, np.where(exact, 0, sums(abs(value))))
 
     def _erring(self, results: np.ndarray, size: np.ndarray) -> np.ndarray:
-        """They stay numbers of the dtype, or the largest of them would no longer equal their peak."""
+        """The results with noise added, rounded to the dtype so that the largest still equals their peak."""
         results["value"] = self.narrowed(results["value"] + self.noise(size))
         return results
 
