@@ -26,6 +26,7 @@ from srngen.schedule.checkpoints import with_replay
 from srngen.schedule.composites import expand_composites
 from srngen.schedule.contractions import has_choice_of_order, merge_contractions, order_contractions
 from srngen.schedule.lanes import fold_batch
+from srngen.schedule.layouts import reorder_states
 from srngen.schedule.module import Capabilities, EntryPoint, Module
 from srngen.schedule.plan import make_plan
 from srngen.schedule.planes import split_into_planes
@@ -130,7 +131,7 @@ def optimise(program: Program, backend: Capabilities, for_inference: bool = Fals
     """The passes that come before differentiation, so that the adjoint gains from them too."""
     program = _run(program, partial(order_contractions, for_inference=for_inference), merge_contractions)
     if backend.tiles:
-        program = _run(program, split_into_planes)
+        program = _run(program, split_into_planes, reorder_states)
     return _run(program, push_slices) if backend.fuses else program
 
 

@@ -94,6 +94,8 @@ class Delay(Node):
     reverse: bool
     # If it holds only one index along the last axis of its State, that index.
     plane: int | None = None
+    # If its axes are in another order than its State's, which of the State's each is.
+    order: Labels = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -224,3 +226,7 @@ def constant_value(node: Node) -> sympy.Expr | None:
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def row_major(shape: Shape) -> Shape:
+    return tuple(0 if size == 1 else math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape))

@@ -6,36 +6,22 @@ Rows of a weight that act on different blocks can be followed in one tangent, an
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from srngen.derive.activity import differentiable
 from srngen.derive.tangent import moved_by
-from srngen.ir.graph import part_ranges
-from srngen.ir.nodes import (
-    CONSTANT,
-    Arrange,
-    Concat,
-    Contract,
-    Gather,
-    Labels,
-    Node,
-    Reduce,
-    Scatter,
-    Shape,
-    Slice,
-    Source,
-    State,
-    Tap,
-)
+from srngen.ir.axes import Loop, Walk, loops_of
+from srngen.ir.nodes import CONSTANT, Contract, Delay, Labels, Node, Shape, Source, State
 from srngen.ir.program import Lowered
 
 Pairs = Iterator[tuple[np.ndarray, np.ndarray]]
-# A node and the position of an operand; or a delay and what it is fed or starts from.
-Link = tuple[Node, int | Node]
+# A node and an operand; or a delay and what it is fed or starts from.
+Link = tuple[Node, Node]
 # The values of the indices that are known. Any other may pick every element along its axis.
 Indices = Mapping[Node, np.ndarray]
 
@@ -60,7 +46,7 @@ def pattern_of(lowered: Lowered, weight: Source, fixed: Indices) -> Pattern | No
         return None
     links = _links(lowered, active)
     # The weights can only join blocks, so where there is one anyway their many elements need no look.
-    found = _blocks([x for x in links if _other(x).variability != CONSTANT], fixed, list(delays.values()))
+    found = _blocks([x for x in links if x[1].variability != CONSTANT], fixed, list(delays.values()))
     of_weight = np.zeros((1,) * len(weight.shape), int)
     if any(found[delay].any() for delay in delays.values()):
         found = _blocks(links, fixed, list(delays.values()), weight)
@@ -86,11 +72,6 @@ def ranks(blocks: np.ndarray) -> np.ndarray:
     return counts.reshape(blocks.shape)
 
 
-def _other(link: Link) -> Node:
-    node, other = link
-    return node.operands[other] if isinstance(other, int) else other
-
-
 def _links(lowered: Lowered, active: set[Node]) -> list[Link]:
     """The links along which a change reaches the state."""
     starts = {result.name: node for result, node in lowered.initial.results.items()}
@@ -99,9 +80,9 @@ def _links(lowered: Lowered, active: set[Node]) -> list[Link]:
         pending += [(delay, feed), (delay, starts[delay.state.name])]
     links, seen = [], set()
     while pending:
-        if (other := _other(link := pending.pop())) in active:
+        if (other := (link := pending.pop())[1]) in active:
             links.append(link)
-            pending += [(other, position) for position in differentiable(other) if other not in seen]
+            pending += [(other, other.operands[i]) for i in differentiable(other) if other not in seen]
             seen.add(other)
     return links
 
@@ -109,10 +90,10 @@ def _links(lowered: Lowered, active: set[Node]) -> list[Link]:
 def _blocks(links: list[Link], fixed: Indices, delays: list[Node], *more: Node) -> dict[Node, np.ndarray]:
     """The block of each element of these nodes, or -1 where that holds none of the state."""
     numbers, count = {}, 0
-    for node in dict.fromkeys([*delays, *more, *(x for link in links for x in (link[0], _other(link)))]):
+    for node in dict.fromkeys([*delays, *more, *(x for link in links for x in link)]):
         shape = _told_apart(node, links) if isinstance(node, Source) else node.shape
         numbers[node] = np.arange(count, count := count + math.prod(shape)).reshape(shape)
-    pairs = [pair for link in links for pair in _pairs(link, numbers[link[0]], numbers[_other(link)], fixed)]
+    pairs = [pair for link in links for pair in _pairs(*link, numbers, fixed)]
     edges = [np.reshape(np.broadcast_arrays(*pair), (2, -1)) for pair in pairs]
     ends = np.concatenate([np.zeros((2, 0), int), *edges], axis=1)
     edges_matrix = coo_array((np.ones(ends.shape[1], bool), ends), (count, count))
@@ -126,44 +107,31 @@ def _blocks(links: list[Link], fixed: Indices, delays: list[Node], *more: Node) 
 def _told_apart(weight: Source, links: list[Link]) -> Shape:
     """Its shape, but one element stands for a whole axis that every use sums over."""
     kept: set[int] = set()
-    for node, position in (link for link in links if _other(link) is weight):
-        if not (isinstance(node, Contract) and isinstance(position, int)):
+    for node in (node for node, other in links if other is weight):
+        if not isinstance(node, Contract):
             return weight.shape
-        kept |= {axis for axis, label in enumerate(node.inputs[position]) if label in node.output}
+        uses = (labels for x, labels in zip(node.operands, node.inputs, strict=True) if x is weight)
+        kept |= {axis for labels in uses for axis, label in enumerate(labels) if label in node.output}
     return tuple(size if axis in kept else 1 for axis, size in enumerate(weight.shape))
 
 
-def _pairs(link: Link, own: np.ndarray, theirs: np.ndarray, fixed: Indices) -> Pairs:
-    """Elements that are joined, given the numbers of a node's elements and of its operand's."""
-    node, position = link
-    axes = tuple(range(theirs.ndim))
-    if isinstance(node, Contract):
-        assert isinstance(position, int)
-        yield from _shared_labels(own, node.output, theirs, node.inputs[position])
-    elif isinstance(node, Reduce):
-        yield from _shared_labels(own, tuple(axis for axis in axes if axis not in node.axes), theirs, axes)
-    elif isinstance(node, Arrange):
-        yield from _shared_labels(own, tuple(-1 if x is None else x for x in node.axes), theirs, axes)
-    elif isinstance(node, Tap):
-        yield from _shared_labels(own, (-1, *axes), theirs, axes)
-    elif isinstance(node, Gather | Scatter) and node.operands[1] in fixed:
-        table, picked = (theirs, own) if isinstance(node, Gather) else (own, theirs)
-        yield np.take_along_axis(table, fixed[node.operands[1]], node.axis), picked
-    elif isinstance(node, Gather | Scatter):
-        yield from _shared_labels(own, tuple(-1 if x == node.axis else x for x in axes), theirs, axes)
-    elif isinstance(node, Slice):
-        yield own, theirs.take(range(node.start, node.start + node.shape[node.axis]), node.axis)
-    elif isinstance(node, Concat):
-        assert isinstance(position, int)
-        yield own.take(range(*part_ranges(node)[position][1:]), node.axis), theirs
-    else:
-        yield own, theirs.reshape(own.shape)
+def _pairs(node: Node, other: Node, numbers: Mapping[Node, np.ndarray], fixed: Indices) -> Pairs:
+    """Elements that are joined: all that agree along the axes which both have, through the first of them."""
+    if isinstance(node, Delay):
+        yield numbers[node], numbers[other].reshape(node.shape)
+        return
+    told = replace(other, shape=numbers[other].shape)
+    index = fixed.get(node.operands[-1])
+    for loop in loops_of(replace(node, operands=tuple(told if x is other else x for x in node.operands))):
+        own = _visited(loop, loop.writes[0], numbers[node], index)
+        for theirs in (_visited(loop, x, numbers[other], index) for x in loop.reads if x.value is told):
+            first = theirs.min(tuple(i for i, size in enumerate(own.shape) if size == 1), keepdims=True)
+            yield from [(theirs, first)] * (first.size < theirs.size) + [(own, first)]
 
 
-def _shared_labels(own: np.ndarray, output: Labels, theirs: np.ndarray, labels: Labels) -> Pairs:
-    """All elements of both that agree in the labels that both have are joined, through the first of them."""
-    first = theirs.min(tuple(axis for axis, label in enumerate(labels) if label not in output), keepdims=True)
-    yield theirs, first
-    order = [labels.index(label) for label in output if label in labels]
-    shape = [size if label in labels else 1 for label, size in zip(output, own.shape, strict=True)]
-    yield own, np.moveaxis(first, order, range(len(order))).reshape(shape)
+def _visited(loop: Loop, walk: Walk, numbers: np.ndarray, index: np.ndarray | None) -> np.ndarray:
+    """The numbers along the loop's axes, and along a last one all that an unknown index may pick."""
+    runs = [*zip(loop.sizes, walk.strides, strict=True), walk.picked or (1, 0)]
+    shape = [size if stride else 1 for size, stride in runs]
+    visited = as_strided(numbers.ravel()[walk.offset :], shape, [x * numbers.itemsize for _, x in runs])
+    return np.take_along_axis(visited, index[..., None], -1) if walk.picked and index is not None else visited

@@ -4,12 +4,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from srngen.ir.axes import Run
 from srngen.ir.graph import part_ranges
-from srngen.ir.nodes import Arrange, Concat, Deposit, Lookup, Node, Reshape, Shape, Slice
+from srngen.ir.nodes import Arrange, Concat, Deposit, Lookup, Node, Reshape, Shape, Slice, row_major
 from srngen.ir.program import Program
-
-# The number of some evenly spaced elements, and their stride.
-Run = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -24,10 +22,6 @@ class Access:
     strides: Shape
     symbol: Node | None = None
     symbol_stride: int = 0
-
-
-def row_major(shape: Shape) -> Shape:
-    return tuple(0 if size == 1 else math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape))
 
 
 def placements(program: Program) -> dict[Node, Access]:

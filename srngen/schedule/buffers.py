@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from srngen.ir.nodes import CONSTANT, STEP, Delay, Node, Source, Variability, View
+from srngen.ir.nodes import CONSTANT, STEP, Delay, Node, Source, Variability, View, row_major
 from srngen.ir.program import TAPE, Program
 from srngen.ir.signature import Signature
-from srngen.schedule.access import Access, access, placements, row_major
+from srngen.schedule.access import Access, access, placements
 from srngen.schedule.checkpoints import CHECKPOINT_STEPS
 from srngen.schedule.footprint import Footprint
 

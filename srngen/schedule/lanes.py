@@ -115,14 +115,14 @@ def min_folded_batch(step: Program, lanes: int) -> float:
         return math.inf
     arrays = [*(x for x in nodes if isinstance(x, Source)), *step.results.values()]
     plain = sum(_plain_cost(x, lanes) for x in nodes) + sum(-(-x.size // lanes) for x in arrays)
-    folded = sum(_operations(x) for x in nodes) / lanes + sum(_STRIDED * x.size for x in arrays if x.size > 1)
+    folded = sum(operations(x) for x in nodes) / lanes + sum(_STRIDED * x.size for x in arrays if x.size > 1)
     # That sum takes a load and a store for each term, where a matrix product would take neither.
     folded += weights / lanes / 2
     spare = (1 - _SAVING) * plain - folded
     return max(_MIN_BATCH, math.ceil((lanes - 1) * folded / spare)) if spare > 0 else math.inf
 
 
-def _operations(node: Node) -> float:
+def operations(node: Node) -> float:
     match node:
         case Map():
             return node.size * (_FUNCTION if node.expr.has(sympy.Function, sympy.Pow) else 1)
@@ -149,4 +149,4 @@ def _plain_cost(node: Node, lanes: int) -> float:
         # These go lane by lane, unless all lanes have one index.
         width = 1 if node.axis == len(shape) - 1 else width
     vectors = -(-width // lanes)
-    return _operations(node) / width * (vectors + _ROW * (len(shape) > 1)) + _ACROSS * across
+    return operations(node) / width * (vectors + _ROW * (len(shape) > 1)) + _ACROSS * across

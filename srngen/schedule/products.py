@@ -19,9 +19,10 @@ from srngen.ir.nodes import (
     Source,
     Variability,
     base_of,
+    row_major,
 )
 from srngen.ir.program import TAPE, Program
-from srngen.schedule.access import access, is_dense, joint_stride, row_major
+from srngen.schedule.access import access, is_dense, joint_stride
 from srngen.schedule.tiles import MIN_TILE
 
 # With fewer columns than this, dot products fill a vector or a warp better than a matrix product does.

@@ -1,24 +1,35 @@
 """A large state goes through a chunk of time one tile at a time, so that it stays in the first cache.
 
 The work on such a state is a *nest*: the values of about its size that are connected to it, the sums that
-shrink them, and whatever lies between those. A leading axis of the state is independent if every loop of the
-nest has it as the same leading axis, and reads the nest's own values only at its own index along it. Heads
-are such an axis, and so are the channels of a diagonal model and the rows of a matrix that the delta rule
-updates. A tile is a range of the independent axes. A sum over one of them is finished when all tiles are.
+shrink them, and whatever lies between those. A tile is a range of the state's leading axes, as far as they
+are independent within the nest; layouts.py brings such axes to the front. A sum over one of them is finished
+when all tiles are.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from srngen.ir.nodes import STEP, Concat, Copy, Delay, Map, Node, Reduce, Shape, Source, View, base_of
+from srngen.ir.axes import Axes, Reach
+from srngen.ir.nodes import (
+    STEP,
+    Concat,
+    Copy,
+    Delay,
+    Map,
+    Node,
+    Reduce,
+    Shape,
+    View,
+    base_of,
+)
 from srngen.ir.program import Program, ancestors, strong_components
-from srngen.schedule.access import access, placements, row_major
+from srngen.schedule.access import access
 
 # In elements: the smallest matrix state that has a nest, which is also the smallest tile; and the largest
 # tile, which is also the smallest vector state that has one.
-MIN_TILE, _MAX_TILE = 512, 4096
+MIN_TILE, MAX_TILE = 512, 4096
 # A tile has a multiple of this many rows, so that a value for each fills whole vectors.
 _ROWS = 16
 
@@ -40,23 +51,29 @@ class Nest:
 
 
 def is_large(delay: Delay) -> bool:
-    return delay.length == 1 and delay.size >= (MIN_TILE if len(delay.shape) > 1 else _MAX_TILE)
+    return delay.length == 1 and delay.size >= (MIN_TILE if len(delay.shape) > 1 else MAX_TILE)
 
 
 def find_nests(program: Program) -> list[Nest]:
+    nests = []
+    for nodes in around(program, list(filter(is_large, program.feeds))):
+        delays = [x for x in nodes if isinstance(x, Delay) and is_large(x)]
+        shape = delays[0].shape
+        tile = tile_of(shape, _leading_axes(program, nodes, delays[0]))
+        # Only a state that is computed again needs a nest for other reasons than its tiles.
+        if tile or any(x in program.checkpoints for x in delays):
+            nests.append(Nest(nodes, shape[: len(tile)], tile))
+    return nests
+
+
+def around(program: Program, delays: list[Delay]) -> list[list[Node]]:
+    """The nodes of the nests that these states would have."""
     connected: list[list[Node]] = []
-    for delay in filter(is_large, program.feeds):
+    for delay in delays:
         if not any(delay in each for each in connected):
             connected.append(_connected(program, delay))
-    nests = []
-    for nodes in components_with(program, connected):
-        if delays := [x for x in nodes if isinstance(x, Delay) and is_large(x)]:
-            members = set(nodes)
-            nest = _tiled(program, [x for x in program.nodes if x in members], delays[0].shape)
-            # Only a state that is computed again needs a nest for other reasons than its tiles.
-            if any(x in program.checkpoints for x in delays) or math.prod(nest.counts) > 1:
-                nests.append(nest)
-    return nests
+    components = (set(nodes) for nodes in components_with(program, connected))
+    return [[x for x in program.nodes if x in each] for each in components if not each.isdisjoint(delays)]
 
 
 def components_with(program: Program, tied: list[list[Node]]) -> list[list[Node]]:
@@ -91,50 +108,42 @@ def _connected(program: Program, delay: Delay) -> list[Node]:
     return ancestors([delay], neighbours)
 
 
-def _tiled(program: Program, nodes: list[Node], shape: Shape) -> Nest:
+def tile_of(shape: Shape, independent: int) -> Shape:
+    """The extents of a tile along those of so many leading axes that it divides."""
     tile: list[int] = []
-    for axis, size in enumerate(shape):
-        if not _is_independent(program, nodes, shape[: axis + 1]):
-            break
+    for axis, size in enumerate(shape[:independent]):
         rest = math.prod(shape[axis + 1 :])
         rows = _ROWS if axis >= len(shape) - 2 else 1
         extents = (x for x in range(rows, size, rows) if size % x == 0 and x * rest >= MIN_TILE)
         tile.append(next(extents, size))
-        if tile[-1] > 1 or rest <= _MAX_TILE:
+        if tile[-1] > 1 or rest <= MAX_TILE:
             break
     while tile and tile[-1] == shape[len(tile) - 1]:
         tile.pop()
-    return Nest(nodes, shape[: len(tile)], tuple(tile))
+    return tuple(tile)
 
 
-def _is_independent(program: Program, nodes: list[Node], leading: Shape) -> bool:
-    """Whether all of these leading axes are."""
-    count, members, parts = len(leading), set(nodes), placements(program)
+def _leading_axes(program: Program, nodes: list[Node], delay: Delay) -> int:
+    """How many of a state's first axes are independent, and the first of every loop of its nest too."""
+    computed = [x for x in nodes if not isinstance(x, View)]
+    looks_up = any(access(x).symbol for node in computed for x in node.operands)
+    if looks_up or not all(isinstance(x, Map | Copy | Reduce | Concat | Delay) for x in computed):
+        return 0
+    axes = Axes(program, nodes)
 
-    def keeps(base: Node) -> bool:
-        value = program.feeds[base] if isinstance(base, Delay) else base
-        sums = isinstance(value, Reduce) and min(value.axes, default=count) < count
-        return base.shape[:count] == leading and not sums
+    def leads(axis: int, node: Node, reach: Reach) -> bool:
+        if isinstance(node, Reduce):
+            return reach.positions.get(node.operands[0]) == axis and (
+                node.operation == "sum" or node not in reach.sums
+            )
+        return reach.positions.get(node) == axis
 
-    def stays_within(node: Node) -> bool:
-        found = access(node, parts)
-        if found.base not in members or isinstance(found.base, Source):
-            return True
-        span = _span(found.offset, node.shape[count:], found.strides[count:])
-        inside = span < math.prod(found.base.shape[count:])
-        return keeps(found.base) and inside and found.strides[:count] == row_major(found.base.shape)[:count]
-
-    for node in (x for x in nodes if not isinstance(x, View | Concat | Delay)):
-        if not isinstance(node, Map | Copy | Reduce) or any(access(x).symbol for x in node.operands):
-            return False
-        if isinstance(node, Reduce) and node.operation == "max" and not keeps(node):
-            return False
-        touched = [*node.operands, *[node] * (not isinstance(node, Reduce))]
-        if touched[0].shape[:count] != leading or not all(map(stays_within, touched)):
-            return False
-    return True
-
-
-def _span(offset: int, sizes: Iterable[int], strides: Iterable[int]) -> int:
-    """The place of the last element."""
-    return offset + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    for axis, size in enumerate(delay.shape):
+        shapes = {(x.operands[0] if isinstance(x, Reduce) else x).shape[: axis + 1] for x in computed}
+        if len(shapes) > 1:
+            return axis
+        if size > 1:
+            reach = axes.reach(delay, axis)
+            if not reach.independent or not all(leads(axis, x, reach) for x in computed):
+                return axis
+    return len(delay.shape)

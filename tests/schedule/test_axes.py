@@ -8,7 +8,7 @@ from srngen import Input, Param, Recurrence, Var, einsum, sigmoid, t
 from srngen.backends.cpu import TARGETS, CpuBackend
 from srngen.export.build import Build
 from srngen.ir.nodes import CONSTANT, STEP, Map, Reduce
-from tests.support.large_states import linear_attention, volatility
+from tests.support.large_states import delta_rule, linear_attention, volatility
 
 
 def entries(spec, batch=1, **sizes):
@@ -51,11 +51,25 @@ def test_a_large_state_is_tiled_and_only_its_checkpoints_are_kept(spec, sizes, a
     assert sum(x.size / x.interval for x in kept) < state / 4
 
 
+@pytest.mark.parametrize("axes", ["nvk", "nkv", "knv", "kvn", "vkn"])
+def test_tiles_lie_along_the_independent_axes_wherever_those_are(axes):
+    found = entries(delta_rule(4, 128, axes))
+    assert tiles(found["infer"]) == [((4, 128), (1, 16), False)]
+    assert {x[:2] for x in tiles(found["backward"])} == {((4, 128), (1, 16))}
+    (delay,) = found["infer"].program.feeds
+    assert "".join(axes[i] for i in delay.order or range(3)) == "nvk"
+
+
 def test_an_axis_along_which_the_state_mixes_is_not_tiled():
     x, S = Input("x", 4, 128), Var("S", 4, 128, 128)
-    mixed = einsum("ni,nij->nj", x[t], S[t - 1])
-    spec = Recurrence(Eq(S[t], S[t - 1] - einsum("ni,nj->nij", x[t], mixed)), outputs=[])
+    rows, columns = einsum("ni,nij->nj", x[t], S[t - 1]), einsum("nij,nj->ni", S[t - 1], x[t])
+    spec = Recurrence(Eq(S[t], S[t - 1] - einsum("ni,nj->nij", columns, rows)), outputs=[])
     assert tiles(entries(spec)["infer"]) == [((4,), (1,), False)]
+
+
+@pytest.mark.parametrize(("modes", "shape"), [(8, (8, 32)), (16, (32, 16))])
+def test_lanes_leave_a_last_axis_that_would_half_fill_them(modes, shape):
+    assert [x.shape for x in entries("mamba", X=32, N=modes)["infer"].program.feeds] == [shape]
 
 
 def test_a_complex_state_is_two_delays_with_one_sum_for_each_weight():

@@ -75,3 +75,21 @@ def random_memories(random, size):
         vectors += [o[t], tanh(S[t][1])]
         matrices += [S[t] / 4, old / 4] * 2
     return Recurrence(*equations, outputs=outputs[-random.choice([1, 2, 4]) :])
+
+
+def delta_rule(heads, size, axes):
+    """The state's axes are the heads n, the keys k and the values v, in any order. Only k is summed over."""
+    sizes = {"n": heads, "k": size, "v": size}
+    keyed, valued = (axes.replace(other, "") for other in "vk")
+    x, S = Input("x", 3), Var("S", *map(sizes.get, axes))
+    o = Var("o", *map(sizes.get, valued))
+    q, k, v = (
+        tanh(Param(name, *map(sizes.get, own), 3) @ x[t]) / size**0.5
+        for name, own in [("W_q", keyed), ("W_k", keyed), ("W_v", valued)]
+    )
+    recall = f"{axes},{keyed}->{valued}"
+    return Recurrence(
+        Eq(S[t], S[t - 1] + einsum(f"{keyed},{valued}->{axes}", k, v - einsum(recall, S[t - 1], k))),
+        Eq(o[t], einsum(recall, S[t], q)),
+        outputs=[o],
+    )

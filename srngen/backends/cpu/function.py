@@ -25,6 +25,7 @@ from srngen.backends.cpu.buffers import (
     nb,
     t,
 )
+from srngen.backends.cpu.copies import Strided, turning_copy
 from srngen.backends.cpu.fused_loops import FusedLoopWriter, tile_offset
 from srngen.backends.cpu.loops import branches, counting, nested
 from srngen.backends.cpu.operations import Operation, Operations
@@ -33,8 +34,7 @@ from srngen.backends.cpu.sums import Sums
 from srngen.backends.cpu.target import Target
 from srngen.backends.names import Names, comment
 from srngen.backends.printer import CPrinter
-from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Copy, Delay, Lookup, Node, Source
-from srngen.schedule.access import row_major
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Copy, Delay, Lookup, Node, Source, row_major
 from srngen.schedule.checkpoints import CHECKPOINT_STEPS
 from srngen.schedule.module import EntryPoint
 from srngen.schedule.plan import Section
@@ -172,14 +172,14 @@ class Function:
             "before": (self._packing(Place.SHARED) if self.packs_in_threads else []) + sums.cleared(CONSTANT),
             "before_group": [
                 *sums.cleared(SEQUENCE),
-                *(self._transfer(delay, inward=True) for delay in delays),
+                *(line for delay in delays for line in self._transfer(delay, inward=True)),
                 *self._phase("start"),
                 *self._packing(Place.GROUP),
             ],
             "chunk": saves + self._phase("steps") + sums.after_chunk(),
             "after_group": [
                 *sums.restored(SEQUENCE),
-                *(self._transfer(delay, inward=False) for delay in delays),
+                *(line for delay in delays for line in self._transfer(delay, inward=False)),
                 *self._phase("finish"),
             ],
             "after": sums.restored(CONSTANT),
@@ -189,7 +189,7 @@ class Function:
     def _packing(self, place: Place) -> list[str]:
         return [line for packed in at(self.weights, place) for line in self.weights[packed].packing()]
 
-    def _transfer(self, delay: Delay, inward: bool) -> str:
+    def _transfer(self, delay: Delay, inward: bool) -> list[str]:
         """Copy a delay's part of the state into its history, or the last of its history out."""
         use, history, size = self.buffers.use, self.buffers.of(delay), delay.size
         state, first = self.entry.buffers.state(delay, written=not inward)
@@ -202,10 +202,16 @@ class Function:
         own = (use(history) + last, nb * history.size, history.size)
         if lanes > 1:
             start = use(self.buffers.placed(state)) + batch * first * (size // lanes) + b0 * size
-            sizes = f"{delay.length}, min_of(nb * LANES, batch - b0 * LANES), {size // lanes}"
-            return f"{'' if inward else 'un'}fold_rows({', '.join(map(str, own))}, {start}, batch, {sizes});"
+            rows = f"{delay.length}, min_of(nb * LANES, batch - b0 * LANES), {size // lanes}"
+            return [f"{'' if inward else 'un'}fold_rows({', '.join(map(str, own))}, {start}, batch, {rows});"]
+        if delay.order:
+            strides = row_major(delay.state.shape)
+            inside = Strided(own[0], (*own[1:], *row_major(delay.shape)))
+            outside = Strided(start, (*given[1:3], *(strides[axis] for axis in delay.order)))
+            sizes: list[Affine | int] = [delay.length, nb, *delay.shape]
+            return turning_copy(sizes, inside, outside) if inward else turning_copy(sizes, outside, inside)
         ends = (*own, 1, *given) if inward else (*given, *own, 1)
-        return f"copy_rows({', '.join(map(str, ends))}, {delay.length}, nb, {size});"
+        return [f"copy_rows({', '.join(map(str, ends))}, {delay.length}, nb, {size});"]
 
     def _checkpoint(self, delay: Delay, nest: Nest | None = None) -> str:
         """Save a state at the start of a chunk or, within its nest, fetch the current tile of it."""

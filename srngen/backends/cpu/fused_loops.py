@@ -9,8 +9,21 @@ from srngen.backends.cpu.loops import Loop, counting, nested
 from srngen.backends.printer import CPrinter
 from srngen.backends.statements import FusedLoopBody
 from srngen.ir.annotations import Annotations
-from srngen.ir.nodes import CONSTANT, STEP, Copy, Deposit, Gather, Node, Reduce, Scatter, Shape, Tap, resized
-from srngen.schedule.access import access, joint_stride, row_major
+from srngen.ir.nodes import (
+    CONSTANT,
+    STEP,
+    Copy,
+    Deposit,
+    Gather,
+    Node,
+    Reduce,
+    Scatter,
+    Shape,
+    Tap,
+    resized,
+    row_major,
+)
+from srngen.schedule.access import access, joint_stride
 from srngen.schedule.stages import FusedLoop, Sum
 from srngen.schedule.tiles import Nest
 

@@ -13,8 +13,7 @@ from srngen.backends.printer import CPrinter, Text
 from srngen.backends.statements import FusedLoopBody, indented
 from srngen.ir.annotations import Annotations
 from srngen.ir.graph import Graph
-from srngen.ir.nodes import STEP, Gather, Node, Reduce, Scatter, constant_value
-from srngen.schedule.access import row_major
+from srngen.ir.nodes import STEP, Gather, Node, Reduce, Scatter, constant_value, row_major
 from srngen.schedule.stages import FusedLoop, Sum
 
 

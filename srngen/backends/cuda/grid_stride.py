@@ -12,8 +12,7 @@ from srngen.backends.cuda.fusion import TILE, FusionGroup
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.launch import Launch
 from srngen.backends.cuda.memory import B, DeviceBuffer, Ref
-from srngen.ir.nodes import CONSTANT, SEQUENCE, Scatter
-from srngen.schedule.access import row_major
+from srngen.ir.nodes import CONSTANT, SEQUENCE, Scatter, row_major
 
 # A block's threads, and the fewest rows in a split.
 THREADS, _MIN_SPLIT = 256, 64

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from srngen.backends.affine import Affine, affine, variable
 from srngen.backends.cuda.memory import B, DeviceBuffer, Ref, T
+from srngen.ir.axes import Loop, Run
 from srngen.ir.nodes import (
     CONSTANT,
     SEQUENCE,
@@ -19,7 +20,7 @@ from srngen.ir.nodes import (
     Shape,
     Variability,
 )
-from srngen.schedule.access import Run, joined
+from srngen.schedule.access import joined
 
 ROWS = {CONSTANT: affine(1), SEQUENCE: B, STEP: T * B}
 
@@ -81,6 +82,10 @@ class Job:
     @cached_property
     def refs(self) -> list[Ref]:
         return [*self.inputs, *self.writes.values()]
+
+    @cached_property
+    def loop(self) -> Loop:
+        return Loop(self.sizes, [ref.walk for ref in self.inputs], [ref.walk for ref in self.writes.values()])
 
     @cached_property
     def direct_refs(self) -> list[Ref]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from srngen.backends import arena
 from srngen.backends.affine import Affine, variable, variables
 from srngen.backends.names import Names
-from srngen.ir.nodes import Delay, Gather, Node, Shape, Tap, Variability, resized
+from srngen.ir.axes import Walk
+from srngen.ir.nodes import Delay, Gather, Node, Shape, Tap, Variability, resized, row_major
 from srngen.ir.program import TAPE
-from srngen.schedule.access import row_major
 from srngen.schedule.buffers import WORK, Buffer
 from srngen.schedule.footprint import Footprint
 from srngen.schedule.module import EntryPoint
@@ -62,6 +63,13 @@ class Ref:
     pick: Pick | None = None
     # Whether even a loop kernel uses it where it is in global memory, and keeps no copy on the chip.
     direct: bool = False
+
+    @cached_property
+    def walk(self) -> Walk:
+        """A row that is looked up may be any, and a history's steps are no axis of a row."""
+        pick = self.pick
+        picked = (pick.length, pick.stride) if pick and isinstance(pick.stride, int) else None
+        return Walk(self.buffer, self.buffer.size, () if self.symbol else self.strides, self.offset, picked)
 
     def indexed(self, shape: Shape, axis: int) -> "Ref":
         """The same table, with one of its axes left to an index."""

@@ -12,7 +12,6 @@ Windows and fixed-point sums have no copy on the chip, so their Refs are direct.
 unless all the jobs that use one divide it alike.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -23,14 +22,8 @@ from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.hazards import hazards
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.memory import DeviceBuffer, Ref
+from srngen.ir.axes import Axis, Division
 from srngen.ir.nodes import STEP, Node
-
-
-class Sharding(NamedTuple):
-    """How a buffer is divided: element e of a row belongs to unit `e // stride % units`."""
-
-    stride: int
-    units: int
 
 
 class Origin(Enum):
@@ -48,7 +41,7 @@ class Replica(NamedTuple):
 
     buffer: DeviceBuffer
     origin: Origin
-    sharding: Sharding | None = None
+    sharding: Axis | None = None
     shift: int | Affine = 0
 
 
@@ -65,28 +58,11 @@ def sums_units(job: Job) -> bool:
     return job.unit is not None and job.roles[job.unit] == "j"
 
 
-def sharding_of(job: Job, ref: Ref) -> Sharding | None:
-    """The sharding under which each unit of a job touches only that unit's elements, if there is one."""
+def sharding_of(job: Job, ref: Ref) -> Axis | None:
+    """The Axis of a buffer's rows along which each unit of a job touches only its own, if there is one."""
     if ref.shard_stride:
-        return Sharding(ref.shard_stride, ref.buffer.size // ref.shard_stride)
-    if job.unit is None or ref.symbol or not any(ref.strides) or not (stride := ref.strides[job.unit]):
-        return None
-    units, axes = job.sizes[job.unit], list(zip(job.sizes, ref.strides, strict=True))
-    if ref.pick and isinstance(ref.pick.stride, int):
-        axes.append((ref.pick.length, ref.pick.stride))
-    whole = ref.buffer.size % (stride * units) == 0
-    return Sharding(stride, units) if whole and is_digit((units, stride), axes, ref.offset) else None
-
-
-def is_digit(axis: tuple[int, int], axes: Sequence[tuple[int, int]], offset: int) -> bool:
-    """Whether `place // stride % size` is the index along one of some axes, each a size and a stride."""
-    size, stride = axis
-    if not stride:
-        return False
-    reach = offset % (size * stride) + sum(
-        (count - 1) * other for count, other in axes if other % (size * stride)
-    )
-    return reach < size * stride
+        return Axis(ref.shard_stride, ref.buffer.size // ref.shard_stride)
+    return None if job.unit is None else job.loop.axis_of(ref.walk, Division(job.unit, job.sizes[job.unit]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +72,7 @@ class Partition:
     jobs: list[Job]
 
     @cached_property
-    def shardings(self) -> dict[DeviceBuffer, Sharding | None]:
+    def shardings(self) -> dict[DeviceBuffer, Axis | None]:
         """How each buffer that the loop writes is divided. None means that every block has all of it."""
         writes = ((job, ref) for job in self.jobs for ref in job.writes.values() if not ref.direct)
         return {ref.buffer: sharding_of(job, ref) for job, ref in writes}

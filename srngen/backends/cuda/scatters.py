@@ -30,8 +30,8 @@ from srngen.ir.nodes import (
     Shape,
     Variability,
     constant_value,
+    row_major,
 )
-from srngen.schedule.access import row_major
 from srngen.schedule.plan import Section
 
 # As in the templates, the reals that one fixed-point sum takes.

@@ -9,9 +9,10 @@ from typing import NamedTuple
 from srngen.backends.cuda.device import ceil_div
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.memory import Ref
-from srngen.backends.cuda.partition import Origin, Partition, Replica, is_digit
-from srngen.ir.nodes import Node, Shape
-from srngen.schedule.access import Run, joined, row_major
+from srngen.backends.cuda.partition import Origin, Partition, Replica
+from srngen.ir.axes import Run, is_digit
+from srngen.ir.nodes import Node, Shape, row_major
+from srngen.schedule.access import joined
 
 
 class Deal(NamedTuple):

@@ -10,9 +10,16 @@ from sympy import Eq, floor
 
 from srngen import Input, Recurrence, Var, arange, t
 from srngen.backends import cpu
+from srngen.schedule import layouts
 from tests.conftest import Backend
 from tests.support.calls import Caller, assert_close, assert_gradients_close
-from tests.support.large_states import associative_memory, linear_attention, random_memories, volatility
+from tests.support.large_states import (
+    associative_memory,
+    delta_rule,
+    linear_attention,
+    random_memories,
+    volatility,
+)
 from tests.support.recurrences import TINY, assert_gradients, recurrences, seeded
 from tests.support.sanitizer import run_under_address_sanitizer
 
@@ -22,6 +29,9 @@ LARGE = {
     "s4d": ("s4d", {"X": 32, "N": 32}),
     "gated_deltanet": ("gated_deltanet", {"N": 2, "D": 80}),
     "mamba": ("mamba", {"X": 64, "N": 16}),
+    "turned planes": ("s4d", {"X": 70, "N": 7}),
+    "heads last": (delta_rule(3, 40, "kvn"), {}),
+    "one head": (delta_rule(1, 80, "nkv"), {}),
     "mlstm": ("mlstm", {"N": 3, "D": 25}),
     "ttt_linear": ("ttt_linear", {"D": 24}),
 }
@@ -63,7 +73,9 @@ def test_random_recurrences_with_lanes_along_the_batch(monkeypatch, exhaustive):
     ("name", "masked"),
     [
         pytest.param(
-            *case, marks=[pytest.mark.exhaustive] * (case not in [("attention", True), ("s4d", False)])
+            *case,
+            marks=[pytest.mark.exhaustive]
+            * (case not in [("attention", True), ("s4d", False), ("heads last", True)]),
         )
         for case in ((name, masked) for name in LARGE for masked in (False, True))
     ],
@@ -78,7 +90,7 @@ def test_a_large_state_with_other_delays(option):
 
 
 def test_random_matrix_states_in_tiny_tiles_and_chunks(monkeypatch, exhaustive):
-    for name, value in {"MIN_TILE": 12, "_MAX_TILE": 24, "_ROWS": 2}.items():
+    for name, value in {"MIN_TILE": 12, "MAX_TILE": 24, "_ROWS": 2}.items():
         monkeypatch.setattr(f"srngen.schedule.tiles.{name}", value)
     monkeypatch.setattr("srngen.schedule.products.MIN_TILE", 12)
     monkeypatch.setattr("srngen.schedule.checkpoints._SAVING", 1.5)
@@ -87,6 +99,21 @@ def test_random_matrix_states_in_tiny_tiles_and_chunks(monkeypatch, exhaustive):
     monkeypatch.setattr(cpu, "min_folded_batch", lambda *_: math.inf)
     for seed in range(100 if exhaustive else 2):
         assert_agrees(random_memories(random.Random(seed), 8), None, [(7, 3)], masked=seed % 3 == 1)
+
+
+def test_states_with_their_axes_in_any_order(monkeypatch, exhaustive):
+    draw = random.Random(0)
+
+    def any_order(delay, *_):
+        return tuple(draw.sample(range(len(delay.shape)), len(delay.shape)))
+
+    monkeypatch.setattr(layouts, "_cheapest", any_order)
+    monkeypatch.setattr(layouts, "_MIN_STATE", 1)
+    monkeypatch.setattr(cpu, "min_folded_batch", lambda *_: math.inf)
+    for name in ["mlstm", "slstm", "conv_lstm", "graph_rnn", "s4d", "ttt_linear"] * 2 * exhaustive:
+        assert_agrees(name, None, [(5, 3)], masked=draw.random() < 0.5)
+    for seed in range(30 if exhaustive else 1):
+        assert_agrees(random_memories(random.Random(seed), 5), None, [(7, 3)], masked=seed % 3 == 1)
 
 
 def test_powers_of_whole_numbers_are_whole():
@@ -115,6 +142,6 @@ def test_neither_touches_memory_that_is_not_its_own():
     run_under_address_sanitizer("""
 from tests.backends.cpu.test_axes import *
 assert_agrees(volatility(), None, [(3, 5), (70, 9)], True, "float32")
-for name in "attention", "s4d":
+for name in "attention", "s4d", "turned planes", "heads last":
     assert_agrees(*LARGE[name], [(1, 1), (33, 3)], False)
 """)
