@@ -119,12 +119,12 @@ def _hypot(x: sympy.Expr, y: sympy.Expr) -> sympy.Expr:
 
 PRIMITIVES: dict[type, Primitive] = {
     # Only a power that is neither a square root nor a few products is a call.
-    sympy.Pow: Primitive(numpy="power"),
+    sympy.Pow: Primitive(numpy="power", c=Handwritten("floor", "scaled", "significand", "leading", "pow")),
     sympy.exp: Primitive(
-        c=Handwritten("exp"), latex=r"\exp", unbounded=True, exponential=True, saturating=True
+        c=Handwritten("scaled", "exp"), latex=r"\exp", unbounded=True, exponential=True, saturating=True
     ),
     expm1: Primitive(c=Handwritten("expm1"), unbounded=True, exponential=True, saturating=True),
-    sympy.log: Primitive(c=Handwritten("log"), latex=r"\log", unbounded=True),
+    sympy.log: Primitive(c=Handwritten("significand", "log"), latex=r"\log", unbounded=True),
     log1p: Primitive(unbounded=True),
     Sigmoid: Primitive(
         numpy=Handwritten("sigmoid"),
@@ -141,12 +141,12 @@ PRIMITIVES: dict[type, Primitive] = {
     ),
     sympy.erf: Primitive(numpy=Handwritten("erf"), saturating=True),
     sympy.erfc: Primitive(numpy=Handwritten("erfc"), saturating=True),
-    sympy.sin: Primitive(latex=r"\sin"),
-    sympy.cos: Primitive(latex=r"\cos"),
+    sympy.sin: Primitive(c=Handwritten("leading", "sine", "sin"), latex=r"\sin"),
+    sympy.cos: Primitive(c=Handwritten("leading", "sine", "cos"), latex=r"\cos"),
     sympy.tan: Primitive(latex=r"\tan"),
     sympy.asin: Primitive(numpy="arcsin", latex=r"\arcsin"),
     sympy.acos: Primitive(numpy="arccos", latex=r"\arccos"),
-    sympy.atan: Primitive(numpy="arctan", latex=r"\arctan", saturating=True),
+    sympy.atan: Primitive(numpy="arctan", c=Handwritten("atan"), latex=r"\arctan", saturating=True),
     sympy.atan2: Primitive(slope=_atan2_slope, numpy="arctan2"),
     sympy.sinh: Primitive(latex=r"\sinh", unbounded=True, exponential=True),
     sympy.cosh: Primitive(latex=r"\cosh", unbounded=True, exponential=True),

@@ -153,3 +153,19 @@ def test_nan_comes_out_of_every_function(backend):
 def test_the_slope_of_sinc_near_zero(backend):
     _, slopes = computed(backend, "float32", {"sinc": np.array([[3e-4], [0]])})["sinc"]
     np.testing.assert_allclose(slopes, [-1e-4, 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+@pytest.mark.parametrize(
+    ("dtype", "nearest"), [("float32", 16367173 * 2.0**72), ("float64", 6381956970095103 * 2.0**797)]
+)
+def test_whole_powers_are_exact_and_angles_keep_their_digits(backend, dtype, nearest):
+    """`nearest` is the number of that type that comes closest to a multiple of pi / 2."""
+    eps = np.finfo(dtype).eps
+    powers = [(x, y, x**y) for x in range(-50, 300) for y in range(54) if abs(x**y) < 2 / float(eps)]
+    powers = np.array(powers + [(x * x, 0.5, x) for x in range(300)], float)
+    angles = np.array([nearest, *(np.pi / 2 * 3.0 ** np.arange(30))], dtype).astype(float)
+    found = computed(backend, dtype, {"**": powers[:, :2], "sin": angles[:, None]})
+    np.testing.assert_array_equal(found["**"][0], powers[:, 2])
+    true = [[exact(formula, [x])[0] for x in angles] for formula in FUNCTIONS["sin"]]
+    np.testing.assert_allclose(found["sin"], true, rtol=4 * eps)

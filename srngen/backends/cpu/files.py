@@ -32,6 +32,8 @@ def render_files(
         number=CPrinter(dtype).number,
         factorial=math.factorial,
         bernoulli=sympy.bernoulli,
+        pi=sympy.pi,
+        digits=_digits,
         **machine,
     )
     stem, runtime = declarations.stem, f"srngen_{target.name}_{dtype.name}"
@@ -64,3 +66,9 @@ def render_files(
 def max_group(function: Function, functions: list[Function]) -> int:
     """The tape is laid out by group, so all entry points that use it have the same groups."""
     return max(x.max_group for x in functions if x.entry.uses_tape == function.entry.uses_tape)
+
+
+def _digits(fraction: sympy.Expr, bits: int, count: int) -> list[int]:
+    """The first digits of a number below 1, in base 2**bits."""
+    whole = int(fraction.evalf(bits * count) * 2 ** (bits * count))
+    return [whole >> (bits * place) & (2**bits - 1) for place in reversed(range(count))]
