@@ -9,8 +9,6 @@ on zeros, and a sum over the batch is therefore kept lane by lane, so that it ca
 import math
 from dataclasses import replace
 
-import sympy
-
 from srngen.ir.graph import Graph, a, b
 from srngen.ir.lifting import lifted, widened
 from srngen.ir.nodes import (
@@ -20,22 +18,16 @@ from srngen.ir.nodes import (
     Contract,
     Delay,
     Deposit,
-    Gather,
-    Map,
     Node,
-    Reduce,
-    Scatter,
     Source,
     View,
     base_of,
 )
 from srngen.ir.program import TAPE, Program
+from srngen.schedule.costs import STRIDED, loop_cost, operations
 
 # A product with a weight of fewer elements is written out as a map and a sum.
 _SMALL_WEIGHT = 32
-# Costs, in vector operations: of a function such as exp, of a sum across a vector's lanes, of starting a row
-# of a loop, and of moving one element between a strided array and a lane.
-_FUNCTION, _ACROSS, _ROW, _STRIDED = 6, 4, 0.5, 0.75
 # The most elements that one step of one sequence may touch, or they would not stay in cache for all lanes.
 _MAX_ELEMENTS = 8192
 # Folding has to save this share of the estimated cost, and is not tried for fewer sequences.
@@ -114,39 +106,9 @@ def min_folded_batch(step: Program, lanes: int) -> float:
     if sum(x.size for x in nodes) + weights > _MAX_ELEMENTS:
         return math.inf
     arrays = [*(x for x in nodes if isinstance(x, Source)), *step.results.values()]
-    plain = sum(_plain_cost(x, lanes) for x in nodes) + sum(-(-x.size // lanes) for x in arrays)
-    folded = sum(operations(x) for x in nodes) / lanes + sum(_STRIDED * x.size for x in arrays if x.size > 1)
+    plain = sum(loop_cost(x, lanes) for x in nodes) + sum(-(-x.size // lanes) for x in arrays)
+    folded = sum(operations(x) for x in nodes) / lanes + sum(STRIDED * x.size for x in arrays if x.size > 1)
     # That sum takes a load and a store for each term, where a matrix product would take neither.
     folded += weights / lanes / 2
     spare = (1 - _SAVING) * plain - folded
     return max(_MIN_BATCH, math.ceil((lanes - 1) * folded / spare)) if spare > 0 else math.inf
-
-
-def operations(node: Node) -> float:
-    match node:
-        case Map():
-            return node.size * (_FUNCTION if node.expr.has(sympy.Function, sympy.Pow) else 1)
-        case Contract():
-            return math.prod(node.sizes.values())
-        case Reduce() | Scatter():
-            return node.operands[0].size
-        case Gather():
-            return node.size
-    return 0
-
-
-def _plain_cost(node: Node, lanes: int) -> float:
-    """With the lanes along the last axis of each loop."""
-    shape = node.operands[0].shape if isinstance(node, Reduce | Scatter) else node.shape
-    width, across = max(shape[-1:], default=1), 0
-    if isinstance(node, Map) and not any(isinstance(x, View) for x in node.operands):
-        width = node.size
-    elif isinstance(node, Reduce) and len(shape) - 1 in node.axes:
-        across = node.size
-    elif isinstance(node, Contract):
-        width, across = (width, 0) if width >= 4 else (max(node.sizes.values(), default=1), node.size)
-    elif isinstance(node, Gather | Scatter):
-        # These go lane by lane, unless all lanes have one index.
-        width = 1 if node.axis == len(shape) - 1 else width
-    vectors = -(-width // lanes)
-    return operations(node) / width * (vectors + _ROW * (len(shape) > 1)) + _ACROSS * across

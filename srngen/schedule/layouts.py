@@ -23,7 +23,7 @@ from srngen.ir.nodes import (
     View,
 )
 from srngen.ir.program import Program
-from srngen.schedule.lanes import operations
+from srngen.schedule.costs import operations
 from srngen.schedule.tiles import MAX_TILE, around, tile_of
 
 # The lanes of a vector, and the smallest state whose order is worth choosing.

@@ -22,7 +22,7 @@ from srngen.ir.program import TAPE, Program, Result
 def separate_results(program: Program, copy_all: bool = False) -> Program:
     """Give each feed and result a computed node of its own, by a Copy where need be.
 
-    With `copy_all`, whatever goes to the caller is a Copy.
+    With `copy_all`, whatever goes to the caller is a Copy, but for a sum of products, which may be large.
     """
     claimed: set[Node] = set()
 
@@ -38,7 +38,8 @@ def separate_results(program: Program, copy_all: bool = False) -> Program:
 
     def claim_result(result: Result, node: Node) -> Node:
         history = result.collection == TAPE and isinstance(node, Delay)
-        return node if history else claim(node, result.variability, copy_all and result.collection != TAPE)
+        in_place = result.collection == TAPE or (isinstance(node, Contract) and node.accumulates)
+        return node if history else claim(node, result.variability, copy_all and not in_place)
 
     feeds = {delay: claim(feed, STEP) for delay, feed in program.feeds.items()}
     # The tape claims first, so that what is returned is never something that the adjoint reads.

@@ -7,7 +7,7 @@ import numpy as np
 
 from srngen.backends.base import Backend, Kernel
 from srngen.backends.cpu.buffers import TapeLayout
-from srngen.backends.cpu.files import max_group, render_files
+from srngen.backends.cpu.files import limits_of, render_files
 from srngen.backends.cpu.function import Function
 from srngen.backends.cpu.launch import Launcher, Scratch, thread_limit
 from srngen.backends.cpu.target import TARGETS, Target
@@ -68,7 +68,7 @@ class CpuBackend(Backend):
             launcher = Launcher(
                 each, partial(library, each.entry.uses_tape), dtype, self.threads, self.openmp
             )
-            scratch = Scratch(each, max_group(each, functions), launcher)
+            scratch = Scratch(each, limits_of(each, functions).group, launcher)
             kernels[each.entry.name] = Kernel(launcher.run, scratch, each.tape.for_caller)
         return kernels
 
@@ -80,8 +80,8 @@ class CpuBackend(Backend):
             along = ", along the batch" if vector > 1 else ""
             lines.append(
                 f"{each.entry.name}: {each.lanes} lanes ({self.target.name}){along}. "
-                f"A thread takes up to {max_group(each, functions) * vector} sequences at a time, "
-                f"in chunks of about {each.chunk_rows * vector} rows."
+                f"A thread takes up to {limits_of(each, functions).group * vector} sequences at a time, "
+                f"in chunks of about {each.blocking.chunk_rows * vector} rows."
             )
         return "\n".join(lines)
 

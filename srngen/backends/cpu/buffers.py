@@ -6,7 +6,7 @@ Where the lanes run along the batch, all of these count vectors of sequences, of
 """
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -57,6 +57,11 @@ class HostBuffer:
     def slides(self) -> bool:
         """Whether it is a history that holds just one chunk, and moves on through its room after each."""
         return self.place == Place.CHUNK and self.extra > 0
+
+    @property
+    def is_result(self) -> bool:
+        """Whether it is a sum that the first thread takes in the caller's array."""
+        return self.place == Place.SUM and self.assigned is not None
 
     @property
     def footprint(self) -> Footprint:
@@ -132,6 +137,21 @@ class TapeLayout:
         return self.arena.starts[buffer] + rows * buffer.size
 
 
+@dataclass(frozen=True)
+class Scope:
+    """The statements of one C function, by the point at which they run, and the buffers they use."""
+
+    code: dict[str, list[str]]
+    buffers: list[HostBuffer]
+
+    def at(self, *places: str) -> list[HostBuffer]:
+        return at(self.buffers, *(Place[place] for place in places))
+
+    @property
+    def reads_arguments(self) -> bool:
+        return any(x.place in (Place.CALLER, Place.TAPE) or x.is_result for x in self.buffers)
+
+
 class Buffers:
     """Gives each buffer of the schedule's assignment a place, and notes those that the code refers to."""
 
@@ -143,11 +163,17 @@ class Buffers:
         self.names, self.lanes, self.batch_lanes = names, lanes, entry.batch_lanes
         self._placed = dict(tape.buffers)
         self._used: dict[HostBuffer, None] = {}
+        results = entry.program.results.values()
+        self._summed_results = {
+            entry.buffers.rows(x).buffer for x in results if x.accumulates and x.variability == CONSTANT
+        }
 
-    def take_used(self) -> list[HostBuffer]:
-        """The buffers that have been referred to since this was last called."""
-        used, self._used = list(self._used), {}
-        return used
+    def scope(self, write: Callable[[], dict[str, list[str]]]) -> Scope:
+        """A function of its own, which may be written in the middle of another."""
+        outer, self._used = self._used, {}
+        code = write()
+        used, self._used = list(self._used), outer
+        return Scope(code, used)
 
     def use(self, buffer: HostBuffer) -> Affine:
         self._used[buffer] = None
@@ -183,6 +209,10 @@ class Buffers:
         if owner is None:
             assert buffer.collection != TAPE
             name = self.names.get(buffer, f"{buffer.collection} {buffer.key}")
+            if buffer in self._summed_results:
+                return HostBuffer(
+                    name, Place.SUM, CONSTANT, whole_vectors(buffer.size, self.lanes), 0, buffer
+                )
             lanes = 1 if variability == CONSTANT else self.batch_lanes
             return HostBuffer(name, Place.CALLER, variability, buffer.size, 0, buffer, lanes)
         extra = 0 if owner in self.overwritten else buffer.extra

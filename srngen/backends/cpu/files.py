@@ -5,6 +5,7 @@ import math
 import numpy as np
 import sympy
 
+from srngen.backends.cpu.blocking import Limits
 from srngen.backends.cpu.declarations import Declarations, collections
 from srngen.backends.cpu.function import Function
 from srngen.backends.cpu.products import Panel
@@ -49,7 +50,7 @@ def render_files(
         "runtime": runtime,
         "real": "float" if single else "double",
         "inline_rows": max(len(each.products) for each in functions) <= _FEW_PRODUCTS,
-        "max_group": max_group,
+        "limits_of": limits_of,
     }
     return {
         f"{stem}.c": render_template("cpu/kernels.c.j2", **context, **machine),
@@ -63,9 +64,10 @@ def render_files(
     }
 
 
-def max_group(function: Function, functions: list[Function]) -> int:
-    """The tape is laid out by group, so all entry points that use it have the same groups."""
-    return max(x.max_group for x in functions if x.entry.uses_tape == function.entry.uses_tape)
+def limits_of(function: Function, functions: list[Function]) -> Limits:
+    """The tape is laid out by group, so all entry points that use it divide the sequences alike."""
+    alike = [x.blocking.limits for x in functions if x.entry.uses_tape == function.entry.uses_tape]
+    return Limits(*map(max, zip(*alike, strict=True)))
 
 
 def _digits(fraction: sympy.Expr, bits: int, count: int) -> list[int]:

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from srngen.backends.affine import Affine, affine, variable
 from srngen.backends.cpu.buffers import Buffers, Place, nb, t
-from srngen.backends.cpu.loops import Loop, counting, nested
+from srngen.backends.cpu.loops import Loop, counting, members_part, nested
 from srngen.backends.printer import CPrinter
 from srngen.backends.statements import FusedLoopBody
 from srngen.ir.annotations import Annotations
@@ -98,6 +98,26 @@ class FusedLoopWriter(FusedLoopBody):
     def _along_lanes(self, unrolled: bool) -> Loop:
         loop = counting("i", self.sizes[-1], "LANES")
         return Loop(f"UNROLL {loop.header}") if unrolled and self.sizes[-1] > self.buffers.lanes else loop
+
+    @property
+    def is_divisible(self) -> bool:
+        """Whether each part of the first axis has results of its own, which none has to clear for all."""
+
+        def is_apart(node: Node) -> bool:
+            summed = self._summed(node)
+            return not summed[0] and (node.accumulates or sum(summed) == _trailing(summed))
+
+        scatters = any(isinstance(x, Scatter | Deposit) for x in self.fused.stored)
+        return not scatters and self._turned_axis() is None and all(map(is_apart, self.fused.stored))
+
+    def divided(self) -> "FusedLoopWriter":
+        """The loop over one member's part. Sums across lanes are queued for a whole vector of indices."""
+        if len(self.axes) == 1:
+            self.axes[0] = members_part("i", self.sizes[0], "LANES", "LANES")
+        else:
+            queues = any(isinstance(x, Reduce) and self.strides[x][0] == 1 for x in self.fused.stored)
+            self.axes[0] = members_part("j0", self.sizes[0], "LANES" if queues else 1)
+        return self
 
     def lines(self, rows: list[Loop], ahead: Affine) -> list[str]:
         """`rows` are the outer loops, over steps and sequences, and `ahead` is a step that comes soon."""
@@ -221,8 +241,7 @@ class FusedLoopWriter(FusedLoopBody):
             if isinstance(node, Scatter) and not node.accumulates:
                 self._clear_first(node)
             return f"{self._indexed(node, index, 'add_to', 'scatter', value)};"
-        strides = self.strides[node]
-        summed = [size > 1 and stride == 0 for size, stride in zip(self.sizes, strides, strict=True)]
+        strides, summed = self.strides[node], self._summed(node)
         trailing = _trailing(summed)
         if (
             not trailing
@@ -261,6 +280,9 @@ class FusedLoopWriter(FusedLoopBody):
         loop.before.append(f"{lanes.header} {partial} = splat({_NEUTRAL[node.operation]});")
         loop.after.append(f"{lanes.header} {write}({self._element(node)}, {partial}, lanes_at(i, {size}));")
         return _combined(node, partial, value)
+
+    def _summed(self, node: Node) -> list[bool]:
+        return [size > 1 and not stride for size, stride in zip(self.sizes, self.strides[node], strict=True)]
 
     def _adds(self, node: Node) -> bool:
         """Whether it already holds the terms of other rows or other tiles."""

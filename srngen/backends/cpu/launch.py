@@ -104,17 +104,24 @@ class Scratch:
     def __init__(self, function: Function, max_group: int, launcher: Launcher) -> None:
         self.max_group, self.chunk_rows, self.threads_for = (
             max_group,
-            function.chunk_rows,
+            function.blocking.chunk_rows,
             launcher.threads_for,
         )
-        self.min_steps, self.batch_lanes = function.min_steps, function.entry.batch_lanes
+        self.min_steps, self.batch_lanes = function.blocking.min_steps, function.entry.batch_lanes
         self.shared = function.shared.footprint.constant + 64 // function.itemsize
-        self.own, self.lanes = function.own.footprint, function.lanes
+        self.own, self.tiles, self.lanes = function.own.footprint, function.tiles.footprint, function.lanes
 
     def at(self, steps: int, batch: int) -> int:
         threads, batch = self.threads_for(steps, batch), -(-batch // self.batch_lanes)
+        tiles = threads * self.tiles.at(min(steps, max(self.chunk_rows, self.min_steps)), 1)
         threads = min(threads, batch)
         sequences = min(batch + threads - 1, threads * self.max_group)
         rows = min(steps * sequences, threads * (self.chunk_rows - 1) + sequences * self.min_steps)
         constant, per_sequence, per_row = self.own
-        return self.shared + threads * (constant + self.lanes) + sequences * per_sequence + rows * per_row
+        return (
+            self.shared
+            + tiles
+            + threads * (constant + self.lanes)
+            + sequences * per_sequence
+            + rows * per_row
+        )

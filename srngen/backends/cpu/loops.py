@@ -27,4 +27,14 @@ def branches(condition: str, then: list[str], otherwise: list[str]) -> list[str]
 def counting(name: str, stop: Affine | str | int, by: str | int = 1, reverse: bool = False) -> Loop:
     if reverse:
         return Loop(f"for (long {name} = {stop} - 1; {name} >= 0; {name}--)")
-    return Loop(f"for (long {name} = 0; {name} < {stop}; {name}{'++' if by == 1 else f' += {by}'})")
+    return Loop(f"for (long {name} = 0; {name} < {stop}; {_advance(name, by)})")
+
+
+def members_part(name: str, stop: int, unit: str | int = 1, by: str | int = 1) -> Loop:
+    """In a job: the loop over one member's part of a range."""
+    first, last = (f"part_of({stop}, {unit}, {member}, members)" for member in ("member", "member + 1"))
+    return Loop(f"for (long {name} = {first}, last = {last}; {name} < last; {_advance(name, by)})")
+
+
+def _advance(name: str, by: str | int) -> str:
+    return f"{name}++" if by == 1 else f"{name} += {by}"

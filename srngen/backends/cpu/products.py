@@ -5,11 +5,25 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from srngen.backends.affine import Affine, affine, variables
-from srngen.backends.cpu.buffers import B, Buffers, HostBuffer, Index, Place, T, b, nb, steps, t
+from srngen.backends.cpu.buffers import (
+    B,
+    Buffers,
+    HostBuffer,
+    Index,
+    Place,
+    T,
+    b,
+    b0,
+    nb,
+    steps,
+    t,
+    t0,
+    whole_vectors,
+)
 from srngen.backends.cpu.loops import Loop, branches, counting, nested
 from srngen.backends.cpu.target import Target
 from srngen.ir.graph import part_ranges
-from srngen.ir.nodes import SEQUENCE, Concat, Copy, Labels, Node
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Concat, Copy, Labels, Node
 from srngen.schedule.access import access, joint_stride
 from srngen.schedule.products import Product
 
@@ -17,6 +31,12 @@ from srngen.schedule.products import Product
 _WIDE = 12_000
 # With this many rows of its own, one sequence's product fills a tile.
 _TALL = 6
+# One call of so many multiply-adds is taken in blocks, however narrow it is.
+_LONG = 1_000_000
+# The most rows of a call that reads a weight in place: any weight, and one of `_LARGE` elements or more.
+_SHORT, _SHORT_FOR_LARGE, _LARGE = 8, 64, 1 << 16
+# How many terms of each sum are taken at a time: from a weight that streams from memory, and from other rows.
+_STREAMED, _CACHED = 32, 128
 
 # The counters of the loops over a Product's axes, and the first column of a strip.
 g, m, k, n0 = variables("g m k n0")
@@ -83,37 +103,40 @@ class Matrix(NamedTuple):
 
 class ProductWriter:
     def __init__(self, product: Product, buffers: Buffers, target: Target) -> None:
-        self.product, self.buffers, self.lanes = product, buffers, buffers.lanes
+        self.product, self.buffers, self.lanes, self.target = product, buffers, buffers.lanes, target
         self.g, self.m, self.n, self.k = map(product.size, (product.g, product.m, product.n, product.k))
-        vectors = -(-self.n // self.lanes)
-        strips = -(-vectors // target.widest_panel)
-        self.width = -(-vectors // strips) * self.lanes
-        self.is_wide = strips > 1 and self.n * (self.m if product.node.accumulates else self.k) >= _WIDE
+        self.width = self._width(self.n)
+        self.is_wide = (
+            self.n > self.width and self.n * (self.m if product.node.accumulates else self.k) >= _WIDE
+        )
+        # Whether it is a job for the team.
+        self.is_shared = self.is_wide or self.m * self.k * self.n >= _LONG
         # Whether each sequence has a weight, or a sum of products, of its own.
         own = product.node if product.node.accumulates else product.right
         self.per_sequence = own.variability == SEQUENCE < product.left.variability
         self.blocks = weight_blocks(product) if product.reuses_right else []
-        along_k = all(block.k_stride == 1 and block.k == self.k for block in self.blocks)
-        # The condition under which a call takes dot products with the weight's rows, and does not pack it.
-        self.is_short = ""
-        if self.blocks and along_k and product.stride(0, product.k) == 1:
-            self.is_short = f"is_short({T * (self.m if self.per_sequence else B)})"
+        # The condition under which a call reads the weight where it lies, and does not pack it.
+        self.is_short = self._shortness() if self.blocks else ""
         # Products that read one weight in the same way share its packed copy.
         layout = (*self.blocks, self.g, self.k, self.n, self.is_short)
         self.packed = HostBuffer(
             buffers.names.get(layout, f"{buffers.names.hint(product.right)} packed") if self.blocks else "",
             Place.GROUP if self.per_sequence else Place.SHARED,
             product.right.variability,
-            self.g * self.k * vectors * self.lanes if self.blocks else 0,
+            self.g * self.k * whole_vectors(self.n, self.lanes) if self.blocks else 0,
         )
 
     def packing(self) -> list[str]:
-        calls = [
-            f"pack({self._packed_group()}, {self.k}, {self.n}, {self.width}, {self._block_address(block)}, "
-            f"{block.k_stride}, {block.n_stride}, {block.k0}, {block.k}, {block.n0}, {block.n});"
-            for block in self.blocks
-        ]
-        unless_short = [Loop(f"if (!{self.is_short})")] * bool(self.is_short)
+        calls = []
+        for block in self.blocks:
+            source = self._block_address(block), block.k_stride, block.n_stride
+            fields = self._packed_group(), self.k, self.n, self.width, *source
+            arguments = _listed(*fields, block.k0, block.k, block.n0, block.n)
+            if self.k * self.n >= _LARGE:
+                calls.append(f"share_out(share->team, pack_part, &(Packing){{{arguments}}});")
+            else:
+                calls.append(f"pack({arguments});")
+        unless_short = [Loop(f"if (!({self.is_short}))")] * bool(self.is_short)
         return nested(unless_short + [counting("b", "nb")] * self.per_sequence + _over(g, self.g), calls)
 
     def lines(self, rows: list[Loop], whole_chunk: bool, in_loop: bool) -> list[str]:
@@ -128,10 +151,16 @@ class ProductWriter:
         first = {side: self._address(side, t * in_loop, sequence) for side in sides}
         pitches = {side: apart * self.buffers.of(self._side(side)).size for side in sides}
         if product.node.accumulates:
+            out = Matrix(first[2], stride(2, product.m))
+            if self.k >= _STREAMED:
+                a = Matrix(self._address(0, t, b), stride(0, product.m), stride(0, product.k))
+                w = Matrix(self._address(1, t, b), stride(1, product.k))
+                begun = self._begun(*[t] * whole_chunk, *[b] * (not single))
+                return nested(rows + heads, self._multiply(self.m, self.k, a, w, out, begun))
             left, right = (first[side] + k * stride(side, product.k) for side in (0, 1))
             terms = Matrix(left, stride(0, product.m), pitches[0]), Matrix(right, pitches[1])
-            out = Matrix(first[2], stride(2, product.m))
-            return nested(loops + _over(k, self.k), self._multiply(self.m, count, *terms, out))
+            begun = self._begun(*[k] * (self.k > 1))
+            return nested(loops + _over(k, self.k), self._multiply(self.m, count, *terms, out, begun))
 
         height: Index
         if self.blocks and self.m < _TALL and count != 1:
@@ -141,41 +170,82 @@ class ProductWriter:
             height, loops = self.m, rows + heads
             a, out = (Matrix(self._address(side, t, b), stride(side, product.m)) for side in (0, 2))
         a = a._replace(column=stride(0, product.k))
-        w = None if self.blocks else Matrix(self._address(1, t, b), stride(1, product.k))
-        body = self._multiply(height, self.k, a, w, out, backwards="t & 1" if in_loop else "0")
+        right_side = None if self.blocks else Matrix(self._address(1, t, b), stride(1, product.k))
+        body = self._multiply(height, self.k, a, right_side, out, backwards="t & 1" if in_loop else "0")
         if self.is_short:
             body = branches(self.is_short, [self._in_place(height, a, x, out) for x in self.blocks], body)
         return nested(loops, body)
 
+    def _width(self, columns: int) -> int:
+        """That of the fewest equal strips."""
+        vectors = -(-columns // self.lanes)
+        return -(-vectors // -(-vectors // self.target.widest_panel)) * self.lanes
+
+    def _shortness(self) -> str:
+        dots, is_large = all(map(self._takes_dots, self.blocks)), self.k * self.n >= _LARGE
+        if not (dots or (is_large and all(x.n_stride == 1 for x in self.blocks))):
+            return ""
+        # A dot product ends in a sum across lanes, which a short one does not outweigh.
+        most = min(_SHORT_FOR_LARGE, self.k // 8 if dots else self.k) if is_large else 0
+        return f"{T * self.m * (1 if self.per_sequence else B)} <= {max(most, _SHORT)}"
+
+    def _takes_dots(self, block: WeightBlock) -> bool:
+        return block.k_stride == 1 == self.product.stride(0, self.product.k)
+
+    def _begun(self, *counters: Affine) -> str:
+        """The condition under which a sum has had terms before these."""
+        node, reverse = self.product.node, self.buffers.plan.program.reverse
+        chunks = [f"{t0 + steps} < T" if reverse else str(t0)] * (node.extent == STEP)
+        groups = [f"{b0} > share->first"] * (node.variability == CONSTANT)
+        return " || ".join([*groups, *chunks, *map(str, counters)])
+
     def _in_place(self, height: Index, a: Matrix, block: WeightBlock, out: Matrix) -> str:
-        w, c = (self._block_address(block), block.n_stride), (out.address + block.n0, out.row)
+        a, w = a._replace(address=a.address + block.k0 * a.column), self._block_address(block)
+        rest = out.address + block.n0, out.row, int(block.k0 > 0)
+        sizes = height, block.k, block.n, self._width(block.n)
+        if not self._takes_dots(block):
+            kernels = self._kernels(block.n, in_place=True)
+            return _shared(*kernels, *sizes, _STREAMED, *a, w, block.k_stride, 1, *rest, 0)
         if not self.is_wide:
-            return f"dot_products({_listed(height, self.k, block.n, *a, *w, *c, 0)});"
-        sizes = (height, self.k, block.n, self.width)
-        return _shared("dot_products", "dot_products", *sizes, *a, *w, block.n_stride, *c, 0, 0)
+            return f"dot_products({_listed(*sizes[:3], *a, w, block.n_stride, *rest)});"
+        kernels = ["dot_products_rows"] * 2
+        return _shared(*kernels, *sizes, block.k, *a, w, block.n_stride, block.n_stride, *rest, 0)
+
+    def _panel(self, columns: int, in_place: bool) -> Panel:
+        return Panel(-(-columns // self.lanes), in_place and columns % self.lanes > 0)
+
+    def _kernels(self, columns: int, in_place: bool) -> list[str]:
+        """For a whole strip, and for the last."""
+        width = self._width(columns)
+        return [f"{self._panel(x, in_place).name}_rows" for x in (width, columns % width or width)]
 
     def _multiply(
-        self, height: Index, depth: Index, a: Matrix, w: Matrix | None, out: Matrix, backwards: str = "0"
+        self,
+        height: Index,
+        depth: Index,
+        a: Matrix,
+        w: Matrix | None,
+        out: Matrix,
+        add: str = "0",
+        backwards: str = "0",
     ) -> list[str]:
         """The calls that multiply `a` by `w` into `out`. If `w` is None, they read the packed weight."""
-        whole, add = self.n // self.width * self.width, int(self.product.node.accumulates)
-
-        def panel(columns: int) -> Panel:
-            return Panel(-(-columns // self.lanes), bool(w and columns % self.lanes))
+        if self.is_shared:
+            right = (w.address, w.row, 1) if w else (self._packed_group(), "PACKED", self.k)
+            sizes = height, depth, self.n, self.width, _CACHED if w else depth
+            operands = (*a, *right, out.address, out.row)
+            return [_shared(*self._kernels(self.n, bool(w)), *sizes, *operands, add, backwards)]
 
         def call(column: Index, columns: int) -> str:
+            panel = self._panel(columns, bool(w))
             if w:
                 strip = w.address + column, w.row
             else:
-                strip = self._packed_group() + column * self.k, panel(columns).vectors * self.lanes
+                strip = self._packed_group() + column * self.k, panel.vectors * self.lanes
             arguments = _listed(height, depth, columns, *a, *strip, out.address + column, out.row, add)
-            return f"{panel(columns).name}({arguments});"
+            return f"{panel.name}({arguments});"
 
-        if self.is_wide:
-            kernels = [f"{panel(x).name}_rows" for x in (self.width, self.n - whole or self.width)]
-            right = (w.address, w.row, 1) if w else (self._packed_group(), "PACKED", self.k)
-            operands = (*a, *right, out.address, out.row)
-            return [_shared(*kernels, height, depth, self.n, self.width, *operands, add, backwards)]
+        whole = self.n // self.width * self.width
         lines = [call(0, self.width)] if whole == self.width else []
         if whole > self.width:
             lines = nested([counting("n0", whole, self.width)], [call(n0, self.width)])

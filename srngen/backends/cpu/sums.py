@@ -48,8 +48,9 @@ class Sums:
                 self.totals[node] = replace(buffers.of(node), name=names(node, "total"), place=place)
 
     def cleared(self, variability: Variability) -> list[str]:
-        """Set the sums of this variability to zero, before their first term."""
-        cleared = [self.buffers.of(x) for x in self.nodes] + [*self.totals.values()]
+        """Set the sums of this variability to zero, before their first term. A product stores its first."""
+        cleared = [self.buffers.of(x) for x in self.nodes if not isinstance(x, Contract)]
+        cleared += self.totals.values()
         cleared += [counts for _, counts in self.tables.values()]
         return [
             f"clear({self.buffers.use(x)}, {_elements(x)});" for x in cleared if x.variability == variability

@@ -1,0 +1,173 @@
+"""The sections of a Plan as C statements, with the long ones as jobs that a team can share."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+
+from srngen.backends.cpu.buffers import (
+    B,
+    Buffers,
+    HostBuffer,
+    Place,
+    Scope,
+    T,
+    t,
+)
+from srngen.backends.cpu.fused_loops import FusedLoopWriter, tile_offset
+from srngen.backends.cpu.loops import branches, counting, members_part, nested
+from srngen.backends.cpu.operations import Operation, Operations
+from srngen.backends.cpu.products import ProductWriter
+from srngen.backends.cpu.sums import Sums
+from srngen.backends.names import comment
+from srngen.backends.printer import CPrinter
+from srngen.ir.nodes import CONSTANT, STEP, Copy, Delay, Lookup, Node, Reduce, Source, row_major
+from srngen.schedule.costs import loop_cost
+from srngen.schedule.module import EntryPoint
+from srngen.schedule.plan import Section
+from srngen.schedule.products import Product
+from srngen.schedule.stages import FusedLoop
+from srngen.schedule.tiles import Nest
+
+# Laying out one row of a table by itself takes about as long as this many rows take when all are done.
+_ROW_ALONE = 8
+# The vector operations that make a job worth handing out, and the rows that a chunk is taken to have.
+JOB_COST, _CHUNK_ROWS = 8000, 24
+
+
+@dataclass(frozen=True)
+class Job:
+    """A C function that does one member's part of some loops."""
+
+    name: str
+    scope: Scope
+    # Whether it is called at each step.
+    in_loop: bool
+    nodes: list[Node]
+    # In vector operations, for one sequence.
+    cost: float
+
+    @property
+    def histories(self) -> list[HostBuffer]:
+        """Those that move, and so have to be handed to it."""
+        return [x for x in self.scope.buffers if x.slides]
+
+
+class SectionWriter:
+    def __init__(
+        self,
+        entry: EntryPoint,
+        operations: Operations,
+        buffers: Buffers,
+        products: dict[Node, ProductWriter],
+        sums: Sums,
+        printer: CPrinter,
+    ) -> None:
+        self.entry, self.program, self.plan, self.operations = entry, entry.program, entry.plan, operations
+        self.buffers, self.products, self.sums, self.printer = buffers, products, sums, printer
+        self.jobs: list[Job] = []
+
+    def phase(self, phase: str) -> list[str]:
+        lines = []
+        sections = [(x, each) for x, each in self.operations.sections if x.phase == phase and each]
+        for nest, grouped in groupby(sections, key=lambda each: each[0].nest):
+            run = list(grouped)
+            lines += self._by_tile(nest, run) if nest else self._sections(run)
+        return lines
+
+    def checkpoint(self, delay: Delay, nest: Nest | None = None) -> str:
+        """Save a state at the start of a chunk or, within its nest, fetch the current tile of it."""
+        saved = self.buffers.placed(self.entry.buffers.tape[self.program.checkpoints[delay]])
+        self.buffers.use(saved)
+        if nest is None:
+            history = f"{self.buffers.start(delay, 0, 0)}, 0, {self.buffers.of(delay).size}, 1"
+            return f"copy_rows({saved.row(0, 0)}, 0, {saved.size}, 1, {history}, 1, nb, {delay.size});"
+        offset = tile_offset(nest, row_major(delay.shape))
+        target = self.buffers.start(delay, 0) + (0 if self.buffers.of(delay).place == Place.TILE else offset)
+        return f"copy({target}, {saved.row() + offset}, {delay.size // math.prod(nest.counts)});"
+
+    def _sections(self, sections: Iterable[tuple[Section, list[Operation]]]) -> list[str]:
+        return [line for section, operations in sections for line in self._section(section, operations)]
+
+    def _section(self, section: Section, operations: list[Operation]) -> list[str]:
+        body = [line for each in operations for line in self._lines(section, each)]
+        loops = [counting("t", "steps", reverse=self._runs_back(section))] * section.loop
+        return [f"// ---- {self.plan.when(section).capitalize()}", *nested(loops, body)]
+
+    def _runs_back(self, section: Section) -> bool:
+        return self.program.reverse and not section.replays
+
+    def _by_tile(self, nest: Nest, sections: list[tuple[Section, list[Operation]]]) -> list[str]:
+        sums = [x for x in nest.nodes if nest.sums_tiles(x) and not x.accumulates]
+        cleared = [f"clear({self.buffers.address(x)}, {x.size});" for x in sums]
+        cleared = nested([counting("t", "steps"), counting("b", "nb")], cleared) if sums else []
+        replayed = [x for x in self.program.checkpoints if self.program.reverse and x in nest.nodes]
+        tiles = {axis: counting(f"tile{axis}", count) for axis, count in enumerate(nest.counts) if count > 1}
+
+        def write() -> list[str]:
+            body = [*(self.checkpoint(x, nest) for x in replayed), *self._sections(sections)]
+            return nested([counting("b", "nb"), *tiles.values()], body)
+
+        apart = set(tiles).difference(*(x.axes for x in nest.nodes if isinstance(x, Reduce)))
+        if not apart or (cost := self._cost(nest.nodes) * _CHUNK_ROWS) < JOB_COST:
+            return cleared + write()
+        axis = max(apart, key=nest.counts.__getitem__)
+        tiles[axis] = members_part(f"tile{axis}", nest.counts[axis])
+        return [*cleared, self._shared(sections[0][0], nest.nodes, cost, write)]
+
+    def _lines(self, section: Section, operation: Operation) -> list[str]:
+        whole_chunk = section.extent == STEP and not section.loop
+        sequences = [counting("b", "nb")] * (section.extent != CONSTANT and not section.nest)
+        rows = [counting("t", "steps")] * whole_chunk + sequences
+        if isinstance(operation, Product):
+            product = self.products[operation.node].lines(rows, whole_chunk, section.loop)
+            return [f"// {comment(self.entry.annotations.names[operation.node])}", *product]
+        writer: Callable[[], FusedLoopWriter] = partial(
+            FusedLoopWriter, operation, self.buffers, self.printer, self.entry.annotations, section.nest
+        )
+        ahead = t - 1 if section.loop and self._runs_back(section) else t + 1
+        cost = self._cost(operation.nodes) * (_CHUNK_ROWS if whole_chunk else 1)
+        if cost >= JOB_COST and not section.nest and writer().is_divisible:
+            lines = [
+                self._shared(section, operation.nodes, cost, lambda: writer().divided().lines(rows, ahead))
+            ]
+        else:
+            lines = writer().lines(rows, ahead)
+        if tables := [node for node in operation.nodes if node in self.sums.tables]:
+            lines += nested(rows, list(map(self.sums.after_row, tables)))
+        if (symbol := self._sole_symbol(operation)) and writer().sizes[:-1][:1] == [operation.shape[0]]:
+            count = T * B if symbol.variability == STEP else B
+            few = f"{count * _ROW_ALONE} <= {operation.shape[0]}"
+            return branches(few, writer().looked_up_rows(symbol, count), lines)
+        return lines
+
+    def _cost(self, nodes: list[Node]) -> float:
+        return sum(loop_cost(x, self.buffers.lanes) for x in nodes)
+
+    def _shared(
+        self, section: Section, nodes: list[Node], cost: float, write: Callable[[], list[str]]
+    ) -> str:
+        """Makes a job of some statements, and returns the one that hands it out."""
+        name, in_loop = f"{self.entry.name}_job_{len(self.jobs) + 1}", section.loop and not section.nest
+        job = Job(name, self.buffers.scope(lambda: {"body": write()}), in_loop, nodes, cost)
+        self.jobs.append(job)
+        known = [
+            "share",
+            *["b0", "nb"] * (section.extent != CONSTANT),
+            *["t0", "steps"] * (section.extent == STEP),
+        ]
+        fields = [f".{x} = {x}" for x in known + ["t"] * in_loop]
+        if histories := [str(self.buffers.use(x)) for x in job.histories]:
+            fields.append(f".histories = (real *[]){{{', '.join(histories)}}}")
+        return f"share_out(share->team, {name}, &(Position){{{', '.join(fields)}}});"
+
+    def _sole_symbol(self, loop: FusedLoop) -> Node | None:
+        """The call's symbols, if the loop lays out a weight that is only looked up by them."""
+        table, *others = loop.nodes
+        of_weight = isinstance(table, Copy) and table.variability == CONSTANT
+        if others or not of_weight or table in self.program.roots:
+            return None
+        symbols = {x.operands[1] if isinstance(x, Lookup) else None for x in self.program.users[table]}
+        symbol = symbols.pop() if len(symbols) == 1 else None
+        return symbol if isinstance(symbol, Source) and symbol.collection == "inputs" else None
