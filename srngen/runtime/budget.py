@@ -145,9 +145,9 @@ class Budget:
         # A large tape that few products stand behind costs more to fault in than to compute again.
         wasteful = not self.limit and self.thin_tape and steps * tape > backend.tape_bytes
         max_steps = int(min(steps, backend.segment_steps))
-        longest = int(
-            min(max_steps, backend.segment_work / (self.work * max(batch / backend.workers, _FULL_BATCH)))
-        )
+        fewest = _FULL_BATCH * min(self.work, needs.weights + _STEP_OVERHEAD)
+        step_work = max(self.work * max(batch / backend.workers, 1), fewest)
+        longest = int(min(max_steps, backend.segment_work / step_work))
         modest = steps * working <= max(backend.segment_bytes, steps * row * needs.outputs // 2)
         # Each segment's results are made apart and then copied into the whole.
         per_step = working + needs.returned(1, batch, training) + 1

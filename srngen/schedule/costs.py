@@ -4,7 +4,7 @@ import math
 
 import sympy
 
-from srngen.ir.nodes import Contract, Gather, Map, Node, Reduce, Scatter, View
+from srngen.ir.nodes import Contract, Copy, Gather, Map, Node, Reduce, Scatter, View
 
 # A function such as exp, a sum across a vector's lanes, starting a row of a loop, and moving one element
 # between a strided array and a lane.
@@ -19,7 +19,7 @@ def operations(node: Node) -> float:
             return math.prod(node.sizes.values())
         case Reduce() | Scatter():
             return node.operands[0].size
-        case Gather():
+        case Gather() | Copy():
             return node.size
     return 0
 
@@ -28,7 +28,7 @@ def loop_cost(node: Node, lanes: int) -> float:
     """With the lanes along the last axis of each loop."""
     shape = node.operands[0].shape if isinstance(node, Reduce | Scatter) else node.shape
     width, across = max(shape[-1:], default=1), 0
-    if isinstance(node, Map) and not any(isinstance(x, View) for x in node.operands):
+    if isinstance(node, Map | Copy) and not any(isinstance(x, View) for x in node.operands):
         width = node.size
     elif isinstance(node, Reduce) and len(shape) - 1 in node.axes:
         across = node.size

@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 from srngen.backends.cpu.buffers import Buffers, HostBuffer, Place, at
 from srngen.backends.cpu.products import ProductWriter
-from srngen.backends.cpu.sections import JOB_COST, Job
-from srngen.ir.nodes import STEP, Node
+from srngen.ir.nodes import Node
 from srngen.schedule.checkpoints import CHECKPOINT_STEPS
-from srngen.schedule.costs import loop_cost
 
 # The bytes that a group's step, and a chunk's steps, may take where the weights are too few to ask for more.
 _STEP_BYTES, _CHUNK_BYTES = 32 << 10, 192 << 10
@@ -16,10 +14,6 @@ _MAX_GROUP, _MAX_ROWS, _MIN_ROWS = 64, 256, 24
 _MAX_GROUP_APART, _STEPS_APART = 8, 64
 # Threads that share a product each need this much of its weight, to outweigh the wait for one another.
 _TEAM_BYTES = 384 << 10
-# The share of a step's work that has to be in jobs, for a team to be worth its waiting.
-_IN_JOBS = 0.5
-# A product hands more values from core to core than a loop does, so it has to be this many times as long.
-_PRODUCT_SHARE = 2
 
 
 class Limits(NamedTuple):
@@ -36,16 +30,16 @@ class Blocking:
         buffers: Buffers,
         own: list[HostBuffer],
         products: dict[Node, ProductWriter],
-        jobs: list[Job],
+        team_by_work: int,
         itemsize: int,
     ) -> None:
         """`own` are the buffers that each thread has for its sequences."""
         self.buffers, self.plan, self.program = buffers, buffers.plan, buffers.plan.program
-        self.own, self.products, self.jobs, self.itemsize = own, products, jobs, itemsize
+        self.own, self.products, self.team_by_work, self.itemsize = own, products, team_by_work, itemsize
 
     @property
     def limits(self) -> Limits:
-        return Limits(self._max_group(), self._team_by_weights(), self._team_by_work())
+        return Limits(self._max_group(), self._team_by_weights(), self.team_by_work)
 
     @property
     def min_steps(self) -> int:
@@ -84,21 +78,9 @@ class Blocking:
         return min(max(fitting, 1), _MAX_GROUP_APART if apart else _MAX_GROUP)
 
     def _team_by_weights(self) -> int:
-        wide = [x.k * x.n for x in self.products.values() if x.packed.size and x.is_wide]
+        """A sequence with many rows of its own uses the weights well enough by itself."""
+        wide = [x.k * x.n for x in self.products.values() if x.packed.size and x.is_wide and x.m < _MIN_ROWS]
         return max(max(wide, default=0) * self.itemsize // _TEAM_BYTES, 1)
-
-    def _team_by_work(self) -> int:
-        lanes, stepwise = self.buffers.lanes, {x for x in self.program.nodes if x.extent == STEP}
-        shared = {x: job.cost for job in self.jobs for x in job.nodes if x in stepwise}
-        for node, writer in self.products.items():
-            rows = (
-                1 if self.plan.section_of[node].loop or writer.m >= _MIN_ROWS <= writer.k else self.chunk_rows
-            )
-            cost = rows * writer.m * writer.k * writer.n / lanes / _PRODUCT_SHARE
-            if node in stepwise and writer.is_shared and cost >= JOB_COST:
-                shared[node] = cost
-        in_jobs, total = (sum(loop_cost(x, lanes) for x in each) for each in (shared, stepwise))
-        return int(2 * max(shared.values()) / JOB_COST) if in_jobs > _IN_JOBS * total else 1
 
     def _elements(self, place: Place) -> int:
         return sum(buffer.size for buffer in at(self.own, place))

@@ -35,6 +35,7 @@ class Place(Enum):
     GROUP = auto()  # A row for each sequence of the group.
     TILE = auto()  # One tile of a value that stays within its nest, at one step or at each of a chunk's.
     CHUNK = auto()  # A row for each step of the chunk, too.
+    MEMBER = auto()  # The same, for each member of a team.
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from srngen.backends.affine import Affine, affine, variable
+from srngen.backends.affine import Affine, variable
 from srngen.backends.arena import Arena
 from srngen.backends.cpu.blocking import Blocking
 from srngen.backends.cpu.buffers import (
@@ -72,8 +72,10 @@ class Function:
             *packed * self.packs_in_threads,
         ]
         self.shared, self.own = (Arena(each, self.lanes, chunk, group) for each in (shared, own))
-        self.tiles = Arena(at(self.used, Place.TILE), self.lanes, chunk, affine(1))
-        self.blocking = Blocking(self.buffers, own, self.products, self.jobs, self.itemsize)
+        self.tiles = Arena(at(self.used, Place.TILE, Place.MEMBER), self.lanes, chunk, group)
+        self.blocking = Blocking(
+            self.buffers, own, self.products, self.sections.sharing.max_team, self.itemsize
+        )
 
     @property
     def arguments(self) -> set[tuple[str, str]]:
@@ -84,7 +86,7 @@ class Function:
         """The address of a buffer on the tape or in working memory."""
         if buffer.place == Place.TAPE:
             return variable("kept") + self.tape.start(buffer)
-        if buffer.place == Place.TILE:
+        if buffer in self.tiles.starts:
             return variable("tiles") + self.tiles.starts[buffer]
         if buffer in self.own.starts:
             return variable("share->own") + self.own.starts[buffer]

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple, TypeVar
 
 from srngen.backends.affine import Affine, affine, variable
-from srngen.backends.cpu.buffers import Buffers, Place, nb, t
+from srngen.backends.cpu.buffers import Buffers, Place, nb, steps, t
 from srngen.backends.cpu.loops import Loop, counting, members_part, nested
 from srngen.backends.printer import CPrinter
 from srngen.backends.statements import FusedLoopBody
@@ -71,6 +71,12 @@ def tile_offset(nest: Nest, strides: Shape) -> Affine:
     )
 
 
+def spread_strides(node: Reduce, strides: Shape) -> Shape:
+    """A sum's strides along the axes of its terms."""
+    kept = iter(strides)
+    return tuple(0 if axis in node.axes else next(kept) for axis in range(len(node.operands[0].shape)))
+
+
 class FusedLoopWriter(FusedLoopBody):
     value_type = "vec"
 
@@ -135,7 +141,7 @@ class FusedLoopWriter(FusedLoopBody):
         lines = [f"const long {name} = {self.buffers.symbol(x)};" for x, name in self.symbols.items()]
         if self._counts_lanes:
             lines.append("const int occupied = min_of(LANES, batch - (b0 + b) * LANES);")
-        lines += nested(self.axes, body)
+        lines += self._tile_prefetches(ahead) + nested(self.axes, body)
         return nested(rows, lines)
 
     def looked_up_rows(self, symbol: Node, count: Affine) -> list[str]:
@@ -172,8 +178,7 @@ class FusedLoopWriter(FusedLoopBody):
             return self.buffers.strides(node)
         if isinstance(node, Scatter):
             return row_major(self.fused.shape)
-        kept = iter(self.buffers.strides(node))
-        return tuple(0 if axis in node.axes else next(kept) for axis in range(len(self.fused.shape)))
+        return spread_strides(node, self.buffers.strides(node))
 
     def _element(self, key: Node | Table, skipped: int | None = None, step: Affine = t) -> Affine:
         """Its address in the loops, but for that over one `skipped` axis."""
@@ -199,13 +204,25 @@ class FusedLoopWriter(FusedLoopBody):
     def _prefetches(self, ahead: Affine) -> list[str]:
         """The caller's arrays and the tape are not in cache, and the hardware misses their jumps."""
 
-        def is_far(node: Node) -> bool:
-            buffer = self.buffers.of(node)
-            whole = self.strides[node][-1] == 1 and 0 not in self.strides[node]
-            return whole and buffer.variability == STEP and buffer.place in (Place.CALLER, Place.TAPE)
-
-        nodes = filter(is_far, self.streams)
+        nodes = [x for x in self._far() if self.strides[x][-1] == 1 and 0 not in self.strides[x]]
         return [f"prefetch({self._element(node, step=ahead)});" for node in nodes]
+
+    def _tile_prefetches(self, ahead: Affine) -> list[str]:
+        """A tile reads a short piece of each step's vectors, so it asks for the next chunk's."""
+        lines = []
+        for node in (x for x in self._far() if self.nest.tile and 0 in self.strides[x]):
+            span = 1 + sum(
+                (size - 1) * stride for size, stride in zip(self.sizes, self.strides[node], strict=True)
+            )
+            start = self.buffers.start(node, t + (ahead - t) * steps) + self._tile_offset(node)
+            lines.append(f"prefetch_all({start}, {span});")
+        return list(dict.fromkeys(lines))
+
+    def _far(self) -> list[Node]:
+        buffers = {x: self.buffers.of(x) for x in self.streams}
+        return [
+            x for x, y in buffers.items() if y.variability == STEP and y.place in (Place.CALLER, Place.TAPE)
+        ]
 
     def load(self, node: Node) -> str:
         stride, element = self.strides[node][-1], self._element(node)

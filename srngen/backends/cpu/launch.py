@@ -113,15 +113,11 @@ class Scratch:
 
     def at(self, steps: int, batch: int) -> int:
         threads, batch = self.threads_for(steps, batch), -(-batch // self.batch_lanes)
-        tiles = threads * self.tiles.at(min(steps, max(self.chunk_rows, self.min_steps)), 1)
-        threads = min(threads, batch)
+        members, threads = threads, min(threads, batch)
         sequences = min(batch + threads - 1, threads * self.max_group)
         rows = min(steps * sequences, threads * (self.chunk_rows - 1) + sequences * self.min_steps)
         constant, per_sequence, per_row = self.own
-        return (
-            self.shared
-            + tiles
-            + threads * (constant + self.lanes)
-            + sequences * per_sequence
-            + rows * per_row
-        )
+        own = threads * (constant + self.lanes) + sequences * per_sequence + rows * per_row
+        group = min(batch, self.max_group)
+        tiles = self.tiles.at(min(steps * group, self.chunk_rows - 1 + group * self.min_steps), 1)
+        return self.shared + own + members * (tiles + self.lanes)

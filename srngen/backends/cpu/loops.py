@@ -32,8 +32,12 @@ def counting(name: str, stop: Affine | str | int, by: str | int = 1, reverse: bo
 
 def members_part(name: str, stop: int, unit: str | int = 1, by: str | int = 1) -> Loop:
     """In a job: the loop over one member's part of a range."""
-    first, last = (f"part_of({stop}, {unit}, {member}, members)" for member in ("member", "member + 1"))
+    first, last = part_start(stop, unit), part_start(stop, unit, "member + 1")
     return Loop(f"for (long {name} = {first}, last = {last}; {name} < last; {_advance(name, by)})")
+
+
+def part_start(stop: int, unit: str | int = 1, member: str = "member") -> str:
+    return f"part_of({stop}, {unit}, {member}, members)"
 
 
 def _advance(name: str, by: str | int) -> str:

@@ -23,7 +23,7 @@ from srngen.backends.cpu.buffers import (
 from srngen.backends.cpu.loops import Loop, branches, counting, nested
 from srngen.backends.cpu.target import Target
 from srngen.ir.graph import part_ranges
-from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Concat, Copy, Labels, Node
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Concat, Copy, Labels, Node, base_of
 from srngen.schedule.access import access, joint_stride
 from srngen.schedule.products import Product
 
@@ -205,11 +205,20 @@ class ProductWriter:
         sizes = height, block.k, block.n, self._width(block.n)
         if not self._takes_dots(block):
             kernels = self._kernels(block.n, in_place=True)
-            return _shared(*kernels, *sizes, _STREAMED, *a, w, block.k_stride, 1, *rest, 0)
+            return _shared(*kernels, *sizes, _STREAMED, 0, *a, w, block.k_stride, 1, *rest, 0)
         if not self.is_wide:
             return f"dot_products({_listed(*sizes[:3], *a, w, block.n_stride, *rest)});"
         kernels = ["dot_products_rows"] * 2
-        return _shared(*kernels, *sizes, block.k, *a, w, block.n_stride, block.n_stride, *rest, 0)
+        return _shared(*kernels, *sizes, block.k, 0, *a, w, block.n_stride, block.n_stride, *rest, 0)
+
+    def _period(self) -> int:
+        """The size of each of the values that the result stacks, unless the leader takes them on alone."""
+        node = self.product.node
+        if not node.accumulates:
+            in_loop = self.buffers.plan.section_of[node].loop
+            return 0 if in_loop or len(self.blocks) < 2 else math.gcd(*(x.n for x in self.blocks))
+        stacks = [x for x in map(base_of, node.operands) if isinstance(x, Concat) and x.axis == 0]
+        return math.gcd(*(part.size for x in stacks for part in x.operands))
 
     def _panel(self, columns: int, in_place: bool) -> Panel:
         return Panel(-(-columns // self.lanes), in_place and columns % self.lanes > 0)
@@ -232,7 +241,7 @@ class ProductWriter:
         """The calls that multiply `a` by `w` into `out`. If `w` is None, they read the packed weight."""
         if self.is_shared:
             right = (w.address, w.row, 1) if w else (self._packed_group(), "PACKED", self.k)
-            sizes = height, depth, self.n, self.width, _CACHED if w else depth
+            sizes = height, depth, self.n, self.width, _CACHED if w else depth, self._period()
             operands = (*a, *right, out.address, out.row)
             return [_shared(*self._kernels(self.n, bool(w)), *sizes, *operands, add, backwards)]
 

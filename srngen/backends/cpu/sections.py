@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 
@@ -13,17 +13,19 @@ from srngen.backends.cpu.buffers import (
     Place,
     Scope,
     T,
+    nb,
+    steps,
     t,
 )
-from srngen.backends.cpu.fused_loops import FusedLoopWriter, tile_offset
-from srngen.backends.cpu.loops import branches, counting, members_part, nested
+from srngen.backends.cpu.fused_loops import FusedLoopWriter, spread_strides, tile_offset
+from srngen.backends.cpu.loops import Loop, branches, counting, members_part, nested, part_start
 from srngen.backends.cpu.operations import Operation, Operations
 from srngen.backends.cpu.products import ProductWriter
+from srngen.backends.cpu.sharing import Sharing, divided_axis
 from srngen.backends.cpu.sums import Sums
 from srngen.backends.names import comment
 from srngen.backends.printer import CPrinter
 from srngen.ir.nodes import CONSTANT, STEP, Copy, Delay, Lookup, Node, Reduce, Source, row_major
-from srngen.schedule.costs import loop_cost
 from srngen.schedule.module import EntryPoint
 from srngen.schedule.plan import Section
 from srngen.schedule.products import Product
@@ -32,8 +34,6 @@ from srngen.schedule.tiles import Nest
 
 # Laying out one row of a table by itself takes about as long as this many rows take when all are done.
 _ROW_ALONE = 8
-# The vector operations that make a job worth handing out, and the rows that a chunk is taken to have.
-JOB_COST, _CHUNK_ROWS = 8000, 24
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,8 @@ class Job:
     scope: Scope
     # Whether it is called at each step.
     in_loop: bool
-    nodes: list[Node]
-    # In vector operations, for one sequence.
-    cost: float
+    # The sums over the tiles, of which each member but the leader has a copy of its own.
+    sums: dict[HostBuffer, HostBuffer]
 
     @property
     def histories(self) -> list[HostBuffer]:
@@ -66,6 +65,7 @@ class SectionWriter:
     ) -> None:
         self.entry, self.program, self.plan, self.operations = entry, entry.program, entry.plan, operations
         self.buffers, self.products, self.sums, self.printer = buffers, products, sums, printer
+        self.sharing = Sharing(operations, products, lambda x: self._writer(x).is_divisible, buffers.lanes)
         self.jobs: list[Job] = []
 
     def phase(self, phase: str) -> list[str]:
@@ -99,22 +99,46 @@ class SectionWriter:
         return self.program.reverse and not section.replays
 
     def _by_tile(self, nest: Nest, sections: list[tuple[Section, list[Operation]]]) -> list[str]:
-        sums = [x for x in nest.nodes if nest.sums_tiles(x) and not x.accumulates]
-        cleared = [f"clear({self.buffers.address(x)}, {x.size});" for x in sums]
-        cleared = nested([counting("t", "steps"), counting("b", "nb")], cleared) if sums else []
+        sums = [x for x in nest.nodes if isinstance(x, Reduce) and nest.sums_tiles(x) and not x.accumulates]
         replayed = [x for x in self.program.checkpoints if self.program.reverse and x in nest.nodes]
         tiles = {axis: counting(f"tile{axis}", count) for axis, count in enumerate(nest.counts) if count > 1}
+        firsts = dict.fromkeys(tiles, "0")
 
-        def write() -> list[str]:
-            body = [*(self.checkpoint(x, nest) for x in replayed), *self._sections(sections)]
-            return nested([counting("b", "nb"), *tiles.values()], body)
+        def body() -> list[str]:
+            lines = [line for x in sums for line in self._cleared(x, nest, firsts)]
+            lines += [*(self.checkpoint(x, nest) for x in replayed), *self._sections(sections)]
+            return nested([counting("b", "nb"), *tiles.values()], lines)
 
-        apart = set(tiles).difference(*(x.axes for x in nest.nodes if isinstance(x, Reduce)))
-        if not apart or (cost := self._cost(nest.nodes) * _CHUNK_ROWS) < JOB_COST:
-            return cleared + write()
-        axis = max(apart, key=nest.counts.__getitem__)
-        tiles[axis] = members_part(f"tile{axis}", nest.counts[axis])
-        return [*cleared, self._shared(sections[0][0], nest.nodes, cost, write)]
+        axis = divided_axis(nest)
+        across = [self.buffers.of(x) for x in sums if axis in x.axes]
+        if (
+            axis is None
+            or not self.sharing.is_job(nest)
+            or any(x.place != Place.CHUNK or x.extra for x in across)
+        ):
+            return body()
+        tiles[axis], firsts[axis] = (
+            members_part(f"tile{axis}", nest.counts[axis]),
+            part_start(nest.counts[axis]),
+        )
+        names = self.buffers.names
+        copies = {x: replace(x, name=names.get((x, nest), "copies"), place=Place.MEMBER) for x in across}
+        lines, use = [self._job(sections[0][0], body, copies)], self.buffers.use
+        for total, copy in copies.items():
+            sizes = f"{steps * nb * total.size}, {nest.counts[axis]}"
+            lines.append(f"add_members(share, {use(total)}, {use(copy)}, {sizes});")
+        return lines
+
+    def _cleared(self, node: Reduce, nest: Nest, firsts: dict[int, str]) -> list[str]:
+        """The first of the tiles that add to the same elements of a sum clears those."""
+        is_first = " && ".join(
+            f"tile{axis} == {first}" for axis, first in firsts.items() if axis in node.axes
+        )
+        start = self.buffers.address(node) + tile_offset(
+            nest, spread_strides(node, self.buffers.strides(node))
+        )
+        size = node.size // math.prod(nest.counts[axis] for axis in firsts if axis not in node.axes)
+        return nested([Loop(f"if ({is_first})"), counting("t", "steps")], [f"clear({start}, {size});"])
 
     def _lines(self, section: Section, operation: Operation) -> list[str]:
         whole_chunk = section.extent == STEP and not section.loop
@@ -123,15 +147,10 @@ class SectionWriter:
         if isinstance(operation, Product):
             product = self.products[operation.node].lines(rows, whole_chunk, section.loop)
             return [f"// {comment(self.entry.annotations.names[operation.node])}", *product]
-        writer: Callable[[], FusedLoopWriter] = partial(
-            FusedLoopWriter, operation, self.buffers, self.printer, self.entry.annotations, section.nest
-        )
+        writer = partial(self._writer, operation, section.nest)
         ahead = t - 1 if section.loop and self._runs_back(section) else t + 1
-        cost = self._cost(operation.nodes) * (_CHUNK_ROWS if whole_chunk else 1)
-        if cost >= JOB_COST and not section.nest and writer().is_divisible:
-            lines = [
-                self._shared(section, operation.nodes, cost, lambda: writer().divided().lines(rows, ahead))
-            ]
+        if self.sharing.is_job(operation):
+            lines = [self._job(section, lambda: writer().divided().lines(rows, ahead), {})]
         else:
             lines = writer().lines(rows, ahead)
         if tables := [node for node in operation.nodes if node in self.sums.tables]:
@@ -142,22 +161,17 @@ class SectionWriter:
             return branches(few, writer().looked_up_rows(symbol, count), lines)
         return lines
 
-    def _cost(self, nodes: list[Node]) -> float:
-        return sum(loop_cost(x, self.buffers.lanes) for x in nodes)
+    def _writer(self, loop: FusedLoop, nest: Nest | None = None) -> FusedLoopWriter:
+        return FusedLoopWriter(loop, self.buffers, self.printer, self.entry.annotations, nest)
 
-    def _shared(
-        self, section: Section, nodes: list[Node], cost: float, write: Callable[[], list[str]]
+    def _job(
+        self, section: Section, write: Callable[[], list[str]], sums: dict[HostBuffer, HostBuffer]
     ) -> str:
         """Makes a job of some statements, and returns the one that hands it out."""
         name, in_loop = f"{self.entry.name}_job_{len(self.jobs) + 1}", section.loop and not section.nest
-        job = Job(name, self.buffers.scope(lambda: {"body": write()}), in_loop, nodes, cost)
-        self.jobs.append(job)
-        known = [
-            "share",
-            *["b0", "nb"] * (section.extent != CONSTANT),
-            *["t0", "steps"] * (section.extent == STEP),
-        ]
-        fields = [f".{x} = {x}" for x in known + ["t"] * in_loop]
+        self.jobs.append(job := Job(name, self.buffers.scope(lambda: {"body": write()}), in_loop, sums))
+        known = ("share", "b0", "nb", "t0", "steps", "t")[: 1 + 2 * section.extent + in_loop]
+        fields = [f".{x} = {x}" for x in known]
         if histories := [str(self.buffers.use(x)) for x in job.histories]:
             fields.append(f".histories = (real *[]){{{', '.join(histories)}}}")
         return f"share_out(share->team, {name}, &(Position){{{', '.join(fields)}}});"

@@ -94,7 +94,7 @@ def test_random_matrix_states_in_tiny_tiles_and_chunks(monkeypatch, exhaustive):
         monkeypatch.setattr(f"srngen.schedule.tiles.{name}", value)
     monkeypatch.setattr("srngen.schedule.products.MIN_TILE", 12)
     monkeypatch.setattr("srngen.schedule.checkpoints._SAVING", 1.5)
-    for module in "schedule.buffers", "backends.cpu.buffers", "backends.cpu.function":
+    for module in "schedule.buffers", "backends.cpu.buffers", "backends.cpu.blocking":
         monkeypatch.setattr(f"srngen.{module}.CHECKPOINT_STEPS", 3)
     monkeypatch.setattr(cpu, "min_folded_batch", lambda *_: math.inf)
     for seed in range(100 if exhaustive else 2):
