@@ -32,6 +32,8 @@ _UNROLLED = 4
 # A sum of rows of at most this many vectors is kept in registers.
 _IN_REGISTERS = 8
 
+_STEPS_AHEAD = 4
+
 _NEUTRAL = {"sum": "0", "max": "-REAL_INFINITY"}
 
 K = TypeVar("K")
@@ -208,14 +210,19 @@ class FusedLoopWriter(FusedLoopBody):
         return [f"prefetch({self._element(node, step=ahead)});" for node in nodes]
 
     def _tile_prefetches(self, ahead: Affine) -> list[str]:
-        """A tile reads a short piece of each step's vectors, so it asks for the next chunk's."""
-        lines = []
-        for node in (x for x in self._far() if self.nest.tile and 0 in self.strides[x]):
-            span = 1 + sum(
-                (size - 1) * stride for size, stride in zip(self.sizes, self.strides[node], strict=True)
-            )
-            start = self.buffers.start(node, t + (ahead - t) * steps) + self._tile_offset(node)
-            lines.append(f"prefetch_all({start}, {span});")
+        """A tile has a short piece of each step's vectors, which the hardware does not see coming.
+
+        The caller's are fetched a chunk ahead. Those of the chunk may be in another core's cache.
+        """
+        lines, far = [], self._far()
+        for node in (x for x in self.streams if self.nest.tile and 0 in self.strides[x]):
+            if node in far or self.buffers.of(node).place == Place.CHUNK:
+                span = 1 + sum((size - 1) * x for size, x in zip(self.sizes, self.strides[node], strict=True))
+                step = t + (ahead - t) * (steps if node in far else _STEPS_AHEAD)
+                start = self.buffers.start(node, step) + self._tile_offset(node)
+                lines.append(
+                    f"prefetch_{'to_write' if node in self.fused.stored else 'to_read'}({start}, {span});"
+                )
         return list(dict.fromkeys(lines))
 
     def _far(self) -> list[Node]:

@@ -19,7 +19,7 @@ from srngen.schedule.tiles import Nest
 
 # In vector operations: handing out a job and waiting for it, and moving one element from core to core.
 _HANDOVER, _MOVE = 4000, 4
-# The same for a value that members write side by side, since the hardware fetches beyond the end of each part.
+# The same for a value that members write side by side, since the hardware fetches past the end of a part.
 _EDGE = 300
 # The rows that a chunk is taken to have, and the fewest elements of a loop that is shared.
 _CHUNK_ROWS, _MIN_ELEMENTS = 24, 128
