@@ -33,10 +33,11 @@ from srngen.schedule.planes import split_into_planes
 from srngen.schedule.powers import expand_powers
 from srngen.schedule.products import lower_products
 from srngen.schedule.resident import copy_oldest_rows, make_resident_plan
+from srngen.schedule.rows import chain_deposits
 from srngen.schedule.scatters import simplify_scatters
 from srngen.schedule.slices import push_slices
 from srngen.schedule.storage import place_parts, separate_results
-from srngen.schedule.sums import merge_sums
+from srngen.schedule.sums import merge_sums, reduce_as_stored
 from srngen.schedule.tape import cut_tape
 from srngen.schedule.tiles import find_nests
 
@@ -140,7 +141,7 @@ def schedule(
 ) -> EntryPoint:
     """The passes that come after it, and then what runs when and where each value is kept."""
     if backend.chunks_time:
-        program = _run(program, expand_powers, merge_sums)
+        program = _run(program, expand_powers, reduce_as_stored, merge_sums, chain_deposits)
     if backend.resident_loops:
         program = _run(program, simplify_scatters, copy_oldest_rows)
     if backend.fuses:
@@ -156,7 +157,7 @@ def schedule(
         plan = make_plan(
             program,
             fused=backend.fuses,
-            sums_in_loop=backend.chunks_time,
+            chunked=backend.chunks_time,
             nests=find_nests(program) if backend.tiles else (),
         )
     buffers = BufferAssignment(plan.program, signature, tape, backend.fuses, backend.batch_lanes)

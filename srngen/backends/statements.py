@@ -1,7 +1,7 @@
 """What C and CUDA share: the statements for one element of a FusedLoop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from srngen.backends.names import Names, comment
 from srngen.backends.printer import CPrinter, Inliner, Text
@@ -49,12 +49,16 @@ class FusedLoopBody(ABC):
     def accumulate(self, node: Sum, value: str, index: str | None) -> str:
         """Only a Deposit, and a Scatter that is not by rows, have an index for each element."""
 
-    def statements(self) -> list[str]:
+    def loads(self, nodes: Iterable[Node]) -> list[str]:
+        return [f"const {self.value_type} {self.names(node)} = {self.load(node)};" for node in nodes]
+
+    def statements(self, hoisted: Collection[Node] = ()) -> list[str]:
+        """The `hoisted` values have been loaded already."""
         fused, names = self.fused, self.names
         named = (node for node in fused.nodes if node in self.annotations.named or not node.operands)
         inliner = Inliner(self.printer, fused.nodes, {*fused.stored, *named}, lambda x: Text(names(x)))
         used = {x for node in fused.nodes for x in node.operands}
-        lines = [f"const {self.value_type} {names(node)} = {self.load(node)};" for node in self.loaded]
+        lines = self.loads(x for x in self.loaded if x not in hoisted)
         for equation, nodes in self.annotations.by_equation(
             [x for x in fused.nodes if x not in inliner.inlined]
         ):

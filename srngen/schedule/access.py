@@ -27,7 +27,7 @@ class Access:
 def placements(program: Program) -> dict[Node, Access]:
     """The places of the parts of each Concat, and of each Deposit's own row, once `place_parts` has run."""
     parts: dict[Node, Access] = {}
-    for node in program.nodes:
+    for node in reversed(program.nodes):
         if isinstance(node, Concat):
             strides = row_major(node.shape)
             parts |= {
@@ -35,7 +35,7 @@ def placements(program: Program) -> dict[Node, Access]:
                 for part, start, _ in part_ranges(node)
             }
         elif isinstance(node, Deposit):
-            parts[node.operands[2]] = Access(node, 0, row_major(node.shape))
+            parts[node.operands[2]] = parts.get(node) or Access(node, 0, row_major(node.shape))
     return parts
 
 

@@ -1,23 +1,28 @@
 """What a node costs a CPU, in vector operations."""
 
 import math
+from functools import lru_cache
 
 import sympy
 
-from srngen.ir.nodes import Contract, Copy, Gather, Map, Node, Reduce, Scatter, View
+from srngen.ir.nodes import Contract, Copy, Deposit, Gather, Map, Node, Reduce, Scatter, View
+from srngen.primitives import PRIMITIVES
+from srngen.schedule.access import access
 
 # A function such as exp, a sum across a vector's lanes, starting a row of a loop, and moving one element
 # between a strided array and a lane.
 FUNCTION, ACROSS, ROW, STRIDED = 6, 4, 0.5, 0.75
+# Gathering or scattering one element by itself.
+_BY_LANE = 3
 
 
 def operations(node: Node) -> float:
     match node:
         case Map():
-            return node.size * (FUNCTION if node.expr.has(sympy.Function, sympy.Pow) else 1)
+            return node.size * (FUNCTION if _is_dear(node.expr) else 1)
         case Contract():
             return math.prod(node.sizes.values())
-        case Reduce() | Scatter():
+        case Reduce() | Scatter() | Deposit():
             return node.operands[0].size
         case Gather() | Copy():
             return node.size
@@ -26,7 +31,7 @@ def operations(node: Node) -> float:
 
 def loop_cost(node: Node, lanes: int) -> float:
     """With the lanes along the last axis of each loop."""
-    shape = node.operands[0].shape if isinstance(node, Reduce | Scatter) else node.shape
+    shape = node.operands[0].shape if isinstance(node, Reduce | Scatter | Deposit) else node.shape
     width, across = max(shape[-1:], default=1), 0
     if isinstance(node, Map | Copy) and not any(isinstance(x, View) for x in node.operands):
         width = node.size
@@ -34,8 +39,16 @@ def loop_cost(node: Node, lanes: int) -> float:
         across = node.size
     elif isinstance(node, Contract):
         width, across = (width, 0) if width >= 4 else (max(node.sizes.values(), default=1), node.size)
-    elif isinstance(node, Gather | Scatter):
+    elif isinstance(node, Gather | Scatter | Deposit) and any(access(node.operands[1]).strides[-1:]):
         # These go lane by lane, unless all lanes have one index.
-        width = 1 if node.axis == len(shape) - 1 else width
+        return _BY_LANE * operations(node)
     vectors = -(-width // lanes)
     return operations(node) / width * (vectors + ROW * (len(shape) > 1)) + ACROSS * across
+
+
+@lru_cache(maxsize=1024)
+def _is_dear(expr: sympy.Expr) -> bool:
+    """Whether it divides, or calls a function that takes more than an instruction or two."""
+    powers = (x for x in expr.atoms(sympy.Pow) if not (x.exp.is_Integer and x.exp > 0))
+    calls = (PRIMITIVES.get(type(x)) for x in expr.atoms(sympy.Function))
+    return any(True for _ in powers) or not all(x is None or x.cheap for x in calls)

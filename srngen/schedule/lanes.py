@@ -28,10 +28,12 @@ from srngen.schedule.costs import STRIDED, loop_cost, operations
 
 # A product with a weight of fewer elements is written out as a map and a sum.
 _SMALL_WEIGHT = 32
-# The most elements that one step of one sequence may touch, or they would not stay in cache for all lanes.
-_MAX_ELEMENTS = 8192
+# The elements of one step of one sequence that stay in cache for all lanes, and the most that there may be.
+_CACHED, _MAX_ELEMENTS = 8192, 1 << 18
+# How many times as long an operation takes beyond that.
+_UNCACHED = 2
 # Folding has to save this share of the estimated cost, and is not tried for fewer sequences.
-_SAVING, _MIN_BATCH = 0.25, 4
+_SAVING, _MIN_BATCH = 0.25, 2
 
 
 def fold_batch(program: Program, lanes: int) -> Program:
@@ -103,12 +105,13 @@ def min_folded_batch(step: Program, lanes: int) -> float:
     nodes = [x for x in step.nodes if x.variability == STEP and not isinstance(x, View)]
     # A gradient by a weight is summed lane by lane, so the weights count too.
     weights = sum(x.size for x in step.nodes if isinstance(x, Source) and x.variability < STEP)
-    if sum(x.size for x in nodes) + weights > _MAX_ELEMENTS:
+    if (elements := sum(x.size for x in nodes) + weights) > _MAX_ELEMENTS:
         return math.inf
     arrays = [*(x for x in nodes if isinstance(x, Source)), *step.results.values()]
     plain = sum(loop_cost(x, lanes) for x in nodes) + sum(-(-x.size // lanes) for x in arrays)
     folded = sum(operations(x) for x in nodes) / lanes + sum(STRIDED * x.size for x in arrays if x.size > 1)
     # That sum takes a load and a store for each term, where a matrix product would take neither.
     folded += weights / lanes / 2
+    folded *= _UNCACHED if elements > _CACHED else 1
     spare = (1 - _SAVING) * plain - folded
     return max(_MIN_BATCH, math.ceil((lanes - 1) * folded / spare)) if spare > 0 else math.inf

@@ -33,6 +33,7 @@ from srngen.ir.nodes import (
     View,
 )
 from srngen.ir.program import Program, ancestors
+from srngen.schedule.rows import better_after_loops
 from srngen.schedule.tiles import Nest, components_with
 
 # A level orders the sections. From 0 on, even levels run over all steps at once and odd ones are loops.
@@ -124,13 +125,13 @@ def _readers(program: Program) -> dict[Node, list[Node]]:
     return readers
 
 
-def make_plan(program: Program, fused: bool, sums_in_loop: bool = False, nests: Sequence[Nest] = ()) -> Plan:
+def make_plan(program: Program, fused: bool, chunked: bool = False, nests: Sequence[Nest] = ()) -> Plan:
     """A backend that fuses maps wants them beside what they feed; one that calls a library, out of the loop.
 
-    With `sums_in_loop`, plain sums over the steps are added up where their terms are made.
+    A `chunked` one adds up plain sums over the steps where their terms are made.
     """
     nest_of = {node: nest for nest in nests for node in nest.nodes}
-    levels = _earliest_levels(program, fused, sums_in_loop, nest_of)
+    levels = _earliest_levels(program, fused, chunked, nest_of)
     readers = _readers(program)
     for node in reversed(program.nodes):
         if isinstance(node, Map | Copy | Gather) and node.variability == STEP and node not in program.cycles:
@@ -165,10 +166,11 @@ def _sections_of(program: Program, nest: Nest) -> list[Section]:
 
 
 def _earliest_levels(
-    program: Program, fused: bool, sums_in_loop: bool, nest_of: dict[Node, Nest]
+    program: Program, fused: bool, chunked: bool, nest_of: dict[Node, Nest]
 ) -> dict[Node, int]:
     levels: dict[Node, int] = {}
     summed: set[Node] = set()
+    after_loops = better_after_loops(program) if chunked else set()
     for component in components_with(program, [x.nodes for x in dict.fromkeys(nest_of.values())]):
         needed = [x for node in component for x in program.needs(node) if x.variability == STEP]
         node, level = component[0], max([0, *(levels[x] + (x in nest_of) for x in needed if x in levels)])
@@ -179,17 +181,20 @@ def _earliest_levels(
             level = _WRAP_UP if node in summed else _SETUP
         elif node.extent == SEQUENCE:
             level = _FINISH if node in summed else _START
+        elif node in after_loops:
+            # A history has to be whole before it is read.
+            level += level % 2 or 2 * isinstance(node, Delay)
         elif node in program.cycles or isinstance(node, Delay | Deposit):
             level |= 1
-        elif _leaves_loop(node, fused, sums_in_loop):
+        elif _leaves_loop(node, fused, chunked):
             level += level % 2
         levels |= dict.fromkeys(component, level)
     return levels
 
 
-def _leaves_loop(node: Node, fused: bool, sums_in_loop: bool) -> bool:
+def _leaves_loop(node: Node, fused: bool, chunked: bool) -> bool:
     """Whether a node that the loop does not need runs better over many steps at once."""
-    if isinstance(node, View) or (sums_in_loop and isinstance(node, Reduce) and node.accumulates):
+    if isinstance(node, View) or (chunked and isinstance(node, Reduce) and node.accumulates):
         return False
     if node.accumulates or not fused:
         return True

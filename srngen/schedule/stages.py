@@ -28,13 +28,15 @@ Stage = list[Product | FusedLoop]
 def make_stages(plan: Plan, section: Section) -> list[Stage]:
     def gap(node: Node, reader: Node) -> int:
         """0 if the reader takes the node element by element, and so can share its fused loop."""
-        if isinstance(reader, Concat):
+        if isinstance(reader, Concat) or (isinstance(reader, Deposit) and isinstance(node, Deposit)):
             return 0
         return int(not (_is_elementwise(node) and reads_elementwise(reader, node)))
 
     depth: dict[Node, int] = {}
     for node in section.nodes:
-        depth[node] = max([0, *(depth[x] + gap(x, node) for x in reads(node) if x in depth)])
+        # A Deposit's own row can be written ahead, so that the Deposit shares the loop of its terms.
+        first = -any(isinstance(x, Deposit) and x.operands[2] is node for x in plan.readers[node])
+        depth[node] = max([first, *(depth[x] + gap(x, node) for x in reads(node) if x in depth)])
     # A map computed as late as possible fuses with its readers instead of being stored.
     for node in filter(_is_elementwise, reversed(section.nodes)):
         latest = [depth[reader] - gap(node, reader) for reader in plan.readers[node] if reader in depth]

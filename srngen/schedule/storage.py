@@ -69,7 +69,7 @@ def place_parts(program: Program) -> Program:
         )
 
     def visit(node: Node, operands: list[Node]) -> Node | None:
-        if isinstance(node, Deposit):
+        if isinstance(node, Deposit) and not isinstance(operands[2], Deposit):
             return graph.replace(node, [*operands[:2], graph.copy(operands[2], STEP)])
         if not isinstance(node, Concat):
             return None

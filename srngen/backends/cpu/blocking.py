@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from srngen.backends.cpu.buffers import Buffers, HostBuffer, Place, at
 from srngen.backends.cpu.products import ProductWriter
+from srngen.backends.cpu.turned_loops import TURNED_ROWS
 from srngen.ir.nodes import Node
 from srngen.schedule.checkpoints import CHECKPOINT_STEPS
 
@@ -62,7 +63,8 @@ class Blocking:
         rows = max(_CHUNK_BYTES // self.itemsize, matrices // 2) // max(self._elements(Place.CHUNK), 1)
         # Where a sequence's value is a matrix, that has rows of its own.
         height = min((x.k if x.product.node.accumulates else x.m for x in outside), default=_MIN_ROWS // 4)
-        return min(max(rows, -(-_MIN_ROWS // height)), _MAX_ROWS)
+        fewest = TURNED_ROWS if at(self.own, Place.TURNED) else -(-_MIN_ROWS // height)
+        return min(max(rows, fewest), _MAX_ROWS)
 
     def _max_group(self) -> int:
         """Enough sequences to share each pass over the loops' weights, but few enough to stay in cache."""

@@ -35,6 +35,7 @@ class Place(Enum):
     GROUP = auto()  # A row for each sequence of the group.
     TILE = auto()  # One tile of a value that stays within its nest, at one step or at each of a chunk's.
     CHUNK = auto()  # A row for each step of the chunk, too.
+    TURNED = auto()  # The rows of a chunk, turned so that they lie along memory.
     MEMBER = auto()  # The same, for each member of a team.
 
 
@@ -68,6 +69,8 @@ class HostBuffer:
     def footprint(self) -> Footprint:
         if self.place == Place.GROUP:
             return Footprint(per_sequence=self.size)
+        if self.place == Place.TURNED:
+            return Footprint(3 * _WIDEST * self.size, self.extra * self.size, self.size)
         if self.place == Place.TILE:
             return Footprint(self.size, 0, self.size * (self.steps > 1))
         if self.steps > 1:
@@ -75,6 +78,11 @@ class HostBuffer:
         # With twice the room, a history is copied back to the start only once in `extra` steps.
         extra = 2 * self.extra - 1 if self.slides else self.extra
         return Footprint.total([Footprint.of(self.size, self.variability), Footprint(0, extra * self.size)])
+
+    @property
+    def step_stride(self) -> Affine | int:
+        """The distance from a sequence's row to its next."""
+        return (B if self.place == Place.CALLER else nb) * self.size if self.variability == STEP else 0
 
     def row(self, step: Index = t, sequence: Index = b) -> Affine:
         index: Index = sequence

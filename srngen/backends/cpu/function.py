@@ -68,7 +68,7 @@ class Function:
         shared = [x for x in at(self.used, Place.SHARED) if not (self.packs_in_threads and x in packed)]
         own = [
             *self.summed.starts,
-            *at(self.used, Place.THREAD, Place.GROUP, Place.CHUNK),
+            *at(self.used, Place.THREAD, Place.GROUP, Place.CHUNK, Place.TURNED),
             *packed * self.packs_in_threads,
         ]
         self.shared, self.own = (Arena(each, self.lanes, chunk, group) for each in (shared, own))

@@ -1,7 +1,7 @@
 """A FusedLoop as a loop nest, with its last axis along the vector lanes."""
 
 import math
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from srngen.backends.affine import Affine, affine, variable
 from srngen.backends.cpu.buffers import Buffers, Place, nb, steps, t
@@ -13,6 +13,7 @@ from srngen.ir.nodes import (
     CONSTANT,
     STEP,
     Copy,
+    Delay,
     Deposit,
     Gather,
     Node,
@@ -32,6 +33,8 @@ _UNROLLED = 4
 # A sum of rows of at most this many vectors is kept in registers.
 _IN_REGISTERS = 8
 
+# The most nodes of a step that is short enough to be held up by its own stores.
+_SHORT_STEP = 100
 _STEPS_AHEAD = 4
 
 _NEUTRAL = {"sum": "0", "max": "-REAL_INFINITY"}
@@ -94,6 +97,7 @@ class FusedLoopWriter(FusedLoopBody):
         self.buffers, lanes = buffers, buffers.lanes
         self.symbols: dict[Node, Affine] = {}
         self._counts_lanes = False
+        self._registers: dict[Any, str] = {}
         # What the loop reads or writes along its own axes, and what it indexes.
         self.streams = self.loaded + [x for x in fused.stored if isinstance(x, Gather) or not table_of(x)]
         touched: list[Node | Table] = [*self.streams, *filter(None, map(table_of, fused.nodes))]
@@ -139,12 +143,42 @@ class FusedLoopWriter(FusedLoopBody):
             ]
             body = [count, f"copy_turned({', '.join(ends)}, {self.sizes[axis]}, {self._count(source)}, n);"]
         else:
-            body = [count, *self._prefetches(ahead), *self.statements()]
+            body = self._body([count, *self._prefetches(ahead)])
         lines = [f"const long {name} = {self.buffers.symbol(x)};" for x, name in self.symbols.items()]
         if self._counts_lanes:
             lines.append("const int occupied = min_of(LANES, batch - (b0 + b) * LANES);")
         lines += self._tile_prefetches(ahead) + nested(self.axes, body)
         return nested(rows, lines)
+
+    @property
+    def carried(self) -> dict[Delay, Node]:
+        """The delays, with their feeds, that are few enough to stay in registers from step to step."""
+        feeds = self.buffers.plan.program.feeds
+        if (
+            len(self.sizes) > 1
+            or self.sizes[0] > _UNROLLED * self.buffers.lanes
+            or len(self.fused.nodes) > _SHORT_STEP
+        ):
+            return {}
+        delays = (x for x in self.loaded if isinstance(x, Delay) and x.length == 1)
+        return {x: feeds[x] for x in delays if feeds[x] in self.fused.nodes and not isinstance(feeds[x], Sum)}
+
+    def steps_in_registers(self, loop: Loop, first: Affine, ahead: Affine) -> list[str]:
+        """One sequence's loop, if this is all that a step does. A store would delay the next step's load."""
+        self.axes[0] = lanes = self._along_lanes(unrolled=True)
+        lines, vectors = ["const long b = 0;"], -(-self.sizes[0] // self.buffers.lanes)
+        for delay in self.carried:
+            name = self.names(delay, "register")
+            value = self._loaded(delay, first, f"lanes_at(i, {self.sizes[0]})")
+            lines += [f"vec {name}[{vectors}];", f"{lanes.header} {name}[i / LANES] = {value};"]
+            self._registers[delay] = f"{name}[i / LANES]"
+        return lines + self.lines([loop], ahead)
+
+    def _body(self, opening: list[str]) -> list[str]:
+        """The compiler cannot tell that no store changes what all the lanes read, so that is loaded first."""
+        hoisted = [x for x in self.loaded if not self.strides[x][-1] and self.sizes[-1] > self.buffers.lanes]
+        self.axes[-1].before += self.loads(hoisted)
+        return [*opening, *self.statements(hoisted)]
 
     def looked_up_rows(self, symbol: Node, count: Affine) -> list[str]:
         """The loop over a table, in only the rows that `count` symbols pick."""
@@ -232,17 +266,26 @@ class FusedLoopWriter(FusedLoopBody):
         ]
 
     def load(self, node: Node) -> str:
-        stride, element = self.strides[node][-1], self._element(node)
+        return self._registers.get(node) or self._loaded(
+            node, t, self._count(node) if self.strides[node][-1] else ""
+        )
+
+    def _loaded(self, node: Node, step: Affine, n: str) -> str:
+        stride, element = self.strides[node][-1], self._element(node, step=step)
         if stride == 0:
             return f"splat(*({element}))"
-        n = self._count(node)
         return f"load({element}, {n})" if stride == 1 else f"load_strided({element}, {stride}, {n})"
 
     def store(self, node: Node, value: str) -> list[str]:
         stride, element = self.strides[node][-1], self._element(node)
         if stride > 1:
             return [f"store_strided({element}, {stride}, {value}, {self._count(node)});"]
-        return [f"store({element}, {value}, {self._count(node)});"]
+        kept = [
+            f"{x} = {value};"
+            for delay, x in self._registers.items()
+            if self.buffers.plan.program.feeds[delay] is node
+        ]
+        return [f"store({element}, {value}, {self._count(node)});", *kept]
 
     def gather(self, node: Gather, index: str) -> str:
         return self._indexed(node, index, "load", "gather")
@@ -252,18 +295,20 @@ class FusedLoopWriter(FusedLoopBody):
         table, places = table_of(node), node.operands[1]
         assert table is not None
         start, along, n = self._element(table), self.strides[table][-1], self._count(table.value)
-        if table.axis is None:
-            stride = nb * self.buffers.of(table.value).size
-        else:
-            stride = affine(self.buffers.strides(table.value)[table.axis])
+        stride = self._indexed_stride(table)
         if along == 1 and places in self.loaded and self.strides[places][-1] == 0:
             return f"{whole}({', '.join([str(start + variable(f'(long){index}[0]') * stride), *value])}, {n})"
         return f"{by_lane}({', '.join(map(str, [start, index, stride, along, *value]))}, {n})"
 
+    def _indexed_stride(self, table: Table) -> Affine:
+        if table.axis is None:
+            return nb * self.buffers.of(table.value).size
+        return affine(self.buffers.strides(table.value)[table.axis])
+
     def accumulate(self, node: Sum, value: str, index: str | None) -> str:
         if index is not None:
             if isinstance(node, Scatter) and not node.accumulates:
-                self._clear_first(node)
+                self._fill_first(node, "0")
             return f"{self._indexed(node, index, 'add_to', 'scatter', value)};"
         strides, summed = self.strides[node], self._summed(node)
         trailing = _trailing(summed)
@@ -275,11 +320,11 @@ class FusedLoopWriter(FusedLoopBody):
             assert isinstance(node, Reduce)
             return self._accumulate_vector(node, value, self.axes[-1 - sum(summed)])
         revisited = self._adds(node) or sum(summed) > trailing
+        operation = node.operation if isinstance(node, Reduce) else "sum"
         if revisited and not self._adds(node):
-            self._clear_first(node)
+            self._fill_first(node, _NEUTRAL[operation])
         if not trailing:
-            assert not isinstance(node, Reduce) or node.operation == "sum"
-            return f"add_to({self._element(node)}, {value}, n);"
+            return f"{'add_to' if operation == 'sum' else 'raise_to'}({self._element(node)}, {value}, n);"
 
         assert isinstance(node, Reduce)
         partial, element = self.names(node, "partial"), self._element(node, skipped=-1)
@@ -291,8 +336,10 @@ class FusedLoopWriter(FusedLoopBody):
             self.axes[outer].before.append(f"vec {pending}[LANES];")
             arguments = f"{element}, {pending}, {partial}, j{outer}, {self.sizes[outer]}, {int(revisited)}"
             loop.after.append(f"queue_sum({arguments});")
+        elif revisited and operation == "max":
+            loop.after.append(f"raise_to({element}, splat(lane_max({partial})), 1);")
         else:
-            loop.after.append(f"*({element}) {'+=' if revisited else '='} lane_{node.operation}({partial});")
+            loop.after.append(f"*({element}) {'+=' if revisited else '='} lane_{operation}({partial});")
         return _combined(node, partial, f"first_lanes({value}, {self._count(node)}, {neutral})")
 
     def _accumulate_vector(self, node: Reduce, value: str, loop: Loop) -> str:
@@ -312,9 +359,11 @@ class FusedLoopWriter(FusedLoopBody):
         """Whether it already holds the terms of other rows or other tiles."""
         return node.accumulates or self.nest.sums_tiles(node)
 
-    def _clear_first(self, node: Node) -> None:
+    def _fill_first(self, node: Node, value: str) -> None:
         size = node.size // math.prod(self.nest.counts)
-        self.axes[0].before.append(f"clear({self.buffers.address(node) + self._tile_offset(node)}, {size});")
+        self.axes[0].before.append(
+            f"fill({self.buffers.address(node) + self._tile_offset(node)}, {value}, {size});"
+        )
 
 
 def _trailing(flags: list[bool]) -> int:

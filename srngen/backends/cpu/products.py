@@ -186,8 +186,8 @@ class ProductWriter:
         if not (dots or (is_large and all(x.n_stride == 1 for x in self.blocks))):
             return ""
         # A dot product ends in a sum across lanes, which a short one does not outweigh.
-        most = min(_SHORT_FOR_LARGE, self.k // 8 if dots else self.k) if is_large else 0
-        return f"{T * self.m * (1 if self.per_sequence else B)} <= {max(most, _SHORT)}"
+        most = max(_SHORT, min(_SHORT_FOR_LARGE, self.k // 8 if dots else self.k) * is_large) // self.m
+        return f"{T * (1 if self.per_sequence else B)} <= {most}" if most else ""
 
     def _takes_dots(self, block: WeightBlock) -> bool:
         return block.k_stride == 1 == self.product.stride(0, self.product.k)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 
+from srngen.backends.affine import Affine
 from srngen.backends.cpu.buffers import (
     B,
     Buffers,
@@ -23,6 +24,7 @@ from srngen.backends.cpu.operations import Operation, Operations
 from srngen.backends.cpu.products import ProductWriter
 from srngen.backends.cpu.sharing import Sharing, divided_axis
 from srngen.backends.cpu.sums import Sums
+from srngen.backends.cpu.turned_loops import MIN_TURNED_ROWS, TurnedLoopWriter
 from srngen.backends.names import comment
 from srngen.backends.printer import CPrinter
 from srngen.ir.nodes import CONSTANT, STEP, Copy, Delay, Lookup, Node, Reduce, Source, row_major
@@ -65,7 +67,7 @@ class SectionWriter:
     ) -> None:
         self.entry, self.program, self.plan, self.operations = entry, entry.program, entry.plan, operations
         self.buffers, self.products, self.sums, self.printer = buffers, products, sums, printer
-        self.sharing = Sharing(operations, products, lambda x: self._writer(x).is_divisible, buffers.lanes)
+        self.sharing = Sharing(operations, products, self._is_divisible, buffers.lanes)
         self.jobs: list[Job] = []
 
     def phase(self, phase: str) -> list[str]:
@@ -93,7 +95,20 @@ class SectionWriter:
     def _section(self, section: Section, operations: list[Operation]) -> list[str]:
         body = [line for each in operations for line in self._lines(section, each)]
         loops = [counting("t", "steps", reverse=self._runs_back(section))] * section.loop
-        return [f"// ---- {self.plan.when(section).capitalize()}", *nested(loops, body)]
+        lines, (only, *others) = nested(loops, body), operations
+        if loops and not (others or section.nest) and isinstance(only, FusedLoop) and not self._tables(only):
+            writer, first = self._writer(only), steps - 1 if self._runs_back(section) else Affine()
+            if writer.carried:
+                lines = branches(
+                    "nb == 1", writer.steps_in_registers(loops[0], first, self._ahead(section)), lines
+                )
+        return [f"// ---- {self.plan.when(section).capitalize()}", *lines]
+
+    def _ahead(self, section: Section) -> Affine:
+        return t - 1 if section.loop and self._runs_back(section) else t + 1
+
+    def _tables(self, loop: FusedLoop) -> list[Node]:
+        return [node for node in loop.nodes if node in self.sums.tables]
 
     def _runs_back(self, section: Section) -> bool:
         return self.program.reverse and not section.replays
@@ -148,12 +163,14 @@ class SectionWriter:
             product = self.products[operation.node].lines(rows, whole_chunk, section.loop)
             return [f"// {comment(self.entry.annotations.names[operation.node])}", *product]
         writer = partial(self._writer, operation, section.nest)
-        ahead = t - 1 if section.loop and self._runs_back(section) else t + 1
+        ahead = self._ahead(section)
         if self.sharing.is_job(operation):
             lines = [self._job(section, lambda: writer().divided().lines(rows, ahead), {})]
         else:
             lines = writer().lines(rows, ahead)
-        if tables := [node for node in operation.nodes if node in self.sums.tables]:
+        if whole_chunk and (turned := self._turned(operation)).pays:
+            return branches(f"{steps * nb} >= {MIN_TURNED_ROWS}", turned.turned_lines(), lines)
+        if tables := self._tables(operation):
             lines += nested(rows, list(map(self.sums.after_row, tables)))
         if (symbol := self._sole_symbol(operation)) and writer().sizes[:-1][:1] == [operation.shape[0]]:
             count = T * B if symbol.variability == STEP else B
@@ -161,8 +178,16 @@ class SectionWriter:
             return branches(few, writer().looked_up_rows(symbol, count), lines)
         return lines
 
+    def _is_divisible(self, loop: FusedLoop) -> bool:
+        section = self.plan.section_of[loop.nodes[0]]
+        is_turned = section.extent == STEP and not section.loop and self._turned(loop).pays
+        return not is_turned and self._writer(loop).is_divisible
+
     def _writer(self, loop: FusedLoop, nest: Nest | None = None) -> FusedLoopWriter:
         return FusedLoopWriter(loop, self.buffers, self.printer, self.entry.annotations, nest)
+
+    def _turned(self, loop: FusedLoop) -> TurnedLoopWriter:
+        return TurnedLoopWriter(loop, self.buffers, self.printer, self.entry.annotations)
 
     def _job(
         self, section: Section, write: Callable[[], list[str]], sums: dict[HostBuffer, HostBuffer]

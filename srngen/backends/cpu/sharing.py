@@ -18,7 +18,7 @@ from srngen.schedule.stages import FusedLoop
 from srngen.schedule.tiles import Nest
 
 # In vector operations: handing out a job and waiting for it, and moving one element from core to core.
-_HANDOVER, _MOVE = 4000, 4
+_HANDOVER, _MOVE, _SCATTERED = 4000, 4, 3
 # The same for a value that members write side by side, since the hardware fetches past the end of a part.
 _EDGE = 300
 # The rows that a chunk is taken to have, and the fewest elements of a loop that is shared.
@@ -76,7 +76,7 @@ class Sharing:
     def _saved(self, tasks: list[_Task]) -> float:
         """By a second thread, at each step."""
         shared, feeds = {x for task in tasks for x in task.nodes}, self.program.feeds
-        moved = set()
+        moved: dict[Node, int] = {}
         for node in (x for x in self.program.nodes if x.extent == STEP and base_of(x) is x):
             # Every member may read any element of these.
             whole = node.operands[:1] if isinstance(node, Gather | Contract) and not node.accumulates else ()
@@ -84,9 +84,12 @@ class Sharing:
                 made = feeds[read] if isinstance(read, Delay) else read
                 crosses = (made in shared) != (node in shared) or read in map(base_of, whole)
                 if crosses and made.variability == STEP and made.operands and shared & {made, node}:
-                    moved.add(made)
+                    # The hardware cannot fetch ahead for a gather.
+                    moved[made] = max(
+                        moved.get(made, 0), made.size * (_SCATTERED if isinstance(node, Gather) else 1)
+                    )
         written = sum(len(x.work.stored) if isinstance(x.work, FusedLoop) else 1 for x in tasks)
-        lost = _EDGE * written + _MOVE * sum(x.size for x in moved) / 2
+        lost = _EDGE * written + _MOVE * sum(moved.values()) / 2
         return sum(x.cost / 2 - _HANDOVER / x.rows for x in tasks) - lost
 
 
