@@ -31,7 +31,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void elman_infer_sequences(const Share *share) {
     const elman_infer_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_h_ = given->params->W_h;
     const real *const params_U_h_ = given->params->U_h;
     const real *const params_W_y_ = given->params->W_y;
@@ -45,17 +45,17 @@ static void elman_infer_sequences(const Share *share) {
     real *const U_h_packed_ = share->own + group * 64 + chunk * group * 72 + 256;
     real *const W_y_packed_ = share->own + group * 64 + chunk * group * 72 + 1280;
     real *const U_h_h_prev_buffer_ = share->own;
-    real *const h_history_room = share->own + group * 32;
     real *const x_copy_buffer_ = share->own + group * 64 + chunk * group * 32;
     real *const W_h_x_buffer_ = share->own + group * 64 + chunk * group * 40;
     real *const W_y_h_buffer_ = share->own + group * 64 + chunk * group * 72 + 1536;
-    if (!is_short(T * B)) {
+    real *const h_history_room = share->own + group * 32;
+    if (!(T * B <= 8)) {
         pack(W_h_packed_, 8, 32, 16, params_W_h_, 1, 8, 0, 8, 0, 32);
     }
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(U_h_packed_, 32, 32, 16, params_U_h_, 1, 32, 0, 32, 0, 32);
     }
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_y_packed_, 32, 4, 8, params_W_y_, 1, 32, 0, 32, 0, 4);
     }
 
@@ -77,7 +77,7 @@ static void elman_infer_sequences(const Share *share) {
                 }
             }
             // W_h x
-            if (is_short(T * B)) {
+            if (T * B <= 8) {
                 dot_products(steps * nb, 8, 32, x_copy_buffer_, 8, 1, params_W_h_, 8, W_h_x_buffer_, 32, 0);
             } else {
                 for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -87,7 +87,7 @@ static void elman_infer_sequences(const Share *share) {
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
                 // U_h h_prev
-                if (is_short(T * B)) {
+                if (T * B <= 8) {
                     dot_products(nb, 32, 32, h_history_ + t * nb * 32, 32, 1, params_U_h_, 32, U_h_h_prev_buffer_, 32, 0);
                 } else {
                     for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -109,7 +109,7 @@ static void elman_infer_sequences(const Share *share) {
             }
             // ---- After the loop
             // W_y h
-            if (is_short(T * B)) {
+            if (T * B <= 8) {
                 dot_products(steps * nb, 32, 4, h_history_ + nb * 32, 32, 1, params_W_y_, 32, W_y_h_buffer_, 4, 0);
             } else {
                 panel_1(steps * nb, 32, 4, h_history_ + nb * 32, 32, 1, W_y_packed_, 8, W_y_h_buffer_, 4, 0);
@@ -134,27 +134,29 @@ static void elman_infer_sequences(const Share *share) {
     }
 }
 
+static void elman_infer_call(const Share *share) {
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    run_shares(elman_infer_sequences, share);
+}
+
 int elman_infer(
     const elman_params *params, const elman_inputs *inputs, const elman_states *state,
     const elman_outputs *outputs, const elman_states *new_state,
     long T, long B, int threads) {
     const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = even_group(B, threads, 64);
-    threads = min_of(threads, (B + group - 1) / group);
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = even_group(B, members > 1 ? 1 : min_of(threads, B), 64);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
     const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 0, own_size = round_up(group * 64 + chunk * group * 76 + 1536);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
+    const long shared_size = 0, own_size = round_up(group * 64 + chunk * group * 76 + 1536), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
     if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
     const elman_infer_arguments given = {params, inputs, state, outputs, new_state};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
-
-    run_shares(elman_infer_sequences, share, threads, members, own_size, 0);
-
+    run_with_team(elman_infer_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
@@ -192,7 +194,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void elman_forward_sequences(const Share *share) {
     const elman_forward_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_h_ = given->params->W_h;
     const real *const params_U_h_ = given->params->U_h;
     const real *const params_W_y_ = given->params->W_y;
@@ -210,13 +212,13 @@ static void elman_forward_sequences(const Share *share) {
     real *const x_copy_buffer_ = share->own + group * 32;
     real *const W_h_x_buffer_ = share->own + group * 32 + chunk * group * 8;
     real *const W_y_h_buffer_ = share->own + group * 32 + chunk * group * 40 + 1536;
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_h_packed_, 8, 32, 16, params_W_h_, 1, 8, 0, 8, 0, 32);
     }
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(U_h_packed_, 32, 32, 16, params_U_h_, 1, 32, 0, 32, 0, 32);
     }
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_y_packed_, 32, 4, 8, params_W_y_, 1, 32, 0, 32, 0, 4);
     }
 
@@ -239,7 +241,7 @@ static void elman_forward_sequences(const Share *share) {
                 }
             }
             // W_h x
-            if (is_short(T * B)) {
+            if (T * B <= 8) {
                 dot_products(steps * nb, 8, 32, x_copy_buffer_, 8, 1, params_W_h_, 8, W_h_x_buffer_, 32, 0);
             } else {
                 for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -249,7 +251,7 @@ static void elman_forward_sequences(const Share *share) {
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
                 // U_h h_prev
-                if (is_short(T * B)) {
+                if (T * B <= 8) {
                     dot_products(nb, 32, 32, h_history_kept + (t0 + t) * nb * 32, 32, 1, params_U_h_, 32, U_h_h_prev_buffer_, 32, 0);
                 } else {
                     for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -272,7 +274,7 @@ static void elman_forward_sequences(const Share *share) {
             }
             // ---- After the loop
             // W_y h
-            if (is_short(T * B)) {
+            if (T * B <= 8) {
                 dot_products(steps * nb, 32, 4, h_history_kept + (t0 + 1) * nb * 32, 32, 1, params_W_y_, 32, W_y_h_buffer_, 4, 0);
             } else {
                 panel_1(steps * nb, 32, 4, h_history_kept + (t0 + 1) * nb * 32, 32, 1, W_y_packed_, 8, W_y_h_buffer_, 4, 0);
@@ -298,33 +300,16 @@ static void elman_forward_sequences(const Share *share) {
     }
 }
 
-int elman_forward(
-    const elman_params *params, const elman_inputs *inputs, const elman_states *state,
-    const elman_outputs *outputs, const elman_states *new_state, real *tape,
-    long T, long B, int threads) {
-    const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = even_group(B, threads, 64);
-    write_header(tape, group);
-    threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 0, own_size = round_up(group * 32 + chunk * group * 44 + 1536);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
-    if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
-    const elman_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    const real *const params_W_y_ = params->W_y;
-    const real *const params_U_h_ = params->U_h;
-    const real *const params_W_h_ = params->W_h;
-    real *const kept = tape + header_size(tape);
+static void elman_forward_call(const Share *share) {
+    const elman_forward_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    const real *const params_W_y_ = given->params->W_y;
+    const real *const params_U_h_ = given->params->U_h;
+    const real *const params_W_h_ = given->params->W_h;
+    real *const kept = given->tape + header_size(given->tape);
     real *const W_y_kept = kept;
     real *const U_h_kept = kept + 128;
     real *const W_h_kept = kept + B * 32 + T * B * 32 + 1152;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-
     // ---- Once a call
     for (long i = 0; i < 128; i += LANES) {
         const int n = lanes_at(i, 128);
@@ -341,8 +326,28 @@ int elman_forward(
         const vec W_h_ = load(params_W_h_ + i, n);
         store(W_h_kept + i, W_h_, n);
     }
-    run_shares(elman_forward_sequences, share, threads, members, own_size, 0);
+    run_shares(elman_forward_sequences, share);
+}
 
+int elman_forward(
+    const elman_params *params, const elman_inputs *inputs, const elman_states *state,
+    const elman_outputs *outputs, const elman_states *new_state, real *tape,
+    long T, long B, int threads) {
+    const long batch = B;
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = even_group(B, members > 1 ? 1 : min_of(threads, B), 64);
+    write_header(tape, group);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
+    const long shared_size = 0, own_size = round_up(group * 32 + chunk * group * 44 + 1536), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
+    if (!memory) return -1;
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
+    const elman_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
+    const unsigned long mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    run_with_team(elman_forward_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
@@ -382,7 +387,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void elman_backward_sequences(const Share *share) {
     const elman_backward_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const d_state_h_ = given->d_state->h;
     const real *const d_outputs_y_ = given->d_outputs->y;
     const real *const inputs_x_ = given->inputs->x;
@@ -395,11 +400,11 @@ static void elman_backward_sequences(const Share *share) {
     real *const W_y_packed_ = share->own + group * 32 + chunk * group * 80 + 1488;
     real *const U_h_packed_ = share->own + group * 32 + chunk * group * 80 + 1616;
     real *const W_h_packed_ = share->own + group * 32 + chunk * group * 80 + 2640;
+    real *const d_b_h_buffer_ = share->own + 256;
+    real *const d_b_y_buffer_ = share->own + 288;
+    real *const d_params_W_y_ = !share->first ? given->d_params->W_y : share->own + 1320;
     real *const d_W_h_buffer_ = share->own;
-    real *const d_U_h_buffer_ = share->own + 256;
-    real *const d_b_h_buffer_ = share->own + 1280;
-    real *const d_W_y_buffer_ = share->own + 1312;
-    real *const d_b_y_buffer_ = share->own + 1440;
+    real *const d_params_U_h_ = !share->first ? given->d_params->U_h : share->own + 296;
     real *const d_b_h_total_ = share->own + 1448;
     real *const d_b_y_total_ = share->own + 1480;
     real *const d_h_prev_carried_ = share->own + 1488;
@@ -411,10 +416,7 @@ static void elman_backward_sequences(const Share *share) {
     pack(W_y_packed_, 4, 32, 16, W_y_kept, 32, 1, 0, 4, 0, 32);
     pack(U_h_packed_, 32, 32, 16, U_h_kept, 32, 1, 0, 32, 0, 32);
     pack(W_h_packed_, 32, 8, 8, W_h_kept, 8, 1, 0, 32, 0, 8);
-    clear(d_W_h_buffer_, 256);
-    clear(d_U_h_buffer_, 1024);
     clear(d_b_h_buffer_, 32);
-    clear(d_W_y_buffer_, 128);
     clear(d_b_y_buffer_, 8);
     clear(d_b_h_total_, 32);
     clear(d_b_y_total_, 8);
@@ -459,7 +461,7 @@ static void elman_backward_sequences(const Share *share) {
             }
             // d_W_y
             for (long n0 = 0; n0 < 32; n0 += 16) {
-                panel_2(4, steps * nb, 16, d_y_pre_buffer_, 1, 4, h_history_kept + (t0 + 1) * nb * 32 + n0, 32, d_W_y_buffer_ + n0, 32, 1);
+                panel_2(4, steps * nb, 16, d_y_pre_buffer_, 1, 4, h_history_kept + (t0 + 1) * nb * 32 + n0, 32, d_params_W_y_ + n0, 32, b0 > share->first || t0 + steps < T);
             }
             // ---- In the loop
             for (long t = steps - 1; t >= 0; t--) {
@@ -486,11 +488,11 @@ static void elman_backward_sequences(const Share *share) {
             // ---- After the loop
             // d_W_h
             for (long n0 = 0; n0 < 32; n0 += 16) {
-                panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_h_pre_buffer_ + n0, 32, d_W_h_buffer_ + n0, 32, 1);
+                panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_h_pre_buffer_ + n0, 32, d_W_h_buffer_ + n0, 32, b0 > share->first || t0 + steps < T);
             }
             // d_U_h
             for (long n0 = 0; n0 < 32; n0 += 16) {
-                panel_2(32, steps * nb, 16, d_h_pre_buffer_, 1, 32, h_history_kept + t0 * nb * 32 + n0, 32, d_U_h_buffer_ + n0, 32, 1);
+                panel_2(32, steps * nb, 16, d_h_pre_buffer_, 1, 32, h_history_kept + t0 * nb * 32 + n0, 32, d_params_U_h_ + n0, 32, b0 > share->first || t0 + steps < T);
             }
             // d_x
             panel_1(steps * nb, 32, 8, d_h_pre_buffer_, 32, 1, W_h_packed_, 8, d_x_buffer_, 8, 0);
@@ -513,63 +515,57 @@ static void elman_backward_sequences(const Share *share) {
     move_sums(d_b_y_buffer_, d_b_y_total_, 8);
 }
 
-int elman_backward(
-    const real *tape, const elman_inputs *inputs, const elman_d_outputs *d_outputs,
-    const elman_states *d_state, const elman_d_params *d_params, const elman_d_inputs *d_inputs,
-    const elman_states *new_d_state,
-    long T, long B, int threads) {
-    const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = group_of(tape);
-    threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 0, own_size = round_up(group * 32 + chunk * group * 84 + 2896);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
-    if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
-    const elman_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    real *const d_params_W_h_ = d_params->W_h;
-    real *const d_params_U_h_ = d_params->U_h;
-    real *const d_params_b_h_ = d_params->b_h;
-    real *const d_params_W_y_ = d_params->W_y;
-    real *const d_params_b_y_ = d_params->b_y;
+static void elman_backward_call(const Share *share) {
+    const elman_backward_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    real *const d_params_W_h_ = given->d_params->W_h;
+    real *const d_params_b_h_ = given->d_params->b_h;
+    real *const d_params_b_y_ = given->d_params->b_y;
+    real *const d_params_U_h_ = !share->first ? given->d_params->U_h : share->own + 296;
+    real *const d_params_W_y_ = !share->first ? given->d_params->W_y : share->own + 1320;
     real *const d_W_h_buffer_ = share->own;
-    real *const d_U_h_buffer_ = share->own + 256;
-    real *const d_b_h_buffer_ = share->own + 1280;
-    real *const d_W_y_buffer_ = share->own + 1312;
-    real *const d_b_y_buffer_ = share->own + 1440;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-
-    run_shares(elman_backward_sequences, share, threads, members, own_size, 1448);
+    real *const d_b_h_buffer_ = share->own + 256;
+    real *const d_b_y_buffer_ = share->own + 288;
+    run_shares(elman_backward_sequences, share);
+    add_shares(share, share->own, 0, 296);
+    add_shares(share, d_params_U_h_, 296, 1024);
+    add_shares(share, d_params_W_y_, 1320, 128);
     // ---- At the call's end
     for (long i = 0; i < 8; i += LANES) {
         const int n = lanes_at(i, 8);
         copy_turned(d_params_W_h_ + i, 8, d_W_h_buffer_ + i * 32, 32, 32, n, n);
-    }
-    for (long i = 0; i < 1024; i += LANES) {
-        const int n = lanes_at(i, 1024);
-        const vec d_U_h_ = load(d_U_h_buffer_ + i, n);
-        store(d_params_U_h_ + i, d_U_h_, n);
     }
     for (long i = 0; i < 32; i += LANES) {
         const int n = lanes_at(i, 32);
         const vec d_b_h_ = load(d_b_h_buffer_ + i, n);
         store(d_params_b_h_ + i, d_b_h_, n);
     }
-    for (long i = 0; i < 128; i += LANES) {
-        const int n = lanes_at(i, 128);
-        const vec d_W_y_ = load(d_W_y_buffer_ + i, n);
-        store(d_params_W_y_ + i, d_W_y_, n);
-    }
     for (long i = 0; i < 4; i += LANES) {
         const int n = lanes_at(i, 4);
         const vec d_b_y_ = load(d_b_y_buffer_ + i, n);
         store(d_params_b_y_ + i, d_b_y_, n);
     }
+}
 
+int elman_backward(
+    const real *tape, const elman_inputs *inputs, const elman_d_outputs *d_outputs,
+    const elman_states *d_state, const elman_d_params *d_params, const elman_d_inputs *d_inputs,
+    const elman_states *new_d_state,
+    long T, long B, int threads) {
+    const long batch = B;
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = group_of(tape);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
+    const long shared_size = 0, own_size = round_up(group * 32 + chunk * group * 84 + 2896), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
+    if (!memory) return -1;
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
+    const elman_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
+    const unsigned long mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    run_with_team(elman_backward_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;

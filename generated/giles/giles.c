@@ -33,13 +33,13 @@ typedef struct {
 // One thread's share of the sequences.
 static void giles_infer_sequences(const Share *share) {
     const giles_infer_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const state_S_ = given->state->S;
     const real *const inputs_I_ = given->inputs->I_;
     real *const outputs_y_ = given->outputs->y;
     real *const new_state_S_ = given->new_state->S;
-    real *const W_copy_packed_ = share->own + group * 40;
     real *const W_copy_buffer_ = share->shared;
+    real *const W_copy_packed_ = share->own + group * 40;
     real *const S_new_carried_ = share->own;
     real *const I_times_S_buffer_ = share->own + group * 8;
     real *const S_pre_buffer_ = share->own + group * 32;
@@ -88,27 +88,11 @@ static void giles_infer_sequences(const Share *share) {
     }
 }
 
-int giles_infer(
-    const giles_params *params, const giles_inputs *inputs, const giles_states *state,
-    const giles_outputs *outputs, const giles_states *new_state,
-    long T, long B, int threads) {
-    const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = even_group(B, threads, 64);
-    threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 192, own_size = round_up(group * 40 + 192);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
-    if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
-    const giles_infer_arguments given = {params, inputs, state, outputs, new_state};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    const real *const params_W_ = params->W;
+static void giles_infer_call(const Share *share) {
+    const giles_infer_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    const real *const params_W_ = given->params->W;
     real *const W_copy_buffer_ = share->shared;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-
     // ---- Once a call
     for (long j1 = 0; j1 < 8; j1++) {
         for (long i = 0; i < 8; i += LANES) {
@@ -116,8 +100,27 @@ int giles_infer(
             copy_turned(W_copy_buffer_ + j1 * 8 + i, 64, params_W_ + j1 * 3 + i * 24, 24, 3, n, n);
         }
     }
-    run_shares(giles_infer_sequences, share, threads, members, own_size, 0);
+    run_shares(giles_infer_sequences, share);
+}
 
+int giles_infer(
+    const giles_params *params, const giles_inputs *inputs, const giles_states *state,
+    const giles_outputs *outputs, const giles_states *new_state,
+    long T, long B, int threads) {
+    const long batch = B;
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = even_group(B, members > 1 ? 1 : min_of(threads, B), 64);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
+    const long shared_size = 192, own_size = round_up(group * 40 + 192), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
+    if (!memory) return -1;
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
+    const giles_infer_arguments given = {params, inputs, state, outputs, new_state};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
+    const unsigned long mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    run_with_team(giles_infer_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
@@ -155,14 +158,14 @@ typedef struct {
 // One thread's share of the sequences.
 static void giles_forward_sequences(const Share *share) {
     const giles_forward_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const state_S_ = given->state->S;
     const real *const inputs_I_ = given->inputs->I_;
     real *const outputs_y_ = given->outputs->y;
     real *const new_state_S_ = given->new_state->S;
     real *const kept = given->tape + header_size(given->tape);
-    real *const W_copy_packed_ = share->own + group * 32;
     real *const W_copy_buffer_ = share->shared;
+    real *const W_copy_packed_ = share->own + group * 32;
     real *const I_times_S_buffer_ = share->own;
     real *const S_pre_buffer_ = share->own + group * 24;
     pack(W_copy_packed_, 24, 8, 8, W_copy_buffer_, 8, 1, 0, 24, 0, 8);
@@ -212,30 +215,13 @@ static void giles_forward_sequences(const Share *share) {
     }
 }
 
-int giles_forward(
-    const giles_params *params, const giles_inputs *inputs, const giles_states *state,
-    const giles_outputs *outputs, const giles_states *new_state, real *tape,
-    long T, long B, int threads) {
-    const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = even_group(B, threads, 64);
-    write_header(tape, group);
-    threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 192, own_size = round_up(group * 32 + 192);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
-    if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
-    const giles_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    const real *const params_W_ = params->W;
-    real *const kept = tape + header_size(tape);
+static void giles_forward_call(const Share *share) {
+    const giles_forward_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    const real *const params_W_ = given->params->W;
+    real *const kept = given->tape + header_size(given->tape);
     real *const W_kept = kept;
     real *const W_copy_buffer_ = share->shared;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-
     // ---- Once a call
     for (long j1 = 0; j1 < 8; j1++) {
         for (long i = 0; i < 8; i += LANES) {
@@ -248,8 +234,28 @@ int giles_forward(
         const vec W_ = load(params_W_ + i, n);
         store(W_kept + i, W_, n);
     }
-    run_shares(giles_forward_sequences, share, threads, members, own_size, 0);
+    run_shares(giles_forward_sequences, share);
+}
 
+int giles_forward(
+    const giles_params *params, const giles_inputs *inputs, const giles_states *state,
+    const giles_outputs *outputs, const giles_states *new_state, real *tape,
+    long T, long B, int threads) {
+    const long batch = B;
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = even_group(B, members > 1 ? 1 : min_of(threads, B), 64);
+    write_header(tape, group);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
+    const long shared_size = 192, own_size = round_up(group * 32 + 192), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
+    if (!memory) return -1;
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
+    const giles_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
+    const unsigned long mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    run_with_team(giles_forward_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
@@ -289,15 +295,15 @@ typedef struct {
 // One thread's share of the sequences.
 static void giles_backward_sequences(const Share *share) {
     const giles_backward_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const d_state_S_ = given->d_state->S;
     const real *const d_outputs_y_ = given->d_outputs->y;
     const real *const inputs_I_ = given->inputs->I_;
     real *const d_inputs_I_ = given->d_inputs->I_;
     real *const new_d_state_S_ = given->new_d_state->S;
     const real *const kept = given->tape + header_size(given->tape);
-    real *const W_copy_packed_ = share->own + group * 32 + chunk * group * 40 + 192;
     real *const W_copy_buffer_ = share->shared + 8;
+    real *const W_copy_packed_ = share->own + group * 32 + chunk * group * 40 + 192;
     real *const d_S_new_zero_buffer_ = share->shared;
     real *const d_W_buffer_ = share->own;
     real *const d_S_carried_ = share->own + 192;
@@ -307,7 +313,6 @@ static void giles_backward_sequences(const Share *share) {
     real *const d_S_pre_buffer_ = share->own + group * 32 + chunk * group * 8 + 192;
     real *const I_times_S_buffer_ = share->own + group * 32 + chunk * group * 16 + 192;
     pack(W_copy_packed_, 8, 24, 16, W_copy_buffer_, 24, 1, 0, 8, 0, 24);
-    clear(d_W_buffer_, 192);
 
     for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
@@ -329,8 +334,8 @@ static void giles_backward_sequences(const Share *share) {
                 for (long b = 0; b < nb; b++) {
                     for (long i = 0; i < 7; i += LANES) {
                         const int n = lanes_at(i, 7);
-                        const vec d_S_new_zero_2_ = splat(*(d_S_new_zero_buffer_));
-                        store(d_S_new_concat_buffer_ + (t * nb + b) * 8 + i + 1, d_S_new_zero_2_, n);
+                        const vec d_S_new_zero_ = splat(*(d_S_new_zero_buffer_));
+                        store(d_S_new_concat_buffer_ + (t * nb + b) * 8 + i + 1, d_S_new_zero_, n);
                     }
                 }
             }
@@ -396,10 +401,43 @@ static void giles_backward_sequences(const Share *share) {
                 }
             }
             // d_W
-            panel_2(8, steps * nb, 16, d_S_pre_buffer_, 1, 8, I_times_S_buffer_, 24, d_W_buffer_, 24, 1);
-            panel_1(8, steps * nb, 8, d_S_pre_buffer_, 1, 8, I_times_S_buffer_ + 16, 24, d_W_buffer_ + 16, 24, 1);
+            panel_2(8, steps * nb, 16, d_S_pre_buffer_, 1, 8, I_times_S_buffer_, 24, d_W_buffer_, 24, b0 > share->first || t0 + steps < T);
+            panel_1(8, steps * nb, 8, d_S_pre_buffer_, 1, 8, I_times_S_buffer_ + 16, 24, d_W_buffer_ + 16, 24, b0 > share->first || t0 + steps < T);
         }
         copy_rows(new_d_state_S_ + b0 * 8, B * 8, 8, 1, d_S_carried_, nb * 8, 8, 1, 1, nb, 8);
+    }
+}
+
+static void giles_backward_call(const Share *share) {
+    const giles_backward_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    real *const d_params_W_ = given->d_params->W;
+    const real *const kept = given->tape + header_size(given->tape);
+    const real *const W_kept = kept;
+    real *const d_S_new_zero_buffer_ = share->shared;
+    real *const W_copy_buffer_ = share->shared + 8;
+    real *const d_W_buffer_ = share->own;
+    // ---- Once a call
+    for (long i = 0; i < 1; i += LANES) {
+        const int n = lanes_at(i, 1);
+        // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
+        const vec d_S_new_zero_2_ = splat(0.0f);
+        store(d_S_new_zero_buffer_, d_S_new_zero_2_, n);
+    }
+    for (long j0 = 0; j0 < 8; j0++) {
+        for (long i = 0; i < 8; i += LANES) {
+            const int n = lanes_at(i, 8);
+            copy_turned(W_copy_buffer_ + j0 * 24 + i, 8, W_kept + j0 * 24 + i * 3, 3, 3, n, n);
+        }
+    }
+    run_shares(giles_backward_sequences, share);
+    add_shares(share, share->own, 0, 192);
+    // ---- At the call's end
+    for (long j0 = 0; j0 < 8; j0++) {
+        for (long i = 0; i < 3; i += LANES) {
+            const int n = lanes_at(i, 3);
+            copy_turned(d_params_W_ + j0 * 24 + i, 3, d_W_buffer_ + j0 * 24 + i * 8, 8, 8, n, n);
+        }
     }
 }
 
@@ -409,48 +447,19 @@ int giles_backward(
     const giles_states *new_d_state,
     long T, long B, int threads) {
     const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
+    const int members = team_size(T, B, threads, 1, 1);
     const long group = group_of(tape);
-    threads = min_of(threads, (B + group - 1) / group);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
     const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 200, own_size = round_up(group * 36 + chunk * group * 40 + 384);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
+    const long shared_size = 200, own_size = round_up(group * 36 + chunk * group * 40 + 384), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
     if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
     const giles_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    real *const d_params_W_ = d_params->W;
-    const real *const kept = tape + header_size(tape);
-    const real *const W_kept = kept;
-    real *const d_S_new_zero_buffer_ = share->shared;
-    real *const W_copy_buffer_ = share->shared + 8;
-    real *const d_W_buffer_ = share->own;
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
-
-    // ---- Once a call
-    for (long i = 0; i < 1; i += LANES) {
-        const int n = lanes_at(i, 1);
-        // S[t + 1] = sigmoid(einsum("ijk,j,k->i", W, S[t], I[t]))
-        const vec d_S_new_zero_ = splat(0.0f);
-        store(d_S_new_zero_buffer_, d_S_new_zero_, n);
-    }
-    for (long j0 = 0; j0 < 8; j0++) {
-        for (long i = 0; i < 8; i += LANES) {
-            const int n = lanes_at(i, 8);
-            copy_turned(W_copy_buffer_ + j0 * 24 + i, 8, W_kept + j0 * 24 + i * 3, 3, 3, n, n);
-        }
-    }
-    run_shares(giles_backward_sequences, share, threads, members, own_size, 192);
-    // ---- At the call's end
-    for (long j0 = 0; j0 < 8; j0++) {
-        for (long i = 0; i < 3; i += LANES) {
-            const int n = lanes_at(i, 3);
-            copy_turned(d_params_W_ + j0 * 24 + i, 3, d_W_buffer_ + j0 * 24 + i * 8, 8, 8, n, n);
-        }
-    }
-
+    run_with_team(giles_backward_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;

@@ -31,7 +31,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void gru_infer_sequences(const Share *share) {
     const gru_infer_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_ih_ = given->params->W_ih;
     const real *const params_W_hh_ = given->params->W_hh;
     const real *const state_h_ = given->state->h;
@@ -46,10 +46,10 @@ static void gru_infer_sequences(const Share *share) {
     real *const W_hh_h_prev_buffer_ = share->own + group * 32;
     real *const x_copy_buffer_ = share->own + group * 128;
     real *const W_ih_x_buffer_ = share->own + group * 128 + chunk * group * 8;
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_ih_packed_, 8, 96, 16, params_W_ih_, 1, 8, 0, 8, 0, 96);
     }
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_hh_packed_, 32, 96, 16, params_W_hh_, 1, 32, 0, 32, 0, 96);
     }
 
@@ -70,7 +70,7 @@ static void gru_infer_sequences(const Share *share) {
                 }
             }
             // W_ih x
-            if (is_short(T * B)) {
+            if (T * B <= 8) {
                 dot_products(steps * nb, 8, 96, x_copy_buffer_, 8, 1, params_W_ih_, 8, W_ih_x_buffer_, 96, 0);
             } else {
                 for (long n0 = 0; n0 < 96; n0 += 16) {
@@ -80,7 +80,7 @@ static void gru_infer_sequences(const Share *share) {
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
                 // W_hh h_prev
-                if (is_short(T * B)) {
+                if (T * B <= 8) {
                     dot_products(nb, 32, 96, h_carried_, 32, 1, params_W_hh_, 32, W_hh_h_prev_buffer_, 96, 0);
                 } else {
                     for (long n0 = 0; n0 < 96; n0 += 16) {
@@ -133,27 +133,29 @@ static void gru_infer_sequences(const Share *share) {
     }
 }
 
+static void gru_infer_call(const Share *share) {
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    run_shares(gru_infer_sequences, share);
+}
+
 int gru_infer(
     const gru_params *params, const gru_inputs *inputs, const gru_states *state,
     const gru_outputs *outputs, const gru_states *new_state,
     long T, long B, int threads) {
     const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = even_group(B, threads, 64);
-    threads = min_of(threads, (B + group - 1) / group);
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = even_group(B, members > 1 ? 1 : min_of(threads, B), 64);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
     const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 0, own_size = round_up(group * 128 + chunk * group * 104 + 3840);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
+    const long shared_size = 0, own_size = round_up(group * 128 + chunk * group * 104 + 3840), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
     if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
     const gru_infer_arguments given = {params, inputs, state, outputs, new_state};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
-
-    run_shares(gru_infer_sequences, share, threads, members, own_size, 0);
-
+    run_with_team(gru_infer_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
@@ -191,7 +193,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void gru_forward_sequences(const Share *share) {
     const gru_forward_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_ih_ = given->params->W_ih;
     const real *const params_W_hh_ = given->params->W_hh;
     const real *const state_h_ = given->state->h;
@@ -206,10 +208,10 @@ static void gru_forward_sequences(const Share *share) {
     real *const W_hh_h_prev_buffer_ = share->own;
     real *const x_copy_buffer_ = share->own + group * 96;
     real *const W_ih_x_buffer_ = share->own + group * 96 + chunk * group * 8;
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_ih_packed_, 8, 96, 16, params_W_ih_, 1, 8, 0, 8, 0, 96);
     }
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_hh_packed_, 32, 96, 16, params_W_hh_, 1, 32, 0, 32, 0, 96);
     }
 
@@ -235,7 +237,7 @@ static void gru_forward_sequences(const Share *share) {
                 }
             }
             // W_ih x
-            if (is_short(T * B)) {
+            if (T * B <= 8) {
                 dot_products(steps * nb, 8, 96, x_copy_buffer_, 8, 1, params_W_ih_, 8, W_ih_x_buffer_, 96, 0);
             } else {
                 for (long n0 = 0; n0 < 96; n0 += 16) {
@@ -245,7 +247,7 @@ static void gru_forward_sequences(const Share *share) {
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
                 // W_hh h_prev
-                if (is_short(T * B)) {
+                if (T * B <= 8) {
                     dot_products(nb, 32, 96, h_history_kept + (t0 + t) * nb * 32, 32, 1, params_W_hh_, 32, W_hh_h_prev_buffer_, 96, 0);
                 } else {
                     for (long n0 = 0; n0 < 96; n0 += 16) {
@@ -308,31 +310,14 @@ static void gru_forward_sequences(const Share *share) {
     }
 }
 
-int gru_forward(
-    const gru_params *params, const gru_inputs *inputs, const gru_states *state,
-    const gru_outputs *outputs, const gru_states *new_state, real *tape,
-    long T, long B, int threads) {
-    const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = even_group(B, threads, 64);
-    write_header(tape, group);
-    threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 0, own_size = round_up(group * 96 + chunk * group * 104 + 3840);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
-    if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
-    const gru_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    const real *const params_W_hh_ = params->W_hh;
-    const real *const params_W_ih_ = params->W_ih;
-    real *const kept = tape + header_size(tape);
+static void gru_forward_call(const Share *share) {
+    const gru_forward_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    const real *const params_W_hh_ = given->params->W_hh;
+    const real *const params_W_ih_ = given->params->W_ih;
+    real *const kept = given->tape + header_size(given->tape);
     real *const W_hh_kept = kept;
     real *const W_ih_kept = kept + B * 32 + T * B * 32 + 3072;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-
     // ---- Once a call
     for (long i = 0; i < 3072; i += LANES) {
         const int n = lanes_at(i, 3072);
@@ -344,8 +329,28 @@ int gru_forward(
         const vec W_ih_ = load(params_W_ih_ + i, n);
         store(W_ih_kept + i, W_ih_, n);
     }
-    run_shares(gru_forward_sequences, share, threads, members, own_size, 0);
+    run_shares(gru_forward_sequences, share);
+}
 
+int gru_forward(
+    const gru_params *params, const gru_inputs *inputs, const gru_states *state,
+    const gru_outputs *outputs, const gru_states *new_state, real *tape,
+    long T, long B, int threads) {
+    const long batch = B;
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = even_group(B, members > 1 ? 1 : min_of(threads, B), 64);
+    write_header(tape, group);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
+    const long shared_size = 0, own_size = round_up(group * 96 + chunk * group * 104 + 3840), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
+    if (!memory) return -1;
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
+    const gru_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
+    const unsigned long mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    run_with_team(gru_forward_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
@@ -385,7 +390,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void gru_backward_sequences(const Share *share) {
     const gru_backward_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const d_state_h_ = given->d_state->h;
     const real *const inputs_x_ = given->inputs->x;
     const real *const d_outputs_h_ = given->d_outputs->h;
@@ -396,12 +401,12 @@ static void gru_backward_sequences(const Share *share) {
     const real *const W_ih_kept = kept + B * 32 + T * B * 32 + 3072;
     real *const W_hh_packed_ = share->own + group * 96 + chunk * group * 208 + 4096;
     real *const W_ih_packed_ = share->own + group * 96 + chunk * group * 208 + 7168;
-    real *const d_W_ih_buffer_ = share->own;
-    real *const d_W_hh_buffer_ = share->own + 768;
     real *const d_b_ih_for_u_r_buffer_ = share->own + 3840;
     real *const d_b_ih_for_u_z_buffer_ = share->own + 3872;
     real *const d_b_ih_for_u_n_buffer_ = share->own + 3904;
     real *const d_b_hh_for_v_n_buffer_ = share->own + 3936;
+    real *const d_W_ih_buffer_ = share->own;
+    real *const d_W_hh_buffer_ = share->own + 768;
     real *const d_b_ih_for_u_r_total_ = share->own + 3968;
     real *const d_b_ih_for_u_z_total_ = share->own + 4000;
     real *const d_b_ih_for_u_n_total_ = share->own + 4032;
@@ -415,8 +420,6 @@ static void gru_backward_sequences(const Share *share) {
     real *const d_x_buffer_ = share->own + group * 96 + chunk * group * 200 + 4096;
     pack(W_hh_packed_, 96, 32, 16, W_hh_kept, 32, 1, 0, 96, 0, 32);
     pack(W_ih_packed_, 96, 8, 8, W_ih_kept, 8, 1, 0, 96, 0, 8);
-    clear(d_W_ih_buffer_, 768);
-    clear(d_W_hh_buffer_, 3072);
     clear(d_b_ih_for_u_r_buffer_, 32);
     clear(d_b_ih_for_u_z_buffer_, 32);
     clear(d_b_ih_for_u_n_buffer_, 32);
@@ -515,11 +518,11 @@ static void gru_backward_sequences(const Share *share) {
             // ---- After the loop
             // d_W_ih
             for (long n0 = 0; n0 < 96; n0 += 16) {
-                panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_u_buffer_ + n0, 96, d_W_ih_buffer_ + n0, 96, 1);
+                panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_u_buffer_ + n0, 96, d_W_ih_buffer_ + n0, 96, b0 > share->first || t0 + steps < T);
             }
             // d_W_hh
             for (long n0 = 0; n0 < 96; n0 += 16) {
-                panel_2(32, steps * nb, 16, h_history_kept + t0 * nb * 32, 1, 32, d_v_buffer_ + n0, 96, d_W_hh_buffer_ + n0, 96, 1);
+                panel_2(32, steps * nb, 16, h_history_kept + t0 * nb * 32, 1, 32, d_v_buffer_ + n0, 96, d_W_hh_buffer_ + n0, 96, b0 > share->first || t0 + steps < T);
             }
             // d_x
             panel_1(steps * nb, 96, 8, d_u_buffer_, 96, 1, W_ih_packed_, 8, d_x_buffer_, 8, 0);
@@ -546,27 +549,13 @@ static void gru_backward_sequences(const Share *share) {
     move_sums(d_b_hh_for_v_n_buffer_, d_b_hh_for_v_n_total_, 32);
 }
 
-int gru_backward(
-    const real *tape, const gru_inputs *inputs, const gru_d_outputs *d_outputs,
-    const gru_states *d_state, const gru_d_params *d_params, const gru_d_inputs *d_inputs,
-    const gru_states *new_d_state,
-    long T, long B, int threads) {
-    const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = group_of(tape);
-    threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, chunk_of(236, group, 1));
-    const long shared_size = 192, own_size = round_up(group * 96 + chunk * group * 208 + 7936);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
-    if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
-    const gru_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    real *const d_params_W_ih_ = d_params->W_ih;
-    real *const d_params_W_hh_ = d_params->W_hh;
-    real *const d_params_b_ih_ = d_params->b_ih;
-    real *const d_params_b_hh_ = d_params->b_hh;
+static void gru_backward_call(const Share *share) {
+    const gru_backward_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    real *const d_params_W_ih_ = given->d_params->W_ih;
+    real *const d_params_W_hh_ = given->d_params->W_hh;
+    real *const d_params_b_ih_ = given->d_params->b_ih;
+    real *const d_params_b_hh_ = given->d_params->b_hh;
     real *const d_b_ih_buffer_ = share->shared;
     real *const d_b_hh_buffer_ = share->shared + 96;
     real *const d_W_ih_buffer_ = share->own;
@@ -575,10 +564,8 @@ int gru_backward(
     real *const d_b_ih_for_u_z_buffer_ = share->own + 3872;
     real *const d_b_ih_for_u_n_buffer_ = share->own + 3904;
     real *const d_b_hh_for_v_n_buffer_ = share->own + 3936;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-
-    run_shares(gru_backward_sequences, share, threads, members, own_size, 3968);
+    run_shares(gru_backward_sequences, share);
+    add_shares(share, share->own, 0, 3968);
     // ---- At the call's end
     for (long i = 0; i < 8; i += LANES) {
         const int n = lanes_at(i, 8);
@@ -608,7 +595,27 @@ int gru_backward(
         store(d_params_b_ih_ + i, d_b_ih_, n);
         store(d_params_b_hh_ + i, d_b_hh_, n);
     }
+}
 
+int gru_backward(
+    const real *tape, const gru_inputs *inputs, const gru_d_outputs *d_outputs,
+    const gru_states *d_state, const gru_d_params *d_params, const gru_d_inputs *d_inputs,
+    const gru_states *new_d_state,
+    long T, long B, int threads) {
+    const long batch = B;
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = group_of(tape);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(236, group, 1));
+    const long shared_size = 192, own_size = round_up(group * 96 + chunk * group * 208 + 7936), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
+    if (!memory) return -1;
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
+    const gru_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
+    const unsigned long mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    run_with_team(gru_backward_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;

@@ -31,7 +31,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void jordan_infer_sequences(const Share *share) {
     const jordan_infer_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_h_ = given->params->W_h;
     const real *const params_U_h_ = given->params->U_h;
     const real *const params_W_y_ = given->params->W_y;
@@ -50,13 +50,13 @@ static void jordan_infer_sequences(const Share *share) {
     real *const W_y_h_buffer_ = share->own + group * 68 + chunk * group * 40 + 640;
     real *const x_copy_buffer_ = share->own + group * 64;
     real *const W_h_x_buffer_ = share->own + group * 64 + chunk * group * 8;
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_h_packed_, 8, 32, 16, params_W_h_, 1, 8, 0, 8, 0, 32);
     }
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(U_h_packed_, 4, 32, 16, params_U_h_, 1, 4, 0, 4, 0, 32);
     }
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_y_packed_, 32, 4, 8, params_W_y_, 1, 32, 0, 32, 0, 4);
     }
 
@@ -77,7 +77,7 @@ static void jordan_infer_sequences(const Share *share) {
                 }
             }
             // W_h x
-            if (is_short(T * B)) {
+            if (T * B <= 8) {
                 dot_products(steps * nb, 8, 32, x_copy_buffer_, 8, 1, params_W_h_, 8, W_h_x_buffer_, 32, 0);
             } else {
                 for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -87,7 +87,7 @@ static void jordan_infer_sequences(const Share *share) {
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
                 // U_h y_prev
-                if (is_short(T * B)) {
+                if (T * B <= 8) {
                     dot_products(nb, 4, 32, y_carried_, 4, 1, params_U_h_, 4, U_h_y_prev_buffer_, 32, 0);
                 } else {
                     for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -107,7 +107,7 @@ static void jordan_infer_sequences(const Share *share) {
                     }
                 }
                 // W_y h
-                if (is_short(T * B)) {
+                if (T * B <= 8) {
                     dot_products(nb, 32, 4, h_buffer_, 32, 1, params_W_y_, 32, W_y_h_buffer_, 4, 0);
                 } else {
                     panel_1(nb, 32, 4, h_buffer_, 32, 1, W_y_packed_, 8, W_y_h_buffer_, 4, 0);
@@ -131,27 +131,29 @@ static void jordan_infer_sequences(const Share *share) {
     }
 }
 
+static void jordan_infer_call(const Share *share) {
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    run_shares(jordan_infer_sequences, share);
+}
+
 int jordan_infer(
     const jordan_params *params, const jordan_inputs *inputs, const jordan_states *state,
     const jordan_outputs *outputs, const jordan_states *new_state,
     long T, long B, int threads) {
     const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = even_group(B, threads, 64);
-    threads = min_of(threads, (B + group - 1) / group);
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = even_group(B, members > 1 ? 1 : min_of(threads, B), 64);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
     const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 0, own_size = round_up(group * 72 + chunk * group * 40 + 640);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
+    const long shared_size = 0, own_size = round_up(group * 72 + chunk * group * 40 + 640), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
     if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
     const jordan_infer_arguments given = {params, inputs, state, outputs, new_state};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
-
-    run_shares(jordan_infer_sequences, share, threads, members, own_size, 0);
-
+    run_with_team(jordan_infer_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
@@ -189,7 +191,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void jordan_forward_sequences(const Share *share) {
     const jordan_forward_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_h_ = given->params->W_h;
     const real *const params_U_h_ = given->params->U_h;
     const real *const params_W_y_ = given->params->W_y;
@@ -207,13 +209,13 @@ static void jordan_forward_sequences(const Share *share) {
     real *const W_y_h_buffer_ = share->own + group * 32 + chunk * group * 40 + 640;
     real *const x_copy_buffer_ = share->own + group * 32;
     real *const W_h_x_buffer_ = share->own + group * 32 + chunk * group * 8;
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_h_packed_, 8, 32, 16, params_W_h_, 1, 8, 0, 8, 0, 32);
     }
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(U_h_packed_, 4, 32, 16, params_U_h_, 1, 4, 0, 4, 0, 32);
     }
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_y_packed_, 32, 4, 8, params_W_y_, 1, 32, 0, 32, 0, 4);
     }
 
@@ -236,7 +238,7 @@ static void jordan_forward_sequences(const Share *share) {
                 }
             }
             // W_h x
-            if (is_short(T * B)) {
+            if (T * B <= 8) {
                 dot_products(steps * nb, 8, 32, x_copy_buffer_, 8, 1, params_W_h_, 8, W_h_x_buffer_, 32, 0);
             } else {
                 for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -246,7 +248,7 @@ static void jordan_forward_sequences(const Share *share) {
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
                 // U_h y_prev
-                if (is_short(T * B)) {
+                if (T * B <= 8) {
                     dot_products(nb, 4, 32, y_history_kept + (t0 + t) * nb * 4, 4, 1, params_U_h_, 4, U_h_y_prev_buffer_, 32, 0);
                 } else {
                     for (long n0 = 0; n0 < 32; n0 += 16) {
@@ -267,7 +269,7 @@ static void jordan_forward_sequences(const Share *share) {
                     }
                 }
                 // W_y h
-                if (is_short(T * B)) {
+                if (T * B <= 8) {
                     dot_products(nb, 32, 4, h_kept + (t0 + t) * nb * 32, 32, 1, params_W_y_, 32, W_y_h_buffer_, 4, 0);
                 } else {
                     panel_1(nb, 32, 4, h_kept + (t0 + t) * nb * 32, 32, 1, W_y_packed_, 8, W_y_h_buffer_, 4, 0);
@@ -292,33 +294,16 @@ static void jordan_forward_sequences(const Share *share) {
     }
 }
 
-int jordan_forward(
-    const jordan_params *params, const jordan_inputs *inputs, const jordan_states *state,
-    const jordan_outputs *outputs, const jordan_states *new_state, real *tape,
-    long T, long B, int threads) {
-    const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = even_group(B, threads, 64);
-    write_header(tape, group);
-    threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 0, own_size = round_up(group * 36 + chunk * group * 40 + 640);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
-    if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
-    const jordan_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    const real *const params_W_y_ = params->W_y;
-    const real *const params_U_h_ = params->U_h;
-    const real *const params_W_h_ = params->W_h;
-    real *const kept = tape + header_size(tape);
+static void jordan_forward_call(const Share *share) {
+    const jordan_forward_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    const real *const params_W_y_ = given->params->W_y;
+    const real *const params_U_h_ = given->params->U_h;
+    const real *const params_W_h_ = given->params->W_h;
+    real *const kept = given->tape + header_size(given->tape);
     real *const W_y_kept = kept;
     real *const U_h_kept = kept + 128;
     real *const W_h_kept = kept + 256;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-
     // ---- Once a call
     for (long i = 0; i < 128; i += LANES) {
         const int n = lanes_at(i, 128);
@@ -335,8 +320,28 @@ int jordan_forward(
         const vec W_h_ = load(params_W_h_ + i, n);
         store(W_h_kept + i, W_h_, n);
     }
-    run_shares(jordan_forward_sequences, share, threads, members, own_size, 0);
+    run_shares(jordan_forward_sequences, share);
+}
 
+int jordan_forward(
+    const jordan_params *params, const jordan_inputs *inputs, const jordan_states *state,
+    const jordan_outputs *outputs, const jordan_states *new_state, real *tape,
+    long T, long B, int threads) {
+    const long batch = B;
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = even_group(B, members > 1 ? 1 : min_of(threads, B), 64);
+    write_header(tape, group);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
+    const long shared_size = 0, own_size = round_up(group * 36 + chunk * group * 40 + 640), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
+    if (!memory) return -1;
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
+    const jordan_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
+    const unsigned long mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    run_with_team(jordan_forward_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
@@ -376,7 +381,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void jordan_backward_sequences(const Share *share) {
     const jordan_backward_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const d_state_y_ = given->d_state->y;
     const real *const inputs_x_ = given->inputs->x;
     const real *const d_outputs_y_ = given->d_outputs->y;
@@ -389,11 +394,11 @@ static void jordan_backward_sequences(const Share *share) {
     real *const W_y_packed_ = share->own + group * 32 + chunk * group * 48 + 592;
     real *const U_h_packed_ = share->own + group * 32 + chunk * group * 48 + 720;
     real *const W_h_packed_ = share->own + group * 32 + chunk * group * 48 + 976;
+    real *const d_b_h_buffer_ = share->own + 384;
+    real *const d_b_y_buffer_ = share->own + 416;
     real *const d_W_h_buffer_ = share->own;
     real *const d_U_h_buffer_ = share->own + 256;
-    real *const d_b_h_buffer_ = share->own + 384;
-    real *const d_W_y_buffer_ = share->own + 416;
-    real *const d_b_y_buffer_ = share->own + 544;
+    real *const d_params_W_y_ = !share->first ? given->d_params->W_y : share->own + 424;
     real *const d_b_h_total_ = share->own + 552;
     real *const d_b_y_total_ = share->own + 584;
     real *const d_y_prev_carried_ = share->own + group * 32 + chunk * group * 48 + 1232;
@@ -405,10 +410,7 @@ static void jordan_backward_sequences(const Share *share) {
     pack(W_y_packed_, 4, 32, 16, W_y_kept, 32, 1, 0, 4, 0, 32);
     pack(U_h_packed_, 32, 4, 8, U_h_kept, 4, 1, 0, 32, 0, 4);
     pack(W_h_packed_, 32, 8, 8, W_h_kept, 8, 1, 0, 32, 0, 8);
-    clear(d_W_h_buffer_, 256);
-    clear(d_U_h_buffer_, 128);
     clear(d_b_h_buffer_, 32);
-    clear(d_W_y_buffer_, 128);
     clear(d_b_y_buffer_, 8);
     clear(d_b_h_total_, 32);
     clear(d_b_y_total_, 8);
@@ -472,15 +474,15 @@ static void jordan_backward_sequences(const Share *share) {
             // ---- After the loop
             // d_W_h
             for (long n0 = 0; n0 < 32; n0 += 16) {
-                panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_h_pre_buffer_ + n0, 32, d_W_h_buffer_ + n0, 32, 1);
+                panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_h_pre_buffer_ + n0, 32, d_W_h_buffer_ + n0, 32, b0 > share->first || t0 + steps < T);
             }
             // d_U_h
             for (long n0 = 0; n0 < 32; n0 += 16) {
-                panel_2(4, steps * nb, 16, y_history_kept + t0 * nb * 4, 1, 4, d_h_pre_buffer_ + n0, 32, d_U_h_buffer_ + n0, 32, 1);
+                panel_2(4, steps * nb, 16, y_history_kept + t0 * nb * 4, 1, 4, d_h_pre_buffer_ + n0, 32, d_U_h_buffer_ + n0, 32, b0 > share->first || t0 + steps < T);
             }
             // d_W_y
             for (long n0 = 0; n0 < 32; n0 += 16) {
-                panel_2(4, steps * nb, 16, d_y_pre_buffer_, 1, 4, h_kept + t0 * nb * 32 + n0, 32, d_W_y_buffer_ + n0, 32, 1);
+                panel_2(4, steps * nb, 16, d_y_pre_buffer_, 1, 4, h_kept + t0 * nb * 32 + n0, 32, d_params_W_y_ + n0, 32, b0 > share->first || t0 + steps < T);
             }
             // d_x
             panel_1(steps * nb, 32, 8, d_h_pre_buffer_, 32, 1, W_h_packed_, 8, d_x_buffer_, 8, 0);
@@ -503,37 +505,21 @@ static void jordan_backward_sequences(const Share *share) {
     move_sums(d_b_y_buffer_, d_b_y_total_, 8);
 }
 
-int jordan_backward(
-    const real *tape, const jordan_inputs *inputs, const jordan_d_outputs *d_outputs,
-    const jordan_states *d_state, const jordan_d_params *d_params, const jordan_d_inputs *d_inputs,
-    const jordan_states *new_d_state,
-    long T, long B, int threads) {
-    const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = group_of(tape);
-    threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 0, own_size = round_up(group * 36 + chunk * group * 52 + 1232);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
-    if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
-    const jordan_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    real *const d_params_W_h_ = d_params->W_h;
-    real *const d_params_U_h_ = d_params->U_h;
-    real *const d_params_b_h_ = d_params->b_h;
-    real *const d_params_W_y_ = d_params->W_y;
-    real *const d_params_b_y_ = d_params->b_y;
+static void jordan_backward_call(const Share *share) {
+    const jordan_backward_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    real *const d_params_W_h_ = given->d_params->W_h;
+    real *const d_params_U_h_ = given->d_params->U_h;
+    real *const d_params_b_h_ = given->d_params->b_h;
+    real *const d_params_b_y_ = given->d_params->b_y;
+    real *const d_params_W_y_ = !share->first ? given->d_params->W_y : share->own + 424;
     real *const d_W_h_buffer_ = share->own;
     real *const d_U_h_buffer_ = share->own + 256;
     real *const d_b_h_buffer_ = share->own + 384;
-    real *const d_W_y_buffer_ = share->own + 416;
-    real *const d_b_y_buffer_ = share->own + 544;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-
-    run_shares(jordan_backward_sequences, share, threads, members, own_size, 552);
+    real *const d_b_y_buffer_ = share->own + 416;
+    run_shares(jordan_backward_sequences, share);
+    add_shares(share, share->own, 0, 424);
+    add_shares(share, d_params_W_y_, 424, 128);
     // ---- At the call's end
     for (long i = 0; i < 8; i += LANES) {
         const int n = lanes_at(i, 8);
@@ -548,17 +534,32 @@ int jordan_backward(
         const vec d_b_h_ = load(d_b_h_buffer_ + i, n);
         store(d_params_b_h_ + i, d_b_h_, n);
     }
-    for (long i = 0; i < 128; i += LANES) {
-        const int n = lanes_at(i, 128);
-        const vec d_W_y_ = load(d_W_y_buffer_ + i, n);
-        store(d_params_W_y_ + i, d_W_y_, n);
-    }
     for (long i = 0; i < 4; i += LANES) {
         const int n = lanes_at(i, 4);
         const vec d_b_y_ = load(d_b_y_buffer_ + i, n);
         store(d_params_b_y_ + i, d_b_y_, n);
     }
+}
 
+int jordan_backward(
+    const real *tape, const jordan_inputs *inputs, const jordan_d_outputs *d_outputs,
+    const jordan_states *d_state, const jordan_d_params *d_params, const jordan_d_inputs *d_inputs,
+    const jordan_states *new_d_state,
+    long T, long B, int threads) {
+    const long batch = B;
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = group_of(tape);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
+    const long shared_size = 0, own_size = round_up(group * 36 + chunk * group * 52 + 1232), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
+    if (!memory) return -1;
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
+    const jordan_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
+    const unsigned long mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    run_with_team(jordan_backward_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;

@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/mman.h>
 
 // ---- Vectors
 
@@ -18,12 +19,15 @@ typedef real loose_vec __attribute__((vector_size(32), aligned(1), may_alias));
 
 #define INLINE static inline __attribute__((always_inline, unused))
 #define OUTLINED static __attribute__((noinline, unused))
+#define UNUSED __attribute__((unused))
 #define UNROLL _Pragma("GCC unroll 16")
 #ifdef __clang__
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
 #endif
+// gcc would rather load a value again for each use.
+#define IN_REGISTER(v) __asm__("" : "+v"(v))
 #define REAL_INFINITY ((real)__builtin_inf())
 #define REAL_NAN ((real)__builtin_nan(""))
 
@@ -43,6 +47,7 @@ INLINE vec first_lanes(vec v, int n, real rest) {
 // Where they fill a narrower register, that is used: a masked store is slow to reach a load that follows it.
 // gcc needs assembly for that. clang does not, and can give such an operand a mask register.
 INLINE vec load(const real *from, int n) {
+    if (__builtin_constant_p(n) && n == 1) return (vec){*from};
     if (__builtin_constant_p(n) && n == 4) {
 #ifdef __clang__
         typedef real part __attribute__((vector_size(4 * sizeof(real)), aligned(1), may_alias));
@@ -70,8 +75,19 @@ INLINE void store(real *to, vec v, int n) {
 
 INLINE void add_to(real *to, vec v, int n) { store(to, load(to, n) + v, n); }
 INLINE void prefetch(const real *soon) { __builtin_prefetch(soon, 0, 2); }
+INLINE void prefetch_to_read(const real *soon, long count) {
+    for (long i = 0; i < count; i += 64 / sizeof(real)) __builtin_prefetch(soon + i, 0, 2);
+}
+INLINE void prefetch_to_write(const real *soon, long count) {
+    for (long i = 0; i < count; i += 64 / sizeof(real)) __builtin_prefetch(soon + i, 1, 2);
+}
 INLINE void copy(real *to, const real *from, long count) { __builtin_memcpy(to, from, count * sizeof(real)); }
 INLINE void clear(real *to, long count) { __builtin_memset(to, 0, count * sizeof(real)); }
+
+INLINE void fill(real *to, real value, long count) {
+    if (value == 0) clear(to, count);
+    else for (long i = 0; i < count; i += LANES) store(to + i, splat(value), min_of(count - i, LANES));
+}
 
 INLINE vec load_strided(const real *from, long stride, int n) {
     return (vec){from[0 < n ? 0 * stride : 0], from[1 < n ? 1 * stride : 0], from[2 < n ? 2 * stride : 0], 
@@ -93,11 +109,21 @@ INLINE vec gather(const real *from, vec index, long stride, long lane_stride, in
 // The lanes are added in order, so a sum repeats to the bit.
 INLINE void scatter(real *to, vec index, long stride, long lane_stride, vec v, int n) {
     const ivec at = __builtin_convertvector(first_lanes(index, n, 0), ivec);
-    for (int lane = 0; lane < n; lane++) to[at[lane] * stride + lane * lane_stride] += v[lane];
+    UNROLL for (int lane = 0; lane < LANES; lane++) if (lane < n) to[at[lane] * stride + lane * lane_stride] += v[lane];
 }
 
-INLINE vec op_max(vec a, vec b) { return op_where((a > b) | (a != a), a, b); }
-INLINE vec op_min(vec a, vec b) { return op_where((a < b) | (a != a), a, b); }
+// These keep a NaN of either operand.
+INLINE vec op_max(vec a, vec b) {
+    __asm__("vmaxps %1, %2, %0" : "=v"(a) : "v"(a), "v"(b));
+    return op_where(b != b, b, a);
+}
+
+INLINE vec op_min(vec a, vec b) {
+    __asm__("vminps %1, %2, %0" : "=v"(a) : "v"(a), "v"(b));
+    return op_where(b != b, b, a);
+}
+
+INLINE void raise_to(real *to, vec v, int n) { store(to, op_max(load(to, n), v), n); }
 
 INLINE real lane_sum(vec v) {
     vec swapped;
@@ -263,6 +289,55 @@ OUTLINED void copy_turned(real *to, long to_row, const real *from, long from_row
     }
 }
 
+// A chunk's rows, each of `size` elements, turned so that they lie along memory, and turned back. The last row is
+// repeated to fill a vector. An odd number of vectors keeps the elements out of one another's cache sets.
+INLINE long turned_pitch(long rows) { return (round_up(rows) + LANES) | LANES; }
+
+OUTLINED void turn_in(real *turned, long pitch, const real *row, long step_stride, long stride, long steps,
+        long nb, long size) {
+    const long rows = steps * nb;
+    if (size == 1 && stride == 1 && step_stride == nb) {
+        store(turned + rows, splat(row[rows - 1]), LANES);
+        return copy(turned, row, rows);
+    }
+    for (long first = 0, b = 0; first < rows; first += LANES) {
+        const real *each[LANES];
+        for (int j = 0; j < LANES; j++) {
+            each[j] = row + b * stride;
+            if (first + j + 1 < rows && ++b == nb) b = 0, row += step_stride;
+        }
+        for (long k = 0; k < size; k += LANES) {
+            const int n = min_of(size - k, LANES);
+            vec square[LANES];
+            UNROLL for (int j = 0; j < LANES; j++) square[j] = load(each[j] + k, n);
+            transpose(square);
+            for (int j = 0; j < n; j++) store(turned + (k + j) * pitch + first, square[j], LANES);
+        }
+    }
+}
+
+OUTLINED void turn_out(const real *turned, long pitch, real *row, long step_stride, long stride, long steps,
+        long nb, long size) {
+    const long rows = steps * nb;
+    if (size == 1 && stride == 1 && step_stride == nb) {
+        return copy(row, turned, rows);
+    }
+    for (long first = 0, b = 0; first < rows; first += LANES) {
+        real *each[LANES];
+        for (int j = 0; j < LANES; j++) {
+            each[j] = row + b * stride;
+            if (first + j + 1 < rows && ++b == nb) b = 0, row += step_stride;
+        }
+        for (long k = 0; k < size; k += LANES) {
+            const int n = min_of(size - k, LANES);
+            vec square[LANES];
+            UNROLL for (int j = 0; j < LANES; j++) square[j] = load(turned + (k + min_of(j, n - 1)) * pitch + first, LANES);
+            transpose(square);
+            for (int j = 0; j < min_of(rows - first, LANES); j++) store(each[j] + k, square[j], n);
+        }
+    }
+}
+
 // Copy a block of a matrix into strips of `width` columns, each of which a panel reads from start to end.
 OUTLINED void pack(real *packed, long depth, long columns, long width, const real *block, long k_stride,
                  long n_stride, long k0, long k_count, long n0, long n_count) {
@@ -279,33 +354,68 @@ OUTLINED void pack(real *packed, long depth, long columns, long width, const rea
     }
 }
 
-// c = a w, where each column of w lies along memory, as the rows of a weight do. It has a panel's
-// arguments, but takes `a_column` to be 1 and `add` to be 0.
-OUTLINED void dot_products(long rows, long depth, int columns, const real *a, long a_row, long a_column, const real *w,
-                         long w_column, real *c, long c_row, int add) {
-    (void)a_column, (void)add;
-    enum { AT_ONCE = LANES < 8 ? LANES : 8 };
-    for (long n = 0; n < columns; n += AT_ONCE)
-        for (long row = 0; row < rows; row++) {
-            const real *column[AT_ONCE];
-            vec sums[AT_ONCE];
-            UNROLL for (int j = 0; j < AT_ONCE; j++)
-                sums[j] = splat(0), column[j] = w + min_of(n + j, columns - 1) * w_column;
-            for (long k = 0; k < depth; k += LANES) {
-                const int count = min_of(depth - k, LANES);
-                const vec factor = load(a + row * a_row + k, count);
-                UNROLL for (int j = 0; j < AT_ONCE; j++) sums[j] += factor * load(column[j] + k, count);
-            }
-            store(c + row * c_row + n, lane_sums(sums, AT_ONCE), min_of(columns - n, AT_ONCE));
-        }
+// The same as `tile`, where each column of w lies along memory, as the rows of a weight do.
+INLINE void dot_tile(const int height, const int width, long depth, int columns, const real *a, long a_row, const real *w,
+                     long w_column, real *c, long c_row, int add, const real *soon) {
+    const real *column[8];
+    vec sums[3][8];
+#define EACH_ROW UNROLL for (int row = 0; row < height; row++)
+#define DOTS(count) UNROLL for (int j = 0; j < width; j++) { \
+        vec weights = load(column[j] + k, count); \
+        if (height > 1) IN_REGISTER(weights); \
+        if (height > 1 && j < 3) prefetch(soon + j * w_column + k); \
+        EACH_ROW sums[row][j] += load(a + row * a_row + k, count) * weights; \
+    }
+    UNROLL for (int j = 0; j < width; j++) {
+        column[j] = w + min_of(j, columns - 1) * w_column;
+        EACH_ROW sums[row][j] = splat(0);
+    }
+    long k = 0;
+    for (; k + LANES <= depth; k += LANES) DOTS(LANES)
+    if (k < depth) DOTS(depth - k)
+    EACH_ROW {
+        const vec sum = lane_sums(sums[row], width);
+        store(c + row * c_row, add ? sum + load(c + row * c_row, columns) : sum, columns);
+    }
 }
 
-// A product of many strips. Taking them backwards at every other step finds the last ones still in cache.
+// These two have a panel's arguments, but take `a_column` to be 1.
+OUTLINED void dot_products(long rows, long depth, int columns, const real *a, long a_row, long a_column, const real *w,
+        long w_column, real *c, long c_row, int add) {
+    (void)a_column;
+    for (long n = 0, row; n < columns; n += 8, w += 8 * w_column) {
+        for (row = 0; row + 1 <= rows; row += 1)
+            dot_tile(1, 8, depth, min_of(columns - n, 8), a + row * a_row, a_row, w, w_column, c + row * c_row + n,
+                     c_row, add, w + (8 + row) * w_column);
+    }
+}
+
+OUTLINED void dot_products_rows(long rows, long depth, int columns, const real *a, long a_row, long a_column, const real *w,
+        long w_column, real *c, long c_row, int add) {
+    (void)a_column;
+    for (long n = 0, row; n < columns; n += 4, w += 4 * w_column) {
+        for (row = 0; row + 3 <= rows; row += 3)
+            dot_tile(3, 4, depth, min_of(columns - n, 4), a + row * a_row, a_row, w, w_column, c + row * c_row + n,
+                     c_row, add, w + (4 + row) * w_column);
+        for (; row + 1 <= rows; row += 1)
+            dot_tile(1, 4, depth, min_of(columns - n, 4), a + row * a_row, a_row, w, w_column, c + row * c_row + n,
+                     c_row, add, w + (4 + row) * w_column);
+    }
+}
+
+// Where a member's part of `count` items starts. The parts are multiples of `unit`.
+INLINE long part_of(long count, long unit, int member, int members) {
+    return members == 1 ? member * count : min_of((count + unit - 1) / unit * member / members * unit, count);
+}
+
+// A product of many strips or rows, in parts for the members of a team and in blocks that stay in cache. It takes
+// `block` terms of each sum at a time. Taking the strips backwards at every other step finds the last ones still cached.
+// Where values are stacked, `period` is the size of one, and each member has the same part of them all.
 typedef void Panel(long, long, int, const real *, long, long, const real *, long, real *, long, int);
-enum { PACKED = -1 };
+enum { PACKED = -1, ROWS_IN_BLOCK = 48 };
 typedef struct {
     Panel *whole, *last;
-    long rows, depth, columns, width;
+    long rows, depth, columns, width, block, period;
     const real *a;
     long a_row, a_column;
     const real *w;
@@ -315,29 +425,60 @@ typedef struct {
     int add, backwards;
 } Product;
 
-OUTLINED void multiply_strips(const Product *p, int member, int members) {
-    const long strips = (p->columns + p->width - 1) / p->width;
-    const long first = strips * member / members, last = strips * (member + 1) / members;
-    for (long strip = first; strip < last; strip++) {
-        const long n = (p->backwards ? first + last - 1 - strip : strip) * p->width;
-        const long columns = min_of(p->width, p->columns - n);
+OUTLINED void multiply_block(const Product *p, long row, long rows, long first, long last, long k) {
+    for (long strips = (last - first + p->width - 1) / p->width, strip = 0; strip < strips; strip++) {
+        const long n = first + (p->backwards ? strips - 1 - strip : strip) * p->width;
+        const long columns = min_of(p->width, last - n), w_row = p->w_row == PACKED ? round_up(columns) : p->w_row;
         (columns == p->width ? p->whole : p->last)(
-            p->rows, p->depth, columns, p->a, p->a_row, p->a_column, p->w + n * p->w_column,
-            p->w_row == PACKED ? round_up(columns) : p->w_row, p->c + n, p->c_row, p->add);
+            rows, min_of(p->block, p->depth - k), columns, p->a + row * p->a_row + k * p->a_column, p->a_row, p->a_column,
+            p->w + n * p->w_column + k * w_row, w_row, p->c + row * p->c_row + n, p->c_row, p->add || k);
     }
+}
+
+OUTLINED void multiply_part(const void *context, int member, int members) {
+    const Product *p = context;
+    const int tall = p->rows > p->columns;
+    const long extent = tall ? p->rows : p->columns, unit = tall ? 8 : p->width;
+    const long period = p->period && p->period % unit == 0 && extent % p->period == 0 ? p->period : extent;
+    for (long start = 0; start < extent; start += period) {
+        const long first = start + part_of(period, unit, member, members), last = start + part_of(period, unit, member + 1, members);
+        for (long k = 0; k < p->depth; k += p->block)
+            if (!tall) multiply_block(p, 0, p->rows, first, last, k);
+            else for (long row = first; row < last; row += ROWS_IN_BLOCK)
+                multiply_block(p, row, min_of(ROWS_IN_BLOCK, last - row), 0, p->columns, k);
+    }
+}
+
+// `pack`, with each member taking the strips that it would multiply.
+typedef struct {
+    real *packed;
+    long depth, columns, width;
+    const real *block;
+    long k_stride, n_stride, k0, k_count, n0, n_count;
+} Packing;
+
+OUTLINED void pack_part(const void *context, int member, int members) {
+    const Packing *p = context;
+    const long first = part_of(p->columns, p->width, member, members), skipped = first > p->n0 ? first - p->n0 : 0;
+    const long count = min_of(part_of(p->columns, p->width, member + 1, members) - p->n0, p->n_count) - skipped;
+    if (count > 0)
+        pack(p->packed, p->depth, p->columns, p->width, p->block + skipped * p->n_stride, p->k_stride, p->n_stride, p->k0,
+             p->k_count, p->n0 + skipped, count);
 }
 
 // ---- Long sums
 
 OUTLINED void add_all(real *to, const real *from, long count) {
-    for (long i = 0; i < count; i += LANES) add_to(to + i, load(from + i, LANES), LANES);
+    long i = 0;
+    for (; i + LANES <= count; i += LANES) add_to(to + i, load(from + i, LANES), LANES);
+    if (i < count) add_to(to + i, load(from + i, count - i), count - i);
 }
 
 // A running sum loses digits, so it is set aside after so many terms, and starts again from 0.
 INLINE int has_grown_long(long before, long added, long terms) { return before / terms != (before + added) / terms; }
 
 OUTLINED void move_sums(real *to, real *from, long count) {
-    for (long i = 0; i < count; i += LANES) add_to(to + i, load(from + i, min_of(count - i, LANES)), min_of(count - i, LANES));
+    add_all(to, from, count);
     clear(from, count);
 }
 
@@ -370,12 +511,14 @@ OUTLINED void restore_rows(Table x) {
 
 // ---- Threads
 
-// Where there are too few sequences to go round, one thread leads and the others share its wide products. Each
-// has the same columns every time, which so stay in its cache. The leader takes the columns of any that is late.
+// The calling thread leads a team, and hands it jobs. Each member has the same part of a job every time, so that
+// its data stay in that member's cache. The leader takes the part of any member that is late.
+typedef void Job(const void *context, int member, int members);
 typedef struct { _Alignas(128) long claimed, done; } Member;
 typedef struct {
     _Alignas(128) long round;
-    Product product;
+    Job *job;
+    const void *context;
     int size;
     Member *members;
 } Team;
@@ -388,40 +531,49 @@ INLINE void relax(long spins) {
 #endif
 }
 
-INLINE void take_strips(Team *team, int member, long round) {
+INLINE void take_part(Team *team, int member, long round) {
     Member *own = &team->members[member];
     if (!__sync_bool_compare_and_swap(&own->claimed, round - 1, round)) return;
-    multiply_strips(&team->product, member, team->size);
+    team->job(team->context, member, team->size);
     __atomic_store_n(&own->done, round, __ATOMIC_RELEASE);
 }
 
 OUTLINED void assist(Team *team, int member) {
     for (long seen = 0, spins = 0, round; (round = __atomic_load_n(&team->round, __ATOMIC_ACQUIRE)) != DISMISSED;)
         if (round == seen) relax(spins++);
-        else take_strips(team, member, seen = round), spins = 0;
+        else take_part(team, member, seen = round), spins = 0;
 }
 
-OUTLINED void multiply(Team *team, const Product *product) {
-    if (!team) return multiply_strips(product, 0, 1);
+// With no team, this thread does the whole job.
+OUTLINED void share_out(Team *team, Job *job, const void *context) {
+    if (!team) return job(context, 0, 1);
     const long round = team->round + 1;
-    team->product = *product;
+    team->job = job, team->context = context;
     __atomic_store_n(&team->round, round, __ATOMIC_RELEASE);
-    multiply_strips(product, 0, team->size);
-    for (int member = 1; member < team->size; member++) take_strips(team, member, round);
+    job(context, 0, team->size);
+    for (int member = 1; member < team->size; member++) take_part(team, member, round);
     for (int member = 1; member < team->size; member++)
         for (long spins = 0; __atomic_load_n(&team->members[member].done, __ATOMIC_ACQUIRE) != round;) relax(spins++);
 }
 
-// One thread's share of a call: sequences `first` to `last`, taken `group` at a time, `chunk` steps at a time.
+INLINE void multiply(Team *team, const Product *product) { share_out(team, multiply_part, product); }
+
+// A share of a call: sequences `first` to `last`, taken `group` at a time, `chunk` steps at a time. Each of the
+// `shares` has `own_size` elements of memory to itself, and each thread `tiles_size`.
 typedef struct {
     const void *arguments;
-    long T, B, batch, first, last, group, chunk;
-    real *shared, *own;
+    long T, B, batch, first, last, group, chunk, own_size, tiles_size;
+    int shares;
+    real *shared, *own, *tiles;
     Team *team;
 } Share;
 
-// A call with so few rows does not pay for packing the weights.
-INLINE int is_short(long rows) { return rows <= 8; }
+// How far a share has come, for a job that goes on from there.
+typedef struct {
+    const Share *share;
+    long b0, nb, t0, steps, t;
+    real *const *histories;
+} Position;
 
 // The steps in a chunk of about so many rows.
 INLINE long chunk_of(long rows, long group, long min_steps) {
@@ -500,34 +652,36 @@ INLINE long even_group(long B, int threads, long largest) {
     return (B + groups - 1) / groups;
 }
 
-// How many threads share the products of all sequences; 1 if they should share out the sequences instead. A team
-// pays where there are too few of those, or where each thread would read, for a few, more weights than it can cache.
-INLINE int team_size(long B, int threads, int largest) {
-    const int members = min_of(threads, largest), starved = B <= 16 && B < 3 * threads && largest >= 3 * min_of(B, threads);
-    return members > B || starved ? members : 1;
+// How many threads go through all the sequences together; 1 if they should share those out instead. The weights can
+// keep `by_weights` threads busy, and the other jobs `by_work`. A team pays where there are too few sequences, or where
+// each thread would read more weights than it can cache, and sum their gradients, for just a few.
+INLINE int team_size(long T, long B, int threads, int by_weights, int by_work) {
+    const int members = min_of(threads, by_weights), workers = min_of(threads, by_work);
+    if (workers > members && workers >= 2 * B) return workers;
+    const int starved = B <= 16 && B < 3 * threads && by_weights >= 3 * min_of(B, threads);
+    return members > B || starved || (T * B <= 64 && by_weights >= 2 * min_of(B, threads)) ? members : 1;
 }
 
 typedef struct {
-    void (*work)(const Share *);
-    Share *shares;
-    int count;
+    void (*call)(const Share *);
+    const Share *whole;
     unsigned long mode;
-    // The next share, and the threads that have found none left.
+    // The threads that have come, and those that have left.
     int next, left;
-} Queue;
+} Start;
 
-OUTLINED void *take_shares(void *argument) {
-    Queue *queue = argument;
-    Team *team = queue->shares->team;
+OUTLINED void *join_team(void *argument) {
+    Start *start = argument;
+    Team *team = start->whole->team;
     const unsigned long mode = float_mode();
-    set_float_mode(queue->mode);
-    for (int j; (j = __atomic_fetch_add(&queue->next, 1, __ATOMIC_RELAXED)) < queue->count;) {
-        if (team && j > 0) assist(team, j);
-        else queue->work(&queue->shares[j]);
-        if (team && j == 0) __atomic_store_n(&team->round, DISMISSED, __ATOMIC_RELEASE);
-    }
+    set_float_mode(start->mode);
+    const int member = __atomic_fetch_add(&start->next, 1, __ATOMIC_RELAXED);
+    if (member == 0) {
+        start->call(start->whole);
+        __atomic_store_n(&team->round, DISMISSED, __ATOMIC_RELEASE);
+    } else if (member < team->size) assist(team, member);
     set_float_mode(mode);
-    __atomic_fetch_add(&queue->left, 1, __ATOMIC_RELEASE);
+    __atomic_fetch_add(&start->left, 1, __ATOMIC_RELEASE);
     return 0;
 }
 
@@ -537,37 +691,70 @@ typedef void (*Parallel)(void *(*)(void *), void *, unsigned, unsigned);
 static _Thread_local Parallel lent_parallel;
 
 // Otherwise threads live only as long as the call, so there is no pool to share, lock or repair after a fork.
-INLINE void run_queue(Queue *queue) {
-    if (lent_parallel) return lent_parallel(take_shares, queue, 0, 0);
-    pthread_t threads[queue->count];
+OUTLINED void run_with_team(void (*call)(const Share *), Share *whole, int size) {
+    if (size == 1) return call(whole);
+    Member members[size];
+    __builtin_memset(members, 0, sizeof members);
+    whole->team = &(Team){.size = size, .members = members};
+    Start start = {call, whole, float_mode(), 0, 0};
+    if (lent_parallel) return lent_parallel(join_team, &start, 0, 0);
+    pthread_t threads[size];
     int started = 0;
-    while (started < queue->count - 1 && !pthread_create(&threads[started], 0, take_shares, queue)) started++;
-    take_shares(queue);
+    while (started < size - 1 && !pthread_create(&threads[started], 0, join_team, &start)) started++;
+    join_team(&start);
     // A thread takes far longer to end than to finish its work, so one that is about to finish is not joined.
     int finished = 0;
     for (long spins = 0; spins < PATIENCE && !finished; relax(spins++))
-        finished = __atomic_load_n(&queue->left, __ATOMIC_ACQUIRE) > started;
+        finished = __atomic_load_n(&start.left, __ATOMIC_ACQUIRE) > started;
     while (started--) finished ? pthread_detach(threads[started]) : pthread_join(threads[started], 0);
 }
 
-// Run a call as `count` shares that each have some of its sequences, or as one share whose products `members` threads
-// share. The first `sums` elements of each share's memory are then added to the first share's, in order.
-OUTLINED void run_shares(void (*work)(const Share *), const Share *whole, int count, int members, long own_size, long sums) {
-    if (count * members == 1) return work(whole);
-    const long groups = (whole->B + whole->group - 1) / whole->group;
-    Member seats[members];
-    __builtin_memset(seats, 0, sizeof seats);
-    Team team = {.size = members, .members = seats};
-    Share shares[count];
-    for (int j = 0; j < count; j++) {
-        shares[j] = *whole;
-        shares[j].first = groups * j / count * whole->group;
-        shares[j].last = min_of(groups * (j + 1) / count * whole->group, whole->B);
-        shares[j].own = whole->own + j * own_size;
-        shares[j].team = members > 1 ? &team : 0;
-    }
-    run_queue(&(Queue){work, shares, count * members, float_mode(), 0, 0});
-    for (int j = 1; j < count; j++) add_all(whole->own, shares[j].own, sums);
+typedef struct { void (*work)(const Share *); const Share *whole; } Sequences;
+
+OUTLINED void run_share(const void *context, int member, int members) {
+    const Sequences *job = context;
+    Share share = *job->whole;
+    share.first = part_of(share.B, share.group, member, members);
+    share.last = part_of(share.B, share.group, member + 1, members);
+    share.own += member * share.own_size, share.tiles += member * share.tiles_size, share.team = 0;
+    job->work(&share);
+}
+
+// Each thread takes some sequences, or else the leader takes them all and the team shares its jobs.
+INLINE void run_shares(void (*work)(const Share *), const Share *whole) {
+    if (whole->shares == 1) work(whole);
+    else share_out(whole->team, run_share, &(Sequences){work, whole});
+}
+
+typedef struct { const Share *whole; real *total; long start, count; } Totals;
+
+OUTLINED void add_part(const void *context, int member, int members) {
+    const Totals *job = context;
+    const long first = part_of(job->count, LANES, member, members), last = part_of(job->count, LANES, member + 1, members);
+    for (int j = 1; j < job->whole->shares; j++)
+        add_all(job->total + first, job->whole->own + j * job->whole->own_size + job->start + first, last - first);
+}
+
+// Add to the first share's sums, in order, the `count` elements that each other share has from `start` on.
+INLINE void add_shares(const Share *whole, real *total, long start, long count) {
+    if (whole->shares > 1) share_out(count > 16384 ? whole->team : 0, add_part, &(Totals){whole, total, start, count});
+}
+
+// The same for sums over `tiles` tiles, which the members had to themselves. `copies` is where the leader's would be.
+INLINE void add_members(const Share *share, real *total, const real *copies, long count, long tiles) {
+    const int members = share->team ? share->team->size : 1;
+    if (!part_of(tiles, 1, 1, members)) clear(total, count);
+    for (int j = 1; j < members; j++)
+        if (part_of(tiles, 1, j, members) < part_of(tiles, 1, j + 1, members)) add_all(total, copies + j * share->tiles_size, count);
+}
+
+// A large block is mapped afresh for each call, and small pages would take longer to fault in than to use.
+INLINE char *allocate(unsigned long bytes) {
+    char *const memory = __builtin_malloc(bytes);
+#ifdef MADV_HUGEPAGE
+    if (memory && bytes >= 32 << 20) madvise(memory + (-(unsigned long)memory & 65535), bytes - 65536, MADV_HUGEPAGE);
+#endif
+    return memory;
 }
 
 #ifdef SRNGEN_PYTHON

@@ -31,7 +31,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void lstm_infer_sequences(const Share *share) {
     const lstm_infer_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_ih_ = given->params->W_ih;
     const real *const params_W_hh_ = given->params->W_hh;
     const real *const state_c_ = given->state->c;
@@ -48,10 +48,10 @@ static void lstm_infer_sequences(const Share *share) {
     real *const W_hh_h_prev_buffer_ = share->own + group * 64;
     real *const x_copy_buffer_ = share->own + group * 192;
     real *const W_ih_x_buffer_ = share->own + group * 192 + chunk * group * 8;
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_ih_packed_, 8, 128, 16, params_W_ih_, 1, 8, 0, 8, 0, 128);
     }
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_hh_packed_, 32, 128, 16, params_W_hh_, 1, 32, 0, 32, 0, 128);
     }
 
@@ -73,7 +73,7 @@ static void lstm_infer_sequences(const Share *share) {
                 }
             }
             // W_ih x
-            if (is_short(T * B)) {
+            if (T * B <= 8) {
                 dot_products(steps * nb, 8, 128, x_copy_buffer_, 8, 1, params_W_ih_, 8, W_ih_x_buffer_, 128, 0);
             } else {
                 for (long n0 = 0; n0 < 128; n0 += 16) {
@@ -83,7 +83,7 @@ static void lstm_infer_sequences(const Share *share) {
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
                 // W_hh h_prev
-                if (is_short(T * B)) {
+                if (T * B <= 8) {
                     dot_products(nb, 32, 128, h_carried_, 32, 1, params_W_hh_, 32, W_hh_h_prev_buffer_, 128, 0);
                 } else {
                     for (long n0 = 0; n0 < 128; n0 += 16) {
@@ -136,28 +136,12 @@ static void lstm_infer_sequences(const Share *share) {
     }
 }
 
-int lstm_infer(
-    const lstm_params *params, const lstm_inputs *inputs, const lstm_states *state,
-    const lstm_outputs *outputs, const lstm_states *new_state,
-    long T, long B, int threads) {
-    const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = even_group(B, threads, 42);
-    threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 128, own_size = round_up(group * 192 + chunk * group * 136 + 5120);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
-    if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
-    const lstm_infer_arguments given = {params, inputs, state, outputs, new_state};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    const real *const params_b_hh_ = params->b_hh;
-    const real *const params_b_ih_ = params->b_ih;
+static void lstm_infer_call(const Share *share) {
+    const lstm_infer_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    const real *const params_b_hh_ = given->params->b_hh;
+    const real *const params_b_ih_ = given->params->b_ih;
     real *const z_bias_buffer_ = share->shared;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-
     // ---- Once a call
     for (long i = 0; i < 128; i += LANES) {
         const int n = lanes_at(i, 128);
@@ -167,8 +151,27 @@ int lstm_infer(
         const vec z_bias_ = b_hh_ + b_ih_;
         store(z_bias_buffer_ + i, z_bias_, n);
     }
-    run_shares(lstm_infer_sequences, share, threads, members, own_size, 0);
+    run_shares(lstm_infer_sequences, share);
+}
 
+int lstm_infer(
+    const lstm_params *params, const lstm_inputs *inputs, const lstm_states *state,
+    const lstm_outputs *outputs, const lstm_states *new_state,
+    long T, long B, int threads) {
+    const long batch = B;
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = even_group(B, members > 1 ? 1 : min_of(threads, B), 42);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
+    const long shared_size = 128, own_size = round_up(group * 192 + chunk * group * 136 + 5120), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
+    if (!memory) return -1;
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
+    const lstm_infer_arguments given = {params, inputs, state, outputs, new_state};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
+    const unsigned long mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    run_with_team(lstm_infer_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
@@ -206,7 +209,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void lstm_forward_sequences(const Share *share) {
     const lstm_forward_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_W_ih_ = given->params->W_ih;
     const real *const params_W_hh_ = given->params->W_hh;
     const real *const state_c_ = given->state->c;
@@ -222,10 +225,10 @@ static void lstm_forward_sequences(const Share *share) {
     real *const W_hh_h_prev_buffer_ = share->own;
     real *const x_copy_buffer_ = share->own + group * 128;
     real *const W_ih_x_buffer_ = share->own + group * 128 + chunk * group * 8;
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_ih_packed_, 8, 128, 16, params_W_ih_, 1, 8, 0, 8, 0, 128);
     }
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(W_hh_packed_, 32, 128, 16, params_W_hh_, 1, 32, 0, 32, 0, 128);
     }
 
@@ -253,7 +256,7 @@ static void lstm_forward_sequences(const Share *share) {
                 }
             }
             // W_ih x
-            if (is_short(T * B)) {
+            if (T * B <= 8) {
                 dot_products(steps * nb, 8, 128, x_copy_buffer_, 8, 1, params_W_ih_, 8, W_ih_x_buffer_, 128, 0);
             } else {
                 for (long n0 = 0; n0 < 128; n0 += 16) {
@@ -263,7 +266,7 @@ static void lstm_forward_sequences(const Share *share) {
             // ---- In the loop
             for (long t = 0; t < steps; t++) {
                 // W_hh h_prev
-                if (is_short(T * B)) {
+                if (T * B <= 8) {
                     dot_products(nb, 32, 128, h_history_kept + (t0 + t) * nb * 32, 32, 1, params_W_hh_, 32, W_hh_h_prev_buffer_, 128, 0);
                 } else {
                     for (long n0 = 0; n0 < 128; n0 += 16) {
@@ -327,34 +330,17 @@ static void lstm_forward_sequences(const Share *share) {
     }
 }
 
-int lstm_forward(
-    const lstm_params *params, const lstm_inputs *inputs, const lstm_states *state,
-    const lstm_outputs *outputs, const lstm_states *new_state, real *tape,
-    long T, long B, int threads) {
-    const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = even_group(B, threads, 64);
-    write_header(tape, group);
-    threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 128, own_size = round_up(group * 128 + chunk * group * 136 + 5120);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
-    if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
-    const lstm_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    const real *const params_b_hh_ = params->b_hh;
-    const real *const params_b_ih_ = params->b_ih;
-    const real *const params_W_hh_ = params->W_hh;
-    const real *const params_W_ih_ = params->W_ih;
-    real *const kept = tape + header_size(tape);
+static void lstm_forward_call(const Share *share) {
+    const lstm_forward_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    const real *const params_b_hh_ = given->params->b_hh;
+    const real *const params_b_ih_ = given->params->b_ih;
+    const real *const params_W_hh_ = given->params->W_hh;
+    const real *const params_W_ih_ = given->params->W_ih;
+    real *const kept = given->tape + header_size(given->tape);
     real *const W_hh_kept = kept;
     real *const W_ih_kept = kept + B * 32 + T * B * 32 + 4096;
     real *const z_bias_buffer_ = share->shared;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-
     // ---- Once a call
     for (long i = 0; i < 128; i += LANES) {
         const int n = lanes_at(i, 128);
@@ -374,8 +360,28 @@ int lstm_forward(
         const vec W_ih_ = load(params_W_ih_ + i, n);
         store(W_ih_kept + i, W_ih_, n);
     }
-    run_shares(lstm_forward_sequences, share, threads, members, own_size, 0);
+    run_shares(lstm_forward_sequences, share);
+}
 
+int lstm_forward(
+    const lstm_params *params, const lstm_inputs *inputs, const lstm_states *state,
+    const lstm_outputs *outputs, const lstm_states *new_state, real *tape,
+    long T, long B, int threads) {
+    const long batch = B;
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = even_group(B, members > 1 ? 1 : min_of(threads, B), 64);
+    write_header(tape, group);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
+    const long shared_size = 128, own_size = round_up(group * 128 + chunk * group * 136 + 5120), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
+    if (!memory) return -1;
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
+    const lstm_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
+    const unsigned long mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    run_with_team(lstm_forward_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
@@ -415,7 +421,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void lstm_backward_sequences(const Share *share) {
     const lstm_backward_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const d_state_c_ = given->d_state->c;
     const real *const d_state_h_ = given->d_state->h;
     const real *const inputs_x_ = given->inputs->x;
@@ -428,12 +434,12 @@ static void lstm_backward_sequences(const Share *share) {
     const real *const W_ih_kept = kept + B * 32 + T * B * 32 + 4096;
     real *const W_hh_packed_ = share->own + group * 64 + chunk * group * 144 + 5376;
     real *const W_ih_packed_ = share->own + group * 64 + chunk * group * 144 + 9472;
-    real *const d_W_ih_buffer_ = share->own;
-    real *const d_W_hh_buffer_ = share->own + 1024;
     real *const d_z_i_bias_buffer_ = share->own + 5120;
     real *const d_z_f_bias_buffer_ = share->own + 5152;
     real *const d_z_g_bias_buffer_ = share->own + 5184;
     real *const d_z_o_bias_buffer_ = share->own + 5216;
+    real *const d_W_ih_buffer_ = share->own;
+    real *const d_W_hh_buffer_ = share->own + 1024;
     real *const d_z_i_bias_total_ = share->own + 5248;
     real *const d_z_f_bias_total_ = share->own + 5280;
     real *const d_z_g_bias_total_ = share->own + 5312;
@@ -445,8 +451,6 @@ static void lstm_backward_sequences(const Share *share) {
     real *const d_x_buffer_ = share->own + group * 64 + chunk * group * 136 + 5376;
     pack(W_hh_packed_, 128, 32, 16, W_hh_kept, 32, 1, 0, 128, 0, 32);
     pack(W_ih_packed_, 128, 8, 8, W_ih_kept, 8, 1, 0, 128, 0, 8);
-    clear(d_W_ih_buffer_, 1024);
-    clear(d_W_hh_buffer_, 4096);
     clear(d_z_i_bias_buffer_, 32);
     clear(d_z_f_bias_buffer_, 32);
     clear(d_z_g_bias_buffer_, 32);
@@ -542,11 +546,11 @@ static void lstm_backward_sequences(const Share *share) {
             // ---- After the loop
             // d_W_ih
             for (long n0 = 0; n0 < 128; n0 += 16) {
-                panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_z_buffer_ + n0, 128, d_W_ih_buffer_ + n0, 128, 1);
+                panel_2(8, steps * nb, 16, x_copy_buffer_, 1, 8, d_z_buffer_ + n0, 128, d_W_ih_buffer_ + n0, 128, b0 > share->first || t0 + steps < T);
             }
             // d_W_hh
             for (long n0 = 0; n0 < 128; n0 += 16) {
-                panel_2(32, steps * nb, 16, h_history_kept + t0 * nb * 32, 1, 32, d_z_buffer_ + n0, 128, d_W_hh_buffer_ + n0, 128, 1);
+                panel_2(32, steps * nb, 16, h_history_kept + t0 * nb * 32, 1, 32, d_z_buffer_ + n0, 128, d_W_hh_buffer_ + n0, 128, b0 > share->first || t0 + steps < T);
             }
             // d_x
             panel_1(steps * nb, 128, 8, d_z_buffer_, 128, 1, W_ih_packed_, 8, d_x_buffer_, 8, 0);
@@ -574,27 +578,13 @@ static void lstm_backward_sequences(const Share *share) {
     move_sums(d_z_o_bias_buffer_, d_z_o_bias_total_, 32);
 }
 
-int lstm_backward(
-    const real *tape, const lstm_inputs *inputs, const lstm_d_outputs *d_outputs,
-    const lstm_states *d_state, const lstm_d_params *d_params, const lstm_d_inputs *d_inputs,
-    const lstm_states *new_d_state,
-    long T, long B, int threads) {
-    const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = group_of(tape);
-    threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 128, own_size = round_up(group * 64 + chunk * group * 144 + 10496);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
-    if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
-    const lstm_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    real *const d_params_W_ih_ = d_params->W_ih;
-    real *const d_params_W_hh_ = d_params->W_hh;
-    real *const d_params_b_ih_ = d_params->b_ih;
-    real *const d_params_b_hh_ = d_params->b_hh;
+static void lstm_backward_call(const Share *share) {
+    const lstm_backward_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    real *const d_params_W_ih_ = given->d_params->W_ih;
+    real *const d_params_W_hh_ = given->d_params->W_hh;
+    real *const d_params_b_ih_ = given->d_params->b_ih;
+    real *const d_params_b_hh_ = given->d_params->b_hh;
     real *const d_b_ih_buffer_ = share->shared;
     real *const d_W_ih_buffer_ = share->own;
     real *const d_W_hh_buffer_ = share->own + 1024;
@@ -602,10 +592,8 @@ int lstm_backward(
     real *const d_z_f_bias_buffer_ = share->own + 5152;
     real *const d_z_g_bias_buffer_ = share->own + 5184;
     real *const d_z_o_bias_buffer_ = share->own + 5216;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-
-    run_shares(lstm_backward_sequences, share, threads, members, own_size, 5248);
+    run_shares(lstm_backward_sequences, share);
+    add_shares(share, share->own, 0, 5248);
     // ---- At the call's end
     for (long i = 0; i < 8; i += LANES) {
         const int n = lanes_at(i, 8);
@@ -632,7 +620,27 @@ int lstm_backward(
         store(d_params_b_ih_ + i, d_b_ih_, n);
         store(d_params_b_hh_ + i, d_b_ih_, n);
     }
+}
 
+int lstm_backward(
+    const real *tape, const lstm_inputs *inputs, const lstm_d_outputs *d_outputs,
+    const lstm_states *d_state, const lstm_d_params *d_params, const lstm_d_inputs *d_inputs,
+    const lstm_states *new_d_state,
+    long T, long B, int threads) {
+    const long batch = B;
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = group_of(tape);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
+    const long shared_size = 128, own_size = round_up(group * 64 + chunk * group * 144 + 10496), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
+    if (!memory) return -1;
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
+    const lstm_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
+    const unsigned long mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    run_with_team(lstm_backward_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;

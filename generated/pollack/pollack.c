@@ -31,21 +31,23 @@ typedef struct {
 // One thread's share of the sequences.
 static void pollack_infer_sequences(const Share *share) {
     const pollack_infer_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_V_ = given->params->V;
     const real *const state_S_ = given->state->S;
     const real *const inputs_I_ = given->inputs->I_;
     const real *const params_W_ = given->params->W;
     real *const outputs_O_ = given->outputs->O;
     real *const new_state_S_ = given->new_state->S;
-    real *const V_packed_ = share->own + group * 40;
+    real *const V_packed_ = share->own + group * 40 + chunk * group * 16 + 768;
     real *const S_new_carried_ = share->own;
     real *const I_times_S_buffer_ = share->own + group * 8;
-    real *const sum_S_times_W_buffer_ = share->own + group * 40 + 192;
+    real *const sum_S_times_W_buffer_ = share->own + group * 40 + chunk * group * 16 + 960;
     real *const S_pre_buffer_ = share->own + group * 32;
-    real *const O_pre_term_buffer_ = share->own + group * 44 + 192;
-    real *const O_pre_sum_buffer_ = share->own + group * 44 + chunk * group * 4 + 192;
-    if (!is_short(T * B)) {
+    real *const O_pre_turned_ = share->own + group * 40;
+    real *const O_turned_ = share->own + group * 40 + chunk * group * 8 + 384;
+    real *const O_pre_term_buffer_ = share->own + group * 44 + chunk * group * 16 + 960;
+    real *const O_pre_sum_buffer_ = share->own + group * 44 + chunk * group * 20 + 960;
+    if (!(T * B <= 8)) {
         pack(V_packed_, 24, 8, 8, params_V_, 1, 24, 0, 24, 0, 8);
     }
 
@@ -75,7 +77,7 @@ static void pollack_infer_sequences(const Share *share) {
                     }
                 }
                 // S_pre
-                if (is_short(T * B)) {
+                if (T * B <= 8) {
                     dot_products(nb, 24, 8, I_times_S_buffer_, 24, 1, params_V_, 24, S_pre_buffer_, 8, 0);
                 } else {
                     panel_1(nb, 24, 8, I_times_S_buffer_, 24, 1, V_packed_, 8, S_pre_buffer_, 8, 0);
@@ -114,14 +116,29 @@ static void pollack_infer_sequences(const Share *share) {
                     *(O_pre_sum_buffer_ + t * nb + b) = lane_sum(O_pre_sum_partial_);
                 }
             }
-            for (long t = 0; t < steps; t++) {
-                for (long b = 0; b < nb; b++) {
-                    for (long i = 0; i < 1; i += LANES) {
-                        const int n = lanes_at(i, 1);
-                        const vec O_pre_ = splat(*(O_pre_sum_buffer_ + t * nb + b));
+            if (steps * nb >= 8) {
+                const long rows = steps * nb, pitch = turned_pitch(rows);
+                turn_in(O_pre_turned_, pitch, O_pre_sum_buffer_, nb, 1, steps, nb, 1);
+                for (long j0 = 0; j0 < 1; j0++) {
+                    for (long i = 0; i < rows; i += LANES) {
+                        const int n = LANES;
+                        const vec O_pre_ = load(O_pre_turned_ + i, n);
                         // O[t] = sigmoid((W @ S[t]) @ I[t])
                         const vec O_ = op_sigmoid(O_pre_);
-                        store(outputs_O_ + (t0 + t) * B + b0 + b, O_, n);
+                        store(O_turned_ + i, O_, n);
+                    }
+                }
+                turn_out(O_turned_, pitch, outputs_O_ + t0 * B + b0, B, 1, steps, nb, 1);
+            } else {
+                for (long t = 0; t < steps; t++) {
+                    for (long b = 0; b < nb; b++) {
+                        for (long i = 0; i < 1; i += LANES) {
+                            const int n = lanes_at(i, 1);
+                            const vec O_pre_ = splat(*(O_pre_sum_buffer_ + t * nb + b));
+                            // O[t] = sigmoid((W @ S[t]) @ I[t])
+                            const vec O_ = op_sigmoid(O_pre_);
+                            store(outputs_O_ + (t0 + t) * B + b0 + b, O_, n);
+                        }
                     }
                 }
             }
@@ -130,27 +147,29 @@ static void pollack_infer_sequences(const Share *share) {
     }
 }
 
+static void pollack_infer_call(const Share *share) {
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    run_shares(pollack_infer_sequences, share);
+}
+
 int pollack_infer(
     const pollack_params *params, const pollack_inputs *inputs, const pollack_states *state,
     const pollack_outputs *outputs, const pollack_states *new_state,
     long T, long B, int threads) {
     const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = even_group(B, threads, 64);
-    threads = min_of(threads, (B + group - 1) / group);
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = even_group(B, members > 1 ? 1 : min_of(threads, B), 64);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
     const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 0, own_size = round_up(group * 44 + chunk * group * 5 + 192);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
+    const long shared_size = 0, own_size = round_up(group * 44 + chunk * group * 21 + 960), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
     if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
     const pollack_infer_arguments given = {params, inputs, state, outputs, new_state};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
-
-    run_shares(pollack_infer_sequences, share, threads, members, own_size, 0);
-
+    run_with_team(pollack_infer_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
@@ -188,7 +207,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void pollack_forward_sequences(const Share *share) {
     const pollack_forward_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const params_V_ = given->params->V;
     const real *const state_S_ = given->state->S;
     const real *const inputs_I_ = given->inputs->I_;
@@ -201,7 +220,7 @@ static void pollack_forward_sequences(const Share *share) {
     real *const S_pre_buffer_ = share->own + group * 24;
     real *const I_times_W_S_buffer_ = share->own + group * 32 + 192;
     real *const W_S_I_buffer_ = share->own + group * 32 + chunk * group * 4 + 192;
-    if (!is_short(T * B)) {
+    if (!(T * B <= 8)) {
         pack(V_packed_, 24, 8, 8, params_V_, 1, 24, 0, 24, 0, 8);
     }
 
@@ -223,18 +242,18 @@ static void pollack_forward_sequences(const Share *share) {
                             const int n = lanes_at(i, 8);
                             const vec S_ = load(S_history_kept + ((t0 + t) * nb + b) * 8 + i, n);
                             const vec I_ = splat(*(inputs_I_ + ((t0 + t) * B + b0 + b) * 3 + j0));
-                            const vec W_2_ = load(params_W_ + j0 * 8 + i, n);
+                            const vec W_ = load(params_W_ + j0 * 8 + i, n);
                             // S[t + 1] = sigmoid((V @ S[t]) @ I[t])
                             const vec I_times_S_ = S_ * I_;
                             store(I_times_S_buffer_ + b * 24 + j0 * 8 + i, I_times_S_, n);
                             // O[t] = sigmoid((W @ S[t]) @ I[t])
-                            W_S_partial_ += first_lanes(W_2_ * S_, n, 0);
+                            W_S_partial_ += first_lanes(W_ * S_, n, 0);
                         }
                         queue_sum(W_S_kept + ((t0 + t) * nb + b) * 4 + j0, W_S_partials_, W_S_partial_, j0, 3, 0);
                     }
                 }
                 // S_pre
-                if (is_short(T * B)) {
+                if (T * B <= 8) {
                     dot_products(nb, 24, 8, I_times_S_buffer_, 24, 1, params_V_, 24, S_pre_buffer_, 8, 0);
                 } else {
                     panel_1(nb, 24, 8, I_times_S_buffer_, 24, 1, V_packed_, 8, S_pre_buffer_, 8, 0);
@@ -292,44 +311,47 @@ static void pollack_forward_sequences(const Share *share) {
     }
 }
 
-int pollack_forward(
-    const pollack_params *params, const pollack_inputs *inputs, const pollack_states *state,
-    const pollack_outputs *outputs, const pollack_states *new_state, real *tape,
-    long T, long B, int threads) {
-    const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
-    const long group = even_group(B, threads, 64);
-    write_header(tape, group);
-    threads = min_of(threads, (B + group - 1) / group);
-    const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 0, own_size = round_up(group * 32 + chunk * group * 5 + 192);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
-    if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
-    const pollack_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    const real *const params_W_ = params->W;
-    const real *const params_V_ = params->V;
-    real *const kept = tape + header_size(tape);
+static void pollack_forward_call(const Share *share) {
+    const pollack_forward_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    const real *const params_W_ = given->params->W;
+    const real *const params_V_ = given->params->V;
+    real *const kept = given->tape + header_size(given->tape);
     real *const W_kept = kept;
     real *const V_kept = kept + B * 8 + T * B * 8 + 24;
-    const unsigned long mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-
     // ---- Once a call
     for (long i = 0; i < 24; i += LANES) {
         const int n = lanes_at(i, 24);
-        const vec W_ = load(params_W_ + i, n);
-        store(W_kept + i, W_, n);
+        const vec W_2_ = load(params_W_ + i, n);
+        store(W_kept + i, W_2_, n);
     }
     for (long i = 0; i < 192; i += LANES) {
         const int n = lanes_at(i, 192);
         const vec V_ = load(params_V_ + i, n);
         store(V_kept + i, V_, n);
     }
-    run_shares(pollack_forward_sequences, share, threads, members, own_size, 0);
+    run_shares(pollack_forward_sequences, share);
+}
 
+int pollack_forward(
+    const pollack_params *params, const pollack_inputs *inputs, const pollack_states *state,
+    const pollack_outputs *outputs, const pollack_states *new_state, real *tape,
+    long T, long B, int threads) {
+    const long batch = B;
+    const int members = team_size(T, B, threads, 1, 1);
+    const long group = even_group(B, members > 1 ? 1 : min_of(threads, B), 64);
+    write_header(tape, group);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
+    const long chunk = min_of(T, chunk_of(256, group, 1));
+    const long shared_size = 0, own_size = round_up(group * 32 + chunk * group * 5 + 192), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
+    if (!memory) return -1;
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
+    const pollack_forward_arguments given = {params, inputs, state, outputs, new_state, tape};
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
+    const unsigned long mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    run_with_team(pollack_forward_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;
@@ -369,7 +391,7 @@ typedef struct {
 // One thread's share of the sequences.
 static void pollack_backward_sequences(const Share *share) {
     const pollack_backward_arguments *const given = share->arguments;
-    const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
     const real *const d_state_S_ = given->d_state->S;
     const real *const d_outputs_O_ = given->d_outputs->O;
     const real *const inputs_I_ = given->inputs->I_;
@@ -381,7 +403,7 @@ static void pollack_backward_sequences(const Share *share) {
     real *const W_packed_ = share->own + group * 40 + chunk * group * 40 + 216;
     real *const V_packed_ = share->own + group * 40 + chunk * group * 40 + 240;
     real *const d_W_buffer_ = share->own;
-    real *const d_V_buffer_ = share->own + 24;
+    real *const d_params_V_ = !share->first ? given->d_params->V : share->own + 24;
     real *const d_S_carried_ = share->own + 216;
     real *const d_I_times_S_buffer_ = share->own + group * 8 + 216;
     real *const sum_d_S_buffer_ = share->own + group * 32 + 216;
@@ -393,8 +415,6 @@ static void pollack_backward_sequences(const Share *share) {
     real *const I_times_S_buffer_ = share->own + group * 40 + chunk * group * 16 + 216;
     pack(W_packed_, 3, 8, 8, W_kept, 8, 1, 0, 3, 0, 8);
     pack(V_packed_, 8, 24, 16, V_kept, 24, 1, 0, 8, 0, 24);
-    clear(d_W_buffer_, 24);
-    clear(d_V_buffer_, 192);
 
     for (long b0 = share->first, nb; b0 < share->last; b0 += nb) {
         nb = min_of(group, B - b0);
@@ -434,7 +454,7 @@ static void pollack_backward_sequences(const Share *share) {
             // W d_W S
             panel_1(steps * nb, 3, 8, d_W_S_buffer_, 4, 1, W_packed_, 8, W_d_W_S_buffer_, 8, 0);
             // d_W
-            panel_1(3, steps * nb, 8, d_W_S_buffer_, 1, 4, S_history_kept + t0 * nb * 8, 8, d_W_buffer_, 8, 1);
+            panel_1(3, steps * nb, 8, d_W_S_buffer_, 1, 4, S_history_kept + t0 * nb * 8, 8, d_W_buffer_, 8, b0 > share->first || t0 + steps < T);
             // ---- In the loop
             for (long t = steps - 1; t >= 0; t--) {
                 for (long b = 0; b < nb; b++) {
@@ -511,10 +531,27 @@ static void pollack_backward_sequences(const Share *share) {
                 }
             }
             // d_V
-            panel_2(8, steps * nb, 16, d_S_pre_buffer_, 1, 8, I_times_S_buffer_, 24, d_V_buffer_, 24, 1);
-            panel_1(8, steps * nb, 8, d_S_pre_buffer_, 1, 8, I_times_S_buffer_ + 16, 24, d_V_buffer_ + 16, 24, 1);
+            panel_2(8, steps * nb, 16, d_S_pre_buffer_, 1, 8, I_times_S_buffer_, 24, d_params_V_, 24, b0 > share->first || t0 + steps < T);
+            panel_1(8, steps * nb, 8, d_S_pre_buffer_, 1, 8, I_times_S_buffer_ + 16, 24, d_params_V_ + 16, 24, b0 > share->first || t0 + steps < T);
         }
         copy_rows(new_d_state_S_ + b0 * 8, B * 8, 8, 1, d_S_carried_, nb * 8, 8, 1, 1, nb, 8);
+    }
+}
+
+static void pollack_backward_call(const Share *share) {
+    const pollack_backward_arguments *const given = share->arguments;
+    UNUSED const long T = share->T, B = share->B, group = share->group, chunk = share->chunk;
+    real *const d_params_W_ = given->d_params->W;
+    real *const d_params_V_ = !share->first ? given->d_params->V : share->own + 24;
+    real *const d_W_buffer_ = share->own;
+    run_shares(pollack_backward_sequences, share);
+    add_shares(share, share->own, 0, 24);
+    add_shares(share, d_params_V_, 24, 192);
+    // ---- At the call's end
+    for (long i = 0; i < 24; i += LANES) {
+        const int n = lanes_at(i, 24);
+        const vec d_W_ = load(d_W_buffer_ + i, n);
+        store(d_params_W_ + i, d_W_, n);
     }
 }
 
@@ -524,37 +561,19 @@ int pollack_backward(
     const pollack_states *new_d_state,
     long T, long B, int threads) {
     const long batch = B;
-    const int members = team_size(B, threads, 1);
-    threads = members > 1 ? 1 : min_of(threads, B);
+    const int members = team_size(T, B, threads, 1, 1);
     const long group = group_of(tape);
-    threads = min_of(threads, (B + group - 1) / group);
+    const int shares = members > 1 ? 1 : min_of(threads, (B + group - 1) / group);
     const long chunk = min_of(T, chunk_of(256, group, 1));
-    const long shared_size = 0, own_size = round_up(group * 44 + chunk * group * 45 + 432);
-    char *const memory = __builtin_malloc((shared_size + threads * own_size) * sizeof(real) + 64);
+    const long shared_size = 0, own_size = round_up(group * 44 + chunk * group * 45 + 432), tiles_size = round_up(0);
+    char *const memory = allocate((shared_size + shares * (own_size + members * tiles_size)) * sizeof(real) + 64);
     if (!memory) return -1;
-    real *const shared = (real *)(memory + (-(unsigned long)memory & 63));
+    real *const shared = (real *)(memory + (-(unsigned long)memory & 63)), *const own = shared + shared_size;
     const pollack_backward_arguments given = {tape, inputs, d_outputs, d_state, d_params, d_inputs, new_d_state};
-    const Share *const share = &(Share){&given, T, B, batch, 0, B, group, chunk, shared, shared + shared_size, 0};
-    real *const d_params_W_ = d_params->W;
-    real *const d_params_V_ = d_params->V;
-    real *const d_W_buffer_ = share->own;
-    real *const d_V_buffer_ = share->own + 24;
+    Share whole = {&given, T, B, batch, 0, B, group, chunk, own_size, tiles_size, shares, shared, own, own + shares * own_size, 0};
     const unsigned long mode = float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
-
-    run_shares(pollack_backward_sequences, share, threads, members, own_size, 216);
-    // ---- At the call's end
-    for (long i = 0; i < 24; i += LANES) {
-        const int n = lanes_at(i, 24);
-        const vec d_W_ = load(d_W_buffer_ + i, n);
-        store(d_params_W_ + i, d_W_, n);
-    }
-    for (long i = 0; i < 192; i += LANES) {
-        const int n = lanes_at(i, 192);
-        const vec d_V_ = load(d_V_buffer_ + i, n);
-        store(d_params_V_ + i, d_V_, n);
-    }
-
+    run_with_team(pollack_backward_call, &whole, shares * members);
     set_float_mode(mode);
     __builtin_free(memory);
     return 0;

@@ -33,12 +33,18 @@ INLINE vec op_powi(vec x, int exponent) {
     return product;
 }
 
-// exp(x - k log 2) - 1. The even and odd terms of the series are summed apart, which halves the latency.
-INLINE vec reduced_expm1(vec x, vec k) {
-    const vec r = x - k * LN2_HIGH - k * LN2_LOW, square = r * r;
+// exp(r) - 1 - r. The even and odd terms of the series are summed apart, which halves the latency.
+INLINE vec exp_tail(vec r) {
+    const vec square = r * r;
     const vec even = 0.5f + square * (0.041666668f + square * (0.0013888889f));
     const vec odd = 0.16666667f + square * (0.008333334f + square * (0.0001984127f));
-    return r + square * (even + r * odd);
+    return square * (even + r * odd);
+}
+
+// exp(x - k log 2) - 1.
+INLINE vec reduced_expm1(vec x, vec k) {
+    const vec r = x - k * LN2_HIGH - k * LN2_LOW;
+    return r + exp_tail(r);
 }
 
 // With q = r coth(r / 2), exp(r) is (q + r) / (q - r). q's series is short, and these two have to divide anyway.
