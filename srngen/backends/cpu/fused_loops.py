@@ -7,7 +7,7 @@ from srngen.backends.affine import Affine, affine, variable
 from srngen.backends.cpu.buffers import Buffers, Place, nb, steps, t
 from srngen.backends.cpu.loops import Loop, counting, members_part, nested
 from srngen.backends.printer import CPrinter
-from srngen.backends.statements import FusedLoopBody
+from srngen.backends.statements import FusedLoopBody, indented
 from srngen.ir.annotations import Annotations
 from srngen.ir.nodes import (
     CONSTANT,
@@ -148,7 +148,8 @@ class FusedLoopWriter(FusedLoopBody):
         if self._counts_lanes:
             lines.append("const int occupied = min_of(LANES, batch - (b0 + b) * LANES);")
         lines += self._tile_prefetches(ahead) + nested(self.axes, body)
-        return nested(rows, lines)
+        # What is loaded ahead of the loops needs a scope of its own.
+        return nested(rows, lines) if rows or not self.axes[0].before else ["{", *indented(lines), "}"]
 
     @property
     def carried(self) -> dict[Delay, Node]:
