@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import ModuleType
 from typing import Annotated, Any
 
 import jax
@@ -18,12 +19,13 @@ import torch
 import typer
 
 import srngen
-from benchmarks import contest, indexing
+import srngen.torch
+from benchmarks import contest, indexing, machine
 from benchmarks.cells import CELLS, SPECS
 from benchmarks.contestants import ours, pytorch
 from benchmarks.memory import HostMeter
 from benchmarks.problem import MODES, Entry, Problem
-from benchmarks.rows import Row
+from benchmarks.rows import Row, rows
 from benchmarks.timing import Call, fastest, once
 from srngen.backends.cpu import CpuBackend
 from srngen.export import Build
@@ -143,6 +145,24 @@ def bridge() -> Figures:
         )
         added = layer - direct
         yield f"lstm {row}: {direct * 1e6:,.0f} µs direct, {added * 1e6:+,.0f} µs, {added / direct:+.0%}"
+
+
+@feature
+def replacement() -> Figures:
+    """srngen.torch.LSTM against torch.nn.LSTM, forward and backward, in five runs: at least 2x in each."""
+
+    def entry(library: ModuleType) -> Entry:
+        return Entry(
+            library.__name__, "", lambda x: pytorch.contestant(x, *pytorch.namesake(x, library=library))
+        )
+
+    rate = machine.product_rate("cpu", 1536)
+    for row in rows("100,8,20,80", "200,16,40,128", "150,12,30,200", "100,8,64,256", "100,16,40,320"):
+        problem = Problem("lstm", row, "training", "cpu")
+        runs = [checked_times(problem, entry(srngen.torch), entry(torch.nn)) for _ in range(5)]
+        ratios = [peer / own for own, peer in runs]
+        own, peer = (problem.operations / min(times) / rate for times in zip(*runs, strict=True))
+        yield f"{row}: {min(ratios):.2f}x to {max(ratios):.2f}x, at {own:.0%} and {peer:.0%} of the product rate"
 
 
 def online_gradient(net: Any, params: dict[str, np.ndarray], inputs: dict[str, np.ndarray]) -> Any:
@@ -269,12 +289,14 @@ def streaming() -> Figures:
     for H in 16, 128, 512:
         net, cell = srngen.compile("lstm", sizes={"X": H, "H": H}, backend="cpu"), torch.nn.LSTMCell(H, H)
         step = partial(net, net.init(), {"x": noise(1, 1, H)})
+        layer = partial(srngen.torch.Layer("lstm", sizes={"X": H, "H": H}), torch.from_numpy(noise(1, 1, H)))
         with torch.inference_mode():
-            generated, peer = warmed(
+            generated, bridged, peer = warmed(
                 partial(stream, lambda state, step=step: step(state)[1]),
+                partial(stream, lambda state, layer=layer: layer(state)[1]),
                 partial(stream, partial(cell, torch.from_numpy(noise(1, H)))),
             )
-        yield f"H={H}: {generated * 1e4:.1f} µs, LSTMCell {peer * 1e4:.1f} µs"
+        yield f"H={H}: {generated * 1e4:.1f} µs, {bridged * 1e4:.1f} as a Layer, LSTMCell {peer * 1e4:.1f} µs"
 
 
 def both_modes(spec: srngen.Recurrence, T: int, B: int) -> list[float]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -37,9 +38,12 @@ def built_in(problem: Problem, tf32: bool) -> Contestant:
     return contestant(problem, *namesake(problem, tf32))
 
 
-def namesake(problem: Problem, tf32: bool = False) -> tuple[Callable[[Tensor], Tensor], dict[str, Tensor]]:
-    """The cell as torch.nn has it, and its weights by the spec's names."""
+def namesake(
+    problem: Problem, tf32: bool = False, library: ModuleType = torch.nn
+) -> tuple[Callable[[Tensor], Tensor], dict[str, Tensor]]:
+    """The cell as torch.nn or a library of replacements has it, and its weights by the spec's names."""
     kind, names = LAYERS[problem.name]
+    kind = getattr(library, kind.__name__)
     layer, params = kind(problem.sizes["X"], problem.sizes["H"]).to(problem.device), weights(problem)
     with torch.no_grad():
         layer.get_parameter("bias_hh_l0").zero_()  # Elman's network has only one bias
