@@ -162,7 +162,7 @@ def replacement() -> Figures:
         runs = [checked_times(problem, entry(srngen.torch), entry(torch.nn)) for _ in range(5)]
         ratios = [peer / own for own, peer in runs]
         own, peer = (problem.operations / min(times) / rate for times in zip(*runs, strict=True))
-        yield f"{row}: {min(ratios):.2f}x to {max(ratios):.2f}x, at {own:.0%} and {peer:.0%} of the product rate"
+        yield f"{row}: {min(ratios):.2f}x to {max(ratios):.2f}x, at {own:.0%} and {peer:.0%} of the rate"
 
 
 def online_gradient(net: Any, params: dict[str, np.ndarray], inputs: dict[str, np.ndarray]) -> Any:

@@ -42,7 +42,7 @@ class Function:
         self.entry, self.tape, self.itemsize, self.lanes = entry, tape, dtype.itemsize, target.lanes(dtype)
         self.program, self.plan = entry.program, entry.plan
         self.names, self.printer = Names(entry.annotations.names, suffix="_"), CPrinter(dtype)
-        self.operations = Operations(entry.plan)
+        self.operations = Operations(entry)
         self.buffers = Buffers(entry, self.operations.overwritten(self.lanes), tape, self.names, self.lanes)
         self.products: dict[Node, ProductWriter] = {
             x.node: ProductWriter(x, self.buffers, target)

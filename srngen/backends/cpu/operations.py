@@ -5,7 +5,8 @@ from dataclasses import replace
 from srngen.backends.cpu.products import weight_blocks
 from srngen.ir.nodes import Concat, Contract, Copy, Delay, Gather, Map, Node
 from srngen.schedule.access import is_dense
-from srngen.schedule.plan import Plan, Section
+from srngen.schedule.module import EntryPoint
+from srngen.schedule.plan import Section
 from srngen.schedule.products import Product, product_of
 from srngen.schedule.stages import FusedLoop, make_stages, reads_elementwise
 
@@ -13,8 +14,8 @@ Operation = Product | FusedLoop
 
 
 class Operations:
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.program = plan, plan.program
+    def __init__(self, entry: EntryPoint) -> None:
+        self.plan, self.program, self._access = entry.plan, entry.program, entry.buffers.access
         self._unmade = self._weights_read_in_parts()
         self.sections = [(section, self._operations(section)) for section in self.plan.sections]
         self.all = [each for _, operations in self.sections for each in operations]
@@ -51,7 +52,11 @@ class Operations:
             if not isinstance(user, Contract):
                 return False
             product = product_of(user)
-            return product.reuses_right and product.right is weight and len(weight_blocks(product)) > 1
+            return (
+                product.reuses_right
+                and product.right is weight
+                and len(weight_blocks(product, self._access)) > 1
+            )
 
         concats = [x for x in self.program.nodes if isinstance(x, Concat) and x not in self.program.roots]
         unmade = [x for x in concats if all(in_parts(x, user) for user in self.program.users[x])]

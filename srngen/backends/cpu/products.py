@@ -1,6 +1,7 @@
 """A Product as calls of the register-tiled kernels, and the packing of its weight."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from srngen.backends.cpu.loops import Loop, branches, counting, nested
 from srngen.backends.cpu.target import Target
 from srngen.ir.graph import part_ranges
 from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Concat, Copy, Labels, Node, base_of
-from srngen.schedule.access import access, joint_stride
+from srngen.schedule.access import Access, joint_stride
 from srngen.schedule.products import Product
 
 # A matrix of this many elements is beyond the first cache, and each of its strips is worth a call.
@@ -68,7 +69,7 @@ class WeightBlock:
     n_stride: int
 
 
-def weight_blocks(product: Product) -> list[WeightBlock]:
+def weight_blocks(product: Product, access: Callable[[Node], Access]) -> list[WeightBlock]:
     """The parts of a merged weight, so that their concatenation is never made; or else the whole."""
     weight, labels = product.right, product.node.inputs[1]
 
@@ -114,7 +115,7 @@ class ProductWriter:
         # Whether each sequence has a weight, or a sum of products, of its own.
         own = product.node if product.node.accumulates else product.right
         self.per_sequence = own.variability == SEQUENCE < product.left.variability
-        self.blocks = weight_blocks(product) if product.reuses_right else []
+        self.blocks = weight_blocks(product, buffers.assignment.access) if product.reuses_right else []
         # The condition under which a call reads the weight where it lies, and does not pack it.
         self.is_short = self._shortness() if self.blocks else ""
         # Products that read one weight in the same way share its packed copy.

@@ -60,6 +60,14 @@ def test_calls_on_either_side_of_packing_large_weights(eager_threads):
     assert_agrees(wide_cell(), None, [(1, 1), (1, 11), (4, 7), (9, 9), (2, 40)], masked=False)
 
 
+def test_a_weight_that_is_a_part_of_two_merged_ones():
+    """It is computed straight into one, and the other's product packs it from there."""
+    x, z, y = Input("x", 3), Input("z", 3), Var("y", 3)
+    A, B = Param("A", 3, 3), tanh(Param("B", 3, 3))
+    value = tanh(x[t] @ A) * tanh(x[t] @ B) + tanh(z[t] @ B) * tanh(z[t] @ Param("C", 3, 3))
+    assert_agrees(Recurrence(Eq(y[t], value), outputs=[y]), None, [(9, 1)], masked=False)
+
+
 def test_tall_and_deep_products(eager_threads):
     assert_agrees("conv_lstm", {"height": 19, "width": 15, "X": 3, "H": 13}, [(3, 1), (2, 3)], masked=False)
 
