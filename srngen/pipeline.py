@@ -25,6 +25,7 @@ from srngen.schedule.buffers import BufferAssignment, TapeBuffers, tape_of
 from srngen.schedule.checkpoints import with_replay
 from srngen.schedule.composites import expand_composites
 from srngen.schedule.contractions import has_choice_of_order, merge_contractions, order_contractions
+from srngen.schedule.gathers import gather_in_shape
 from srngen.schedule.lanes import fold_batch
 from srngen.schedule.layouts import reorder_states
 from srngen.schedule.module import Capabilities, EntryPoint, Module
@@ -141,7 +142,7 @@ def schedule(
 ) -> EntryPoint:
     """The passes that come after it, and then what runs when and where each value is kept."""
     if backend.chunks_time:
-        program = _run(program, expand_powers, reduce_as_stored, merge_sums, chain_deposits)
+        program = _run(program, expand_powers, gather_in_shape, reduce_as_stored, merge_sums, chain_deposits)
     if backend.resident_loops:
         program = _run(program, simplify_scatters, copy_oldest_rows)
     if backend.fuses:

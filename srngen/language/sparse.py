@@ -20,7 +20,9 @@ from srngen.language.sizes import show
 from srngen.language.tensors import Constant, Einsum, Elementwise, Gradient, Tensor
 
 # Rows share a bucket while padding adds at most this share to their non-zeros, or this few elements.
-_PADDING, _FEW = 0.3, 256
+_PADDING, _FEW = 0.12, 256
+# Padding reads this many zeros in turn. The adjoint adds to them, and would wait for a single one.
+_ZEROS = 16
 
 
 class Entries(NamedTuple):
@@ -108,16 +110,17 @@ def _product(entries: Entries, count: int, v: sympy.Expr, axis: int) -> Tensor:
     shape, by_row = shape_of(v), np.lexsort((entries.columns, entries.rows))
     lengths = np.bincount(entries.rows, minlength=count)
     starts = lengths.cumsum() - lengths
-    # Padding reads one more element of v, a zero, since 0 times any other could be NaN.
+    # Padding reads zeros after the end of v, since 0 times any of its elements could be NaN.
     columns = np.append(entries.columns[by_row], int(shape[axis]))
     values = np.append(entries.values[by_row], 0)
-    padded = concat(v, broadcast_to(sympy.S.Zero, (*shape[:axis], 1, *shape[axis + 1 :])), axis=axis)
+    padded = concat(v, broadcast_to(sympy.S.Zero, (*shape[:axis], _ZEROS, *shape[axis + 1 :])), axis=axis)
     sums, buckets = [], list(_buckets(lengths))
     for rows in buckets:
         slots = np.arange(max(lengths[rows].max(), 1))[:, None]
         places = np.where(slots < lengths[rows], starts[rows] + slots, -1)
         weights = Constant.of(values[places].reshape(*places.shape, *[1] * (len(shape) - axis - 1)))
-        sums.append(total(weights * take(padded if places.min() < 0 else v, columns[places], axis), axis))
+        index = columns[places] + (places < 0) * (np.arange(places.size).reshape(places.shape) % _ZEROS)
+        sums.append(total(weights * take(padded if places.min() < 0 else v, index, axis), axis))
     if len(sums) == 1:
         return sums[0]
     return take(concat(*sums, axis=axis), np.argsort(np.concatenate(buckets)), axis)
