@@ -4,46 +4,73 @@ from srngen.ir.graph import Graph
 from srngen.ir.nodes import CONSTANT, Arrange, Gather, Map, Node, Reduce, Reshape, Shape
 from srngen.ir.program import Program
 
-# A shorter last axis would leave vector lanes empty, which the flat loop fills.
+# A shorter last axis would leave vector lanes empty.
 _MIN_WIDTH = 16
 
 
 def gather_in_shape(program: Program) -> Program:
-    """Takes such a Gather, and the maps between it and the reshape, in the shape that they end in."""
+    """Takes such a Gather, and the maps that follow it, in the shape that they end in.
+
+    A matrix with short rows, such as each unit's few inputs, is taken transposed.
+    """
+    graph = program.graph
+    turned: set[Node] = set()
 
     def visit(node: Node, operands: list[Node]) -> Node | None:
-        if not isinstance(node, Reshape) or node.variability == CONSTANT or not operands[0].shape:
+        if isinstance(node, Map) and not turned.isdisjoint(operands):
+            if not all(x.variability == CONSTANT or isinstance(x, Arrange) for x in operands):
+                return None
+            return turned_back(graph.map(node.expr, *(_transposed(graph, x) for x in operands)))
+        if not isinstance(node, Reshape) or not operands[0].shape or not is_gathered(node.operands[0]):
             return None
         rest = operands[0].shape[1:]
         lead = node.shape[: len(node.shape) - len(rest)]
         fuses = all(isinstance(user, Map | Reduce) for user in program.users[node])
-        if not (fuses and lead and lead + rest == node.shape and node.shape[-1] >= _MIN_WIDTH):
+        if not (fuses and lead and lead + rest == node.shape):
             return None
-        return _split(program.graph, operands[0], lead) if is_gathered(node.operands[0]) else None
+        if node.shape[-1] >= _MIN_WIDTH:
+            return _split(graph, operands[0], lead, turn=False)
+        if len(lead) == 2 and not rest and lead[0] >= _MIN_WIDTH and lead[1] > 1:
+            return turned_back(_split(graph, operands[0], lead, turn=True))
+        return None
+
+    def turned_back(node: Node) -> Node:
+        turned.add(view := _transposed(graph, node))
+        return view
 
     def is_gathered(node: Node) -> bool:
-        varying = [x for x in node.operands if x.variability != CONSTANT]
-        if len(program.users[node]) > 1 or node in program.roots:
+        if node.variability == CONSTANT or len(program.users[node]) > 1 or node in program.roots:
             return False
         if type(node) is Gather:
             return node.axis == 0 and node.operands[1].variability == CONSTANT
-        return isinstance(node, Map) and all(map(is_gathered, varying))
+        return isinstance(node, Map) and all(
+            is_gathered(x) for x in node.operands if x.variability > CONSTANT
+        )
 
     return program.rewrite(visit)
 
 
-def _split(graph: Graph, node: Node, lead: Shape) -> Node:
-    """The same elements, with the axes `lead` in place of the first."""
-    shape, added = lead + node.shape[1:], len(lead) - 1
-    if isinstance(node, Arrange) and node.axes[0] in (0, None):
-        source, whole = node.operands[0], node.axes[0] == 0
-        first = range(len(lead)) if whole else [None] * len(lead)
-        others = (None if axis is None else axis + added * whole for axis in node.axes[1:])
-        return graph.arrange(_split(graph, source, lead) if whole else source, [*first, *others], shape)
+def _split(graph: Graph, node: Node, lead: Shape, turn: bool) -> Node:
+    """The same elements, with the axes `lead` in place of the first, and then transposed if need be."""
     if node.variability == CONSTANT:
-        return graph.reshape(node, shape)
+        split = _split_constant(graph, node, lead)
+        return graph.copy(_transposed(graph, split)) if turn else split
     if isinstance(node, Map):
-        return graph.like(graph.map(node.expr, *(_split(graph, x, lead) for x in node.operands)), node)
-    table, index = node.operands
-    repeated = graph.broadcast(table, lead[:-1] + table.shape)
-    return graph.like(graph.gather(repeated, _split(graph, index, lead), added), node)
+        return graph.like(graph.map(node.expr, *(_split(graph, x, lead, turn) for x in node.operands)), node)
+    table, index, axis = node.operands[0], _split(graph, node.operands[1], lead, turn), len(lead) - 1
+    return graph.like(
+        graph.gather(graph.broadcast(table, index.shape[:axis] + table.shape), index, axis), node
+    )
+
+
+def _split_constant(graph: Graph, node: Node, lead: Shape) -> Node:
+    """What is only repeated along the other axes stays so."""
+    shape = lead + node.shape[1:]
+    if not (isinstance(node, Arrange) and node.axes[0] == 0):
+        return graph.reshape(node, shape)
+    others = (None if axis is None else axis + len(lead) - 1 for axis in node.axes[1:])
+    return graph.arrange(_split_constant(graph, node.operands[0], lead), [*range(len(lead)), *others], shape)
+
+
+def _transposed(graph: Graph, node: Node) -> Node:
+    return graph.arrange(node, (1, 0), node.shape[::-1])
