@@ -34,10 +34,14 @@ _WIDE = 12_000
 _TALL = 6
 # One call of so many multiply-adds is taken in blocks, however narrow it is.
 _LONG = 1_000_000
-# The most rows of a call that reads a weight in place: any weight, and one of `_LARGE` elements or more.
-_SHORT, _SHORT_FOR_LARGE, _LARGE = 8, 64, 1 << 16
-# How many terms of each sum are taken at a time: from a weight that streams from memory, and from other rows.
-_STREAMED, _CACHED = 32, 128
+# A call of so many rows reads any weight in place. A `_LARGE` one takes longer to pack, the further it is from
+# fitting in cache, so each `_PER_ROW` of its elements allow one row more, up to a limit.
+_SHORT, _LARGE, _PER_ROW, _MAX_SHORT = 8, 1 << 16, 1 << 13, 256
+# Reading it in place at each step counts as this many rows more.
+_REREAD = 2
+# How many terms of each sum are taken at a time: from a weight that streams from memory, from other rows, and
+# in dot products.
+_STREAMED, _CACHED, _DOTTED = 32, 128, 512
 
 # The counters of the loops over a Product's axes, and the first column of a strip.
 g, m, k, n0 = variables("g m k n0")
@@ -106,6 +110,7 @@ class ProductWriter:
     def __init__(self, product: Product, buffers: Buffers, target: Target) -> None:
         self.product, self.buffers, self.lanes, self.target = product, buffers, buffers.lanes, target
         self.g, self.m, self.n, self.k = map(product.size, (product.g, product.m, product.n, product.k))
+        self._in_loop = buffers.plan.section_of[product.node].loop
         self.width = self._width(self.n)
         self.is_wide = (
             self.n > self.width and self.n * (self.m if product.node.accumulates else self.k) >= _WIDE
@@ -187,8 +192,12 @@ class ProductWriter:
         if not (dots or (is_large and all(x.n_stride == 1 for x in self.blocks))):
             return ""
         # A dot product ends in a sum across lanes, which a short one does not outweigh.
-        most = max(_SHORT, min(_SHORT_FOR_LARGE, self.k // 8 if dots else self.k) * is_large) // self.m
-        return f"{T * (1 if self.per_sequence else B)} <= {most}" if most else ""
+        most = min(_MAX_SHORT, self.k * self.n // _PER_ROW, self.k // 4 if dots else _MAX_SHORT)
+        rows: Index = 1 if self.per_sequence else B
+        if most > _SHORT and self._in_loop:
+            rows += _REREAD
+        most = max(_SHORT, most) // self.m
+        return f"{T * rows} <= {most}" if most else ""
 
     def _takes_dots(self, block: WeightBlock) -> bool:
         return block.k_stride == 1 == self.product.stride(0, self.product.k)
@@ -210,14 +219,13 @@ class ProductWriter:
         if not self.is_wide:
             return f"dot_products({_listed(*sizes[:3], *a, w, block.n_stride, *rest)});"
         kernels = ["dot_products_rows"] * 2
-        return _shared(*kernels, *sizes, block.k, 0, *a, w, block.n_stride, block.n_stride, *rest, 0)
+        return _shared(*kernels, *sizes, _DOTTED, 0, *a, w, "ALONG_MEMORY", block.n_stride, *rest, 0)
 
     def _period(self) -> int:
         """The size of each of the values that the result stacks, unless the leader takes them on alone."""
         node = self.product.node
         if not node.accumulates:
-            in_loop = self.buffers.plan.section_of[node].loop
-            return 0 if in_loop or len(self.blocks) < 2 else math.gcd(*(x.n for x in self.blocks))
+            return 0 if self._in_loop or len(self.blocks) < 2 else math.gcd(*(x.n for x in self.blocks))
         stacks = [x for x in map(base_of, node.operands) if isinstance(x, Concat) and x.axis == 0]
         return math.gcd(*(part.size for x in stacks for part in x.operands))
 

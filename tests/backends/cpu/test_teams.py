@@ -60,6 +60,10 @@ def test_calls_on_either_side_of_packing_large_weights(eager_threads):
     assert_agrees(wide_cell(), None, [(1, 1), (1, 11), (4, 7), (9, 9), (2, 40)], masked=False)
 
 
+def test_dot_products_longer_than_a_block(eager_threads):
+    assert_agrees("elman", {"X": 1100, "H": 70, "Y": 3}, [(1, 7)], masked=False)
+
+
 def test_a_weight_that_is_a_part_of_two_merged_ones():
     """It is computed straight into one, and the other's product packs it from there."""
     x, z, y = Input("x", 3), Input("z", 3), Var("y", 3)
