@@ -1,7 +1,9 @@
-"""Coarticulation, after Jordan: where a feature is free, it drifts early toward its next required value.
+"""Coarticulation, after Jordan: where a feature is free, it depends on what is still to come.
 
 The network says "istru" and "istri". The vowels require rounded or spread lips and the consonants do not
 care, so nothing is ever taught about the lips during "str". They round ahead of the "u" all the same.
+Ahead of the "i" they round about half as far, and so drift away from their next target: the two words
+share their consonants, and the rounding of one spills into the other.
 """
 
 from pathlib import Path
@@ -51,7 +53,7 @@ def main(out: Path = Path("out")) -> np.ndarray:
         axes.plot(runs[..., index].T, color=f"C{index}", alpha=0.25)
         axes.plot(mean[:, index], "o-", color=f"C{index}", label=f"{word}, mean of {len(runs)} networks")
     axes.set_xticks(range(5), ["i", "s", "t", "r", "u or i"])
-    axes.set(title="The lips round before the vowel that needs it", xlabel="phoneme", ylabel="lip rounding")
+    axes.set(title="The lips round early, and twice as far before u", xlabel="phoneme", ylabel="lip rounding")
     axes.legend(loc="upper left")
     out.mkdir(exist_ok=True)
     figure.savefig(out / "coarticulation.png")

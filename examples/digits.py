@@ -9,11 +9,13 @@ Digits", by E. Alpaydin and C. Kaynak, in the UCI Machine Learning Repository.
 
 import gc
 import os
+from pathlib import Path
 
 import numpy as np
 import torch
 import torch.distributed as distributed
 import typer
+from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from sympy import Eq, tanh
@@ -70,7 +72,21 @@ def train(model: nn.Module, images: Tensor, labels: Tensor, epochs: int, rank: i
             print(f"epoch {epoch}: loss {loss.item():.3f}")
 
 
-def main(epochs: int = 30) -> float:
+def draw(images: np.ndarray, labels: np.ndarray, answers: np.ndarray, path: Path) -> None:
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    right = answers == labels
+    for row, chosen, title in zip(figure.subfigures(2), (right, ~right), ("Read", "Misread"), strict=True):
+        row.suptitle(f"{title}: {chosen.sum()} held-out digits, of which the first are shown")
+        for column, index in enumerate(np.flatnonzero(chosen)[:8], 1):
+            axes = row.add_subplot(1, 8, column, xticks=[], yticks=[])
+            axes.imshow(images[index].reshape(8, 8), cmap="gray_r")
+            axes.set_xlabel(f"{labels[index]} as {answers[index]}")
+    path.parent.mkdir(exist_ok=True)
+    figure.savefig(path)
+    print(f"Wrote {path}")
+
+
+def main(epochs: int = 30, out: Path = Path("out")) -> float:
     rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     on_gpu = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if on_gpu else "cpu"
@@ -93,9 +109,11 @@ def main(epochs: int = 30) -> float:
         train(model, images, labels, epochs, rank, processes)
 
     with torch.no_grad():
-        accuracy = (model(test_images).argmax(1) == test_labels).float().mean().item()
+        answers = model(test_images).argmax(1)
+    accuracy = (answers == test_labels).float().mean().item()
     if rank == 0:
         print(f"{accuracy:.1%} of {len(test_labels)} held-out digits are read correctly")
+        draw(*(each.cpu().numpy() for each in (test_images, test_labels, answers)), out / "digits.png")
     return accuracy
 
 

@@ -65,7 +65,8 @@ def main(out: Path = Path("out"), seeds: int = 10) -> dict[str, np.ndarray]:
     figure = Figure(figsize=(10, 4), layout="constrained")
     settling, agreement = figure.subplots(1, 2)
     for index, (a, b) in enumerate(BITS):
-        settling.plot(paths[:, :100, index].T, color=f"C{index}", alpha=0.5)[0].set_label(f"{a} XOR {b}")
+        lines = settling.semilogx(range(1, 1001), paths[..., index].T, color=f"C{index}", alpha=0.5)
+        lines[0].set_label(f"{a} XOR {b}")
     settling.set(title=f"From random starts, {seeds} seeds", xlabel="step", ylabel="the last unit")
     settling.legend()
     agreement.semilogy(UNROLLED, distances.T, color="C0", alpha=0.5)

@@ -20,7 +20,7 @@ from srngen import Input, Param, Recurrence, Var, concat, dims, einsum, t
 from srngen.learn import squared_error
 
 UP, DOWN, TOGGLE = range(3)
-WALKS, PIECES, MOMENTUM = 32, 16, 0.98
+WALKS, PIECES, MOMENTUM = 32, 16, 0.95
 
 # Each action has a matrix. The first unit predicts the light, and is then replaced by what was seen.
 (H,) = dims(H=48)
@@ -50,7 +50,7 @@ def learn(net: srngen.Network, rooms: int, seed: int) -> tuple[np.ndarray, np.nd
     rng, length, rounds = np.random.default_rng(seed), 16 * rooms, max(20, rooms**3 // 200)
     weights, velocity, wrong = net.init(rng)["W"], 0, []
     fresh, truth = walk(rng, rooms, PIECES * length)
-    for rate in np.linspace(0.5 / rooms, 0, rounds, endpoint=False, dtype="float32"):
+    for rate in np.geomspace(0.6 / rooms, 0.02 / rooms, rounds, dtype="float32"):
         (inputs, targets), state = walk(rng, rooms, PIECES * length), None
         for piece in (slice(start, start + length) for start in range(0, len(targets), length)):
             part = {name: each[piece] for name, each in inputs.items()}

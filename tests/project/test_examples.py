@@ -1,7 +1,5 @@
 """Each example runs, draws its plot, and finds what it says that it finds."""
 
-from importlib import import_module
-
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -10,16 +8,6 @@ import srngen
 from benchmarks.induction import TOMITA, equivalent
 from examples import characters, lyapunov, seeds, sunspots
 from srngen.learn import describe_weights, load_weights, save_weights
-
-
-@pytest.fixture
-def run(tmp_path):
-    def run(name):
-        finding = import_module(f"examples.{name}").main(tmp_path)
-        assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
-        return finding
-
-    return run
 
 
 def test_giles_protocol_gives_the_exact_machine_before_the_network_is_right(run):
@@ -40,11 +28,12 @@ def test_each_plan_runs_free_in_its_own_order_given_a_memory(run):
     assert not orders[0][0].startswith("AAAB")
 
 
-def test_lips_round_early_only_before_a_rounded_vowel(run):
+def test_lips_round_early_and_half_as_far_before_a_spread_vowel(run):
     before_u, before_i = run("coarticulation").T
     assert before_u[0] < 0.15 and before_i[-1] < 0.15 and before_u[-1] > 0.85
     assert (np.diff(before_u[:4]) > 0).all()
     assert (before_u[2:4] > before_i[2:4] + 0.25).all()
+    assert before_u[3] > 0.85 and 0.35 < before_i[3] < 0.65
 
 
 def test_the_error_dips_at_every_third_bit(run):

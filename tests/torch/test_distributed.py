@@ -67,14 +67,15 @@ def test_two_processes_give_the_gradients_of_one_on_the_whole_batch(tmp_path):
         assert_close(torch.load(tmp_path / rank), gradients_on(slice(None)))
 
 
-def test_the_example_learns_to_read_digits():
+def test_the_example_learns_to_read_digits(tmp_path):
     digits = pytest.importorskip("examples.digits")
-    assert digits.main(epochs=10) > 0.85
+    assert digits.main(epochs=10, out=tmp_path) > 0.85
+    assert (tmp_path / "digits.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.exhaustive
-def test_the_example_runs_unchanged_in_two_processes():
-    first, second = launch("examples.digits")
+def test_the_example_runs_unchanged_in_two_processes(tmp_path):
+    first, second = launch("examples.digits", "--out", tmp_path)
     assert float(re.search(r"([\d.]+)% of 450", first)[1]) > 95
     assert "%" not in second
 
