@@ -2,8 +2,7 @@
 
 The network says "istru" and "istri". The vowels require rounded or spread lips and the consonants do not
 care, so nothing is ever taught about the lips during "str". They round ahead of the "u" all the same.
-Ahead of the "i" they round about half as far, and so drift away from their next target: the two words
-share their consonants, and the rounding of one spills into the other.
+Ahead of the "i" they round about half as far, and so drift away from their next target.
 """
 
 from pathlib import Path

@@ -81,7 +81,7 @@ def draw(images: np.ndarray, labels: np.ndarray, answers: np.ndarray, path: Path
             axes = row.add_subplot(1, 8, column, xticks=[], yticks=[])
             axes.imshow(images[index].reshape(8, 8), cmap="gray_r")
             axes.set_xlabel(f"{labels[index]} as {answers[index]}")
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path)
     print(f"Wrote {path}")
 

@@ -70,8 +70,8 @@ def learn(net: srngen.Network, rooms: int, seed: int) -> tuple[np.ndarray, np.nd
 
 
 def main(out: Path = Path("out"), rooms: int = 32, seeds: int = 3) -> tuple[np.ndarray, np.ndarray]:
-    if not 2 <= rooms <= 63:
-        raise typer.BadParameter("There may be from 2 to 63 rooms.")
+    if not 2 <= rooms <= 63 or seeds < 1:
+        raise typer.BadParameter("There may be from 2 to 63 rooms, and there must be a seed.")
     net = srngen.compile(update_graph, {"H": 3 * rooms // 2})
     wrong, echoes = map(np.array, zip(*(learn(net, rooms, seed) for seed in range(seeds)), strict=True))
     for share, echo in zip(wrong[:, -1], echoes, strict=True):
@@ -85,7 +85,7 @@ def main(out: Path = Path("out"), rooms: int = 32, seeds: int = 3) -> tuple[np.n
     curves.set_ylim(-2e-6, 1)
     ring.plot(echoes.T, ".-")
     ring.set(title="Shown one lit room, and no other", xlabel="rooms moved up", ylabel="light predicted")
-    out.mkdir(exist_ok=True)
+    out.mkdir(parents=True, exist_ok=True)
     figure.savefig(out / "rooms.png")
     print(f"Wrote {out / 'rooms.png'}")
     return wrong[:, -1], echoes
