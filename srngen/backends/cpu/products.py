@@ -34,8 +34,8 @@ _WIDE = 12_000
 _TALL = 6
 # One call of so many multiply-adds is taken in blocks, however narrow it is.
 _LONG = 1_000_000
-# A call of so many rows reads any weight in place. A `_LARGE` one takes longer to pack, the further it is from
-# fitting in cache, so each `_PER_ROW` of its elements allow one row more, up to a limit.
+# A call of so many rows reads any weight in place. A `_LARGE` one takes longer to pack, the further it is
+# from fitting in cache, so each `_PER_ROW` of its elements allow one row more, up to a limit.
 _SHORT, _LARGE, _PER_ROW, _MAX_SHORT = 8, 1 << 16, 1 << 13, 256
 # Reading it in place at each step counts as this many rows more.
 _REREAD = 2
