@@ -412,7 +412,9 @@ INLINE long part_of(long count, long unit, int member, int members) {
 // `block` terms of each sum at a time. Taking the strips backwards at every other step finds the last ones still cached.
 // Where values are stacked, `period` is the size of one, and each member has the same part of them all.
 typedef void Panel(long, long, int, const real *, long, long, const real *, long, real *, long, int);
-enum { PACKED = -1, ROWS_IN_BLOCK = 48 };
+// In place of the distance between the rows of w: it is packed, or its columns are read by dot products.
+enum { PACKED = -1, ALONG_MEMORY = -2 };
+enum { ROWS_IN_BLOCK = 48 };
 typedef struct {
     Panel *whole, *last;
     long rows, depth, columns, width, block, period;
@@ -428,10 +430,12 @@ typedef struct {
 OUTLINED void multiply_block(const Product *p, long row, long rows, long first, long last, long k) {
     for (long strips = (last - first + p->width - 1) / p->width, strip = 0; strip < strips; strip++) {
         const long n = first + (p->backwards ? strips - 1 - strip : strip) * p->width;
-        const long columns = min_of(p->width, last - n), w_row = p->w_row == PACKED ? round_up(columns) : p->w_row;
+        const long columns = min_of(p->width, last - n);
+        const long w_row = p->w_row == PACKED ? round_up(columns) : p->w_row == ALONG_MEMORY ? 1 : p->w_row;
         (columns == p->width ? p->whole : p->last)(
             rows, min_of(p->block, p->depth - k), columns, p->a + row * p->a_row + k * p->a_column, p->a_row, p->a_column,
-            p->w + n * p->w_column + k * w_row, w_row, p->c + row * p->c_row + n, p->c_row, p->add || k);
+            p->w + n * p->w_column + k * w_row, p->w_row == ALONG_MEMORY ? p->w_column : w_row,
+            p->c + row * p->c_row + n, p->c_row, p->add || k);
     }
 }
 
@@ -659,7 +663,8 @@ INLINE int team_size(long T, long B, int threads, int by_weights, int by_work) {
     const int members = min_of(threads, by_weights), workers = min_of(threads, by_work);
     if (workers > members && workers >= 2 * B) return workers;
     const int starved = B <= 16 && B < 3 * threads && by_weights >= 3 * min_of(B, threads);
-    return members > B || starved || (T * B <= 64 && by_weights >= 2 * min_of(B, threads)) ? members : 1;
+    const int brief = T * B <= min_of(16 * by_weights, 256) && by_weights >= 2 * min_of(B, threads);
+    return members > B || starved || brief ? members : 1;
 }
 
 typedef struct {
@@ -748,13 +753,13 @@ INLINE void add_members(const Share *share, real *total, const real *copies, lon
         if (part_of(tiles, 1, j, members) < part_of(tiles, 1, j + 1, members)) add_all(total, copies + j * share->tiles_size, count);
 }
 
-// A large block is mapped afresh for each call, and small pages would take longer to fault in than to use.
-INLINE char *allocate(unsigned long bytes) {
-    char *const memory = __builtin_malloc(bytes);
+// A large block is often mapped afresh for each call, and small pages take longer to fault in than to use.
+INLINE void prefer_huge_pages(void *memory, unsigned long bytes) {
 #ifdef MADV_HUGEPAGE
-    if (memory && bytes >= 32 << 20) madvise(memory + (-(unsigned long)memory & 65535), bytes - 65536, MADV_HUGEPAGE);
+    if (bytes >= 4 << 20) madvise((char *)memory + (-(unsigned long)memory & 65535), bytes - 65536, MADV_HUGEPAGE);
+#else
+    (void)memory, (void)bytes;
 #endif
-    return memory;
 }
 
 #ifdef SRNGEN_PYTHON
