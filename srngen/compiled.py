@@ -1,5 +1,6 @@
 """What a Network, its RTRL learners and a bridge to a framework all run on."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from types import ModuleType
@@ -25,6 +26,8 @@ from srngen.runtime.runner import Recording, Runner
 Tape = tuple[Runner, Recording]
 # A call with no outputs runs in segments of this many steps, or of more if they take fewer bytes than this.
 _STEPS, _BYTES = 1024, 64 << 10
+# Fewer weights than this take no time to copy, so a bridge shares the kernels of a direct call.
+_LARGE_WEIGHTS = 1 << 16
 
 
 class Compiled:
@@ -73,6 +76,7 @@ class Compiled:
         self.form, dtype = form, self.dtype
         lowered, _ = lower_variant(self.spec, self.sizes, Variant(form=form))
         self.interface = Interface(self.spec, lowered, self.dtype, form.inner_batch)
+        self._has_large_weights = sum(map(math.prod, self.interface.params.values())) >= _LARGE_WEIGHTS
         self._runners: dict[tuple[Any, ...], Runner] = {}
         self._by_batch = cache(lambda backend: backend.by_batch(lowered.step, dtype))
 
@@ -121,14 +125,21 @@ class Compiled:
         min_batch, for_many = self._by_batch(backend)
         many = call.batch >= min_batch and not directions
         wrt = wrt if training else None
-        key = (backend, training, many, call.symbols, masks, wrt, directions)
+        tapes_params = not (call.keeps_params and self._has_large_weights)
+        key = (backend, training, many, call.symbols, masks, wrt, directions, tapes_params)
         if (runner := self._runners.get(key)) is None:
-            variant = Variant(call.symbols, *masks, wrt, directions, self.form)
+            variant = Variant(call.symbols, *masks, wrt, directions, self.form, tapes_params)
             lowered, sources = lower_variant(self.spec, self.sizes, variant)
             wanted = sources if training else None
             capabilities = for_many if many else backend.capabilities
             module = make_module(
-                lowered.step, lowered.declared, wanted, capabilities, self.spec.name, self.spec.doc
+                lowered.step,
+                lowered.declared,
+                wanted,
+                capabilities,
+                self.spec.name,
+                self.spec.doc,
+                variant.tapes_params,
             )
             runner = Runner(backend, lowered, module, wanted, self.own_names, self.dtype, self.memory_limit)
             # Threads that build at once must end with one Runner, since a Tape is of use to no other.

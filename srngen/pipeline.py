@@ -68,6 +68,8 @@ class Variant(NamedTuple):
     # For RTRL: the changes of weights whose tangents are carried, in place of outputs and gradients.
     directions: tuple[Direction, ...] = ()
     form: Form = Form()
+    # Whether the tape has a copy of the weights that the adjoint reads. Otherwise `backward` is given them.
+    tapes_params: bool = True
 
 
 def lower_variant(
@@ -108,6 +110,7 @@ def make_module(
     backend: Capabilities,
     name: str,
     doc: str = "",
+    tapes_params: bool = True,
 ) -> Module:
     """The entry point `infer`, and `forward` and `backward` unless no gradients are wanted."""
     # The order of products that suits inference would have the adjoint compute one of them again.
@@ -119,9 +122,9 @@ def make_module(
         optimised = optimise(step, backend) if two_orders else optimised
         derived = adjoint(optimised, wanted)
         pair = _run(optimised, expand_composites), _run(derived, expand_composites)
-        forward, backward = cut_tape(*(with_replay(*pair) if backend.tiles else pair))
+        forward, backward = cut_tape(*(with_replay(*pair) if backend.tiles else pair), tapes_params)
         signature = forward_signature(step, declared, tape=True)
-        reverse = adjoint_signature(backward, signature)
+        reverse = adjoint_signature(backward, signature, tapes_params)
         forward, backward = _folded(forward, backend), _folded(backward, backend)
         tape = tape_of(forward)
         entries.append(schedule("forward", forward, signature, tape, backend))

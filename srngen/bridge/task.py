@@ -95,4 +95,6 @@ def checked(
         shapes = interface.state_shapes(batch)
         state |= {name: backend.xp.zeros(shapes[name], net.dtype) for name in shapes.keys() - state.keys()}
     masks = arrays.get(LENGTHS), arrays.get(RESETS)
-    return interface.check(backend, params, declared, state or None, *masks, steps, batch, convert=convert)
+    call = interface.check(backend, params, declared, state or None, *masks, steps, batch, convert=convert)
+    call.keeps_params = True
+    return call

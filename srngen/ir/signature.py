@@ -68,12 +68,13 @@ def forward_signature(program: Program, declared: Iterable[Source], tape: bool) 
     return Signature(reads, writes + (Collection(TAPE, TAPE),) * tape)
 
 
-def adjoint_signature(adjoint: Program, forward: Signature) -> Signature:
-    (_, inputs, state), (outputs, _, tape) = forward.reads, forward.writes
+def adjoint_signature(adjoint: Program, forward: Signature, tapes_params: bool = True) -> Signature:
+    (params, inputs, state), (outputs, _, tape) = forward.reads, forward.writes
     cotangents = (Collection(f"d_{x.name}", x.kind, x.arguments) for x in (outputs, state))
     gradients = (_results(adjoint, f"d_{kind}", kind) for kind in ("params", "inputs"))
     return Signature(
-        (tape, inputs, *cotangents), (*gradients, Collection("new_d_state", state.kind, state.arguments))
+        (tape, *[params] * (not tapes_params), inputs, *cotangents),
+        (*gradients, Collection("new_d_state", state.kind, state.arguments)),
     )
 
 

@@ -37,6 +37,8 @@ class Call:
     # Whether the caller may change its arrays before the backward pass, and the inputs that are not its own.
     borrowed: bool = False
     converted: frozenset[str] = _NO_NAMES
+    # Whether the backward pass is sure to get the same params, as a framework's is. They then need no copy.
+    keeps_params: bool = False
     # The bytes of `memory_limit` that the caller has taken.
     reserved: int = 0
     # Where the results go, by collection, if the call runs whole. It does if the tape is among them.

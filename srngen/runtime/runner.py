@@ -69,6 +69,9 @@ class Runner:
         self.reread = (
             inputs_read(entries["backward"].program) if wanted is not None else set()
         ) | self.initial.reread
+        self.rereads_params = wanted is not None and any(
+            x.kind == "params" for x in entries["backward"].signature.reads
+        )
         self.rerun = self.reread | inputs_read(step)
 
     def infer(self, call: Call) -> tuple[Arrays, Arrays]:
@@ -136,14 +139,17 @@ class Runner:
             if state.name not in d_state:
                 d_state[state.name] = self.xp.zeros(state.array_shape(batch), self.dtype)
         d_state, d_initial = recording.masks.unsettle(d_state) if recording.masks else (d_state, {})
+        weights = (call.params,) * self.rereads_params
         if segments is None:
-            found = self._pull_back(recording.saved[0], inputs, d_outputs, d_state, steps, batch, call.into)
+            found = self._pull_back(
+                (recording.saved[0], *weights), inputs, d_outputs, d_state, steps, batch, call.into
+            )
             d_params, d_inputs, d_state = found
         else:
             totals = d_params, d_inputs = [self._zero_gradients(x, call) for x in ("params", "inputs")]
             for segment, saved in zip(reversed(segments), reversed(recording.saved), strict=True):
                 d_state = self._pull_back_segment(
-                    segment, saved, inputs, d_outputs, d_state, recording, *totals
+                    segment, saved, weights, inputs, d_outputs, d_state, recording, *totals
                 )
         if self.initial.learned and (call.state is None or d_initial):
             by_start = d_state if call.state is None else None
@@ -220,7 +226,7 @@ class Runner:
 
     def _pull_back(
         self,
-        tape: Any,
+        recorded: tuple[Any, ...],
         inputs: Arrays,
         d_outputs: Arrays,
         d_state: Arrays,
@@ -228,15 +234,17 @@ class Runner:
         batch: int,
         into: Any = None,
     ) -> tuple[Arrays, Arrays, Arrays]:
+        """`recorded` is the tape, and then the params if that has no copy of them."""
         if len(d_outputs) < len(self.outputs):
             missing = {name: shape for name, shape in self.outputs.items() if name not in d_outputs}
             d_outputs = d_outputs | self._zeros(missing, steps, batch)
-        return self._kernel("backward", into)(tape, inputs, d_outputs, d_state, steps, batch)
+        return self._kernel("backward", into)(*recorded, inputs, d_outputs, d_state, steps, batch)
 
     def _pull_back_segment(
         self,
         segment: Segment,
         saved: Any,
+        weights: tuple[Arrays, ...],
         inputs: Arrays,
         d_outputs: Arrays,
         d_state: Arrays,
@@ -249,7 +257,7 @@ class Runner:
         if recording.params is not None:
             saved = self.kernels["forward"].run(recording.params, given, saved, *sizes)[2]
         cotangents = segment.take(d_outputs, self.output_axes), segment.take(d_state, self.state_axes)
-        by_params, by_inputs, by_state = self._pull_back(saved, given, *cotangents, *sizes)
+        by_params, by_inputs, by_state = self._pull_back((saved, *weights), given, *cotangents, *sizes)
         add_into(d_params, by_params)
         segment.put(d_inputs, by_inputs, self.input_axes)
         return segment.update(d_state, by_state, self.state_axes)

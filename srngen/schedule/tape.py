@@ -11,13 +11,14 @@ from srngen.ir.program import TAPE, Program, Result, ancestors
 _STATES = 7
 
 
-def cut_tape(forward: Program, backward: Program) -> tuple[Program, Program]:
+def cut_tape(forward: Program, backward: Program, tapes_params: bool = True) -> tuple[Program, Program]:
     """The forward Program with a tape among its results, and the adjoint reading that tape."""
     graph = forward.graph
     taped = {delay: feed for delay, feed in forward.feeds.items() if delay not in forward.checkpoints}
     histories = {feed: delay for delay, feed in taped.items() if _shares_history(feed)}
     kept = _choose(forward, backward, histories)
     weights = [x for x in _reached(backward, kept) if isinstance(x, Source) and x.collection == "params"]
+    weights = weights if tapes_params else []
     words = describe(backward) | describe(forward)
     entries: dict[Node, str] = {}
 

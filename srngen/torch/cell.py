@@ -19,6 +19,7 @@ from srngen.errors import InputError
 from srngen.ir.program import Program
 from srngen.language.recurrence import Recurrence
 from srngen.lowering.equations import lower
+from srngen.runtime.call import Call
 from srngen.torch.choice import device_of
 from srngen.torch.devices import Device
 from srngen.torch.streaming import Repeat
@@ -82,7 +83,7 @@ class Cell:
         with device.activate():
             given, tape = self._given(device, arguments), None
             if wanted is not None and any(wanted):
-                call = net.interface.check(device.backend, *given)
+                call = _checked(net, device, given)
                 outputs, state, tape = net.forward(device.backend, call, self._wrt(wanted))
             else:
                 outputs, state = net.infer(device.backend, *given)
@@ -105,7 +106,7 @@ class Cell:
         # There is none if a hook has copied the handle, or the graph was traced under no_grad.
         tape = getattr(handle.untyped_storage(), "tape", None)
         with device.activate():
-            call = net.interface.check(device.backend, *self._given(device, arguments))
+            call = _checked(net, device, self._given(device, arguments))
             given = (None if each is None else device.array(each) for each in cotangents)
             d_outputs = dict(zip(self.outputs, given, strict=False))
             d_final = dict(zip(self.states, given, strict=True))
@@ -167,6 +168,13 @@ class Cell:
 
     def _wrt(self, wanted: Sequence[bool]) -> frozenset[str]:
         return frozenset(compress(self.params + self.inputs, wanted))
+
+
+def _checked(net: Compiled, device: Device, given: tuple[Any, ...]) -> Call:
+    """Autograd raises if a parameter changes before the backward pass."""
+    call = net.interface.check(device.backend, *given)
+    call.keeps_params = True
+    return call
 
 
 def forward_pass(folding: Folding, tensors: Keyed) -> tuple[Keyed, Tensor]:

@@ -264,3 +264,19 @@ def test_a_saved_module_runs_in_a_process_with_no_c_compiler(tmp_path):
     assert_close(torch.load(path), differentiated(layer, x))
     assert done.stderr.count("Warning") == 1
     assert "slower numpy backend" in done.stderr
+
+
+@pytest.mark.parametrize("memory_limit", [None, 3_500_000])
+def test_large_weights_are_not_copied_to_the_tape(tapes, memory_limit):
+    options = {"dtype": torch.float64, "memory_limit": memory_limit}
+    layer = Layer("elman", {"X": 3, "H": 260, "Y": 2}, **options)
+    x = noise(1200 if memory_limit else 2, 1, 3)
+    output, _ = layer(x)
+    assert memory_limit or tapes[0]().size < layer.U_h.numel() / 10
+    found = torch.autograd.grad(output.sum(), layer.U_h)[0]
+
+    h, total = torch.zeros(1, 260, dtype=torch.float64), 0
+    for each in x:
+        h = torch.tanh(each @ layer.W_h.T + h @ layer.U_h.T + layer.b_h)
+        total = total + torch.sigmoid(h @ layer.W_y.T + layer.b_y).sum()
+    torch.testing.assert_close(found, torch.autograd.grad(total, layer.U_h)[0])
