@@ -26,17 +26,6 @@ def render_files(
     """The source comes first. The runtime depends on nothing but the target and the dtype."""
     declarations, single = Declarations(module), dtype == np.float32
     machine = {"target": target, "single": single, "lanes": target.lanes(dtype)}
-    scalars = definitions(
-        used_primitives(module, "c"),
-        "cpu/math.c.j2",
-        libmvec_functions=LIBMVEC_FUNCTIONS,
-        number=CPrinter(dtype).number,
-        factorial=math.factorial,
-        bernoulli=sympy.bernoulli,
-        pi=sympy.pi,
-        digits=_digits,
-        **machine,
-    )
     stem, runtime = declarations.stem, f"srngen_{target.name}_{dtype.name}"
     panels = [
         Panel(vectors + 1, masked) for vectors in range(target.widest_panel) for masked in (False, True)
@@ -55,11 +44,9 @@ def render_files(
     return {
         f"{stem}.c": render_template("cpu/kernels.c.j2", **context, **machine),
         f"{stem}.h": render_template("cpu/network.h.j2", **context),
-        f"{stem}_scalars.h": render_template("header.j2", guard=f"{stem}_scalars_h", text=scalars),
-        f"{runtime}.h": render_template(
-            "header.j2",
-            guard=f"{runtime}_h",
-            text=render_template("cpu/runtime.h.j2", panels=panels, longest_sum=LONGEST_SUM, **machine),
+        **header(f"{stem}_scalars", render_scalars(module, target, dtype)),
+        **header(
+            runtime, render_template("cpu/runtime.h.j2", panels=panels, longest_sum=LONGEST_SUM, **machine)
         ),
     }
 
@@ -68,6 +55,28 @@ def limits_of(function: Function, functions: list[Function]) -> Limits:
     """The tape is laid out by group, so all entry points that use it divide the sequences alike."""
     alike = [x.blocking.limits for x in functions if x.entry.uses_tape == function.entry.uses_tape]
     return Limits(*map(max, zip(*alike, strict=True)))
+
+
+def header(stem: str, text: str) -> dict[str, str]:
+    return {f"{stem}.h": render_template("header.j2", guard=f"{stem}_h", text=text)}
+
+
+def render_scalars(module: Module, target: Target, dtype: np.dtype, real_time: bool = False) -> str:
+    """The functions that a module calls. In `real_time`, none of srngen's own branches on its argument."""
+    return definitions(
+        used_primitives(module, "c"),
+        "cpu/math.c.j2",
+        target=target,
+        single=dtype == np.float32,
+        lanes=target.lanes(dtype),
+        real_time=real_time,
+        libmvec_functions=LIBMVEC_FUNCTIONS,
+        number=CPrinter(dtype).number,
+        factorial=math.factorial,
+        bernoulli=sympy.bernoulli,
+        pi=sympy.pi,
+        digits=_digits,
+    )
 
 
 def _digits(fraction: sympy.Expr, bits: int, count: int) -> list[int]:
