@@ -298,7 +298,8 @@ class FusedLoopWriter(FusedLoopBody):
         start, along, n = self._element(table), self.strides[table][-1], self._count(table.value)
         stride = self._indexed_stride(table)
         if along == 1 and places in self.loaded and self.strides[places][-1] == 0:
-            return f"{whole}({', '.join([str(start + variable(f'(long){index}[0]') * stride), *value])}, {n})"
+            row = start + variable(f"(long)lane_0({index})") * stride
+            return f"{whole}({', '.join([str(row), *value])}, {n})"
         return f"{by_lane}({', '.join(map(str, [start, index, stride, along, *value]))}, {n})"
 
     def _indexed_stride(self, table: Table) -> Affine:
@@ -348,7 +349,7 @@ class FusedLoopWriter(FusedLoopBody):
         name, size = self.names(node, "partial"), self.sizes[-1]
         self.axes[-1].header = (lanes := self._along_lanes(unrolled=True)).header
         partial, write = f"{name}[i / LANES]", "add_to" if self._adds(node) else "store"
-        loop.before.append(f"vec {name}[{-(-size // self.buffers.lanes)}];")
+        loop.before.append(f"vec {name}[({size} + LANES - 1) / LANES];")
         loop.before.append(f"{lanes.header} {partial} = splat({_NEUTRAL[node.operation]});")
         loop.after.append(f"{lanes.header} {write}({self._element(node)}, {partial}, lanes_at(i, {size}));")
         return _combined(node, partial, value)

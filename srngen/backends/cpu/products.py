@@ -117,6 +117,7 @@ class ProductWriter:
         )
         # Whether it is a job for the team.
         self.is_shared = self.is_wide or self.m * self.k * self.n >= _LONG
+        self.shares_packing = self.k * self.n >= _LARGE
         # Whether each sequence has a weight, or a sum of products, of its own.
         own = product.node if product.node.accumulates else product.right
         self.per_sequence = own.variability == SEQUENCE < product.left.variability
@@ -138,7 +139,7 @@ class ProductWriter:
             source = self._block_address(block), block.k_stride, block.n_stride
             fields = self._packed_group(), self.k, self.n, self.width, *source
             arguments = _listed(*fields, block.k0, block.k, block.n0, block.n)
-            if self.k * self.n >= _LARGE:
+            if self.shares_packing:
                 calls.append(f"share_out(share->team, pack_part, &(Packing){{{arguments}}});")
             else:
                 calls.append(f"pack({arguments});")
