@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -17,7 +16,7 @@ from srngen.ir.masks import OwnNames
 from srngen.language.loading import Spec, load
 from srngen.language.sizes import is_count
 from srngen.lowering.equations import concrete_shape
-from srngen.pipeline import Form, Variant, lower_variant, make_module
+from srngen.pipeline import Form, Pipeline, Variant
 from srngen.runtime.arrays import locate
 from srngen.runtime.call import Call, Interface
 from srngen.runtime.runner import Recording, Runner
@@ -73,12 +72,11 @@ class Compiled:
             self.backend_for()
 
     def _take_form(self, form: Form) -> None:
-        self.form, dtype = form, self.dtype
-        lowered, _ = lower_variant(self.spec, self.sizes, Variant(form=form))
+        self.form, self._pipeline = form, Pipeline(self.spec, self.sizes, self.dtype, form)
+        lowered, _ = self._pipeline.lowered(Variant(form=form))
         self.interface = Interface(self.spec, lowered, self.dtype, form.inner_batch)
         self._has_large_weights = sum(map(math.prod, self.interface.params.values())) >= _LARGE_WEIGHTS
         self._runners: dict[tuple[Any, ...], Runner] = {}
-        self._by_batch = cache(lambda backend: backend.by_batch(lowered.step, dtype))
 
     def derived(self, form: Form) -> "Compiled":
         """The same spec in another form, on the same backends."""
@@ -122,25 +120,15 @@ class Compiled:
     ) -> Runner:
         """The Runner for a call's variant. The adjoint is derived only if it is for `training`."""
         masks = call.lengths is not None, call.resets is not None
-        min_batch, for_many = self._by_batch(backend)
-        many = call.batch >= min_batch and not directions
+        capabilities = (
+            backend.capabilities if directions else self._pipeline.capabilities(backend, call.batch)
+        )
         wrt = wrt if training else None
         tapes_params = not (call.keeps_params and self._has_large_weights)
-        key = (backend, training, many, call.symbols, masks, wrt, directions, tapes_params)
+        key = (backend, training, capabilities, call.symbols, masks, wrt, directions, tapes_params)
         if (runner := self._runners.get(key)) is None:
             variant = Variant(call.symbols, *masks, wrt, directions, self.form, tapes_params)
-            lowered, sources = lower_variant(self.spec, self.sizes, variant)
-            wanted = sources if training else None
-            capabilities = for_many if many else backend.capabilities
-            module = make_module(
-                lowered.step,
-                lowered.declared,
-                wanted,
-                capabilities,
-                self.spec.name,
-                self.spec.doc,
-                variant.tapes_params,
-            )
+            module, lowered, wanted = self._pipeline.module(variant, capabilities, training)
             runner = Runner(backend, lowered, module, wanted, self.own_names, self.dtype, self.memory_limit)
             # Threads that build at once must end with one Runner, since a Tape is of use to no other.
             runner = self._runners.setdefault(key, runner)

@@ -5,10 +5,12 @@
 Each stage takes a Program and returns one, which is checked before the next stage runs.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from functools import cache, partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from srngen.derive.adjoint import adjoint
 from srngen.derive.ensemble import as_ensemble, as_static
@@ -70,6 +72,45 @@ class Variant(NamedTuple):
     form: Form = Form()
     # Whether the tape has a copy of the weights that the adjoint reads. Otherwise `backward` is given them.
     tapes_params: bool = True
+
+
+class Planner(Hashable, Protocol):
+    """What a backend says of the code that it wants."""
+
+    capabilities: Capabilities
+
+    def by_batch(self, step: Program, dtype: np.dtype) -> tuple[float, Capabilities]: ...
+
+
+class Pipeline:
+    """A spec at fixed sizes, which is lowered once for all the modules that take the same symbols."""
+
+    def __init__(self, spec: Recurrence, sizes: Mapping[str, int], dtype: np.dtype, form: Form) -> None:
+        self.spec = spec
+        self._lowered = cache(partial(lower, spec, sizes))
+        self._by_batch = cache(lambda x: x.by_batch(self.lowered(Variant(form=form))[0].step, dtype))
+
+    def lowered(self, variant: Variant) -> tuple[Lowered, list[Source]]:
+        """In a graph of its own, since the names in generated code follow a graph's history."""
+        once = self._lowered(variant.symbols)
+        graph = once.step.graph.fork()
+        own = replace(once, step=replace(once.step, graph=graph), initial=replace(once.initial, graph=graph))
+        return as_variant(self.spec, own, variant)
+
+    def capabilities(self, backend: Planner, batch: int) -> Capabilities:
+        min_batch, for_many = self._by_batch(backend)
+        return for_many if batch >= min_batch else backend.capabilities
+
+    def module(
+        self, variant: Variant, capabilities: Capabilities, training: bool = True
+    ) -> tuple[Module, Lowered, list[Source] | None]:
+        """With the Programs that it was made from, and the sources whose gradients it gives."""
+        lowered, sources = self.lowered(variant)
+        wanted, spec = sources if training else None, self.spec
+        module = make_module(
+            lowered.step, lowered.declared, wanted, capabilities, spec.name, spec.doc, variant.tapes_params
+        )
+        return module, lowered, wanted
 
 
 def lower_variant(

@@ -12,8 +12,8 @@ from srngen.errors import InputError
 from srngen.ir.nodes import Source
 from srngen.ir.program import Lowered
 from srngen.language.recurrence import Recurrence
-from srngen.lowering.equations import concrete_shape, lower
-from srngen.pipeline import Variant, lower_variant, make_module
+from srngen.lowering.equations import concrete_shape
+from srngen.pipeline import Form, Pipeline, Variant
 from srngen.schedule.module import Module
 
 
@@ -40,22 +40,17 @@ class Build:
             raise InputError(
                 f"{spec.name} has no vector Input or Static named {unknown[0]!r}; it has {known}."
             )
+        self._pipeline, self._variant = Pipeline(spec, sizes, self.dtype, Form()), Variant(self.symbols)
 
     def lowered(self) -> tuple[Lowered, list[Source]]:
-        """In a graph of its own, as for a call: the names in generated code follow a graph's history."""
-        return lower_variant(self.spec, self.sizes, Variant(self.symbols))
+        return self._pipeline.lowered(self._variant)
 
     def constants(self) -> dict[str, np.ndarray]:
         """The spec's constant arrays, by the names under which the kernels take them among the params."""
         return {name: array.astype(self.dtype) for name, array in self.lowered()[0].constants.items()}
 
     def module(self, backend: Backend) -> Module:
-        lowered, wanted = self.lowered()
-        min_batch, for_many = backend.by_batch(lower(self.spec, self.sizes).step, self.dtype)
-        capabilities = for_many if self.batch >= min_batch else backend.capabilities
-        return make_module(
-            lowered.step, lowered.declared, wanted, capabilities, self.spec.name, self.spec.doc
-        )
+        return self._pipeline.module(self._variant, self._pipeline.capabilities(backend, self.batch))[0]
 
     def render(self, backend: Backend) -> dict[str, str]:
         return backend.render(self.module(backend), self.dtype)

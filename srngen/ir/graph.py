@@ -57,6 +57,12 @@ class Graph:
         self.wholes: dict[Node, Node] = {}
         self.symbols: dict[Node, Node] = {}
 
+    def fork(self) -> "Graph":
+        """One with the same nodes and names, to which neither adds for the other."""
+        twin = Graph()
+        vars(twin).update({name: dict(table) for name, table in vars(self).items()})
+        return twin
+
     def make(self, kind: type[N], *fields: Any) -> N:
         if (node := self._nodes.get(key := (kind, *fields))) is None:
             node = self._nodes[key] = kind(*fields)
