@@ -38,6 +38,7 @@ from srngen.schedule.products import lower_products
 from srngen.schedule.resident import copy_oldest_rows, make_resident_plan
 from srngen.schedule.rows import chain_deposits
 from srngen.schedule.scatters import simplify_scatters
+from srngen.schedule.single_steps import add_products_last, first_rows, make_step_plan
 from srngen.schedule.slices import push_slices
 from srngen.schedule.storage import place_parts, separate_results
 from srngen.schedule.sums import merge_sums, reduce_as_stored
@@ -173,6 +174,19 @@ def make_module(
     return Module(name, doc, {entry.name: entry for entry in entries})
 
 
+def make_stream(lowered: Lowered, name: str, doc: str = "") -> Module:
+    """The entry points of real-time C: `run`, a step at a time, and `reset`, which starts its delays."""
+    backend = Capabilities(fuses=True, chunks_time=True, single_steps=True)
+
+    def entry(name: str, program: Program) -> EntryPoint:
+        optimised = _run(optimise(program, backend, for_inference=True), expand_composites, add_products_last)
+        return schedule(name, optimised, forward_signature(program, lowered.declared, False), {}, backend)
+
+    run = entry("run", lowered.step)
+    reset = entry("reset", first_rows(lowered.initial, list(run.program.feeds)))
+    return Module(name, doc, {"run": run, "reset": reset})
+
+
 def optimise(program: Program, backend: Capabilities, for_inference: bool = False) -> Program:
     """The passes that come before differentiation, so that the adjoint gains from them too."""
     program = _run(program, partial(order_contractions, for_inference=for_inference), merge_contractions)
@@ -198,6 +212,8 @@ def schedule(
         program = _run(program, fuse_products, repeat_biases, separate_results)
     if backend.resident_loops:
         plan = make_resident_plan(program)
+    elif backend.single_steps:
+        plan = make_step_plan(program)
     else:
         plan = make_plan(
             program,

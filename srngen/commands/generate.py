@@ -23,6 +23,14 @@ def generate(
     cpu: options.Cpu = options.DEFAULT_CPU,
     symbols: options.Symbols = None,
     batch: options.Batch = 1,
+    weights: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Build these trained weights into the C for real time."),
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Use this for the spec's name in files and symbols."),
+    ] = None,
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; exit with 1 if any file is out of date.")
     ] = False,
@@ -31,16 +39,26 @@ def generate(
     ] = False,
 ) -> None:
     """Write standalone NumPy, C and CUDA, and the derivation."""
-    from srngen.export import Build, Folder, named_backends, render_folder
+    from srngen.export import Build, Folder, named_backends, read_trained, render_folder
 
     backends = named_backends(backend or options.BackendName, cpu, arch, strategy)
+    if (weights is not None or name is not None) and len(set(specs)) > 1:
+        raise InputError(f"--{'name' if weights is None else 'weights'} is for one spec at a time.")
+    if weights is not None and backend and options.BackendName.cpu not in backend:
+        raise InputError("--weights is for the C; add --backend cpu.")
     folders: dict[str, Folder] = {}
     for spec, sizes in options.load_sized(specs, size):
+        if name is not None:
+            spec = spec.with_fields(name=options.checked_name(name))
         if spec.name in (".", "..") or Path(spec.name).name != spec.name:
             raise InputError(f"A spec named {spec.name!r} cannot have a folder of that name; rename it.")
         if folded(spec.name) in folders:
             raise InputError(f"Two specs are named {spec.name}; rename one, or give each its own --out.")
-        files = render_folder(Build(spec, sizes, dtype.value, frozenset(symbols or ()), batch), backends)
+        build = Build(spec, sizes, dtype.value, frozenset(symbols or ()), batch)
+        trained = None if weights is None else read_trained(weights, build)
+        if trained and trained.unused:
+            typer.echo(f"{weights} also has {', '.join(map(repr, trained.unused))}, which the C leaves out.")
+        files = render_folder(build, backends, trained.params if trained else None)
         folders[folded(spec.name)] = Folder(out / spec.name, files, force)
 
     if check:

@@ -57,6 +57,14 @@ def parse_sizes(settings: list[str] | None) -> dict[str, int]:
     return sizes
 
 
+def checked_name(name: str) -> str:
+    from srngen.backends.names import identifier
+
+    if name != identifier(name):
+        raise InputError(f"--name has to be a plain name in C, such as {identifier(name)}, not {name!r}.")
+    return name
+
+
 def load_sized(names: list[str], settings: list[str] | None) -> list[tuple["Recurrence", dict[str, int]]]:
     """Each spec with its sizes. A size is set in those that have it, and one of them must."""
     from srngen.language import load

@@ -5,5 +5,14 @@ from srngen.export.derivation import GradientEquations
 from srngen.export.explanation import explanation
 from srngen.export.files import render_folder
 from srngen.export.folder import Folder
+from srngen.export.trained import read_trained
 
-__all__ = ["Build", "Folder", "GradientEquations", "explanation", "named_backends", "render_folder"]
+__all__ = [
+    "Build",
+    "Folder",
+    "GradientEquations",
+    "explanation",
+    "named_backends",
+    "read_trained",
+    "render_folder",
+]

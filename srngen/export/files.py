@@ -1,6 +1,8 @@
 """The text of each file in a spec's folder."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
 
 from srngen.backends.base import Backend
 from srngen.backends.names import identifier
@@ -10,6 +12,7 @@ from srngen.backends.rendering import render_template
 from srngen.export.build import Build
 from srngen.export.derivation import derivation
 from srngen.export.folder import INDEX
+from srngen.export.stream import stream_files
 from srngen.runtime.initial import initial_values
 
 _INITIAL_DOC = """\
@@ -17,11 +20,18 @@ The entry points that open this file are not the network's. They compute only it
 network of one step, for initial_state and initial_gradients below. Call those two."""
 
 
-def render_folder(build: Build, backends: Sequence[Backend]) -> dict[str, str]:
+def render_folder(
+    build: Build, backends: Sequence[Backend], weights: Mapping[str, np.ndarray] | None = None
+) -> dict[str, str]:
+    """The trained `weights` go into the C for real time."""
     kernels = {each.name: build.render(each) for each in backends}
+    if "cpu" in kernels:
+        kernels["cpu"] |= stream_files(build, weights)
     stem = identifier(build.spec.name)
     files = {name: text for rendered in kernels.values() for name, text in rendered.items()}
-    readme = render_template("README.md.j2", build=build, kernels=kernels, stem=stem)
+    readme = render_template(
+        "README.md.j2", build=build, kernels=kernels, stem=stem, trained=weights is not None
+    )
     return {INDEX: readme, "derivation.md": derivation(build), f"{stem}_setup.py": _setup(build), **files}
 
 

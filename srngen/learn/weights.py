@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,7 +39,7 @@ def save_weights(path: str | os.PathLike[str], net: Network, params: Mapping[str
     # The weights matter more than their label.
     with suppress(MemoryError):
         metadata |= Fingerprint.of(net).metadata()
-    tensors = {key: arrays[name] for key, name in _names_by_key(net).items()}
+    tensors = {key: arrays[name] for key, name in names_by_key(net.spec.params).items()}
     write_files({Path(path): safetensors.numpy.save(tensors, metadata)})
 
 
@@ -64,7 +64,7 @@ def load_weights(
 
     `check_equations=False` takes them into a spec that has been edited since.
     """
-    names = _names_by_key(net)
+    names = names_by_key(net.spec.params)
     with _opened(path) as file:
         saved, fingerprint = _labels(path, file)
         arrays = {names.get(key, key): file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
@@ -113,10 +113,10 @@ def _utf8(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def _names_by_key(net: Network) -> dict[str, str]:
+def names_by_key(params: Collection[str]) -> dict[str, str]:
     """A Param's name is its key, unless the format cannot take that."""
-    names = {name: name for name in net.spec.params if name == _utf8(name) != _RESERVED_KEY}
-    for name in sorted(net.spec.params.keys() - names.keys()):
+    names = {name: name for name in params if name == _utf8(name) != _RESERVED_KEY}
+    for name in sorted(set(params) - names.keys()):
         key = f"{_utf8(name)}_"
         while key in names:
             key += "_"

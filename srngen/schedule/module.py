@@ -19,6 +19,8 @@ class Capabilities(NamedTuple):
     resident_loops: bool = False
     # If its vector lanes are to run along the batch, how many there are.
     batch_lanes: int = 1
+    # Its chunks are single steps of one sequence.
+    single_steps: bool = False
 
     @property
     def tiles(self) -> bool:

@@ -18,7 +18,8 @@ def is_exported() -> bool:
 def refusal(reason: str) -> str:
     return (
         f"{reason} Its kernels are not PyTorch's own. To run the network without Python, write it as "
-        "standalone C: srngen generate SPEC --backend cpu"
+        "standalone C: srngen generate SPEC --backend cpu --weights FILE, where FILE is the Layer's "
+        "state_dict, saved by safetensors."
     )
 
 

@@ -21,7 +21,7 @@ from tests.torch.test_replacements import pair
 # TorchScript is deprecated, and warns of torch.nn's own checks of shapes.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 each_kind = pytest.mark.parametrize("name", ["RNN", "LSTM", "GRU"])
-STANDALONE = "standalone C: srngen generate SPEC --backend cpu"
+STANDALONE = "standalone C: srngen generate SPEC --backend cpu --weights FILE"
 
 
 class Model(nn.Module):
