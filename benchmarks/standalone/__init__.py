@@ -1,0 +1,1 @@
+"""The standalone C against RTNeural, a sample at a time and in blocks."""
