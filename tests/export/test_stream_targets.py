@@ -16,6 +16,8 @@ from srngen.backends.cpu import TARGETS, CpuBackend
 from srngen.export import Build
 from srngen.language import bundled
 from tests.backends.test_names import AWKWARD, cell
+from tests.specs.test_specs import odd_sizes
+from tests.support import indexing_specs
 from tests.support.calls import assert_close
 from tests.support.streams import PLAIN, STRICT, ZIG, Stream, write_stream
 
@@ -213,6 +215,39 @@ def test_so_does_every_bundled_spec(tmp_path, name):
     write_stream(tmp_path, name)
     for level in "-O0", "-O3":
         assert_real_time(tmp_path, level, "-march=native")
+
+
+# Each struct ends where its allocation does, at every alignment.
+ON_THE_HEAP = """
+#include <stdlib.h>
+#include "cell_stream.h"
+int main(void) {
+    const long steps = 20;
+    ARRAYS
+    for (int offset = 0; offset < 64; offset += 4) {
+        cell_model *model = (cell_model *)((char *)malloc(offset + sizeof *model) + offset);
+        cell_state *state = (cell_state *)((char *)malloc(offset + sizeof *state) + offset);
+        cell_load(model, &params), cell_reset(model, state, &inputs);
+        cell_run(model, state, &inputs, &outputs, steps);
+    }
+}
+"""
+
+
+@wide
+@pytest.mark.parametrize("name", ["gru", "conv_lstm", "mlstm", "s4d", "delay_lif", *indexing_specs.SPECS])
+def test_whole_vectors_stay_within_their_buffers(tmp_path, name):
+    spec, sizes = (name, odd_sizes(name)) if name in bundled() else (indexing_specs.SPECS[name](), None)
+    write_stream(tmp_path, spec, sizes)
+    header, lines = (tmp_path / "cell_stream.h").read_text(), []
+    for body, struct in re.findall(r"typedef struct \{([^}]*)\} cell_(params|inputs|outputs);", header):
+        shapes = re.findall(r"// .*\((.*)\)", body)
+        arrays = [f"calloc({x.replace(',', ' *') or 1}, sizeof(float))" for x in shapes]
+        lines.append(f"cell_{struct} {struct} = {{{', '.join(arrays)}}};")
+    (tmp_path / "main.c").write_text(ON_THE_HEAP.replace("ARRAYS", "\n".join(lines)))
+    # The sanitizer does not see masked vector accesses, and the narrowest vectors have none.
+    build(tmp_path, "cc", "-O1", "-fsanitize=address", "main.c", "cell_stream.c", "-lm")
+    assert subprocess.run([tmp_path / "a.out"], env={"ASAN_OPTIONS": "detect_leaks=0"}).returncode == 0
 
 
 def test_the_header_names_the_functions_whose_time_it_cannot_vouch_for(tmp_path):
