@@ -364,7 +364,7 @@ static void giles_backward_sequences(const Share *share) {
                 panel_2(nb, 8, 16, d_S_pre_buffer_ + t * nb * 8, 8, 1, W_copy_packed_, 16, d_I_times_S_buffer_, 24, 0);
                 panel_1(nb, 8, 8, d_S_pre_buffer_ + t * nb * 8, 8, 1, W_copy_packed_ + 128, 8, d_I_times_S_buffer_ + 16, 24, 0);
                 for (long b = 0; b < nb; b++) {
-                    vec d_S_partial_[1];
+                    vec d_S_partial_[(8 + LANES - 1) / LANES];
                     for (long i = 0; i < 8; i += LANES) d_S_partial_[i / LANES] = splat(0);
                     vec d_I_partials_[LANES];
                     for (long j0 = 0; j0 < 3; j0++) {

@@ -14,34 +14,55 @@ extern "C" {
 // Every array is contiguous and row-major, and the caller allocates it. T counts steps, and B sequences.
 // A state of several steps has them oldest first. Whatever a function writes, it overwrites.
 
+#ifndef DEFINED_giles_params
+#define DEFINED_giles_params
 typedef struct {
     const float *S_0;  // (8)
     const float *W;  // (8, 8, 3)
 } giles_params;
+#endif
 
+#ifndef DEFINED_giles_inputs
+#define DEFINED_giles_inputs
 typedef struct {
     const float *I_;  // "I", (T, B, 3)
 } giles_inputs;
+#endif
 
+#ifndef DEFINED_giles_states
+#define DEFINED_giles_states
 typedef struct {
     float *S;  // (B, 8)
 } giles_states;
+#endif
 
+#ifndef DEFINED_giles_outputs
+#define DEFINED_giles_outputs
 typedef struct {
     float *y;  // (T, B, 1)
 } giles_outputs;
+#endif
 
+#ifndef DEFINED_giles_d_outputs
+#define DEFINED_giles_d_outputs
 typedef struct {
     const float *y;  // (T, B, 1)
 } giles_d_outputs;
+#endif
 
+#ifndef DEFINED_giles_d_params
+#define DEFINED_giles_d_params
 typedef struct {
     float *W;  // (8, 8, 3)
 } giles_d_params;
+#endif
 
+#ifndef DEFINED_giles_d_inputs
+#define DEFINED_giles_d_inputs
 typedef struct {
     float *I_;  // "I", (T, B, 3)
 } giles_d_inputs;
+#endif
 
 // The number of elements in a tape.
 static inline long giles_tape_size(long T, long B) {

@@ -3,29 +3,15 @@
 #define INCLUDED_giles_scalars_h
 
 // The functions below are within a few ulp, and keep NaN and infinity.
-#define SIGN_BIT ((ivec)splat(-0.0f))
 #define LN2_HIGH 0.6933594f
 #define LN2_LOW (-0.00021219444f)
 // Adding this rounds to an integer, which is left, with the exponent's bias, in the low bits.
 #define ROUNDER 1.2583039e+07f
 
-INLINE vec op_abs(vec x) { return (vec)((ivec)x & ~SIGN_BIT); }
-INLINE vec power_of_two(vec rounded) { return (vec)((ivec)rounded << 23); }
-
-INLINE vec at_least(vec x, real bound) {
-    __asm__("vmaxps %1, %2, %0" : "=v"(x) : "v"(x), "v"(splat(bound)));
-    return x;
-}
-
-INLINE vec at_most(vec x, real bound) {
-    __asm__("vminps %1, %2, %0" : "=v"(x) : "v"(x), "v"(splat(bound)));
-    return x;
-}
-
-INLINE vec op_sqrt(vec x) {
-    __asm__("vsqrtps %1, %0" : "=v"(x) : "v"(x));
-    return x;
-}
+INLINE vec clamped(vec x, real low, real high) { return at_most(at_least(x, splat(low)), splat(high)); }
+INLINE vec power_of_two(vec rounded) { return from_bits(shifted(bits_of(rounded), 23)); }
+// x, with its sign turned over where that of `by` is negative.
+INLINE vec signed_by(vec x, vec by) { return from_bits(bits_of(x) ^ (bits_of(by) & SIGN_BIT)); }
 
 INLINE vec op_powi(vec x, int exponent) {
     vec product = x;
@@ -49,7 +35,7 @@ INLINE vec reduced_expm1(vec x, vec k) {
 
 // With q = r coth(r / 2), exp(r) is (q + r) / (q - r). q's series is short, and these two have to divide anyway.
 INLINE vec op_sigmoid(vec x) {
-    x = at_most(at_least(x, -89), 40);
+    x = clamped(x, -89, 40);
     const vec rounded = ROUNDER - x * 1.442695f, k = rounded - ROUNDER;
     const vec r = x + k * LN2_HIGH + k * LN2_LOW, square = r * r;
     const vec q = 2.0f + square * (0.16666667f + square * (-0.0027777778f));

@@ -12,39 +12,60 @@ extern "C" {
 // Every array is contiguous and row-major, and the caller allocates it. T counts steps, and B sequences.
 // A state of several steps has them oldest first. Whatever a function writes, it overwrites.
 
+#ifndef DEFINED_gru_params
+#define DEFINED_gru_params
 typedef struct {
     const float *W_ih;  // (96, 8)
     const float *W_hh;  // (96, 32)
     const float *b_ih;  // (96)
     const float *b_hh;  // (96)
 } gru_params;
+#endif
 
+#ifndef DEFINED_gru_inputs
+#define DEFINED_gru_inputs
 typedef struct {
     const float *x;  // (T, B, 8)
 } gru_inputs;
+#endif
 
+#ifndef DEFINED_gru_states
+#define DEFINED_gru_states
 typedef struct {
     float *h;  // (B, 32)
 } gru_states;
+#endif
 
+#ifndef DEFINED_gru_outputs
+#define DEFINED_gru_outputs
 typedef struct {
     float *h;  // (T, B, 32)
 } gru_outputs;
+#endif
 
+#ifndef DEFINED_gru_d_outputs
+#define DEFINED_gru_d_outputs
 typedef struct {
     const float *h;  // (T, B, 32)
 } gru_d_outputs;
+#endif
 
+#ifndef DEFINED_gru_d_params
+#define DEFINED_gru_d_params
 typedef struct {
     float *W_ih;  // (96, 8)
     float *W_hh;  // (96, 32)
     float *b_ih;  // (96)
     float *b_hh;  // (96)
 } gru_d_params;
+#endif
 
+#ifndef DEFINED_gru_d_inputs
+#define DEFINED_gru_d_inputs
 typedef struct {
     float *x;  // (T, B, 8)
 } gru_d_inputs;
+#endif
 
 // The number of elements in a tape.
 static inline long gru_tape_size(long T, long B) {

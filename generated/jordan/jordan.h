@@ -12,6 +12,8 @@ extern "C" {
 // Every array is contiguous and row-major, and the caller allocates it. T counts steps, and B sequences.
 // A state of several steps has them oldest first. Whatever a function writes, it overwrites.
 
+#ifndef DEFINED_jordan_params
+#define DEFINED_jordan_params
 typedef struct {
     const float *W_h;  // (32, 8)
     const float *U_h;  // (32, 4)
@@ -19,23 +21,38 @@ typedef struct {
     const float *W_y;  // (4, 32)
     const float *b_y;  // (4)
 } jordan_params;
+#endif
 
+#ifndef DEFINED_jordan_inputs
+#define DEFINED_jordan_inputs
 typedef struct {
     const float *x;  // (T, B, 8)
 } jordan_inputs;
+#endif
 
+#ifndef DEFINED_jordan_states
+#define DEFINED_jordan_states
 typedef struct {
     float *y;  // (B, 4)
 } jordan_states;
+#endif
 
+#ifndef DEFINED_jordan_outputs
+#define DEFINED_jordan_outputs
 typedef struct {
     float *y;  // (T, B, 4)
 } jordan_outputs;
+#endif
 
+#ifndef DEFINED_jordan_d_outputs
+#define DEFINED_jordan_d_outputs
 typedef struct {
     const float *y;  // (T, B, 4)
 } jordan_d_outputs;
+#endif
 
+#ifndef DEFINED_jordan_d_params
+#define DEFINED_jordan_d_params
 typedef struct {
     float *W_h;  // (32, 8)
     float *U_h;  // (32, 4)
@@ -43,10 +60,14 @@ typedef struct {
     float *W_y;  // (4, 32)
     float *b_y;  // (4)
 } jordan_d_params;
+#endif
 
+#ifndef DEFINED_jordan_d_inputs
+#define DEFINED_jordan_d_inputs
 typedef struct {
     float *x;  // (T, B, 8)
 } jordan_d_inputs;
+#endif
 
 // The number of elements in a tape.
 static inline long jordan_tape_size(long T, long B) {

@@ -11,47 +11,65 @@
 // ---- Vectors
 
 typedef float real;
+
+#ifdef __OPTIMIZE__
+#define INLINE static inline __attribute__((always_inline, unused))
+#else
+#define INLINE static inline __attribute__((unused))
+#endif
+#define OUTLINED static __attribute__((noinline, unused))
+#define UNUSED __attribute__((unused))
+#define ALIGNED __attribute__((aligned(64)))
+#define UNROLL _Pragma("GCC unroll 16")
+#define IS_KNOWN(x) __builtin_constant_p(x)
+#define STANDARD(function) __builtin_##function
+#define REAL_INFINITY ((real)__builtin_inf())
+#define REAL_NAN ((real)__builtin_nan(""))
+
+INLINE long min_of(long a, long b) { return a < b ? a : b; }
+
 typedef int integer;
 enum { LANES = 8, HALVINGS = 3 };
 typedef real vec __attribute__((vector_size(32)));
 typedef integer ivec __attribute__((vector_size(32)));
 typedef real loose_vec __attribute__((vector_size(32), aligned(1), may_alias));
 
-#define INLINE static inline __attribute__((always_inline, unused))
-#define OUTLINED static __attribute__((noinline, unused))
-#define UNUSED __attribute__((unused))
-#define UNROLL _Pragma("GCC unroll 16")
+#define LANE(v, lane) (v)[lane]
+#define BY_LANE(f) {f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7)}
 #ifdef __clang__
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, __extension__(ivec){__VA_ARGS__})
 #endif
-// gcc would rather load a value again for each use.
-#define IN_REGISTER(v) __asm__("" : "+v"(v))
-#define REAL_INFINITY ((real)__builtin_inf())
-#define REAL_NAN ((real)__builtin_nan(""))
 
 static const ivec lane_numbers = {0, 1, 2, 3, 4, 5, 6, 7};
 
-INLINE long min_of(long a, long b) { return a < b ? a : b; }
-INLINE long round_up(long count) { return (count + LANES - 1) / LANES * LANES; }
-INLINE int lanes_at(long i, long size) { return size % LANES ? min_of(size - i, LANES) : LANES; }
-INLINE vec splat(real x) { return x - (vec){0}; }
-INLINE vec counting_from(long i) { return __builtin_convertvector(lane_numbers + (integer)i, vec); }
-INLINE vec op_where(ivec mask, vec a, vec b) { return (vec)(((ivec)a & mask) | ((ivec)b & ~mask)); }
-INLINE vec first_lanes(vec v, int n, real rest) {
-    return __builtin_constant_p(n) && n == LANES ? v : op_where(lane_numbers < n, v, splat(rest));
-}
+INLINE vec splat(real x) { const vec zero = {0}; return x - zero; }
+INLINE ivec bits_of(vec x) { return (ivec)x; }
+INLINE vec from_bits(ivec bits) { return (vec)bits; }
+INLINE ivec shifted(ivec bits, int left) { return bits << left; }
+INLINE ivec to_integer(vec x) { return __builtin_convertvector(x, ivec); }
+INLINE vec to_real(ivec x) { return __builtin_convertvector(x, vec); }
+// A comparison sets all of a lane's bits, or none.
+INLINE ivec as_mask(ivec condition) { return condition; }
+
+// Instructions for which C has no operator. The bounds keep a NaN in their first operand.
+#define INSTRUCTION(name, x, y) __asm__("v" name "ps %1, %2, %0" : "=v"(x) : "v"(x), "v"(y))
+#define ROOT(x) __asm__("vsqrtps %1, %0" : "=v"(x) : "v"(x))
+
+// gcc would rather load a value again for each use.
+#define IN_REGISTER(v) __asm__("" : "+v"(v))
 
 // Loads and stores of the first n lanes, which touch nothing beyond them.
 // Where they fill a narrower register, that is used: a masked store is slow to reach a load that follows it.
 // gcc needs assembly for that. clang does not, and can give such an operand a mask register.
 INLINE vec load(const real *from, int n) {
-    if (__builtin_constant_p(n) && n == 1) return (vec){*from};
+    if (__builtin_constant_p(n) && n == 1) { const vec v = {*from}; return v; }
     if (__builtin_constant_p(n) && n == 4) {
 #ifdef __clang__
         typedef real part __attribute__((vector_size(4 * sizeof(real)), aligned(1), may_alias));
-        return SHUFFLE(*(const part *)from, (part){0}, 0, 1, 2, 3, 4, 4, 4, 4);
+        const part zero = {0};
+        return SHUFFLE(*(const part *)from, zero, 0, 1, 2, 3, 4, 4, 4, 4);
 #else
         vec v;
         __asm__("vmovups %1, %x0" : "=v"(v) : "m"(*(const real(*)[4])from));
@@ -73,57 +91,7 @@ INLINE void store(real *to, vec v, int n) {
     else __builtin_ia32_maskstoreps256((vec *)to, lane_numbers < n, v);
 }
 
-INLINE void add_to(real *to, vec v, int n) { store(to, load(to, n) + v, n); }
-INLINE void prefetch(const real *soon) { __builtin_prefetch(soon, 0, 2); }
-INLINE void prefetch_to_read(const real *soon, long count) {
-    for (long i = 0; i < count; i += 64 / sizeof(real)) __builtin_prefetch(soon + i, 0, 2);
-}
-INLINE void prefetch_to_write(const real *soon, long count) {
-    for (long i = 0; i < count; i += 64 / sizeof(real)) __builtin_prefetch(soon + i, 1, 2);
-}
-INLINE void copy(real *to, const real *from, long count) { __builtin_memcpy(to, from, count * sizeof(real)); }
-INLINE void clear(real *to, long count) { __builtin_memset(to, 0, count * sizeof(real)); }
-
-INLINE void fill(real *to, real value, long count) {
-    if (value == 0) clear(to, count);
-    else for (long i = 0; i < count; i += LANES) store(to + i, splat(value), min_of(count - i, LANES));
-}
-
-INLINE vec load_strided(const real *from, long stride, int n) {
-    return (vec){from[0 < n ? 0 * stride : 0], from[1 < n ? 1 * stride : 0], from[2 < n ? 2 * stride : 0], 
-                 from[3 < n ? 3 * stride : 0], from[4 < n ? 4 * stride : 0], from[5 < n ? 5 * stride : 0], 
-                 from[6 < n ? 6 * stride : 0], from[7 < n ? 7 * stride : 0]};
-}
-
-INLINE void store_strided(real *to, long stride, vec v, int n) {
-    for (int lane = 0; lane < n; lane++) to[lane * stride] = v[lane];
-}
-
-// Each of the first n lanes has an element of its own: `index * stride + lane * lane_stride`.
-INLINE vec gather(const real *from, vec index, long stride, long lane_stride, int n) {
-    const ivec at = __builtin_convertvector(first_lanes(index, n, 0), ivec);
-#define ELEMENT(lane) from[at[lane] * stride + (lane < n ? lane * lane_stride : 0)]
-    return (vec){ELEMENT(0), ELEMENT(1), ELEMENT(2), ELEMENT(3), ELEMENT(4), ELEMENT(5), ELEMENT(6), ELEMENT(7)};
-}
-
-// The lanes are added in order, so a sum repeats to the bit.
-INLINE void scatter(real *to, vec index, long stride, long lane_stride, vec v, int n) {
-    const ivec at = __builtin_convertvector(first_lanes(index, n, 0), ivec);
-    UNROLL for (int lane = 0; lane < LANES; lane++) if (lane < n) to[at[lane] * stride + lane * lane_stride] += v[lane];
-}
-
-// These keep a NaN of either operand.
-INLINE vec op_max(vec a, vec b) {
-    __asm__("vmaxps %1, %2, %0" : "=v"(a) : "v"(a), "v"(b));
-    return op_where(b != b, b, a);
-}
-
-INLINE vec op_min(vec a, vec b) {
-    __asm__("vminps %1, %2, %0" : "=v"(a) : "v"(a), "v"(b));
-    return op_where(b != b, b, a);
-}
-
-INLINE void raise_to(real *to, vec v, int n) { store(to, op_max(load(to, n), v), n); }
+INLINE vec op_max(vec a, vec b);
 
 INLINE real lane_sum(vec v) {
     vec swapped;
@@ -150,6 +118,81 @@ INLINE real lane_max(vec v) {
 INLINE vec evens(vec a, vec b) { return SHUFFLE(a, b, 0, 2, 4, 6, 8, 10, 12, 14); }
 INLINE vec odds(vec a, vec b) { return SHUFFLE(a, b, 1, 3, 5, 7, 9, 11, 13, 15); }
 
+#define SIGN_BIT bits_of(splat(-0.0f))
+
+INLINE long round_up(long count) { return (count + LANES - 1) / LANES * LANES; }
+INLINE int lanes_at(long i, long size) { return size % LANES ? (int)min_of(size - i, LANES) : (int)LANES; }
+INLINE vec counting_from(long i) { return to_real(lane_numbers + (integer)i); }
+INLINE vec op_where(ivec condition, vec a, vec b) {
+    return from_bits((bits_of(a) & as_mask(condition)) | (bits_of(b) & ~as_mask(condition)));
+}
+INLINE vec first_lanes(vec v, int n, real rest) { return IS_KNOWN(n) && n == LANES ? v : op_where(lane_numbers < n, v, splat(rest)); }
+INLINE real lane_0(vec v) { return LANE(v, 0); }
+INLINE vec op_abs(vec x) { return from_bits(bits_of(x) & ~SIGN_BIT); }
+
+#ifdef INSTRUCTION
+INLINE vec at_least(vec x, vec bound) { INSTRUCTION("max", x, bound); return x; }
+INLINE vec at_most(vec x, vec bound) { INSTRUCTION("min", x, bound); return x; }
+INLINE vec op_sqrt(vec x) { ROOT(x); return x; }
+#else
+INLINE vec at_least(vec x, vec bound) { return op_where(x < bound, bound, x); }
+INLINE vec at_most(vec x, vec bound) { return op_where(x > bound, bound, x); }
+// The library never sees a negative number, for which it would set errno.
+INLINE vec op_sqrt(vec x) {
+    x = op_where(x < 0, splat(REAL_NAN), x);
+    UNROLL for (int lane = 0; lane < LANES; lane++) LANE(x, lane) = STANDARD(sqrtf)(LANE(x, lane));
+    return x;
+}
+#endif
+
+// These keep a NaN of either operand.
+INLINE vec op_max(vec a, vec b) { return op_where(b != b, b, at_least(a, b)); }
+INLINE vec op_min(vec a, vec b) { return op_where(b != b, b, at_most(a, b)); }
+
+INLINE void raise_to(real *to, vec v, int n) { store(to, op_max(load(to, n), v), n); }
+INLINE void add_to(real *to, vec v, int n) { store(to, load(to, n) + v, n); }
+INLINE void prefetch(const real *soon) { __builtin_prefetch(soon, 0, 2); }
+INLINE void prefetch_to_read(const real *soon, long count) {
+    for (long i = 0; i < count; i += 64 / sizeof(real)) __builtin_prefetch(soon + i, 0, 2);
+}
+INLINE void prefetch_to_write(const real *soon, long count) {
+    for (long i = 0; i < count; i += 64 / sizeof(real)) __builtin_prefetch(soon + i, 1, 2);
+}
+INLINE void copy(real *to, const real *from, long count) { STANDARD(memcpy)(to, from, count * sizeof(real)); }
+INLINE void clear(real *to, long count) { STANDARD(memset)(to, 0, count * sizeof(real)); }
+
+INLINE void fill(real *to, real value, long count) {
+    if (value == 0) clear(to, count);
+    else for (long i = 0; i < count; i += LANES) store(to + i, splat(value), (int)min_of(count - i, LANES));
+}
+
+INLINE vec load_strided(const real *from, long stride, int n) {
+#define STRIDED(lane) from[lane < n ? lane * stride : 0]
+    const vec v = BY_LANE(STRIDED);
+    return v;
+}
+
+INLINE void store_strided(real *to, long stride, vec v, int n) {
+    for (int lane = 0; lane < n; lane++) to[lane * stride] = LANE(v, lane);
+}
+
+// Each of the first n lanes has an element of its own: `index * stride + lane * lane_stride`.
+INLINE vec gather(const real *from, vec index, long stride, long lane_stride, int n) {
+    const ivec at = to_integer(first_lanes(index, n, 0));
+#ifdef GATHER
+    if (IS_KNOWN(stride + lane_stride) && stride == 1 && !lane_stride) return GATHER(from, at);
+#endif
+#define GATHERED(lane) from[LANE(at, lane) * stride + (lane < n ? lane * lane_stride : 0)]
+    const vec v = BY_LANE(GATHERED);
+    return v;
+}
+
+// The lanes are added in order, so a sum repeats to the bit.
+INLINE void scatter(real *to, vec index, long stride, long lane_stride, vec v, int n) {
+    const ivec at = to_integer(first_lanes(index, n, 0));
+    UNROLL for (int lane = 0; lane < LANES; lane++) if (lane < n) to[LANE(at, lane) * stride + lane * lane_stride] += LANE(v, lane);
+}
+
 INLINE void transpose(vec v[LANES]) {
     UNROLL for (int round = 0; round < HALVINGS; round++) {
         vec old[LANES];
@@ -161,13 +204,13 @@ INLINE void transpose(vec v[LANES]) {
 
 // Lane j is the sum of v[j]'s lanes, for j below count.
 INLINE vec lane_sums(const vec *v, int count) {
-    vec pairs[LANES / 2];
+    vec pairs[(LANES + 1) / 2];
     UNROLL for (int round = 0; round < HALVINGS; round++, v = pairs, count = (count + 1) / 2)
         UNROLL for (int j = 0; j < LANES / 2; j++) if (2 * j < count) {
             const vec a = v[2 * j], b = v[min_of(2 * j + 1, count - 1)];
             pairs[j] = evens(a, b) + odds(a, b);
         }
-    return pairs[0];
+    return v[0];
 }
 
 // Sets or adds to *to, which is number j of `size` neighbours, the sum of v's lanes: a vector of them at a time.
@@ -185,21 +228,22 @@ INLINE void queue_sum(real *to, vec queue[LANES], vec v, unsigned long j, int si
 INLINE void tile(const int height, const int vectors, const int masked, long depth, int last_lanes,
                  const real *a, long a_row, long a_column, const real *w, long w_row, real *c, long c_row, int add) {
     const int chains = height * vectors == 1 ? 8 : height * vectors == 2 ? 4 : height * vectors <= 4 ? 2 : 1;
-    vec sums[8][8][2];
+    vec sums[24];
+#define SUM(chain) sums[((chain) * height + row) * vectors + v]
 #define EACH_SUM UNROLL for (int row = 0; row < height; row++) UNROLL for (int v = 0; v < vectors; v++)
 #define STEP(chain) { \
-        vec weights[2]; \
+        vec weights[12]; \
         UNROLL for (int v = 0; v < vectors; v++) \
             weights[v] = masked && v == vectors - 1 ? load(w + v * LANES, last_lanes) : load(w + v * LANES, LANES); \
-        EACH_SUM sums[chain][row][v] += a[row * a_row] * weights[v]; \
+        EACH_SUM SUM(chain) += a[row * a_row] * weights[v]; \
         a += a_column, w += w_row; \
     }
-    UNROLL for (int chain = 0; chain < chains; chain++) EACH_SUM sums[chain][row][v] = splat(0);
+    UNROLL for (int chain = 0; chain < chains; chain++) EACH_SUM SUM(chain) = splat(0);
     for (; depth >= chains; depth -= chains) UNROLL for (int chain = 0; chain < chains; chain++) STEP(chain)
     if (chains > 1) for (; depth > 0; depth--) STEP(0)
     EACH_SUM {
-        UNROLL for (int chain = chains - 1; chain > 0; chain--) sums[chain & (chain - 1)][row][v] += sums[chain][row][v];
-        const vec sum = sums[0][row][v];
+        UNROLL for (int chain = chains - 1; chain > 0; chain--) SUM(chain - (chain >= 4 ? 4 : chain >= 2 ? 2 : 1)) += SUM(chain);
+        const vec sum = SUM(0);
         real *to = c + row * c_row + v * LANES;
         if (v == vectors - 1) store(to, add ? sum + load(to, last_lanes) : sum, last_lanes);
         else store(to, add ? sum + load(to, LANES) : sum, LANES);
@@ -515,6 +559,26 @@ OUTLINED void restore_rows(Table x) {
 
 // ---- Threads
 
+// Values that decay become denormals, which are very slow, so results are flushed to zero while a kernel runs.
+// On x86, reading them as zero has a bit of its own.
+#if defined(__GNUC__) && defined(__SSE2__)
+enum { FLUSH_TO_ZERO = 0x8000, READ_AS_ZERO = 0x40 };
+INLINE unsigned long float_mode(void) { return __builtin_ia32_stmxcsr(); }
+INLINE void set_float_mode(unsigned long mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
+#elif defined(__GNUC__) && defined(__aarch64__)
+enum { FLUSH_TO_ZERO = 1 << 24, READ_AS_ZERO = 0 };
+INLINE unsigned long float_mode(void) { unsigned long long mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return (unsigned long)mode; }
+INLINE void set_float_mode(unsigned long mode) { __asm__ volatile("msr fpcr, %0" : : "r"((unsigned long long)mode) : "memory"); }
+#elif defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)
+enum { FLUSH_TO_ZERO = 1 << 24, READ_AS_ZERO = 0 };
+INLINE unsigned long float_mode(void) { unsigned long mode; __asm__ volatile("vmrs %0, fpscr" : "=r"(mode)); return mode; }
+INLINE void set_float_mode(unsigned long mode) { __asm__ volatile("vmsr fpscr, %0" : : "r"(mode) : "cc", "memory"); }
+#else
+enum { FLUSH_TO_ZERO = 0, READ_AS_ZERO = 0 };
+INLINE unsigned long float_mode(void) { return 0; }
+INLINE void set_float_mode(unsigned long mode) { (void)mode; }
+#endif
+
 // The calling thread leads a team, and hands it jobs. Each member has the same part of a job every time, so that
 // its data stay in that member's cache. The leader takes the part of any member that is late.
 typedef void Job(const void *context, int member, int members);
@@ -634,21 +698,6 @@ OUTLINED void unfold_rows(real *own, long step_size, long row_size, real *given,
                 store_strided(given + (t * batch + b) * size + i, size, load(lanes, LANES), min_of(count - b, LANES));
             }
 }
-
-// Values that decay become denormals, which are very slow, so results are flushed to zero while a kernel runs.
-#if defined(__x86_64__)
-#define FLUSH_TO_ZERO 0x8000
-INLINE unsigned long float_mode(void) { return __builtin_ia32_stmxcsr(); }
-INLINE void set_float_mode(unsigned long mode) { __builtin_ia32_ldmxcsr(mode); }
-#elif defined(__aarch64__)
-#define FLUSH_TO_ZERO (1 << 24)
-INLINE unsigned long float_mode(void) { unsigned long mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return mode; }
-INLINE void set_float_mode(unsigned long mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
-#else
-#define FLUSH_TO_ZERO 0
-INLINE unsigned long float_mode(void) { return 0; }
-INLINE void set_float_mode(unsigned long mode) { (void)mode; }
-#endif
 
 // The size of group that divides the batch most evenly among the threads.
 INLINE long even_group(long B, int threads, long largest) {

@@ -12,40 +12,61 @@ extern "C" {
 // Every array is contiguous and row-major, and the caller allocates it. T counts steps, and B sequences.
 // A state of several steps has them oldest first. Whatever a function writes, it overwrites.
 
+#ifndef DEFINED_lstm_params
+#define DEFINED_lstm_params
 typedef struct {
     const float *W_ih;  // (128, 8)
     const float *W_hh;  // (128, 32)
     const float *b_ih;  // (128)
     const float *b_hh;  // (128)
 } lstm_params;
+#endif
 
+#ifndef DEFINED_lstm_inputs
+#define DEFINED_lstm_inputs
 typedef struct {
     const float *x;  // (T, B, 8)
 } lstm_inputs;
+#endif
 
+#ifndef DEFINED_lstm_states
+#define DEFINED_lstm_states
 typedef struct {
     float *c;  // (B, 32)
     float *h;  // (B, 32)
 } lstm_states;
+#endif
 
+#ifndef DEFINED_lstm_outputs
+#define DEFINED_lstm_outputs
 typedef struct {
     float *h;  // (T, B, 32)
 } lstm_outputs;
+#endif
 
+#ifndef DEFINED_lstm_d_outputs
+#define DEFINED_lstm_d_outputs
 typedef struct {
     const float *h;  // (T, B, 32)
 } lstm_d_outputs;
+#endif
 
+#ifndef DEFINED_lstm_d_params
+#define DEFINED_lstm_d_params
 typedef struct {
     float *W_ih;  // (128, 8)
     float *W_hh;  // (128, 32)
     float *b_ih;  // (128)
     float *b_hh;  // (128)
 } lstm_d_params;
+#endif
 
+#ifndef DEFINED_lstm_d_inputs
+#define DEFINED_lstm_d_inputs
 typedef struct {
     float *x;  // (T, B, 8)
 } lstm_d_inputs;
+#endif
 
 // The number of elements in a tape.
 static inline long lstm_tape_size(long T, long B) {

@@ -12,35 +12,56 @@ extern "C" {
 // Every array is contiguous and row-major, and the caller allocates it. T counts steps, and B sequences.
 // A state of several steps has them oldest first. Whatever a function writes, it overwrites.
 
+#ifndef DEFINED_pollack_params
+#define DEFINED_pollack_params
 typedef struct {
     const float *W;  // (1, 3, 8)
     const float *V;  // (8, 3, 8)
 } pollack_params;
+#endif
 
+#ifndef DEFINED_pollack_inputs
+#define DEFINED_pollack_inputs
 typedef struct {
     const float *I_;  // "I", (T, B, 3)
 } pollack_inputs;
+#endif
 
+#ifndef DEFINED_pollack_states
+#define DEFINED_pollack_states
 typedef struct {
     float *S;  // (B, 8)
 } pollack_states;
+#endif
 
+#ifndef DEFINED_pollack_outputs
+#define DEFINED_pollack_outputs
 typedef struct {
     float *O;  // (T, B, 1)
 } pollack_outputs;
+#endif
 
+#ifndef DEFINED_pollack_d_outputs
+#define DEFINED_pollack_d_outputs
 typedef struct {
     const float *O;  // (T, B, 1)
 } pollack_d_outputs;
+#endif
 
+#ifndef DEFINED_pollack_d_params
+#define DEFINED_pollack_d_params
 typedef struct {
     float *W;  // (1, 3, 8)
     float *V;  // (8, 3, 8)
 } pollack_d_params;
+#endif
 
+#ifndef DEFINED_pollack_d_inputs
+#define DEFINED_pollack_d_inputs
 typedef struct {
     float *I_;  // "I", (T, B, 3)
 } pollack_d_inputs;
+#endif
 
 // The number of elements in a tape.
 static inline long pollack_tape_size(long T, long B) {
