@@ -707,7 +707,7 @@ INLINE long even_group(long B, int threads, long largest) {
 
 // How many threads go through all the sequences together; 1 if they should share those out instead. The weights can
 // keep `by_weights` threads busy, and the other jobs `by_work`. A team pays where there are too few sequences, or where
-// each thread would read more weights than it can cache, and sum their gradients, for just a few.
+// each thread would read more weights than it can cache, and keep as many sums, for just a few.
 INLINE int team_size(long T, long B, int threads, int by_weights, int by_work) {
     const int members = min_of(threads, by_weights), workers = min_of(threads, by_work);
     if (workers > members && workers >= 2 * B) return workers;
