@@ -200,7 +200,10 @@ def schedule(
 ) -> EntryPoint:
     """The passes that come after it, and then what runs when and where each value is kept."""
     if backend.chunks_time:
-        program = _run(program, expand_powers, gather_in_shape, reduce_as_stored, merge_sums, chain_deposits)
+        program = _run(program, expand_powers, gather_in_shape, merge_sums, chain_deposits)
+    if backend.chunks_time and backend.batch_lanes == 1:
+        # Lanes along the batch have to stay last, though the caller's arrays have them first.
+        program = _run(program, reduce_as_stored)
     if backend.resident_loops:
         program = _run(program, simplify_scatters, copy_oldest_rows)
     if backend.fuses:

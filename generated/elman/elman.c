@@ -538,7 +538,7 @@ static void elman_backward_call(const Share *share) {
     // ---- At the call's end
     for (long i = 0; i < 8; i += LANES) {
         const int n = lanes_at(i, 8);
-        copy_turned(d_params_W_h_ + i, 8, d_W_h_buffer_ + i * 32, 32, 32, n, n);
+        copy_transposed(d_params_W_h_ + i, 8, d_W_h_buffer_ + i * 32, 32, 32, n, n);
     }
     for (long i = 0; i < 32; i += LANES) {
         const int n = lanes_at(i, 32);

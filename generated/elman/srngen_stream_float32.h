@@ -560,7 +560,7 @@ INLINE void tile(const int height, const int vectors, const int masked, long dep
 }
 
 // Transpose `count` rows of `depth` elements into `depth` rows, of which `stored` lanes are written.
-OUTLINED void copy_turned(real *to, long to_row, const real *from, long from_row, long depth, int count, int stored) {
+OUTLINED void copy_transposed(real *to, long to_row, const real *from, long from_row, long depth, int count, int stored) {
     for (long k = 0; k < depth; k += LANES) {
         const int n = min_of(depth - k, LANES);
         vec square[LANES];
@@ -580,7 +580,7 @@ OUTLINED void pack(real *packed, long depth, long columns, long width, const rea
         count = min_of(LANES - n % LANES, n0 + n_count - n);
         // The whole rest of the vector is written, so that the padding after the last column is never unset.
         const int stored = LANES - n % LANES;
-        if (k_stride == 1) copy_turned(to, step, from, n_stride, k_count, count, stored);
+        if (k_stride == 1) copy_transposed(to, step, from, n_stride, k_count, count, stored);
         else for (long k = 0; k < k_count; k++, from += k_stride)
             store(to + k * step, n_stride == 1 ? load(from, count) : load_strided(from, n_stride, count), stored);
     }

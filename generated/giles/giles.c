@@ -97,7 +97,7 @@ static void giles_infer_call(const Share *share) {
     for (long j1 = 0; j1 < 8; j1++) {
         for (long i = 0; i < 8; i += LANES) {
             const int n = lanes_at(i, 8);
-            copy_turned(W_copy_buffer_ + j1 * 8 + i, 64, params_W_ + j1 * 3 + i * 24, 24, 3, n, n);
+            copy_transposed(W_copy_buffer_ + j1 * 8 + i, 64, params_W_ + j1 * 3 + i * 24, 24, 3, n, n);
         }
     }
     run_shares(giles_infer_sequences, share);
@@ -228,7 +228,7 @@ static void giles_forward_call(const Share *share) {
     for (long j1 = 0; j1 < 8; j1++) {
         for (long i = 0; i < 8; i += LANES) {
             const int n = lanes_at(i, 8);
-            copy_turned(W_copy_buffer_ + j1 * 8 + i, 64, params_W_ + j1 * 3 + i * 24, 24, 3, n, n);
+            copy_transposed(W_copy_buffer_ + j1 * 8 + i, 64, params_W_ + j1 * 3 + i * 24, 24, 3, n, n);
         }
     }
     for (long i = 0; i < 192; i += LANES) {
@@ -432,7 +432,7 @@ static void giles_backward_call(const Share *share) {
     for (long j0 = 0; j0 < 8; j0++) {
         for (long i = 0; i < 8; i += LANES) {
             const int n = lanes_at(i, 8);
-            copy_turned(W_copy_buffer_ + j0 * 24 + i, 8, W_kept + j0 * 24 + i * 3, 3, 3, n, n);
+            copy_transposed(W_copy_buffer_ + j0 * 24 + i, 8, W_kept + j0 * 24 + i * 3, 3, 3, n, n);
         }
     }
     run_shares(giles_backward_sequences, share);
@@ -441,7 +441,7 @@ static void giles_backward_call(const Share *share) {
     for (long j0 = 0; j0 < 8; j0++) {
         for (long i = 0; i < 3; i += LANES) {
             const int n = lanes_at(i, 3);
-            copy_turned(d_params_W_ + j0 * 24 + i, 3, d_W_buffer_ + j0 * 24 + i * 8, 8, 8, n, n);
+            copy_transposed(d_params_W_ + j0 * 24 + i, 3, d_W_buffer_ + j0 * 24 + i * 8, 8, 8, n, n);
         }
     }
 }

@@ -32,7 +32,7 @@ void giles_load(giles_model *model, const giles_params *params) {
     for (long j1 = 0; j1 < 8; j1++) {
         UNROLL_VECTORS for (long i = 0; i < 8; i += LANES) {
             const int n = lanes_at(i, 8);
-            copy_turned(W_copy_buffer_ + j1 * 8 + i, 64, params_W_ + j1 * 3 + i * 24, 24, 3, n, n);
+            copy_transposed(W_copy_buffer_ + j1 * 8 + i, 64, params_W_ + j1 * 3 + i * 24, 24, 3, n, n);
         }
     }
     pack(W_copy_packed_, 24, 8, 16, W_copy_buffer_, 8, 1, 0, 24, 0, 8);

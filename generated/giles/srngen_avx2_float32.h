@@ -323,7 +323,7 @@ INLINE void panel_2_masked(long rows, long depth, int columns,
 }
 
 // Transpose `count` rows of `depth` elements into `depth` rows, of which `stored` lanes are written.
-OUTLINED void copy_turned(real *to, long to_row, const real *from, long from_row, long depth, int count, int stored) {
+OUTLINED void copy_transposed(real *to, long to_row, const real *from, long from_row, long depth, int count, int stored) {
     for (long k = 0; k < depth; k += LANES) {
         const int n = min_of(depth - k, LANES);
         vec square[LANES];
@@ -392,7 +392,7 @@ OUTLINED void pack(real *packed, long depth, long columns, long width, const rea
         count = min_of(LANES - n % LANES, n0 + n_count - n);
         // The whole rest of the vector is written, so that the padding after the last column is never unset.
         const int stored = LANES - n % LANES;
-        if (k_stride == 1) copy_turned(to, step, from, n_stride, k_count, count, stored);
+        if (k_stride == 1) copy_transposed(to, step, from, n_stride, k_count, count, stored);
         else for (long k = 0; k < k_count; k++, from += k_stride)
             store(to + k * step, n_stride == 1 ? load(from, count) : load_strided(from, n_stride, count), stored);
     }
@@ -706,14 +706,15 @@ INLINE long even_group(long B, int threads, long largest) {
 }
 
 // How many threads go through all the sequences together; 1 if they should share those out instead. The weights can
-// keep `by_weights` threads busy, and the other jobs `by_work`. A team pays where there are too few sequences, or where
-// each thread would read more weights than it can cache, and keep as many sums, for just a few.
+// keep `by_weights` threads busy, and the other jobs `by_work`. A team pays where there are too few sequences. It also
+// does where each thread would read all of large weights, for only a few sequences at each step or a few rows in all.
+enum { FEW_EACH = 3, FEW_SEQUENCES = 16, FEW_ROWS_EACH = 16, FEW_ROWS = 256 };
 INLINE int team_size(long T, long B, int threads, int by_weights, int by_work) {
-    const int members = min_of(threads, by_weights), workers = min_of(threads, by_work);
-    if (workers > members && workers >= 2 * B) return workers;
-    const int starved = B <= 16 && B < 3 * threads && by_weights >= 3 * min_of(B, threads);
-    const int brief = T * B <= min_of(16 * by_weights, 256) && by_weights >= 2 * min_of(B, threads);
-    return members > B || starved || brief ? members : 1;
+    const int members = min_of(threads, by_weights), workers = min_of(threads, by_work), shares = min_of(B, threads);
+    if (workers > members && workers >= 2 * shares) return workers;
+    const int starved = B <= FEW_SEQUENCES && B < FEW_EACH * threads && by_weights >= 3 * shares;
+    const int brief = T * B <= min_of(FEW_ROWS_EACH * by_weights, FEW_ROWS) && by_weights >= 2 * shares;
+    return members > shares || starved || brief ? members : 1;
 }
 
 typedef struct {

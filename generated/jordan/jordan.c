@@ -528,11 +528,11 @@ static void jordan_backward_call(const Share *share) {
     // ---- At the call's end
     for (long i = 0; i < 8; i += LANES) {
         const int n = lanes_at(i, 8);
-        copy_turned(d_params_W_h_ + i, 8, d_W_h_buffer_ + i * 32, 32, 32, n, n);
+        copy_transposed(d_params_W_h_ + i, 8, d_W_h_buffer_ + i * 32, 32, 32, n, n);
     }
     for (long i = 0; i < 4; i += LANES) {
         const int n = lanes_at(i, 4);
-        copy_turned(d_params_U_h_ + i, 4, d_U_h_buffer_ + i * 32, 32, 32, n, n);
+        copy_transposed(d_params_U_h_ + i, 4, d_U_h_buffer_ + i * 32, 32, 32, n, n);
     }
     for (long i = 0; i < 32; i += LANES) {
         const int n = lanes_at(i, 32);

@@ -602,11 +602,11 @@ static void lstm_backward_call(const Share *share) {
     // ---- At the call's end
     for (long i = 0; i < 8; i += LANES) {
         const int n = lanes_at(i, 8);
-        copy_turned(d_params_W_ih_ + i, 8, d_W_ih_buffer_ + i * 128, 128, 128, n, n);
+        copy_transposed(d_params_W_ih_ + i, 8, d_W_ih_buffer_ + i * 128, 128, 128, n, n);
     }
     UNROLL for (long i = 0; i < 32; i += LANES) {
         const int n = lanes_at(i, 32);
-        copy_turned(d_params_W_hh_ + i, 32, d_W_hh_buffer_ + i * 128, 128, 128, n, n);
+        copy_transposed(d_params_W_hh_ + i, 32, d_W_hh_buffer_ + i * 128, 128, 128, n, n);
     }
     for (long i = 0; i < 32; i += LANES) {
         const int n = lanes_at(i, 32);

@@ -12,6 +12,12 @@ from srngen.schedule.access import access
 # A function such as exp, a sum across a vector's lanes, starting a row of a loop, and moving one element
 # between a strided array and a lane.
 FUNCTION, ACROSS, ROW, STRIDED = 6, 4, 0.5, 0.75
+# A sum across a vector's lanes, when many are taken together.
+QUEUED_ACROSS = 2
+# How many times as long an operation takes on values that have left the first cache.
+UNCACHED = 2
+# The most lanes that any vector has. A pass that lays values out does so for these.
+WIDEST = 16
 # Gathering or scattering one element by itself.
 _BY_LANE = 3
 

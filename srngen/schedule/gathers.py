@@ -3,9 +3,7 @@
 from srngen.ir.graph import Graph
 from srngen.ir.nodes import CONSTANT, Arrange, Gather, Map, Node, Reduce, Reshape, Shape
 from srngen.ir.program import Program
-
-# A shorter last axis would leave vector lanes empty.
-_MIN_WIDTH = 16
+from srngen.schedule.costs import WIDEST
 
 
 def gather_in_shape(program: Program) -> Program:
@@ -14,13 +12,13 @@ def gather_in_shape(program: Program) -> Program:
     A matrix with short rows, such as each unit's few inputs, is taken transposed.
     """
     graph = program.graph
-    turned: set[Node] = set()
+    transposed: set[Node] = set()
 
     def visit(node: Node, operands: list[Node]) -> Node | None:
-        if isinstance(node, Map) and not turned.isdisjoint(operands):
+        if isinstance(node, Map) and not transposed.isdisjoint(operands):
             if not all(x.variability == CONSTANT or isinstance(x, Arrange) for x in operands):
                 return None
-            return turned_back(graph.map(node.expr, *(_transposed(graph, x) for x in operands)))
+            return transposed_back(graph.map(node.expr, *(_transposed(graph, x) for x in operands)))
         if not isinstance(node, Reshape) or not operands[0].shape or not is_gathered(node.operands[0]):
             return None
         rest = operands[0].shape[1:]
@@ -28,14 +26,14 @@ def gather_in_shape(program: Program) -> Program:
         fuses = all(isinstance(user, Map | Reduce) for user in program.users[node])
         if not (fuses and lead and lead + rest == node.shape):
             return None
-        if node.shape[-1] >= _MIN_WIDTH:
-            return _split(graph, operands[0], lead, turn=False)
-        if len(lead) == 2 and not rest and lead[0] >= _MIN_WIDTH and lead[1] > 1:
-            return turned_back(_split(graph, operands[0], lead, turn=True))
+        if node.shape[-1] >= WIDEST:
+            return _split(graph, operands[0], lead, transpose=False)
+        if len(lead) == 2 and not rest and lead[0] >= WIDEST and lead[1] > 1:
+            return transposed_back(_split(graph, operands[0], lead, transpose=True))
         return None
 
-    def turned_back(node: Node) -> Node:
-        turned.add(view := _transposed(graph, node))
+    def transposed_back(node: Node) -> Node:
+        transposed.add(view := _transposed(graph, node))
         return view
 
     def is_gathered(node: Node) -> bool:
@@ -50,14 +48,16 @@ def gather_in_shape(program: Program) -> Program:
     return program.rewrite(visit)
 
 
-def _split(graph: Graph, node: Node, lead: Shape, turn: bool) -> Node:
+def _split(graph: Graph, node: Node, lead: Shape, transpose: bool) -> Node:
     """The same elements, with the axes `lead` in place of the first, and then transposed if need be."""
     if node.variability == CONSTANT:
         split = _split_constant(graph, node, lead)
-        return graph.copy(_transposed(graph, split)) if turn else split
+        return graph.copy(_transposed(graph, split)) if transpose else split
     if isinstance(node, Map):
-        return graph.like(graph.map(node.expr, *(_split(graph, x, lead, turn) for x in node.operands)), node)
-    table, index, axis = node.operands[0], _split(graph, node.operands[1], lead, turn), len(lead) - 1
+        return graph.like(
+            graph.map(node.expr, *(_split(graph, x, lead, transpose) for x in node.operands)), node
+        )
+    table, index, axis = node.operands[0], _split(graph, node.operands[1], lead, transpose), len(lead) - 1
     return graph.like(
         graph.gather(graph.broadcast(table, index.shape[:axis] + table.shape), index, axis), node
     )

@@ -24,14 +24,12 @@ from srngen.ir.nodes import (
     base_of,
 )
 from srngen.ir.program import TAPE, Program
-from srngen.schedule.costs import STRIDED, loop_cost, operations
+from srngen.schedule.costs import STRIDED, UNCACHED, loop_cost, operations
 
 # A product with a weight of fewer elements is written out as a map and a sum.
 _SMALL_WEIGHT = 32
 # The elements of one step of one sequence that stay in cache for all lanes, and the most that there may be.
 _CACHED, _MAX_ELEMENTS = 8192, 1 << 18
-# How many times as long an operation takes beyond that.
-_UNCACHED = 2
 # Folding has to save this share of the estimated cost, and is not tried for fewer sequences.
 _SAVING, _MIN_BATCH = 0.25, 2
 
@@ -112,6 +110,6 @@ def min_folded_batch(step: Program, lanes: int) -> float:
     folded = sum(operations(x) for x in nodes) / lanes + sum(STRIDED * x.size for x in arrays if x.size > 1)
     # That sum takes a load and a store for each term, where a matrix product would take neither.
     folded += weights / lanes / 2
-    folded *= _UNCACHED if elements > _CACHED else 1
+    folded *= UNCACHED if elements > _CACHED else 1
     spare = (1 - _SAVING) * plain - folded
     return max(_MIN_BATCH, math.ceil((lanes - 1) * folded / spare)) if spare > 0 else math.inf

@@ -23,21 +23,19 @@ from srngen.ir.nodes import (
     View,
 )
 from srngen.ir.program import Program
-from srngen.schedule.costs import operations
+from srngen.schedule.costs import QUEUED_ACROSS, UNCACHED, WIDEST, operations
 from srngen.schedule.tiles import MAX_TILE, around, tile_of
 
-# The lanes of a vector, and the smallest state whose order is worth choosing.
-_LANES, _MIN_STATE = 16, 128
-# A sum across a vector's lanes, in vector operations, when many are taken together.
-_ACROSS = 2
-# How many times as long an operation takes on a tile that has left the first cache.
-_UNCACHED = 2
-# Another order has to save this share of the cost, since every call turns the state on its way in and out.
+# The smallest state whose order is worth choosing.
+_MIN_STATE = 128
+# Another order has to save this share of the cost, since every call reorders the state on its way in and out.
 _SAVING = 0.25
 
 
 def reorder_states(program: Program) -> Program:
-    states = [x for x in program.feeds if len(x.shape) > 1 and x.size >= _MIN_STATE and _can_turn(program, x)]
+    states = [
+        x for x in program.feeds if len(x.shape) > 1 and x.size >= _MIN_STATE and _can_reorder(program, x)
+    ]
     if not states:
         return program
     everywhere = Axes(program, (x for x in program.nodes if x.variability == STEP))
@@ -56,7 +54,7 @@ def reorder_states(program: Program) -> Program:
     return _reordered(program, orders) if orders else program
 
 
-def _can_turn(program: Program, delay: Delay) -> bool:
+def _can_reorder(program: Program, delay: Delay) -> bool:
     return not any(isinstance(user, Tap) for user in program.users[delay])
 
 
@@ -70,7 +68,7 @@ def _cheapest(delay: Delay, reaches: dict[int, Reach], independent: list[int]) -
     def cost(order: Labels) -> float:
         shape = tuple(delay.shape[axis] for axis in order)
         tile = tile_of(shape, len(list(takewhile(independent.__contains__, order))))
-        slowness = _UNCACHED if math.prod(tile + shape[len(tile) :]) > MAX_TILE else 1
+        slowness = UNCACHED if math.prod(tile + shape[len(tile) :]) > MAX_TILE else 1
         last = next(axis for axis in reversed(order) if axis in reaches)
         return _cost(delay, reaches[last], delay.shape[last], slowness)
 
@@ -94,7 +92,7 @@ def _cost(delay: Delay, lanes: Reach, width: int, slowness: int) -> float:
 
     large = [x for x in (*lanes.positions, *lanes.sums) if is_large(x) and not isinstance(x, View)]
     crossings = (sum(map(is_large, lanes.sums)) + sum(map(is_large, lanes.repeats)) / 2) * delay.size / width
-    return slowness * sum(map(operations, large)) * -(-width // _LANES) / width + _ACROSS * crossings
+    return slowness * sum(map(operations, large)) * -(-width // WIDEST) / width + QUEUED_ACROSS * crossings
 
 
 def _orders(order: Labels, moved: dict[int, Reach]) -> dict[Node, Labels]:
@@ -118,15 +116,15 @@ def _reordered(program: Program, orders: dict[Node, Labels]) -> Program:
     graph = program.graph
     orders = {node: order for node, order in orders.items() if order != tuple(sorted(order))}
     delays = {
-        x: graph.like(graph.replace(replace(x, shape=_turned(graph, x, order).shape, order=order), []), x)
+        x: graph.like(graph.replace(replace(x, shape=_permuted(graph, x, order).shape, order=order), []), x)
         for x in program.feeds
-        if (order := orders.get(x)) and _can_turn(program, x)
+        if (order := orders.get(x)) and _can_reorder(program, x)
     }
 
     def visit(node: Node, operands: list[Node]) -> Node | None:
         if isinstance(node, Reduce) and (order := orders.get(node.operands[0])):
             summed = graph.reduce(
-                node.operation, _turned(graph, operands[0], order), map(order.index, node.axes)
+                node.operation, _permuted(graph, operands[0], order), map(order.index, node.axes)
             )
             kept = tuple(axis for axis in order if axis not in node.axes)
             return graph.align(
@@ -138,23 +136,23 @@ def _reordered(program: Program, orders: dict[Node, Labels]) -> Program:
             case Delay() if node in delays:
                 new: Node = delays[node]
             case Map():
-                new = graph.map(node.expr, *(_turned(graph, x, order) for x in operands))
+                new = graph.map(node.expr, *(_permuted(graph, x, order) for x in operands))
             case Concat():
-                new = graph.concat([_turned(graph, x, order) for x in operands], order.index(node.axis))
+                new = graph.concat([_permuted(graph, x, order) for x in operands], order.index(node.axis))
             case Contract():
                 terms = list(zip(operands, node.inputs, strict=True))
                 new = graph.contract(terms, tuple(node.output[axis] for axis in order))
             case _:
                 return None
-        return _turned(graph, graph.like(new, node), tuple(map(order.index, range(len(order)))))
+        return _permuted(graph, graph.like(new, node), tuple(map(order.index, range(len(order)))))
 
     program = program.rewrite(visit)
     feeds = {
-        delays.get(x, x): _turned(graph, feed, orders[x]) if x in delays else feed
+        delays.get(x, x): _permuted(graph, feed, orders[x]) if x in delays else feed
         for x, feed in program.feeds.items()
     }
     return replace(program, feeds=feeds)
 
 
-def _turned(graph: Graph, x: Node, order: Labels) -> Node:
+def _permuted(graph: Graph, x: Node, order: Labels) -> Node:
     return graph.arrange(x, order, tuple(x.shape[axis] for axis in order))

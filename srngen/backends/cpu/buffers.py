@@ -17,13 +17,12 @@ from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Concat, Delay, Node, Varia
 from srngen.ir.program import TAPE
 from srngen.schedule.buffers import Buffer
 from srngen.schedule.checkpoints import CHECKPOINT_STEPS
+from srngen.schedule.costs import WIDEST
 from srngen.schedule.footprint import Footprint
 from srngen.schedule.module import EntryPoint
 
 T, B, batch, t, b, t0, b0, nb, steps, group, chunk = variables("T B batch t b t0 b0 nb steps group chunk")
 Index = Affine | int
-# The most lanes that any vector has.
-_WIDEST = 16
 
 
 class Place(Enum):
@@ -36,7 +35,7 @@ class Place(Enum):
     TILE = auto()  # One tile of a value that stays within its nest, at one step or at each of a chunk's.
     CHUNK = auto()  # A row for each step of the chunk, too.
     TURNED = auto()  # The rows of a chunk, turned so that they lie along memory.
-    MEMBER = auto()  # The same, for each member of a team.
+    MEMBER = auto()  # A chunk's rows, of which each member of a team has its own.
 
 
 @dataclass(frozen=True)
@@ -70,11 +69,11 @@ class HostBuffer:
         if self.place == Place.GROUP:
             return Footprint(per_sequence=self.size)
         if self.place == Place.TURNED:
-            return Footprint(3 * _WIDEST * self.size, self.extra * self.size, self.size)
+            return Footprint(3 * WIDEST * self.size, self.extra * self.size, self.size)
         if self.place == Place.TILE:
             return Footprint(self.size, 0, self.size * (self.steps > 1))
         if self.steps > 1:
-            return Footprint(0, self.size, whole_vectors(-(-self.size // self.steps), _WIDEST))
+            return Footprint(0, self.size, whole_vectors(-(-self.size // self.steps), WIDEST))
         # With twice the room, a history is copied back to the start only once in `extra` steps.
         extra = 2 * self.extra - 1 if self.slides else self.extra
         return Footprint.total([Footprint.of(self.size, self.variability), Footprint(0, extra * self.size)])

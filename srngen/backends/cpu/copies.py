@@ -11,17 +11,19 @@ class Strided(NamedTuple):
     strides: tuple[Affine | int, ...]
 
 
-def turning_copy(sizes: list[Affine | int], target: Strided, source: Strided) -> list[str]:
+def transposing_copy(sizes: list[Affine | int], target: Strided, source: Strided) -> list[str]:
     """Where each lies along an axis of its own, squares of elements are transposed in registers."""
     along, across = (x.strides.index(1) if 1 in x.strides else len(sizes) - 1 for x in (source, target))
-    turns = along != across and source.strides[along] == target.strides[across] == 1
-    outer = [x for x, size in enumerate(sizes) if size != 1 and x != across and not (turns and x == along)]
+    transposes = along != across and source.strides[along] == target.strides[across] == 1
+    outer = [
+        x for x, size in enumerate(sizes) if size != 1 and x != across and not (transposes and x == along)
+    ]
     loops = [counting(f"j{axis}", sizes[axis]) for axis in outer]
     to, start = (sum((variable(f"j{i}") * x.strides[i] for i in outer), x.start) for x in (target, source))
     pitch, count = source.strides[across], f"lanes_at(i, {sizes[across]})"
     to, start = to + variable("i") * target.strides[across], start + variable("i") * pitch
-    if turns:
-        line = f"copy_turned({to}, {target.strides[along]}, {start}, {pitch}, {sizes[along]}, n, n);"
+    if transposes:
+        line = f"copy_transposed({to}, {target.strides[along]}, {start}, {pitch}, {sizes[along]}, n, n);"
     elif pitch == target.strides[across] == 1:
         line = f"store({to}, load({start}, n), n);"
     else:

@@ -19,7 +19,7 @@ from srngen.backends.cpu.buffers import (
     group,
     nb,
 )
-from srngen.backends.cpu.copies import Strided, turning_copy
+from srngen.backends.cpu.copies import Strided, transposing_copy
 from srngen.backends.cpu.operations import Operations
 from srngen.backends.cpu.products import ProductWriter
 from srngen.backends.cpu.sections import SectionWriter
@@ -147,6 +147,10 @@ class Function:
             inside = Strided(own[0], (*own[1:], *row_major(delay.shape)))
             outside = Strided(start, (*given[1:3], *(strides[axis] for axis in delay.order)))
             sizes: list[Affine | int] = [delay.length, nb, *delay.shape]
-            return turning_copy(sizes, inside, outside) if inward else turning_copy(sizes, outside, inside)
+            return (
+                transposing_copy(sizes, inside, outside)
+                if inward
+                else transposing_copy(sizes, outside, inside)
+            )
         ends = (*own, 1, *given) if inward else (*given, *own, 1)
         return [f"copy_rows({', '.join(map(str, ends))}, {delay.length}, nb, {size});"]

@@ -18,7 +18,8 @@ from srngen.backends.cpu.buffers import (
     steps,
     t,
 )
-from srngen.backends.cpu.fused_loops import FusedLoopWriter, spread_strides, tile_offset
+from srngen.backends.cpu.fused_loops import FusedLoopWriter
+from srngen.backends.cpu.loop_nests import spread_strides, tile_offset
 from srngen.backends.cpu.loops import Loop, branches, counting, members_part, nested, part_start
 from srngen.backends.cpu.operations import Operation, Operations
 from srngen.backends.cpu.products import ProductWriter

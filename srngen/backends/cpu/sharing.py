@@ -18,9 +18,11 @@ from srngen.schedule.stages import FusedLoop
 from srngen.schedule.tiles import Nest
 
 # In vector operations: handing out a job and waiting for it, and moving one element from core to core.
-_HANDOVER, _MOVE, _SCATTERED = 4000, 4, 3
+_HANDOVER, _MOVE = 4000, 4
 # The same for a value that members write side by side, since the hardware fetches past the end of a part.
 _EDGE = 300
+# How many times as slowly a table moves, since the hardware cannot fetch ahead for a gather.
+_SCATTERED = 3
 # The rows that a chunk is taken to have, and the fewest elements of a loop that is shared.
 _CHUNK_ROWS, _MIN_ELEMENTS = 24, 128
 # The share of a step's time that a second thread has to save.
@@ -59,7 +61,7 @@ class Sharing:
         pays = self._saved(stepwise) > _SAVING * self._cost(
             [x for x in self.program.nodes if x.extent == STEP]
         )
-        self.max_team = max(2, int(max(x.cost * x.rows for x in stepwise) / _HANDOVER)) if pays else 1
+        self.max_team = max([2, *(int(x.cost * x.rows / _HANDOVER) for x in stepwise)]) if pays else 1
         # Whatever a team is there for, it may as well share a long loop.
         long = [x for x in tasks.values() if x.cost * x.rows >= 8 * _HANDOVER]
         self._jobs = {id(x.work) for x in long + stepwise * pays}
@@ -84,7 +86,6 @@ class Sharing:
                 made = feeds[read] if isinstance(read, Delay) else read
                 crosses = (made in shared) != (node in shared) or read in map(base_of, whole)
                 if crosses and made.variability == STEP and made.operands and shared & {made, node}:
-                    # The hardware cannot fetch ahead for a gather.
                     moved[made] = max(
                         moved.get(made, 0), made.size * (_SCATTERED if isinstance(node, Gather) else 1)
                     )

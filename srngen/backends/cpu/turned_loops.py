@@ -9,7 +9,8 @@ from functools import cached_property
 
 from srngen.backends.affine import Affine, variable, variables
 from srngen.backends.cpu.buffers import Buffers, HostBuffer, Place, nb, steps, t, whole_vectors
-from srngen.backends.cpu.fused_loops import FusedLoopWriter, Table, table_of
+from srngen.backends.cpu.fused_loops import FusedLoopWriter
+from srngen.backends.cpu.loop_nests import Table, table_of
 from srngen.backends.cpu.loops import counting, nested
 from srngen.backends.printer import CPrinter
 from srngen.ir.annotations import Annotations
@@ -20,6 +21,8 @@ from srngen.schedule.stages import FusedLoop
 
 # The rows that a chunk should have for such a loop, and the fewest for which it runs.
 TURNED_ROWS, MIN_TURNED_ROWS = 128, 8
+# The size of the last axis, which is not known. It is too long to unroll, or to keep a sum of in registers.
+_MANY_ROWS = 1 << 20
 # In vector operations: turning one element, and starting on the rows of one.
 _TURN, _START = 0.5, 4
 # The share of the cost that turning has to save.
@@ -36,8 +39,7 @@ class TurnedLoopWriter(FusedLoopWriter):
         self.varying = [x for x in self.strides if _value(x).variability != CONSTANT]
         self.strides = {x: [*strides, int(x in self.varying)] for x, strides in self.strides.items()}
         self.axes[-1:] = [counting(f"j{len(self.sizes) - 1}", self.sizes[-1]), counting("i", rows, "LANES")]
-        # The number of rows is not known, so this only says that there are many.
-        self.sizes = [*self.sizes, math.prod(self.sizes) + TURNED_ROWS * buffers.lanes]
+        self.sizes = [*self.sizes, _MANY_ROWS]
 
     @property
     def pays(self) -> bool:

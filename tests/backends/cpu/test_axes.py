@@ -6,9 +6,9 @@ import random
 import numpy as np
 import pytest
 from hypothesis import given
-from sympy import Eq, floor
+from sympy import Eq, floor, tanh
 
-from srngen import Input, Recurrence, Var, arange, t
+from srngen import Input, Param, Recurrence, Static, Var, amax, arange, t, total
 from srngen.backends import cpu
 from srngen.schedule import layouts
 from tests.conftest import Backend
@@ -52,6 +52,18 @@ def assert_agrees(spec, sizes, shapes, masked, dtype="float64", **options):
 @pytest.mark.parametrize("masked", [False, True])
 def test_a_scalar_cell_at_any_batch(eager_threads, masked):
     assert_agrees(volatility(), None, [(1, 4), (9, 16), (300, 37), (5, 1100)], masked, "float32")
+
+
+def summing():
+    """It sums the caller's arrays as they are: an Input, a Static, and for the bias an output's cotangent."""
+    x, s, h, y = Input("x", 3), Static("s", 5), Var("h"), Var("y", 2)
+    update = Eq(h[t], tanh(Param("a") * h[t - 1] + total(x[t]) + amax(s)))
+    return Recurrence(update, Eq(y[t], Param("w", 2) * h[t] + Param("b", 2)), outputs=[y])
+
+
+def test_sums_of_the_callers_arrays_with_lanes_along_the_batch(monkeypatch):
+    monkeypatch.setattr(cpu, "min_folded_batch", lambda *_: 1)
+    assert_agrees(summing(), None, [(9, 3), (9, 17)], masked=False)
 
 
 def test_a_scalar_cell_in_segments():
@@ -144,4 +156,6 @@ from tests.backends.cpu.test_axes import *
 assert_agrees(volatility(), None, [(3, 5), (70, 9)], True, "float32")
 for name in "attention", "s4d", "turned planes", "heads last":
     assert_agrees(*LARGE[name], [(1, 1), (33, 3)], False)
+cpu.min_folded_batch = lambda *_: 1
+assert_agrees(summing(), None, [(9, 17)], False)
 """)
