@@ -16,6 +16,7 @@ from srngen.ir.masks import OwnNames
 from srngen.language.loading import Spec, load
 from srngen.language.sizes import is_count
 from srngen.lowering.equations import concrete_shape
+from srngen.notices import building
 from srngen.pipeline import Form, Pipeline, Variant
 from srngen.runtime.arrays import locate
 from srngen.runtime.call import Call, Interface
@@ -73,7 +74,8 @@ class Compiled:
 
     def _take_form(self, form: Form) -> None:
         self.form, self._pipeline = form, Pipeline(self.spec, self.sizes, self.dtype, form)
-        lowered, _ = self._pipeline.lowered(Variant(form=form))
+        with building(self.spec.name):
+            lowered, _ = self._pipeline.lowered(Variant(form=form))
         self.interface = Interface(self.spec, lowered, self.dtype, form.inner_batch)
         self._has_large_weights = sum(map(math.prod, self.interface.params.values())) >= _LARGE_WEIGHTS
         self._runners: dict[tuple[Any, ...], Runner] = {}
@@ -128,8 +130,11 @@ class Compiled:
         key = (backend, training, capabilities, call.symbols, masks, wrt, directions, tapes_params)
         if (runner := self._runners.get(key)) is None:
             variant = Variant(call.symbols, *masks, wrt, directions, self.form, tapes_params)
-            module, lowered, wanted = self._pipeline.module(variant, capabilities, training)
-            runner = Runner(backend, lowered, module, wanted, self.own_names, self.dtype, self.memory_limit)
+            with building(self.spec.name):
+                module, lowered, wanted = self._pipeline.module(variant, capabilities, training)
+                runner = Runner(
+                    backend, lowered, module, wanted, self.own_names, self.dtype, self.memory_limit
+                )
             # Threads that build at once must end with one Runner, since a Tape is of use to no other.
             runner = self._runners.setdefault(key, runner)
         return runner

@@ -40,6 +40,7 @@ class Names:
     def __init__(self, hints: Mapping[Node, str], reserved: Iterable[str] = (), suffix: str = "") -> None:
         self._hints, self._suffix = hints, suffix
         self._taken = set(reserved)
+        self._numbers: dict[str, int] = {}
         self._given: dict[Hashable, str] = {}
 
     def __call__(self, node: Node, role: str = "") -> str:
@@ -52,9 +53,10 @@ class Names:
     def get(self, key: Hashable, hint: str) -> str:
         if key not in self._given:
             name = stem = identifier(hint)
-            number = 1
+            number = self._numbers.get(stem, 1)
             while name + self._suffix in self._taken:
                 name = f"{stem}_{(number := number + 1)}"
+            self._numbers[stem] = number
             self._given[key] = name + self._suffix
             self._taken.add(name + self._suffix)
         return self._given[key]

@@ -116,7 +116,7 @@ class Printer:
         return Text(" ".join(terms), Binding.SUM, terms=tuple(terms))
 
     def _product(self, expr: sympy.Basic, operands: Sequence[Text]) -> Text:
-        coefficient, rest = expr.as_independent(*expr.free_symbols, as_Add=False)
+        coefficient, rest = _coefficient_and_rest(expr)
         if negative := coefficient.is_extended_negative:
             coefficient = -coefficient
         # x / 49 is exact where (1 / 49) * x is not.
@@ -143,6 +143,11 @@ class Printer:
 
 def _minus(code: str) -> Text:
     return Text(f"-{code}", Binding.PRODUCT, unsigned=code)
+
+
+@lru_cache(maxsize=4096)
+def _coefficient_and_rest(product: sympy.Expr) -> tuple[sympy.Expr, sympy.Expr]:
+    return product.as_independent(*product.free_symbols, as_Add=False)
 
 
 def _in_order(exprs: Iterable[sympy.Basic]) -> list[sympy.Basic]:

@@ -1,7 +1,7 @@
 """The derivative of one scalar operation, for the adjoint and the tangent alike."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import sympy
 
@@ -72,11 +72,15 @@ def chain(
             graph.describe(local, f"{graph.descriptions[node]} slope")
         unbounded = _has_pole(node.expr) or may_diverge(piece) or isinstance(node.expr, GuardedProduct)
         risky = not plain and constant_value(local) is None and (guard or unbounded)
-        zeros = [sympy.Eq(a, 0)] * risky + [sympy.Eq(b, 0)] * saturates
-        guarded = GuardedProduct(a, b) if smooth and zeros else Where(sympy.Or(*zeros), 0, a * b)
-        return graph.map(guarded, factor, local)
+        return graph.map(_product(risky, saturates, smooth), factor, local)
 
     return times(derivative)
+
+
+@cache
+def _product(guards_factor: bool, guards_slope: bool, smooth: bool) -> sympy.Expr:
+    zeros = [sympy.Eq(a, 0)] * guards_factor + [sympy.Eq(b, 0)] * guards_slope
+    return GuardedProduct(a, b) if smooth and zeros else Where(sympy.Or(*zeros), 0, a * b)
 
 
 def _one_at_a_time(graph: Graph, expr: sympy.Expr, operands: Sequence[Node]) -> Node:

@@ -13,6 +13,7 @@ from srngen.ir.nodes import Source
 from srngen.ir.program import Lowered
 from srngen.language.recurrence import Recurrence
 from srngen.lowering.equations import concrete_shape
+from srngen.notices import building
 from srngen.pipeline import Form, Pipeline, Variant
 from srngen.schedule.module import Module
 
@@ -53,7 +54,8 @@ class Build:
         return self._pipeline.module(self._variant, self._pipeline.capabilities(backend, self.batch))[0]
 
     def render(self, backend: Backend) -> dict[str, str]:
-        return backend.render(self.module(backend), self.dtype)
+        with building(self.spec.name):
+            return backend.render(self.module(backend), self.dtype)
 
 
 def named_backends(names: Iterable[str], cpu: str, arch: str, strategy: str | None = None) -> list[Backend]:

@@ -20,6 +20,8 @@ class Annotations:
     equations: dict[Node, str]
     # The values that the spec names, and their derivatives. Each deserves a statement of its own.
     named: set[Node]
+    # The place of each node in its Program. Nothing is computed from a later one.
+    order: dict[Node, int]
 
     def history(self, delay: Delay) -> str:
         return f"{'d ' * delay.reverse}{delay.state.name} history"
@@ -27,10 +29,12 @@ class Annotations:
     def by_equation(self, nodes: Sequence[Node]) -> Iterator[tuple[str, list[Node]]]:
         """The statements, gathered by equation. An equation recurs only if another must come in between."""
         own = set(nodes)
-        needs = {
-            x: own.intersection(ancestors(x.operands, lambda y: () if y in own else y.operands))
-            for x in nodes
-        }
+        first = min((self.order[x] for x in nodes if x in self.order), default=0)
+
+        def between(node: Node) -> tuple[Node, ...]:
+            return () if node in own or self.order.get(node, first) < first else node.operands
+
+        needs = {x: own.intersection(ancestors(x.operands, between)) for x in nodes}
         waiting: dict[str, list[Node]] = {}
         for node in nodes:
             waiting.setdefault(self.equations.get(node, ""), []).append(node)
@@ -55,9 +59,8 @@ class Annotations:
 
 
 def annotate(program: Program) -> Annotations:
-    return Annotations(
-        describe(program), _equations(program), program.graph.names.keys() & set(program.nodes)
-    )
+    order = {node: place for place, node in enumerate(program.nodes)}
+    return Annotations(describe(program), _equations(program), program.graph.names.keys() & order, order)
 
 
 def _equations(program: Program) -> dict[Node, str]:

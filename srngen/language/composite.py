@@ -169,9 +169,10 @@ def walk(
     *roots: sympy.Basic, into_tensors: bool | Callable[[Composite], bool] = True
 ) -> Iterator[sympy.Basic]:
     """Each distinct sub-expression once. SymPy's own traversals visit a shared one at every use."""
-    seen, stack = set(), list(reversed(roots))
+    seen, met, stack = set(), dict[int, sympy.Basic](), list(reversed(roots))
     while stack:
-        if (expr := stack.pop()) not in seen:
+        # SymPy is slow to hash and compare, so the same object is passed over first.
+        if id(expr := stack.pop()) not in met and met.setdefault(id(expr), expr) not in seen:
             seen.add(expr)
             yield expr
             if not isinstance(expr, Composite):
@@ -183,11 +184,16 @@ def walk(
 def composites_in(kind: type[C], *exprs: sympy.Expr) -> list[C]:
     """Each after its operands."""
     needs = {
-        tensor: [part for part in walk(*tensor.operands, into_tensors=False) if isinstance(part, kind)]
+        tensor: [part for part in _outermost(tensor.operands) if isinstance(part, kind)]
         for tensor in walk(*exprs)
         if isinstance(tensor, kind)
     }
     return list(TopologicalSorter(needs).static_order())
+
+
+@lru_cache(maxsize=4096)
+def _outermost(formulas: tuple[sympy.Expr, ...]) -> list[Composite]:
+    return [part for part in walk(*formulas, into_tensors=False) if isinstance(part, Composite)]
 
 
 def replace_everywhere(expr: sympy.Expr, query: Any, value: Any, map: bool = False, **options: Any) -> Any:

@@ -8,6 +8,7 @@ from srngen.errors import InputError, Location, SpecError
 from srngen.language.files import Files
 from srngen.language.mistakes import explain
 from srngen.language.recurrence import Recurrence
+from srngen.notices import building
 
 Spec = Recurrence | str | os.PathLike[str]
 
@@ -37,7 +38,8 @@ def load(spec: Spec) -> Recurrence:
         raise InputError(f"{str(spec)!r} is neither a file nor a bundled spec ({', '.join(bundled())}).")
     files = Files(path)
     try:
-        namespace = files.run()
+        with building(name or path.stem):
+            namespace = files.run()
     except (SpecError, InputError):
         raise
     except (Exception, SystemExit) as error:

@@ -28,6 +28,8 @@ from srngen.primitives import KNOWN
 
 # A formula with fewer parts than this is left for SymPy to see whole, however often they repeat.
 _REPEATS = 200
+# A sum with more terms than this is extended as a whole, once something else has been computed from it.
+_TERMS = 12
 _SUMS = (operator.add, operator.sub, operator.iadd, operator.isub)
 # What a spec means by one of SymPy's functions of several values, when it gives that one tensor.
 _ALONG_AN_AXIS = {
@@ -51,6 +53,8 @@ class Watch:
         self.declarations: dict[sympy.Basic, frozenset[Declaration]] = {}
         # The size of each expression as a tree.
         self.visits: dict[sympy.Basic, int] = {}
+        # The long sums that something else has been computed from, and the tensors that stand for them.
+        self.finished: dict[sympy.Expr, Tensor] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spec's functions are pickled with their globals. There `partial(f)` stands in, which is only f.
@@ -92,7 +96,7 @@ class Watch:
             return function(as_tensor(*arguments))
         if name == "replace":
             return replace_everywhere(*arguments, **options)
-        result = function(*arguments, **options)
+        result = function(*self._with_whole_sums(function, arguments), **options)
         if function in (operator.eq, operator.ne):
             return FormulasCompared(result)
         if (
@@ -109,6 +113,14 @@ class Watch:
             for each in sorted(given.difference(self._declared_in(result), *variables), key=str):
                 self.lost.setdefault(each.name, (each, here()))
         return as_tensor(result) if self._is_repetitive(result) and _can_be_tensors(result) else result
+
+    def _with_whole_sums(self, function: Any, arguments: Sequence[Any]) -> Sequence[Any]:
+        """SymPy would copy all the terms so far into each sub-step of `v = v + dt * slope(v)`."""
+        long = [x for x in arguments if isinstance(x, sympy.Add) and len(x.args) > _TERMS]
+        if function in _SUMS and long:
+            return [self.finished.get(x, x) if x in long else x for x in arguments]
+        self.finished |= {x: as_tensor(x) for x in long if x not in self.finished and _can_be_tensors(x)}
+        return arguments
 
     def _is_repetitive(self, value: Any) -> bool:
         """SymPy visits a shared part at every use, so its work can double with each level of a formula."""

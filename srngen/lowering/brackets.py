@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from decimal import Decimal
+from functools import lru_cache
 
 import numpy as np
 import sympy
@@ -176,6 +177,7 @@ def _is_fraction(number: sympy.Expr) -> bool:
     return bool(number.is_Rational and not number.is_Integer)
 
 
+@lru_cache(maxsize=4096)
 def _decades(number: sympy.Expr) -> float:
     """How many powers of ten a number is from 1."""
     return abs(float(sympy.log(sympy.Float(abs(number)), 10))) if number.is_finite and number else 0

@@ -11,7 +11,7 @@ from tests.support.command import ROOT, python
 
 # Each may import only those before it.
 STAGES = [
-    *("errors", "writing", "scalars", "primitives"),
+    *("errors", "writing", "notices", "scalars", "primitives"),
     *("language", "ir", "derive", "lowering", "schedule", "pipeline", "backends"),
     *(
         "runtime",

@@ -13,6 +13,7 @@ from srngen.backends.cpu.launch import Launcher, Scratch, thread_limit
 from srngen.backends.cpu.target import TARGETS, Target
 from srngen.backends.cpu.toolchain import Toolchain
 from srngen.ir.program import Program
+from srngen.notices import building
 from srngen.schedule.lanes import min_folded_batch
 from srngen.schedule.module import Capabilities, Module
 
@@ -58,6 +59,7 @@ class CpuBackend(Backend):
 
         # Inference and training are built apart, each when it is first called.
         @cache
+        @building(module.name)
         def library(uses_tape: bool) -> Any:
             return toolchain.load(
                 files, ("SRNGEN_PYTHON", "SRNGEN_NO_INFER" if uses_tape else "SRNGEN_NO_TRAINING")

@@ -1,5 +1,7 @@
 """An entry point as the parts of a C function: its memory, and what runs before and after its sections."""
 
+from functools import cached_property
+
 import numpy as np
 
 from srngen.backends.affine import Affine, variable
@@ -77,7 +79,7 @@ class Function:
             self.buffers, own, self.products, self.sections.sharing.max_team, self.itemsize
         )
 
-    @property
+    @cached_property
     def arguments(self) -> set[tuple[str, str]]:
         """The collection and the name of each of the caller's arrays that it uses."""
         return {(x.assigned.collection, x.assigned.key) for x in self.used if x.assigned}

@@ -28,6 +28,8 @@ _FLAGS = (
 )
 # These make gcc interleave the long chains of several activation functions.
 _GCC_FLAGS = ("-fschedule-insns", "-fsched-pressure")
+# On a source this long, gcc's usual ways of allocating registers take over half its time, and gain nothing.
+_LONG_SOURCE, _LONG_GCC_FLAGS = 200_000, ("-fno-schedule-insns", "-fira-region=one")
 _NATIVE = "-mcpu=native" if platform.machine() in ("aarch64", "arm64") else "-march=native"
 # Python's own symbols are found when the library is loaded.
 _LINK = ("-shared", "-lm", *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()))
@@ -80,12 +82,15 @@ class Toolchain:
 
     def load(self, files: Mapping[str, str], defines: tuple[str, ...]) -> ctypes.PyDLL:
         """Build the first file, unless cached. The cache or the temporary folder has to let code run."""
-        entry = Entry.of(repr((self.command, self.macros, defines, files)))
+        flags = [f"-D{name}" for name in defines]
+        if "__clang__" not in self.macros and len(next(iter(files.values()))) > _LONG_SOURCE:
+            flags += _LONG_GCC_FLAGS
+        entry = Entry.of(repr((self.command, self.macros, flags, files)))
         if entry and (library := entry.load()):
             return library
         try:
             with tempfile.TemporaryDirectory(prefix="srngen-") as scratch:
-                built, flags = Path(scratch, "kernels.so"), [f"-D{name}" for name in defines]
+                built = Path(scratch, "kernels.so")
                 for name, text in files.items():
                     Path(scratch, name).write_text(text, "utf-8")
                 source = Path(scratch, next(iter(files)))

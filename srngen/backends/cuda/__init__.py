@@ -1,7 +1,7 @@
 """The cuda backend: CUDA C++, and the Python that launches it through CuPy."""
 
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from srngen.backends.names import identifier
 from srngen.backends.options import STRATEGIES, checked_strategy
 from srngen.backends.rendering import execute
 from srngen.errors import InputError
+from srngen.notices import building
 from srngen.schedule.footprint import Footprint
 from srngen.schedule.module import Capabilities, Module
 
@@ -82,6 +83,7 @@ class CudaBackend(Backend):
         loaded = vars(execute(*next(iter(files.items()))))
         # There is no folder, so the launcher is given the texts that it would read from one.
         loaded["read_file"], loaded["WrongDeviceError"] = files.__getitem__, InputError
+        loaded["build"] = cache(building(module.name)(loaded["build"]))
         return {
             name: Kernel(
                 loaded[name], Footprint.largest(working_memory(x) for x in functions if x.entry is entry)

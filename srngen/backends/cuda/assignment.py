@@ -32,6 +32,8 @@ _ROWS = 16
 # Reading this many partial sums from shared memory is quicker than the shuffles that would add them up.
 _PARTIAL_SUMS = 16
 
+_Users = dict[Replica | None, list[tuple[Task, LocalRef]]]
+
 
 class Block(NamedTuple):
     """A block's size, and how many neighbouring threads take different sequences of a group."""
@@ -57,12 +59,16 @@ def assignments(tasks: list[Task], block: Block, spelling: Spelling) -> Iterator
         first_of_kind.setdefault((task.sizes, task.roles), task)
     leaders = list(first_of_kind.values())
     seeds = [*leaders[:_SEEDS], *[task for task in leaders[_SEEDS:] if task.is_product][:1]]
+    users: _Users = defaultdict(list)
+    for task in tasks:
+        for ref in _made(task):
+            users[ref.replica].append((task, ref))
     seen = []
     for first in ((seed, way) for seed in seeds for way in ways[seed][: None if seed.is_product else _WAYS]):
         dealt: dict[Task, Task] = {}
         for task, own in [first, *((task, ways[task][0]) for task in order)]:
             if task not in dealt:
-                _spread(task, own, tasks, dealt, block)
+                _spread(task, own, users, dealt, block)
         if (key := [(dealt[task].digits, dealt[task].deals) for task in tasks]) not in seen:
             seen.append(key)
             yield [half for task in tasks for half in _across_warps(dealt[task], spelling)]
@@ -113,12 +119,8 @@ def _dealing(task: Task, **deals: tuple[str, Deal]) -> Task:
     )
 
 
-def _spread(seed: Task, way: Task, tasks: list[Task], dealt: dict[Task, Task], block: Block) -> None:
+def _spread(seed: Task, way: Task, users: _Users, dealt: dict[Task, Task], block: Block) -> None:
     """Deal a task in this way, and likewise all that it reaches through the values that the block makes."""
-    users: dict[Replica | None, list[tuple[Task, LocalRef]]] = defaultdict(list)
-    for task in tasks:
-        for ref in _made(task) if task not in dealt else []:
-            users[ref.replica].append((task, ref))
     dealt[seed], waiting = way, [way]
     for leader in waiting:
         owned = [(ref.replica, ownership) for ref in _made(leader) if (ownership := leader.ownership(ref))]

@@ -10,6 +10,7 @@ gets a second slot, and the steps use the two in turn. What stays in global memo
 way, but has no second slot. The partition has already placed the grid barriers.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import product
@@ -81,10 +82,14 @@ def make_step(
         )
 
     each = [touches(action) for action in actions]
-    fewest = _barriers(actions, each, exchanged)
-    doubled = {replica for replica in exchanged if replica.origin == Origin.MADE and replica not in carried}
-    doubled = {replica for replica in doubled if _barriers(actions, each, exchanged - {replica}) != fewest}
-    for action, barrier in zip(actions, _barriers(actions, each, {*carried, *doubled}), strict=True):
+    fewest, spared = _barriers(actions, each, exchanged)
+    doubled = {
+        replica
+        for replica, numbers in spared.items()
+        if replica.origin == Origin.MADE and replica not in carried
+        if not all(fewest[x] for x in numbers) or _barriers(actions, each, exchanged - {replica})[0] != fewest
+    }
+    for action, barrier in zip(actions, _barriers(actions, each, {*carried, *doubled})[0], strict=True):
         action.barrier = barrier
     return Step(actions, exchanged, doubled)
 
@@ -110,13 +115,16 @@ def _in_order(
     return [action for _, action in sorted(actions, key=lambda pair: pair[0])]
 
 
-def _barriers(actions: list[Action], touches: list[set[_Touch]], slotted: Collection[Replica]) -> list[bool]:
-    """Whether each action needs a barrier before it, if the `slotted` values have two slots.
+def _barriers(
+    actions: list[Action], touches: list[set[_Touch]], slotted: Collection[Replica]
+) -> tuple[list[bool], dict[Replica, list[int]]]:
+    """Whether each action needs a barrier if the `slotted` values have two slots, and those that each spares.
 
     Two writes never clash: they are to different parts of a Concat, or the same write a step apart.
     """
     barriers, pending = [False] * len(actions), set[tuple[Replica, int, bool]]()
     running: list[Task] = []
+    spared: dict[Replica, list[int]] = defaultdict(list)
     for step, (number, action) in product(range(3), enumerate(actions)):
         now = {(x.replica, (step - x.older) % 2 * (x.replica in slotted), x.writes) for x in touches[number]}
         clashes = any((replica, slot, not writes) in pending for replica, slot, writes in now)
@@ -124,6 +132,10 @@ def _barriers(actions: list[Action], touches: list[set[_Touch]], slotted: Collec
         barriers[number] |= not action.grid_barrier and (clashes or waits)
         if action.grid_barrier or barriers[number]:
             pending, running = set(), []
+        for replica in (
+            replica for replica, slot, writes in now if (replica, 1 - slot, not writes) in pending
+        ):
+            spared[replica].append(number)
         pending |= now
         running += [action.task] if action.task else []
-    return barriers
+    return barriers, spared

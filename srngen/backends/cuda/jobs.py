@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from srngen.backends.affine import Affine, affine, variable
 from srngen.backends.cuda.memory import B, DeviceBuffer, Ref, T
@@ -123,7 +123,7 @@ class Job:
         return 3 * len(self.nodes) + 2 * len(self.refs)
 
     def count(self, roles: str) -> int:
-        return math.prod(size for size, role in zip(self.sizes, self.roles, strict=True) if role in roles)
+        return _count(self.sizes, self.roles, roles)
 
     def runs(self, role: str, strides: Shape) -> list[Run]:
         axes = zip(self.sizes, self.roles, strides, strict=False)
@@ -142,6 +142,11 @@ class Job:
 
         reads, writes = ({node: move(ref) for node, ref in x.items()} for x in (self.reads, self.writes))
         return replace(self, reads=reads, writes=writes)
+
+
+@lru_cache(maxsize=1 << 14)
+def _count(sizes: Shape, roles: str, counted: str) -> int:
+    return math.prod(size for size, role in zip(sizes, roles, strict=True) if role in counted)
 
 
 def position(counter: str, runs: list[Run]) -> Affine:
