@@ -9,7 +9,7 @@ A nest counts as one cycle, and has a section of its own at the end of its level
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -125,13 +125,20 @@ def _readers(program: Program) -> dict[Node, list[Node]]:
     return readers
 
 
-def make_plan(program: Program, fused: bool, chunked: bool = False, nests: Sequence[Nest] = ()) -> Plan:
+def make_plan(
+    program: Program,
+    fused: bool,
+    chunked: bool = False,
+    nests: Sequence[Nest] = (),
+    late: Collection[Node] = (),
+) -> Plan:
     """A backend that fuses maps wants them beside what they feed; one that calls a library, out of the loop.
 
-    A `chunked` one adds up plain sums over the steps where their terms are made.
+    A `chunked` one adds up plain sums over the steps where their terms are made. The `late` nodes, like those
+    of a nest, can be read only after the loop that computes them.
     """
     nest_of = {node: nest for nest in nests for node in nest.nodes}
-    levels = _earliest_levels(program, fused, chunked, nest_of)
+    levels = _earliest_levels(program, fused, chunked, nest_of, {*nest_of, *late})
     readers = _readers(program)
     for node in reversed(program.nodes):
         if isinstance(node, Map | Copy | Gather) and node.variability == STEP and node not in program.cycles:
@@ -166,14 +173,15 @@ def _sections_of(program: Program, nest: Nest) -> list[Section]:
 
 
 def _earliest_levels(
-    program: Program, fused: bool, chunked: bool, nest_of: dict[Node, Nest]
+    program: Program, fused: bool, chunked: bool, nest_of: dict[Node, Nest], late: set[Node]
 ) -> dict[Node, int]:
     levels: dict[Node, int] = {}
     summed: set[Node] = set()
     after_loops = better_after_loops(program) if chunked else set()
     for component in components_with(program, [x.nodes for x in dict.fromkeys(nest_of.values())]):
         needed = [x for node in component for x in program.needs(node) if x.variability == STEP]
-        node, level = component[0], max([0, *(levels[x] + (x in nest_of) for x in needed if x in levels)])
+        ready = (levels[x] + (x in late and levels[x] % 2) for x in needed if x in levels)
+        node, level = component[0], max([0, *ready])
         summed.update(x for x in component if x.accumulates or not summed.isdisjoint(x.operands))
         if node in nest_of:
             level |= 1

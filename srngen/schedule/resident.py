@@ -4,14 +4,19 @@ It starts from the ordinary Plan and makes three changes. First, a loop computes
 or none, so that one copy of the Concat on the chip is enough. Second, a section that carries nothing from one
 step to a later one is not a loop, and runs over all steps at once. Third, work that comes before a loop which
 does not need it is put off until after the loop, if it would otherwise take launches of its own.
+
+What is made of a sum over an independent axis of a large state comes after the loop too. The blocks that
+share that state then need not wait for each other's terms.
 """
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from srngen.ir.nodes import Concat, Copy, Delay, Deposit, Node, Tap, constant_value
+from srngen.ir.axes import Axes
+from srngen.ir.nodes import STEP, Concat, Contract, Copy, Delay, Deposit, Node, Tap, constant_value
 from srngen.ir.program import Program, ancestors
 from srngen.schedule.plan import Plan, Section, make_plan, reads
+from srngen.schedule.tiles import MAX_TILE, is_large
 
 
 def make_resident_plan(program: Program) -> Plan:
@@ -42,14 +47,45 @@ def copy_oldest_rows(program: Program) -> Program:
 
 
 def _with_whole_concats(program: Program) -> Plan:
-    plan = make_plan(program, fused=True)
+    plan = _plan(program)
     # A Copy can move to its Concat's section, since nothing else reads it.
     while maps := {part for part in _strays(plan) if not isinstance(part, Copy)}:
-        plan = make_plan(_with_copies(plan.program, maps), fused=True)
+        plan = _plan(_with_copies(plan.program, maps))
     moved = plan.section_of | {part: plan.section_of[concat] for part, concat in _strays(plan).items()}
     nodes = plan.program.nodes
     sections = [replace(each, nodes=[x for x in nodes if moved.get(x) is each]) for each in plan.sections]
     return Plan(plan.program, [section for section in sections if section.nodes])
+
+
+def _plan(program: Program) -> Plan:
+    large = [x for x in program.feeds if is_large(x) and x in program.cycles]
+    return make_plan(program, fused=True, late={x for delay in large for x in _final_sums(program, delay)})
+
+
+def _final_sums(program: Program, delay: Delay) -> set[Node]:
+    """The sums over a state's independent axes for which no cycle waits, nor any value as large as it."""
+    cycle = Axes(program, (x for x, number in program.cycles.items() if number == program.cycles[delay]))
+    everywhere = Axes(program, (x for x in program.nodes if x.variability == STEP))
+    independent = [i for i, size in enumerate(delay.shape) if size > 1 and cycle.reach(delay, i).independent]
+    sums = [{x for x in everywhere.reach(delay, i).sums if not _is_hoisted(x)} for i in independent]
+    # A modest state that can be divided without dividing any sum is not worth another launch.
+    if delay.size <= MAX_TILE and not all(sums):
+        return set()
+
+    def is_wide(node: Node) -> bool:
+        return node.variability == STEP and 2 * node.size > delay.size
+
+    widened: set[Node] = set()
+    for node in reversed(program.nodes):
+        if not _is_hoisted(node) and (is_wide(node) or node in widened):
+            widened.update(node.operands)
+    return {x for each in sums for x in each if not (x in program.cycles or x in widened or is_wide(x))}
+
+
+def _is_hoisted(node: Node) -> bool:
+    """Off a cycle, a sum over the steps and a product with a weight leave the loop in any case."""
+    weighted = isinstance(node, Contract) and any(x.variability < STEP for x in node.operands)
+    return node.accumulates or weighted
 
 
 def _strays(plan: Plan) -> dict[Node, Node]:

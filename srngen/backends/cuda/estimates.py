@@ -25,7 +25,10 @@ def on_chip_cycles(layout: Layout, batch: int) -> float:
     # The generated module picks its variant in the same way.
     places = layout.device.sms * layout.blocks_per_sm
     at_once = max(places // layout.shards, 1)
-    sequences = next((count for count in layout.variants if count * at_once >= batch), layout.variants[-1])
+    wanted = (
+        (x, max(layout.device.sms * layout.blocks_wanted(x) // layout.shards, 1)) for x in layout.variants
+    )
+    sequences = next((count for count, groups in wanted if count * groups >= batch), layout.variants[-1])
     groups = ceil_div(batch, sequences)
     rounds = ceil_div(groups, at_once) * ceil_div(layout.shards, places)
     blocks = ceil_div(min(groups * layout.shards, places), layout.device.sms)
@@ -42,6 +45,8 @@ def on_chip_cycles(layout: Layout, batch: int) -> float:
     work = _step_cost(layout, sequences).cycles(layout.threads // WARP, blocks)
     made = [partition.made(buffer) for buffer in partition.shardings if buffer.collection != WORK]
     streams = [*made, *(replica for replica in partition.replicas if replica.origin == Origin.STREAMED)]
+    # The shards' totals are written, and then read again after the loop.
+    streams += 2 * list(map(partition.made, partition.left_over))
     moved = batch * layout.itemsize * sum(replica.buffer.size for replica in streams)
     return max(rounds * max(work + exchange, fetching(streams)), moved / _MEMORY_BYTES / layout.device.sms)
 

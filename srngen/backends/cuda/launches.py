@@ -101,7 +101,9 @@ class Launches:
             if not untouched:
                 yield from self._fused(in_levels(waiting))
                 waiting = []
-            yield self._loop(jobs, self.choices[number])
+            yield self._loop(jobs, choice := self.choices[number])
+            if choice.layout and (sums := choice.layout.partition.afterwards):
+                waiting, untouched = waiting + sums, False
         yield from self._fused(in_levels(waiting + [outward for _, outward in apart.values()]))
 
     def _with_partial_sums(self, job: Job) -> list[Job]:

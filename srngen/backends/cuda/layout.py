@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 from srngen.backends.cuda.assignment import Block
 from srngen.backends.cuda.barriers import Step, make_step
-from srngen.backends.cuda.costs import ARITHMETIC, BARRIER, Cost, task_cost
+from srngen.backends.cuda.costs import ARITHMETIC, BARRIER, SCHEDULERS, Cost, task_cost
 from srngen.backends.cuda.device import REGISTERS, THREAD_REGISTERS, WARP, Device, ceil_div, powers_of_two
 from srngen.backends.cuda.partition import Origin, Partition, Replica
 from srngen.backends.cuda.registers import Registers
@@ -15,7 +15,7 @@ from srngen.ir.nodes import CONSTANT
 
 # Of a group: its sequences, and those of them that one thread takes in turn to make more use of its weights.
 _MAX_SEQUENCES, MAX_REPEATS = 16, 4
-# Streams are fetched up to so many steps ahead, into so many bytes for each warp.
+# Streams are fetched up to so many steps ahead, into so many bytes for each warp and each 16 sequences.
 _MAX_AHEAD, _STREAM_BYTES = 16, 16 << 10
 # Steps are unrolled up to about so many instructions.
 _UNROLLED, _MAX_UNROLLED_STEPS = 256, 4
@@ -119,6 +119,9 @@ class Layout:
         own = size // sharding.units * self.each(sharding.units) if sharding else size
         if min(sequences, lanes) == 1 or replica.buffer.variability == CONSTANT:
             return 4 * ceil_div(own, 4)
+        # Rows of an odd length spread over the banks as they are. Four of them keep the next replica aligned.
+        if lanes == WARP and own % 2 and sequences >= 4 and not self.tilings:
+            return own
         return (skew := max(4, WARP // lanes)) * (ceil_div(own, skew) | 1)
 
     def repeats(self, sequences: int) -> int:
@@ -141,7 +144,8 @@ class Layout:
     def ahead(self, sequences: int) -> int:
         """The steps in a chunk, which are fetched at once."""
         settled, per_step = self._shared_elements(sequences)
-        room = min(self.device.shared_bytes - self.itemsize * settled, _STREAM_BYTES * self.threads // WARP)
+        warps = self.threads // WARP * ceil_div(sequences, _MAX_SEQUENCES)
+        room = min(self.device.shared_bytes - self.itemsize * settled, _STREAM_BYTES * warps)
         return powers_of_two(1, max(1, min(room // (self.itemsize * per_step or 1), _MAX_AHEAD)))[-1]
 
     def shared_bytes(self, sequences: int) -> int:
@@ -153,9 +157,9 @@ class Layout:
         """The numbers of sequences in a group that fit; none if the layout is impossible."""
         if self.cooperative and self.shards > self.device.sms:
             return []
-        max_sequences = min(
-            _MAX_SEQUENCES,
-            self.block.sequence_lanes * (MAX_REPEATS if self.tilings or self.cooperative else 1),
+        lanes = self.block.sequence_lanes
+        max_sequences = (
+            min(_MAX_SEQUENCES, lanes * MAX_REPEATS) if self.tilings or self.cooperative else lanes
         )
         fitting = (
             count
@@ -171,6 +175,14 @@ class Layout:
         by_memory = self.device.shared_bytes // (self.shared_bytes(1) + 1024)
         by_registers = REGISTERS // (self.threads * self.register_count(1))
         return 1 if self.cooperative else max(1, min(by_memory, by_registers, _MAX_BLOCKS))
+
+    def blocks_wanted(self, sequences: int) -> int:
+        """The most blocks to an SM before larger groups do better. Idle lanes are free, but a scheduler that
+        has two warps gives each only half its turns."""
+        idle = sequences < self.block.sequence_lanes and not self.tilings
+        return (
+            min(self.blocks_per_sm, max(SCHEDULERS * WARP // self.threads, 1)) if idle else self.blocks_per_sm
+        )
 
     def elements_in(self, registers: int) -> int:
         return registers * 4 // self.itemsize

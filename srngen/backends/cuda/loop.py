@@ -40,6 +40,7 @@ class LoopKernel(Launch):
         self.saved = {
             *public,
             *self.partition.direct,
+            *self.partition.left_over,
             *(replica.buffer for replica in self.replicas("GATHERED")),
         }
         self.storage = Storage(self.layout, self.saved, spelling)

@@ -6,7 +6,8 @@ no such axis.
 A job that reads only its own shard's units needs nothing from other blocks. That is so for heads, for the
 units of an element-wise recurrence and for RTRL's parameters. A job that reads all the units, as a product
 with a dense matrix does, has to gather them from global memory in every step, after a grid barrier. So
-does a Gather along the axis that the shards divide.
+does a Gather along the axis that the shards divide, and a sum over it, unless only what comes after the loop
+reads that sum. The shards then leave their totals in global memory, to be added up for all steps at once.
 
 Windows and fixed-point sums have no copy on the chip, so their Refs are direct. They need grid barriers too,
 unless all the jobs that use one divide it alike.
@@ -70,6 +71,8 @@ class Partition:
     """A loop's jobs. Every block repeats one with no `unit`. All that write a buffer shard it alike."""
 
     jobs: list[Job]
+    # The second halves of the sums over the units that the loop itself does not read.
+    afterwards: list[Job] = field(default_factory=list)
 
     @cached_property
     def shardings(self) -> dict[DeviceBuffer, Axis | None]:
@@ -137,8 +140,25 @@ class Partition:
         """The partition for so many shards, in which each sum over the units has become two jobs."""
         if not any(map(sums_units, self.jobs)):
             return self
-        halves = (_across_shards(job, shards, spelling) if sums_units(job) else [job] for job in self.jobs)
-        return Partition([job for each in halves for job in each])
+        jobs: list[Job] = []
+        afterwards: list[Job] = []
+        for job in self.jobs:
+            first, *second = _across_shards(job, shards, spelling) if sums_units(job) else [job]
+            jobs.append(first)
+            (jobs if job in self.awaited else afterwards).extend(second)
+        return Partition(jobs, afterwards)
+
+    @cached_property
+    def awaited(self) -> set[Job]:
+        """The sums over the units that the loop reads."""
+        needed = {ref.buffer for job in self.jobs for ref in job.needs}
+        sums = filter(sums_units, self.jobs)
+        return {job for job in sums if any(job.writes[x].buffer in needed for x in job.totals)}
+
+    @cached_property
+    def left_over(self) -> list[DeviceBuffer]:
+        """The buffers in which the shards leave their totals for afterwards."""
+        return list({ref.buffer: None for job in self.afterwards for ref in job.inputs})
 
     def made(self, buffer: DeviceBuffer) -> Replica:
         return Replica(buffer, Origin.MADE, self.shardings[buffer])

@@ -30,7 +30,7 @@ def partitions(jobs: list[Job]) -> Iterator[tuple[Partition, int]]:
         if len(tried) == _MAX_SEEDS or any(each.get(job.loop) == seed for each in tried):
             continue
         tried.append(divided := _spread(jobs, {job.loop: seed}, "igmn"))
-        # Sums over the units can be divided too, at the price of a grid barrier for each.
+        # Sums over the units can be divided too, at the price of a grid barrier for each that the loop reads.
         options = [_spread(jobs, divided, "igmnj"), _filled(jobs, divided, seeds)]
         for each in [divided, *(more for more in options if len(more) > len(divided))]:
             yield _settled(jobs, {x: _along(x, *each[x.loop]) for x in jobs if x.loop in each}), seed.units

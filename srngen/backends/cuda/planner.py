@@ -23,7 +23,7 @@ from srngen.backends.cuda.elements import Spelling
 from srngen.backends.cuda.estimates import on_chip_cycles, rough_cycles, stepwise_cycles
 from srngen.backends.cuda.jobs import Job
 from srngen.backends.cuda.layout import Layout
-from srngen.backends.cuda.partition import Origin, Partition, sums_units
+from srngen.backends.cuda.partition import Origin, Partition
 from srngen.backends.cuda.partitioning import partitions
 from srngen.backends.cuda.pipelining import pipelined
 from srngen.backends.cuda.tasks import block_share
@@ -130,7 +130,7 @@ def _shapes(jobs: list[Job], device: Device, spelling: Spelling) -> Iterator[_Sh
         shares = {1 << power for power in range(units.bit_length())}
         shares |= {ceil_div(units, max(device.sms // groups, 1)) for groups in powers_of_two(1, 32)}
         divided = any(job.unit is not None for job in partition.jobs)
-        exchanges = partition.gatherings or any(map(sums_units, partition.jobs))
+        exchanges = partition.gatherings or partition.awaited
         for shards in sorted({ceil_div(units, share) for share in shares}):
             if divided == (shards > 1) and shards <= (device.sms if exchanges else _MAX_SHARDS):
                 among = partition.among(shards, spelling)

@@ -12,6 +12,7 @@ from srngen.backends.cuda import CudaBackend
 from srngen.export import Build
 from srngen.pipeline import make_module
 from tests.support.cuda.rendering import describe, emulated, render
+from tests.support.large_states import linear_attention
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,15 @@ def test_a_module_may_hold_inference_alone():
 
 def test_heads_have_blocks_of_their_own():
     assert re.search("resident, because .* 12 blocks of", describe("slstm", N=12, D=64))
+
+
+@pytest.mark.parametrize(
+    ("spec", "sizes"),
+    [(linear_attention(4, 128), {}), ("gated_deltanet", {"N": 4, "D": 128}), ("mamba", {"X": 256, "N": 16})],
+)
+def test_blocks_share_a_large_state_without_waiting_for_one_another(spec, sizes):
+    loops = re.findall(r"^  (\w+), because (?:.* (\d+) blocks of)?", describe(spec, **sizes), re.MULTILINE)
+    assert len(loops) == 3 and all(strategy == "resident" and int(blocks) >= 16 for strategy, blocks in loops)
 
 
 def test_a_tiny_cell_has_a_warp_to_a_sequence():

@@ -11,6 +11,7 @@ from cuda.bindings import nvrtc
 from benchmarks.sass import CompileError, analyse, compile_cuda, loop_launches
 from benchmarks.sass.execution import Block
 from benchmarks.sass.instructions import Instruction
+from tests.support.large_states import volatility
 
 require_nvrtc()
 
@@ -82,6 +83,13 @@ def test_the_launches_cover_the_batch(batch, arch):
     room = forward.sequences * forward.blocks * {"sm_90": 132, "sm_75": 40}[arch]
     assert (forward.waves - 1) * room < batch <= forward.waves * room
     assert (forward.sequences == 1) == (batch == 16)
+
+
+@pytest.mark.parametrize(("batch", "sequences"), [(500, 1), (1000, 2), (10_000, 32)])
+def test_a_scalar_cell_fills_its_lanes_before_it_shares_a_scheduler(batch, sequences):
+    launches = [x for each in loop_launches(volatility(), {}, batch=batch).values() for x in each]
+    assert {(x.sequences, x.waves) for x in launches} == {(sequences, 1)}
+    assert max(x.blocks for x in launches) <= 4
 
 
 def test_mistakes_are_named():

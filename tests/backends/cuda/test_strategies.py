@@ -12,6 +12,7 @@ from srngen.language import bundled
 from tests.conftest import Backend
 from tests.support.cuda.kernels import KernelError
 from tests.support.cuda.rendering import assert_agrees, emulated, plan_at_random, sampled
+from tests.support.large_states import random_memories, volatility
 from tests.support.recurrences import (
     TINY,
     WIDE,
@@ -135,6 +136,45 @@ def test_blocks_add_up_their_shares_of_a_sum(monkeypatch):
     monkeypatch.setattr(planner, "partitions", only_those_that_divide_a_sum)
     with emulated(sanitizer="thread") as backend:
         assert_agrees(backend, "layer_norm_lstm", T=3, strategy="grid")
+
+
+def leaving_sums(monkeypatch):
+    """Wherever a loop can leave a divided sum for afterwards, it does."""
+    shapes = planner._shapes
+
+    def preferred(*arguments):
+        found = list(shapes(*arguments))
+        return [x for x in found if x.partition.afterwards] or found
+
+    monkeypatch.setattr(planner, "_shapes", preferred)
+    monkeypatch.setattr("srngen.schedule.tiles.MIN_TILE", 12)
+    monkeypatch.setattr("srngen.schedule.resident.MAX_TILE", 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "sanitizer"),
+    sampled(
+        [(name, each) for name in ("mamba", "gated_deltanet", "mlstm", "s4d") for each in SANITIZERS],
+        ("gated_deltanet", "address"),
+    ),
+)
+def test_blocks_leave_their_shares_of_a_sum_for_afterwards(monkeypatch, name, sanitizer):
+    leaving_sums(monkeypatch)
+    with emulated(sanitizer=sanitizer, shared_bytes=227 << 10) as backend:
+        assert_agrees(backend, name, {"D": 7, "X": 7, "N": 3}, lengths=np.array([5, 0, 3]))
+
+
+@pytest.mark.parametrize(("seed",), sampled([(seed,) for seed in range(30)], (0,)))
+def test_random_matrix_states_whose_sums_are_left_for_afterwards(monkeypatch, seed):
+    leaving_sums(monkeypatch)
+    with emulated(shared_bytes=227 << 10) as backend:
+        assert_agrees(backend, random_memories(random.Random(seed), 5))
+
+
+@pytest.mark.parametrize(("B", "dtype"), sampled([(271, "float32"), (45, "float64")], (271, "float32")))
+def test_a_scalar_cell_with_a_thread_for_each_sequence(B, dtype):
+    with emulated(sanitizer="address", sms=2) as backend:
+        assert_agrees(backend, volatility(), T=19, B=B, dtype=dtype)
 
 
 @pytest.mark.parametrize(("strategy", "kind"), [("resident", "barrier"), ("grid", "grid_barrier")])
