@@ -5,15 +5,15 @@ or none, so that one copy of the Concat on the chip is enough. Second, a section
 step to a later one is not a loop, and runs over all steps at once. Third, work that comes before a loop which
 does not need it is put off until after the loop, if it would otherwise take launches of its own.
 
-What is made of a sum over an independent axis of a large state comes after the loop too. The blocks that
-share that state then need not wait for each other's terms.
+Where a large state is summed over its independent axes, what is made of the loop's sums comes after it too.
+The blocks that share that state then need not wait for each other's terms.
 """
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from srngen.ir.axes import Axes
-from srngen.ir.nodes import STEP, Concat, Contract, Copy, Delay, Deposit, Node, Tap, constant_value
+from srngen.ir.nodes import STEP, Concat, Contract, Copy, Delay, Deposit, Node, Reduce, Tap, constant_value
 from srngen.ir.program import Program, ancestors
 from srngen.schedule.plan import Plan, Section, make_plan, reads
 from srngen.schedule.tiles import MAX_TILE, is_large
@@ -58,28 +58,33 @@ def _with_whole_concats(program: Program) -> Plan:
 
 
 def _plan(program: Program) -> Plan:
-    large = [x for x in program.feeds if is_large(x) and x in program.cycles]
-    return make_plan(program, fused=True, late={x for delay in large for x in _final_sums(program, delay)})
+    sizes = [
+        x.size for x in program.feeds if is_large(x) and x in program.cycles and _divides_a_sum(program, x)
+    ]
+    return make_plan(program, fused=True, late=_final_sums(program, min(sizes)) if sizes else ())
 
 
-def _final_sums(program: Program, delay: Delay) -> set[Node]:
-    """The sums over a state's independent axes for which no cycle waits, nor any value as large as it."""
+def _divides_a_sum(program: Program, delay: Delay) -> bool:
+    """Whether blocks that share a state may have to share a sum. A modest one keeps to an axis with none."""
     cycle = Axes(program, (x for x, number in program.cycles.items() if number == program.cycles[delay]))
     everywhere = Axes(program, (x for x in program.nodes if x.variability == STEP))
     independent = [i for i, size in enumerate(delay.shape) if size > 1 and cycle.reach(delay, i).independent]
-    sums = [{x for x in everywhere.reach(delay, i).sums if not _is_hoisted(x)} for i in independent]
-    # A modest state that can be divided without dividing any sum is not worth another launch.
-    if delay.size <= MAX_TILE and not all(sums):
-        return set()
+    summed = [not all(map(_is_hoisted, everywhere.reach(delay, axis).sums)) for axis in independent]
+    return any(summed) and (all(summed) or delay.size > MAX_TILE)
+
+
+def _final_sums(program: Program, size: int) -> set[Node]:
+    """The sums for which no cycle waits, nor any value of about this size."""
 
     def is_wide(node: Node) -> bool:
-        return node.variability == STEP and 2 * node.size > delay.size
+        return node.variability == STEP and 2 * node.size > size
 
     widened: set[Node] = set()
     for node in reversed(program.nodes):
         if not _is_hoisted(node) and (is_wide(node) or node in widened):
             widened.update(node.operands)
-    return {x for each in sums for x in each if not (x in program.cycles or x in widened or is_wide(x))}
+    sums = (x for x in program.nodes if isinstance(x, Reduce | Contract))
+    return {x for x in sums if not (x in program.cycles or x in widened or is_wide(x))}
 
 
 def _is_hoisted(node: Node) -> bool:
