@@ -6,6 +6,7 @@ SymPy itself stays as it is: `instrumenting.py` passes the file's own calls and 
 import operator
 import pkgutil
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -53,8 +54,8 @@ class Watch:
         self.declarations: dict[sympy.Basic, frozenset[Declaration]] = {}
         # The size of each expression as a tree.
         self.visits: dict[sympy.Basic, int] = {}
-        # The long sums that something else has been computed from, and the tensors that stand for them.
-        self.finished: dict[sympy.Expr, Tensor] = {}
+        # The long sums that something else has been computed from, and what stands for each in a longer one.
+        self.finished: dict[sympy.Expr, sympy.Expr] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spec's functions are pickled with their globals. There `partial(f)` stands in, which is only f.
@@ -117,10 +118,16 @@ class Watch:
     def _with_whole_sums(self, function: Any, arguments: Sequence[Any]) -> Sequence[Any]:
         """SymPy would copy all the terms so far into each sub-step of `v = v + dt * slope(v)`."""
         long = [x for x in arguments if isinstance(x, sympy.Add) and len(x.args) > _TERMS]
-        if function in _SUMS and long:
-            return [self.finished.get(x, x) if x in long else x for x in arguments]
-        self.finished |= {x: as_tensor(x) for x in long if x not in self.finished and _can_be_tensors(x)}
-        return arguments
+        for each in long:
+            if function not in _SUMS:
+                self.finished.setdefault(each, each)
+            elif isinstance(self.finished.get(each), sympy.Add) and _can_be_tensors(each):
+                # It may hold what the spec has yet to replace, such as a function of its own.
+                with suppress(SpecError):
+                    self.finished[each] = as_tensor(each)
+        if function not in _SUMS:
+            return arguments
+        return [self.finished.get(x, x) if isinstance(x, sympy.Add) else x for x in arguments]
 
     def _is_repetitive(self, value: Any) -> bool:
         """SymPy visits a shared part at every use, so its work can double with each level of a formula."""

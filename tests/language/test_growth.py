@@ -32,3 +32,12 @@ def test_sub_steps_add_up_as_written(tmp_path):
     for _ in range(40):
         v += 0.01 * np.sin(0.7 * v + 0.5)
     np.testing.assert_allclose(net(net.init(), {"x": np.full((1, 1), 0.5)})[0]["h"], [[v]], rtol=1e-13)
+
+
+def test_a_long_sum_may_hold_a_function_that_is_replaced_later(tmp_path):
+    source = EULER.format(20).replace('as_tensor(sin(a * v + Input("x")[t]))', "f((_ + 1) * a + 0 * v)")
+    source = source.replace("v = h[t - 1]", 'from sympy import Function\nf, v = Function("f"), h[t - 1]')
+    (path := tmp_path / "later.py").write_text(source.replace("Eq(h[t], v)", "Eq(h[t], v.replace(f, sin))"))
+    net = srngen.compile(path, backend="numpy", dtype="float64")
+    expected = 1 + 0.01 * np.sin(0.7 * np.arange(1, 21)).sum()
+    np.testing.assert_allclose(net(net.init(), {}, steps=1, batch=1)[0]["h"], [[expected]], rtol=1e-13)
