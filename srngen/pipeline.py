@@ -229,9 +229,10 @@ def schedule(
 
 
 def _folded(program: Program, backend: Capabilities) -> Program:
-    return (
-        _run(program, partial(fold_batch, lanes=backend.batch_lanes)) if backend.batch_lanes > 1 else program
-    )
+    if backend.batch_lanes == 1:
+        return program
+    # Sums merge first, since folding puts a sum across the lanes between each and their total.
+    return _run(program, merge_sums, partial(fold_batch, lanes=backend.batch_lanes))
 
 
 def _run(program: Program, *passes: Callable[[Program], Program]) -> Program:

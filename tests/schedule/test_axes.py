@@ -85,3 +85,13 @@ def test_what_depends_on_weights_alone_is_computed_once():
     maps = [x for x in entries(spec)["infer"].program.nodes if isinstance(x, Map)]
     costly = [x for x in maps if x.expr.has(log) or any(y.is_Pow for y in (x.expr, *x.expr.args))]
     assert [x.variability for x in costly] == [CONSTANT, CONSTANT]
+
+
+def test_lanes_along_the_batch_keep_one_sum_for_a_weight_that_is_used_often():
+    h, a = Var("h"), Param("a")
+    v = h[t - 1] + Input("x")[t]
+    for _ in range(4):
+        v = sigmoid(a * v)
+    backward = entries(Recurrence(Eq(h[t], v), outputs=[h]), batch=100)["backward"]
+    sums = [x for x in backward.program.nodes if x.accumulates and x.extent == STEP]
+    assert backward.batch_lanes == 16 and len(sums) == 1
