@@ -178,7 +178,7 @@ template <class Group, int SLOTS, int PITCH, int SIZE, int PERIOD = SIZE, int RU
             const bool exists = i < OWN && place < PERIOD;
             real* const in_shared = (*this)(slot + first_step, first_s) + i;
             Real* in_global = rows + (RUN == PERIOD ? i : i / RUN * PERIOD + place);
-#pragma unroll(WIDTH > 1 ? 8 : 2)
+#pragma unroll(WIDTH > 1 || OWN == 1 ? 8 : 2)
             for (int step = 0; step < STEPS; step += AT_ONCE, in_global = settled(in_global + AT_ONCE * SIZE * steps.stride))
             UNROLLED for (int s = 0; s < Group::MAX_SIZE; s += SEQUENCES)
                 move(exists & (step < left) & group.has(first_s + s), in_shared + step * SLOT + s * PITCH, in_global + s * (long long)SIZE);

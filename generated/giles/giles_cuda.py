@@ -31,8 +31,9 @@ class Loop(NamedTuple):
     # The blocks that share a group of sequences, and whether they wait for one another.
     shards: int
     cooperative: bool
-    blocks_per_sm: int
-    # The shared memory of a block, for each number of sequences in a group that there is room for.
+    # For each number of sequences in a group that there is room for: the most blocks that should share an SM,
+    # and the shared memory of each.
+    blocks_per_sm: dict
     shared_bytes: dict
 
 
@@ -88,13 +89,13 @@ class Launcher:
         self.sms = cupy.cuda.Device(device).attributes["MultiProcessorCount"]
         self.sequences = max((self.sequences_for(LOOPS[name]) for name in loops), default=1)
 
-    def groups_at_once(self, loop):
+    def groups_at_once(self, loop, sequences):
         if loop.cooperative and loop.shards > self.sms:
             raise RuntimeError(f"These kernels need {loop.shards} SMs, and this GPU has {self.sms}.")
-        return max(self.sms * loop.blocks_per_sm // loop.shards, 1)
+        return max(self.sms * loop.blocks_per_sm[sequences] // loop.shards, 1)
 
     def sequences_for(self, loop):
-        enough = [count for count in loop.shared_bytes if count * self.groups_at_once(loop) >= self.B]
+        enough = [count for count in loop.shared_bytes if count * self.groups_at_once(loop, count) >= self.B]
         return min(enough, default=max(loop.shared_bytes))
 
     def blocks_for(self, *threads):
@@ -109,7 +110,7 @@ class Launcher:
         sequences = min(self.sequences, max(loop.shared_bytes))
         groups, shared_bytes = ceil_div(self.B, sequences), loop.shared_bytes[sequences]
         if loop.cooperative:
-            groups = min(groups, self.groups_at_once(loop))
+            groups = min(groups, self.groups_at_once(loop, sequences))
             # Each group counts its blocks' arrivals in a cache line of its own.
             arguments += (cupy.zeros(32 * groups, cupy.uint32),)
         kernel = build(self.device, name, self.unused, self.sequences, shared_bytes, loop.cooperative)
@@ -117,9 +118,9 @@ class Launcher:
 
 
 LOOPS = {
-    "giles_infer_2_loop": Loop(32, 1, False, 16, {1: 672, 2: 1344, 4: 2688}),
-    "giles_forward_2_loop": Loop(32, 1, False, 16, {1: 672, 2: 1344, 4: 2688}),
-    "giles_backward_2_loop": Loop(32, 1, False, 16, {1: 3776, 2: 7552, 4: 15104}),
+    "giles_infer_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 672, 2: 1344, 4: 2688}),
+    "giles_forward_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 672, 2: 1344, 4: 2688}),
+    "giles_backward_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 3776, 2: 7552, 4: 15104}),
 }
 
 

@@ -29,8 +29,9 @@ class Loop(NamedTuple):
     # The blocks that share a group of sequences, and whether they wait for one another.
     shards: int
     cooperative: bool
-    blocks_per_sm: int
-    # The shared memory of a block, for each number of sequences in a group that there is room for.
+    # For each number of sequences in a group that there is room for: the most blocks that should share an SM,
+    # and the shared memory of each.
+    blocks_per_sm: dict
     shared_bytes: dict
 
 
@@ -86,13 +87,13 @@ class Launcher:
         self.sms = cupy.cuda.Device(device).attributes["MultiProcessorCount"]
         self.sequences = max((self.sequences_for(LOOPS[name]) for name in loops), default=1)
 
-    def groups_at_once(self, loop):
+    def groups_at_once(self, loop, sequences):
         if loop.cooperative and loop.shards > self.sms:
             raise RuntimeError(f"These kernels need {loop.shards} SMs, and this GPU has {self.sms}.")
-        return max(self.sms * loop.blocks_per_sm // loop.shards, 1)
+        return max(self.sms * loop.blocks_per_sm[sequences] // loop.shards, 1)
 
     def sequences_for(self, loop):
-        enough = [count for count in loop.shared_bytes if count * self.groups_at_once(loop) >= self.B]
+        enough = [count for count in loop.shared_bytes if count * self.groups_at_once(loop, count) >= self.B]
         return min(enough, default=max(loop.shared_bytes))
 
     def blocks_for(self, *threads):
@@ -107,7 +108,7 @@ class Launcher:
         sequences = min(self.sequences, max(loop.shared_bytes))
         groups, shared_bytes = ceil_div(self.B, sequences), loop.shared_bytes[sequences]
         if loop.cooperative:
-            groups = min(groups, self.groups_at_once(loop))
+            groups = min(groups, self.groups_at_once(loop, sequences))
             # Each group counts its blocks' arrivals in a cache line of its own.
             arguments += (cupy.zeros(32 * groups, cupy.uint32),)
         kernel = build(self.device, name, self.unused, self.sequences, shared_bytes, loop.cooperative)
@@ -115,9 +116,9 @@ class Launcher:
 
 
 LOOPS = {
-    "lstm_infer_2_loop": Loop(32, 1, False, 9, {1: 17408, 2: 17920, 4: 18944}),
-    "lstm_forward_2_loop": Loop(32, 1, False, 9, {1: 17408, 2: 17920, 4: 18944}),
-    "lstm_backward_1_loop": Loop(64, 1, False, 6, {1: 30208, 2: 25344, 4: 29184, 8: 36864}),
+    "lstm_infer_2_loop": Loop(32, 1, False, {1: 9, 2: 9, 4: 9}, {1: 17408, 2: 17920, 4: 18944}),
+    "lstm_forward_2_loop": Loop(32, 1, False, {1: 9, 2: 9, 4: 9}, {1: 17408, 2: 17920, 4: 18944}),
+    "lstm_backward_1_loop": Loop(64, 1, False, {1: 6, 2: 6, 4: 6, 8: 6}, {1: 30208, 2: 25344, 4: 29184, 8: 36864}),
 }
 
 
