@@ -13,6 +13,10 @@ from srngen.schedule.stages import FusedLoop, make_stages, reads_elementwise
 Operation = Product | FusedLoop
 
 
+def nodes_of(operation: Operation) -> list[Node]:
+    return operation.nodes if isinstance(operation, FusedLoop) else [operation.node]
+
+
 class Operations:
     def __init__(self, entry: EntryPoint) -> None:
         self.plan, self.program, self._access = entry.plan, entry.program, entry.buffers.access
@@ -23,8 +27,7 @@ class Operations:
     def overwritten(self, lanes: int) -> list[Delay]:
         """The delays whose old value is used up before the new one is written, all within one loop."""
         plan = self.plan
-        nodes = [each.nodes if isinstance(each, FusedLoop) else [each.node] for each in self.all]
-        order = {node: position for position, run in enumerate(nodes) for node in run}
+        order = {node: position for position, each in enumerate(self.all) for node in nodes_of(each)}
 
         def earlier(reader: Node, delay: Delay, feed: Node) -> bool:
             at_once = isinstance(feed, Map | Copy | Gather) and reads_elementwise(reader, delay)

@@ -1,10 +1,10 @@
 """The sections of a Plan as C statements, with the long ones as jobs that a team can share."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from srngen.backends.affine import Affine
 from srngen.backends.cpu.buffers import (
@@ -21,7 +21,7 @@ from srngen.backends.cpu.buffers import (
 from srngen.backends.cpu.fused_loops import FusedLoopWriter
 from srngen.backends.cpu.loop_nests import spread_strides, tile_offset
 from srngen.backends.cpu.loops import Loop, branches, counting, members_part, nested, part_start
-from srngen.backends.cpu.operations import Operation, Operations
+from srngen.backends.cpu.operations import Operation, Operations, nodes_of
 from srngen.backends.cpu.products import ProductWriter
 from srngen.backends.cpu.sharing import Sharing, divided_axis
 from srngen.backends.cpu.sums import Sums
@@ -37,6 +37,11 @@ from srngen.schedule.tiles import Nest
 
 # Laying out one row of a table by itself takes about as long as this many rows take when all are done.
 _ROW_ALONE = 8
+# A compiler's time grows faster than a function's length. So in a Program of more nodes each section has a
+# function of its own, and so has each run of a section's operations with about so many.
+_LONG = 600
+# Who does a job: the share's team if it has one, or this thread alone.
+_TEAM, _ALONE = "share->team", "0"
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Job:
     # Whether it is called at each step.
     in_loop: bool
     # The sums over the tiles, of which each member but the leader has a copy of its own.
-    sums: dict[HostBuffer, HostBuffer]
+    sums: Mapping[HostBuffer, HostBuffer]
 
     @property
     def histories(self) -> list[HostBuffer]:
@@ -91,10 +96,28 @@ class SectionWriter:
         return f"copy({target}, {saved.row() + offset}, {delay.size // math.prod(nest.counts)});"
 
     def _sections(self, sections: Iterable[tuple[Section, list[Operation]]]) -> list[str]:
-        return [line for section, operations in sections for line in self._section(section, operations)]
+        lines = []
+        for section, operations in sections:
+            write = partial(self._section, section, operations)
+            is_apart = len(self.program.nodes) > _LONG and not section.nest
+            lines += [self._job(section, write, _ALONE, in_loop=False)] if is_apart else write()
+        return lines
+
+    def _body(self, section: Section, operations: list[Operation]) -> list[str]:
+        """A long section calls a function for each run of its operations."""
+
+        def write(run: list[Operation]) -> list[str]:
+            return [line for each in run for line in self._lines(section, each)]
+
+        ends = accumulate(len(nodes_of(each)) for each in operations)
+        numbered = groupby(zip(ends, operations, strict=True), key=lambda x: (x[0] - 1) // _LONG)
+        runs = [[each for _, each in run] for _, run in numbered]
+        if len(runs) == 1 or section.nest:
+            return write(operations)
+        return [self._job(section, partial(write, run), _ALONE, section.loop) for run in runs]
 
     def _section(self, section: Section, operations: list[Operation]) -> list[str]:
-        body = [line for each in operations for line in self._lines(section, each)]
+        body = self._body(section, operations)
         loops = [counting("t", "steps", reverse=self._runs_back(section))] * section.loop
         lines, (only, *others) = nested(loops, body), operations
         if loops and not (others or section.nest) and isinstance(only, FusedLoop) and not self._tables(only):
@@ -139,7 +162,7 @@ class SectionWriter:
         )
         names = self.buffers.names
         copies = {x: replace(x, name=names.get((x, nest), "copies"), place=Place.MEMBER) for x in across}
-        lines, use = [self._job(sections[0][0], body, copies)], self.buffers.use
+        lines, use = [self._job(sections[0][0], body, _TEAM, False, copies)], self.buffers.use
         for total, copy in copies.items():
             sizes = f"{steps * nb * total.size}, {nest.counts[axis]}"
             lines.append(f"add_members(share, {use(total)}, {use(copy)}, {sizes});")
@@ -166,7 +189,7 @@ class SectionWriter:
         writer = partial(self._writer, operation, section.nest)
         ahead = self._ahead(section)
         if self.sharing.is_job(operation):
-            lines = [self._job(section, lambda: writer().divided().lines(rows, ahead), {})]
+            lines = [self._job(section, lambda: writer().divided().lines(rows, ahead), _TEAM, section.loop)]
         else:
             lines = writer().lines(rows, ahead)
         if whole_chunk and (turned := self._turned(operation)).pays:
@@ -191,16 +214,22 @@ class SectionWriter:
         return TurnedLoopWriter(loop, self.buffers, self.printer, self.entry.annotations)
 
     def _job(
-        self, section: Section, write: Callable[[], list[str]], sums: dict[HostBuffer, HostBuffer]
+        self,
+        section: Section,
+        write: Callable[[], list[str]],
+        team: str,
+        in_loop: bool,
+        sums: Mapping[HostBuffer, HostBuffer] = {},
     ) -> str:
         """Makes a job of some statements, and returns the one that hands it out."""
-        name, in_loop = f"{self.entry.name}_job_{len(self.jobs) + 1}", section.loop and not section.nest
-        self.jobs.append(job := Job(name, self.buffers.scope(lambda: {"body": write()}), in_loop, sums))
+        scope = self.buffers.scope(lambda: {"body": write()})
+        name = f"{self.entry.name}_job_{len(self.jobs) + 1}"
+        self.jobs.append(job := Job(name, scope, in_loop, sums))
         known = ("share", "b0", "nb", "t0", "steps", "t")[: 1 + 2 * section.extent + in_loop]
         fields = [f".{x} = {x}" for x in known]
         if histories := [str(self.buffers.use(x)) for x in job.histories]:
             fields.append(f".histories = (real *[]){{{', '.join(histories)}}}")
-        return f"share_out(share->team, {name}, &(Position){{{', '.join(fields)}}});"
+        return f"share_out({team}, {name}, &(Position){{{', '.join(fields)}}});"
 
     def _sole_symbol(self, loop: FusedLoop) -> Node | None:
         """The call's symbols, if the loop lays out a weight that is only looked up by them."""

@@ -41,6 +41,12 @@ def test_a_team_shares_the_loops_of_random_recurrences(everything_shared, exhaus
     check()
 
 
+def test_long_programs_have_a_function_for_each_section_and_run(monkeypatch, eager_threads):
+    monkeypatch.setattr("srngen.backends.cpu.sections._LONG", 3)
+    assert c_source("narx", {}).count("share_out(0, ") > 6
+    assert_agrees("narx", None, [(300, 1), (9, 7)], masked=True)
+
+
 def test_one_sequence_has_a_team_only_where_its_members_can_keep_their_units():
     heads, dense = c_source("gated_deltanet", {"N": 4, "D": 128}), c_source("lstm", {"H": 64})
     assert "team_size(T, B, threads, 1, 1)" not in heads
