@@ -2,7 +2,7 @@
 
 import sys
 
-from srngen.learn.induction import DFA, Candidate, Report, Sample, extract, induce, read_sample
+from srngen.learn.induction import DFA, Candidate, Induced, Report, Sample, extract, induce, read_sample
 from srngen.learn.losses import cross_entropy, interval_error, squared_error
 from srngen.learn.optimisers import SGD, Adam, clip_by_norm
 from srngen.learn.weights import describe_weights, load_weights, save_weights
@@ -12,6 +12,7 @@ __all__ = [
     "SGD",
     "Adam",
     "Candidate",
+    "Induced",
     "Report",
     "Sample",
     "clip_by_norm",

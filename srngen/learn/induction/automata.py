@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections import defaultdict
+import re
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -59,10 +60,8 @@ class DFA:
     def misses(self, sample: Sample) -> int:
         """How many of the sample's strings get the wrong label."""
         columns = [self._column(symbol) for symbol in sample.alphabet]
-        tree, table = sample.tree, np.array(self.transitions, int)[:, columns]
-        states = np.full(len(tree), self.start)
-        for level in tree.levels[1:]:
-            states[level] = table[states[tree.parent[level]], tree.symbol[level]]
+        tree = sample.tree
+        states = tree.states(np.array(self.transitions, int)[:, columns], self.start)
         verdicts = np.isin(np.arange(len(self)), self.accepting)
         return int((verdicts[states[tree.labelled]] != tree.accepted[tree.labelled]).sum())
 
@@ -70,7 +69,8 @@ class DFA:
         """The smallest equivalent machine, numbered breadth-first: equal languages give equal results."""
         reachable = list(self._shortest_words())
         # Moore's algorithm: split blocks of states until all in a block lead to the same blocks.
-        block = {state: int(state in self.accepting) for state in reachable}
+        accepts = set(self.accepting)
+        block = {state: int(state in accepts) for state in reachable}
         while True:
             numbers: dict[tuple[int, ...], int] = {}
             refined = {}
@@ -80,7 +80,7 @@ class DFA:
             if refined == block:
                 break
             block = refined
-        accepting = {block[state] for state in reachable if state in self.accepting}
+        accepting = {block[state] for state in reachable if state in accepts}
         transitions = tuple(signature[1:] for signature in numbers)
         return DFA(tuple(self.alphabet), 0, tuple(sorted(accepting)), transitions)
 
@@ -90,33 +90,27 @@ class DFA:
         if len(prefixes) < len(self):
             return False
         labels = {tuple(columns[symbol] for symbol in word): label for word, label in sample.labels.items()}
+        words = sorted(labels)
         continuations = []
         for prefix in prefixes.values():
             endings: dict[bool, set[Word]] = {True: set(), False: set()}
-            for word, label in labels.items():
-                if word[: len(prefix)] == prefix:
-                    endings[label].add(word[len(prefix) :])
+            for word in words[bisect_left(words, prefix) : bisect_left(words, (*prefix, len(self.alphabet)))]:
+                endings[labels[word]].add(word[len(prefix) :])
             continuations.append(endings)
         return all(a[True] & b[False] or a[False] & b[True] for a, b in combinations(continuations, 2))
 
-    def edges(self) -> dict[tuple[int, int], str]:
-        """A caption for each pair of states that some symbols join."""
-        symbols = defaultdict(list)
-        for source, row in enumerate(self.transitions):
-            for symbol, target in zip(self.alphabet, row, strict=True):
-                symbols[source, target].append(symbol if symbol.isprintable() else ascii(symbol)[1:-1])
-        return {edge: ", ".join(each) for edge, each in symbols.items()}
-
     def save_dot(self, path: str | os.PathLike[str]) -> None:
-        """Write the machine in Graphviz's language."""
-        graph = graphviz.Digraph("automaton", graph_attr={"rankdir": "LR"})
-        graph.node("start", shape="point")
+        """Write the machine in Graphviz's language, an edge for each symbol, as AALpy loads it."""
+        graph, accepting = graphviz.Digraph("automaton", graph_attr={"rankdir": "LR"}), set(self.accepting)
         for state in range(len(self)):
-            graph.node(str(state), shape="doublecircle" if state in self.accepting else "circle")
-        graph.edge("start", str(self.start))
-        for (source, target), caption in self.edges().items():
-            # Graphviz reads HTML entities even inside quotes.
-            graph.edge(str(source), str(target), label=graphviz.escape(caption.replace("&", "&amp;")))
+            graph.node(str(state), str(state), shape="doublecircle" if state in accepting else "circle")
+        # Graphviz reads HTML entities even inside quotes.
+        labels = [graphviz.escape(re.sub(r"&(?=#?\w+;)", "&amp;", printable(each))) for each in self.alphabet]
+        for source, row in enumerate(self.transitions):
+            for label, target in zip(labels, row, strict=True):
+                graph.edge(str(source), str(target), label)
+        graph.node("__start0", "", shape="none")
+        graph.edge("__start0", str(self.start))
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         write_files({Path(path): graph.source.encode()})
 
@@ -145,6 +139,10 @@ class DFA:
                     words[successor] = (*words[state], symbol)
                     queue.append(successor)
         return words
+
+
+def printable(symbol: str) -> str:
+    return symbol if symbol.isprintable() else ascii(symbol)[1:-1]
 
 
 class Candidate(NamedTuple):

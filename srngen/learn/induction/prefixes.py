@@ -1,6 +1,7 @@
 """The tree of a sample's prefixes, as arrays, so that what strings share is computed once."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -40,6 +41,26 @@ class PrefixTree:
 
     def __len__(self) -> int:
         return len(self.depth)
+
+    @cached_property
+    def votes(self) -> np.ndarray:
+        """1 where an accepted string ends, -1 where a rejected one does, and 0 elsewhere."""
+        return 2 * self.accepted - self.labelled.astype(int)
+
+    @cached_property
+    def labelled_below(self) -> np.ndarray:
+        return self.subtree_sums(self.labelled.astype(int))
+
+    @cached_property
+    def accepted_below(self) -> np.ndarray:
+        return self.subtree_sums(self.accepted.astype(int))
+
+    def states(self, table: np.ndarray, start: int = 0) -> np.ndarray:
+        """The state at each node of a machine with these transitions."""
+        states = np.full(len(self), start)
+        for level in self.levels[1:]:
+            states[level] = table[states[self.parent[level]], self.symbol[level]]
+        return states
 
     def paths(self, nodes: np.ndarray) -> np.ndarray:
         """A column for each node, with the nodes from the root down to it, and then NO_NODE."""

@@ -1,34 +1,25 @@
-"""From labelled strings to a minimal automaton: train, extract, keep the best, and restart as needed."""
+"""From labelled strings to an automaton: several methods take turns until the best machine is settled."""
 
+import math
+import time
 from collections.abc import Callable, Iterator, Mapping
-from itertools import cycle, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from srngen.errors import InputError
-from srngen.language import Recurrence, load
 from srngen.language.loading import Spec
-from srngen.learn.induction.acceptor import acceptor
-from srngen.learn.induction.automata import Candidate
-from srngen.learn.induction.extraction import best_candidate, survey
-from srngen.learn.induction.reader import Reader, symbol_input
+from srngen.learn.induction.judging import Induced, Judge
+from srngen.learn.induction.methods import Extraction, Training, annealing, merging
 from srngen.learn.induction.samples import Sample
-from srngen.learn.induction.training import Curriculum, Regime, Trainer
-from srngen.network import compile
 
-STEPS_PER_ROUND = 100
-PATIENCE = 10
-MAX_ROUNDS = 100
-# The work of RTRL grows as the fourth power of the units.
-MAX_RTRL_UNITS = 14
-
-# The units, the gates' openness and the noise of successive networks. A sparse sample needs a small network
-# under much noise, which cannot learn it by heart, and a machine of many states needs the opposite.
-# Half-closed gates suit long strings in which most symbols change nothing.
-RECIPES = ((32, 2, 0.05), (14, 0, 0.1), (32, 4, 0.025), (14, 3, 0.1), (32, 0, 0.05), (64, 4, 0.03))
-# For a user's spec. Logistic units need larger weights than tanh units, so they bear less decay.
-REGIMES = (Regime(rate=0.05, decay=0.01, noise=0.05), Regime(rate=0.01, decay=0.3, noise=0.05))
+SECONDS = 30.0
+# The work that the first method does alone. Merging settles most samples before a network would be compiled.
+HEAD_START, CHOSEN_HEAD_START = 1.0, 3.0
+# Compiling cannot be stopped half way, so it is not begun with less time left than this.
+COMPILING_SECONDS = 1.5
+# However little is found, a small sample is soon exhausted.
+WORK_PER_STRING = 0.05
 
 
 class Report(NamedTuple):
@@ -36,7 +27,71 @@ class Report(NamedTuple):
 
     attempt: int
     steps: int
-    best: Candidate
+    best: Induced
+
+
+class Search:
+    """Iterating runs it. `result` gives the best machine at any time, even after an interruption."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        training: Training,
+        noise: float,
+        seconds: float | None,
+        seed: int,
+        started: float,
+    ) -> None:
+        """The seconds count from `started`, a reading of `time.monotonic`."""
+        seconds = SECONDS if seconds is None else seconds
+        if training.attempts < 1:
+            raise InputError(f"At least one attempt is needed, not {training.attempts}.")
+        if not 0 <= noise < 0.5:
+            raise InputError(f"The noise is a share of the labels, from 0 to below 0.5, and not {noise}.")
+        if not 0 < seconds < math.inf:
+            raise InputError(f"The time must be a positive number of seconds, not {seconds}.")
+        self.timed_out, self._deadline = False, started + seconds
+        self._most_patience = max(seconds, SECONDS) * min(1, WORK_PER_STRING * len(sample.labels) / SECONDS)
+        self._judge = judge = Judge(sample, noise)
+        rngs = np.random.default_rng(seed).spawn(3)
+        self._extraction = Extraction(judge, rngs[0], training)
+        self._merging, extraction = merging(judge, rngs[1]), iter(self._extraction)
+        self._chosen = training.spec is not None or bool(training.sizes) or training.rtrl
+        first, second = (extraction, self._merging) if self._chosen else (self._merging, extraction)
+        late = CHOSEN_HEAD_START if self._chosen else HEAD_START
+        self._work = {first: 0.0, annealing(judge, rngs[2], training.backend): late, second: late}
+
+    def __iter__(self) -> Iterator[Report]:
+        """A report at the start, after each extraction, and whenever the best machine changes."""
+        judge, extraction, shown = self._judge, self._extraction, None
+        total, improvements, improved_at = 0.0, 0, 0.0
+        while True:
+            if shown != (now := (extraction.attempt, extraction.steps, judge.fitting.dfa)):
+                shown = now
+                yield Report(extraction.attempt, extraction.steps, judge.best(final=False))
+            if judge.improvements > improvements:
+                improvements, improved_at = judge.improvements, total
+            if judge.fits and total - improved_at > self._most_patience * judge.doubt() ** 2:
+                return
+            if (left := self._deadline - time.monotonic()) <= 0:
+                self.timed_out = True
+                return
+            method = min(self._work, key=self._work.__getitem__)
+            if left < COMPILING_SECONDS and not self._chosen:
+                method = self._merging
+            if (work := next(method, None)) is None:
+                del self._work[method]
+            else:
+                self._work[method] += work
+                total += work
+
+    @property
+    def fits(self) -> bool:
+        """Whether the result misses no more strings than the noise allows."""
+        return self._judge.fits or self._judge.needs_exceptions
+
+    def result(self) -> Induced:
+        return self._judge.best(final=True)
 
 
 def induce(
@@ -49,60 +104,15 @@ def induce(
     seed: int = 0,
     backend: str = "auto",
     progress: Callable[[Report], object] = lambda report: None,
-) -> Candidate:
-    """The smallest machine found that agrees with the sample or, failing that, the one that misses least.
+    seconds: float | None = None,
+    noise: float = 0.0,
+) -> Induced:
+    """The simplest machine found within `seconds`, 30 by default, that agrees with the sample.
 
-    The search ends as soon as the sample proves an agreeing machine minimal, or when a second network
-    finds one of the same size, or after `attempts` networks.
+    With `noise`, that share of the labels may be wrong, and a machine's size counts against its misses.
     """
-    if attempts < 1:
-        raise InputError(f"At least one attempt is needed, not {attempts}.")
-    rng = np.random.default_rng(seed)
-    best: Candidate | None = None
-    for attempt, (recurrence, regime) in enumerate(islice(cycle(_plans(spec, rtrl)), attempts), start=1):
-        net = compile(recurrence, _input_size(recurrence, sample) | dict(sizes or {}), backend, threads=1)
-        earlier = best
-        for steps, found in _search(Trainer(net, rng, regime, rtrl), sample, patience=PATIENCE * attempt):
-            improved = best is None or found.rank() < best.rank()
-            if best is None or improved:
-                best = found
-            progress(Report(attempt, steps, best))
-            if improved and not found.misses and found.dfa.is_forced_by(sample):
-                return found
-            if earlier and not found.misses and found.rank() == earlier.rank() == best.rank():
-                return best
-    assert best is not None
-    return best
-
-
-def _plans(spec: Spec | None, rtrl: bool) -> Iterator[tuple[Recurrence, Regime]]:
-    if spec is not None:
-        yield from zip(repeat(load(spec)), REGIMES)
-        return
-    for units, openness, noise in RECIPES:
-        recurrence = acceptor(min(units, MAX_RTRL_UNITS) if rtrl else units, openness)
-        yield recurrence, Regime(rate=0.01, decay=0.3, noise=noise)
-
-
-def _search(trainer: Trainer, sample: Sample, patience: int) -> Iterator[tuple[int, Candidate]]:
-    """A machine after each round of training, until `patience` rounds have brought no clearly better one."""
-    reader, curriculum = Reader(trainer.net, trainer.params, len(sample.alphabet)), Curriculum(sample.tree)
-    record, record_round = None, 0
-    for rounds in range(1, MAX_ROUNDS + 1):
-        for batch in curriculum.batches(STEPS_PER_ROUND, trainer.rng):
-            trainer.step(batch)
-        reader.params = trainer.params
-        answers, visited = survey(reader, sample.tree, trainer.rng)
-        curriculum.review(answers)
-        found = best_candidate(reader, visited, sample)
-        yield rounds * STEPS_PER_ROUND, found
-        if record is None or (found.rank() < record.rank() and found.misses <= 0.9 * record.misses):
-            record, record_round = found, rounds
-        if rounds - record_round >= patience:
-            return
-
-
-def _input_size(spec: Recurrence, sample: Sample) -> dict[str, int]:
-    size = str(spec.inputs[symbol_input(spec)].shape[0])
-    # An input of one element takes no symbols, not even the marker of an empty alphabet.
-    return {size: max(len(sample.alphabet) + 1, 2)} if size in spec.dims else {}
+    training = Training(spec, sizes or {}, rtrl, attempts, backend)
+    search = Search(sample, training, noise, seconds, seed, time.monotonic())
+    for report in search:
+        progress(report)
+    return search.result()

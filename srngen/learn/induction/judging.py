@@ -1,0 +1,129 @@
+"""Keeping the best of the machines that the methods of a search find, and knowing when it is good enough."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from srngen.learn.induction.automata import DFA, Candidate
+from srngen.learn.induction.description import Description, labels_length
+from srngen.learn.induction.exceptions import with_exceptions
+from srngen.learn.induction.folding import Folding
+from srngen.learn.induction.merging import Beam, evidence_driven
+from srngen.learn.induction.polishing import polish
+from srngen.learn.induction.samples import Sample
+from srngen.learn.induction.work import Work
+
+# A machine that leaves less than this share of the labels' length has found a rule in them.
+TELLING = 0.8
+# A lead of this many nats is no accident.
+DECISIVE = 50
+
+
+class Induced(Candidate):
+    """A Candidate that knows the `method` that made it.
+
+    `simpler` is a machine that misses more strings than were allowed, but describes the sample far better.
+    `patched` says that this one is that machine, with its misses as exceptions.
+    """
+
+    method = ""
+    simpler: Candidate | None = None
+    patched = False
+
+
+class _Entry(NamedTuple):
+    dfa: DFA
+    description: Description
+    method: str
+
+
+class Judge:
+    """`simplest` has the shortest description, and `fitting` the shortest of those within the noise."""
+
+    def __init__(self, sample: Sample, noise: float) -> None:
+        self.sample, self.noise = sample, noise
+        count = len(sample.labels)
+        # Labels that are each wrong by chance can be wrong more often than the rate.
+        self.allowed = math.floor(noise * count + 3 * math.sqrt(noise * (1 - noise) * count))
+        self._labels_length = labels_length(sample.tree)
+        self.improvements, self.proved, self._finders = 0, False, set[str]()
+        self._guide_length = math.inf
+        constant = np.zeros((1, len(sample.alphabet)), int)
+        self.simplest = self.fitting = self._entry(Description(constant, sample.tree), "the commoner label")
+
+    def consider(self, table: np.ndarray, method: str, from_network: bool = False) -> Work[float]:
+        """Enter a machine and its polished forms. Returns the shortest length among them."""
+        found = self._enter(Description(table, self.sample.tree), method)
+        if found.misses <= self.allowed and self._share_left(found) < 1.2:
+            found = self._enter((yield from polish(found, self.allowed)), method)
+        if from_network or self._share_left(found) < 1.2:
+            found = self._enter((yield from polish(found, len(self.sample.labels))), method)
+        worth_repair = found.misses > self.allowed and self._share_left(found) < TELLING
+        if from_network and worth_repair and found.length < self._guide_length:
+            self._guide_length = found.length
+            table = yield from evidence_driven(
+                Folding(self.sample, self.noise), Beam(), found.states.tolist()
+            )
+            yield from self.consider(table, "merging guided by a network")
+        return found.length
+
+    @property
+    def fits(self) -> bool:
+        return self.fitting.description.misses <= self.allowed
+
+    def doubt(self) -> float:
+        """From 0, where the sample leaves no doubt of the best machine, to 1, where nothing is found."""
+        best = self.simplest.description
+        if best.misses > self.allowed:
+            return min(1, self._share_left(best))
+        if self.proved:
+            return 0
+        explained = max(1, self._labels_length - best.exceptions, best.economy / 3)
+        share = min(1, best.machine / explained)
+        return share / 2 if len(self._finders) > 1 and share < TELLING else share
+
+    @property
+    def needs_exceptions(self) -> bool:
+        """Whether the fitting machine has found no rule, and the simplest has. The simplest with exceptions
+        is then much larger, but right far more often on other strings."""
+        fitting, simplest = self.fitting.description.length, self.simplest.description.length
+        return fitting > max(self._labels_length, simplest + DECISIVE)
+
+    def best(self, final: bool) -> Induced:
+        """Exceptions are slow to add, so only the `final` choice has them."""
+        fitting, simplest = self.fitting.description, self.simplest.description
+        lead, patched = fitting.length - simplest.length, final and self.needs_exceptions
+        if patched:
+            best = Induced(with_exceptions(self.simplest.dfa, self.sample), 0)
+        else:
+            best = Induced(self.fitting.dfa, fitting.misses)
+        best.method, best.patched = (self.simplest if patched else self.fitting).method, patched
+        if patched or (lead > DECISIVE / 10 and self._share_left(simplest) < TELLING):
+            best.simpler = Candidate(self.simplest.dfa, simplest.misses)
+        return best
+
+    def _entry(self, description: Description, method: str) -> _Entry:
+        dfa = description.dfa(self.sample.alphabet)
+        return _Entry(dfa, Description(np.array(dfa.transitions, int), self.sample.tree), method)
+
+    def _enter(self, description: Description, method: str) -> Description:
+        entry = self._entry(description, method)
+        found, fitting = entry.description, self.fitting.description
+        if found.length < self.simplest.description.length - 1e-6:
+            self.proved = False
+            self.improvements += found.length < self.simplest.description.length - 3
+            self.simplest, self._finders = entry, set()
+        if self._rank(found) < self._rank(fitting):
+            self.improvements += found.misses < fitting.misses or self._share_left(found) < TELLING
+            self.fitting = entry
+        if entry.dfa == self.simplest.dfa and method not in self._finders:
+            self.proved = not self.noise and not found.misses and entry.dfa.is_forced_by(self.sample)
+            self._finders.add(method)
+        return found
+
+    def _rank(self, machine: Description) -> tuple[int, float]:
+        return max(0, machine.misses - self.allowed), round(machine.length, 5)
+
+    def _share_left(self, machine: Description) -> float:
+        return machine.length / max(1, self._labels_length)

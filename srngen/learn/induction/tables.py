@@ -1,0 +1,167 @@
+"""Tables of a string and its label, as MLRegTest, spreadsheets, R and pandas save them."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from srngen.learn.induction.rows import Line, Row, Rows
+
+_PAIRS = "true/false 1/0 1.0/0.0 +1/-1 yes/no +/- accept/reject accepted/rejected positive/negative"
+_LABELS = {word: word == pair.split("/")[0] for pair in _PAIRS.split() for word in pair.split("/")}
+_LABEL_HEADINGS = {"label", "labels", "class", "target", "y", "accept", "accepts", "accepted", "result"}
+_STRING_HEADINGS = {"string", "strings", "word", "words", "sequence", "trace", "input", "text", "x"}
+_DELIMITERS = "\t,;| "
+_SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d")
+_ADVICE = "Head the two columns 'string' and 'label'."
+
+
+class _Record(NamedTuple):
+    line: Line
+    cells: list[str]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+    def is_labelled(self) -> bool:
+        names = {cell.lower() for cell in self.cells}
+        is_header = names & _LABEL_HEADINGS and names & _STRING_HEADINGS - {"x"}
+        return len(self.cells) > 1 and not names.isdisjoint(_LABELS) and not is_header
+
+
+def read_table(lines: list[Line], known: Collection[str] | None) -> Rows:
+    """`known` is the alphabet of another file, whose strings these should be split like."""
+    tables = [_records(lines, delimiter) for delimiter in _DELIMITERS]
+    counts = [sum(map(_Record.is_labelled, records)) for records in tables]
+    if not any(counts):
+        raise lines[0].error(
+            "The first line is neither an Abbadingo header (the number of strings and the alphabet's size) "
+            "nor the start of a table of strings and labels, such as TRUE and FALSE or 1 and 0."
+        )
+    headings, records = _without_header(
+        next(t for t, n in zip(tables, counts, strict=True) if 2 * n > max(counts))
+    )
+    string, label = _columns(headings, records)
+    texts = {record.line: record.cell(string) for record in records}
+    split = str.split if _are_words(texts, known) else tuple
+    labels = _labels({record.line: record.cell(label) for record in records})
+    return Rows([Row(line, tuple(split(text)), labels[line]) for line, text in texts.items()])
+
+
+def _records(lines: list[Line], delimiter: str) -> list[_Record]:
+    """Quotes are CSV's if every line can be read so. Otherwise they are symbols."""
+    texts = [" ".join(line.text.split()) if delimiter == " " else line.text.strip(" ") for line in lines]
+    try:
+        rows = list(csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        rows = []
+    if len(rows) < len(texts):
+        rows = [text.split(delimiter) for text in texts]
+    if delimiter == " ":
+        rows = _two_cells(rows)
+    else:
+        # An editor may have changed a tab into spaces, or trimmed the one after an empty string.
+        rows = [_two_cells([row[0].split()])[0] if _lacks_delimiter(row, delimiter) else row for row in rows]
+    stripped = ([cell.strip() for cell in row] for row in rows)
+    return [_Record(line, cells) for line, cells in zip(lines, stripped, strict=True) if any(cells)]
+
+
+def _lacks_delimiter(row: list[str], delimiter: str) -> bool:
+    return delimiter == "\t" and len(row) == 1 and bool(re.search(r"(?i)(^|\s)(true|false)\s*$", row[0]))
+
+
+def _two_cells(rows: list[list[str]]) -> list[list[str]]:
+    """With only spaces between them, the label is the word at one end, and the string is the rest."""
+    first, last = ([row[end].lower() for row in rows if row[end].lower() in _LABELS] for end in (0, -1))
+    if len(first) == len(last) and first != last and {*first, *last} == {"0", "1"}:
+        # The label may be at either end, which `_columns` finds and reports.
+        return [[row[0], row[-1]] for row in rows]
+    if (len(first), -len(set(first))) > (len(last), -len(set(last))):
+        return [[row[0], " ".join(row[1:])] for row in rows]
+    return [[" ".join(row[:-1]), row[-1]] for row in rows]
+
+
+def _without_header(records: list[_Record]) -> tuple[list[str], list[_Record]]:
+    """The headings, if there are any, and the records below them. Titles and comments may come first."""
+    start = next(index for index, record in enumerate(records) if record.is_labelled())
+    above = [record for record in records[:start] if not record.line.text.startswith("#")]
+    if not above:
+        return [], records[start:]
+    headings = [cell.lower() for cell in above[-1].cells]
+    letters = {letter for record in records[start:] for letter in "".join(record.cells).lower()}
+    is_named = not _LABEL_HEADINGS.union(_STRING_HEADINGS).isdisjoint(headings)
+    # A row whose label is mistyped must not pass for a header.
+    if not is_named and any(heading and letters.issuperset(heading) for heading in headings):
+        raise above[-1].line.error(f"This line has no label such as TRUE or FALSE. Is it a header? {_ADVICE}")
+    return headings, [record for record in records[start:] if record.cells != above[-1].cells]
+
+
+def _columns(headings: list[str], records: list[_Record]) -> tuple[int, int]:
+    """Where the strings are, and the labels."""
+    width = max(2, len(headings), Counter(len(each.cells) for each in records).most_common(1)[0][0])
+    if wider := next((record for record in records if any(record.cells[width:])), None):
+        raise wider.line.error(f"This line has more than {width} cells; put the string in quotes.")
+    columns = {index: [record.cell(index).lower() for record in records] for index in range(width)}
+    if width > 2:
+        counting = ([str(row + first) for row in range(len(records))] for first in (0, 1))
+        useless = [[""] * len(records), *counting]
+        columns = {index: cells for index, cells in columns.items() if cells not in useless}
+        # R gives no heading to its row numbers.
+        headings = [""] * (width - len(headings)) + headings
+
+    def headed(names: set[str]) -> list[int]:
+        return [index for index in columns if names.intersection(headings[index : index + 1])]
+
+    counts = {index: sum(cell in _LABELS for cell in cells) for index, cells in columns.items()}
+    labels = headed(_LABEL_HEADINGS) or [
+        index
+        for index in columns
+        if counts[index] == max(counts.values()) and index not in headed(_STRING_HEADINGS)
+    ]
+    if len(labels) > 1:
+        # Strings of one bit look like labels, but not like TRUE or FALSE.
+        labels = [index for index in labels if {"true", "false"}.issuperset(columns[index])] or labels
+    if len(labels) != 1:
+        raise records[0].line.error(f"The labels could be in more than one column. {_ADVICE}")
+    strings = headed(_STRING_HEADINGS) or [index for index in columns if index != labels[0]]
+    if len(strings) != 1:
+        raise records[0].line.error(
+            f"The strings could be in any of {len(strings)} columns. Keep each string in one cell, with spaces "
+            f"between symbols that are words. {_ADVICE}"
+        )
+    return strings[0], labels[0]
+
+
+def _labels(cells: dict[Line, str]) -> dict[Line, bool]:
+    has_zero = "0" in cells.values()
+    for line, cell in cells.items():
+        if cell.lower() not in _LABELS:
+            raise line.error(f"The label on this line is {cell!r}; it should be TRUE or FALSE, or 1 or 0.")
+        if cell == "-1" and has_zero:
+            raise line.error(
+                "Among labels 1 and 0, this -1 may mean rejected or unknown; change or remove it."
+            )
+    return {line: _LABELS[cell.lower()] for line, cell in cells.items()}
+
+
+def _are_words(texts: dict[Line, str], known: Collection[str] | None) -> bool:
+    """Whether the symbols are words with spaces between them, and not characters."""
+    for line, text in texts.items():
+        if _SPREADSHEET_NUMBER.fullmatch(text):
+            raise line.error(f"A spreadsheet has made the number {text} of this string; save it as text.")
+    spaced = {line: words for line, text in texts.items() if len(words := text.split()) > 1}
+    if known is not None and any(len(symbol) > 1 for symbol in known):
+        return True
+    if not spaced:
+        return False
+    vocabulary = {word for words in spaced.values() for word in words}
+    unbroken = [
+        line for line, text in texts.items() if line not in spaced and text[1:] and text not in vocabulary
+    ]
+    if len(unbroken) >= len(spaced) or (unbroken and max(map(len, vocabulary)) == 1):
+        raise next(iter(spaced)).error(
+            f"This string has spaces between its symbols, but the one on line {unbroken[0].number} is "
+            "without spaces. Put spaces between all symbols, or between none."
+        )
+    return True
