@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -53,7 +54,8 @@ def _aalpy(learn: Callable[..., Any], problem: Problem, seconds: float) -> DFA |
     signal.signal(signal.SIGPROF, stop)
     signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
-        model = learn(data, "dfa", print_info=False)
+        with warnings.catch_warnings(action="ignore"):
+            model = learn(data, "dfa", print_info=False)
     except TimeoutError:
         return None
     finally:

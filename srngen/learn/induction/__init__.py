@@ -1,7 +1,7 @@
 """Learning automata from labelled strings.
 
-`formats` reads a file (`abbadingo`, `tables`) into `rows` and a Sample (`samples`), whose strings share a tree
-of `prefixes`. The `search` gives turns of `work` to three `methods` of making a DFA (`automata`):
+`formats` reads a file (`abbadingo`, `tables`) into `rows` and a Sample (`samples`), whose strings share a
+tree of `prefixes`. The `search` gives turns of `work` to three `methods` of making a DFA (`automata`):
 
 - `merging` the tree's nodes, by `folding` it;
 - `annealing` a stochastic network;

@@ -47,7 +47,8 @@ class Judge:
         # Labels that are each wrong by chance can be wrong more often than the rate.
         self.allowed = math.floor(noise * count + 3 * math.sqrt(noise * (1 - noise) * count))
         self._labels_length = labels_length(sample.tree)
-        self.improvements, self.proved, self._finders = 0, False, set[str]()
+        self.improvements = self._considered = 0
+        self._proved, self._finders = False, set[str]()
         self._guide_length = math.inf
         constant = np.zeros((1, len(sample.alphabet)), int)
         self.simplest = self.fitting = self._entry(Description(constant, sample.tree), "the commoner label")
@@ -55,6 +56,7 @@ class Judge:
     def consider(self, table: np.ndarray, method: str, from_network: bool = False) -> Work[float]:
         """Enter a machine and its polished forms. Returns the shortest length among them."""
         found = self._enter(Description(table, self.sample.tree), method)
+        yield 2e-3 + 1e-7 * len(self.sample.tree) + 2e-6 * table.size
         if found.misses <= self.allowed and self._share_left(found) < 1.2:
             found = self._enter((yield from polish(found, self.allowed)), method)
         if from_network or self._share_left(found) < 1.2:
@@ -66,6 +68,7 @@ class Judge:
                 Folding(self.sample, self.noise), Beam(), found.states.tolist()
             )
             yield from self.consider(table, "merging guided by a network")
+        self._considered += 1
         return found.length
 
     @property
@@ -73,22 +76,27 @@ class Judge:
         return self.fitting.description.misses <= self.allowed
 
     def doubt(self) -> float:
-        """From 0, where the sample leaves no doubt of the best machine, to 1, where nothing is found."""
-        best = self.simplest.description
-        if best.misses > self.allowed:
-            return min(1, self._share_left(best))
-        if self.proved:
+        """The share of the sample that it takes to write the simplest machine: 1 where nothing is found.
+
+        It is 0 for a machine that is proved minimal, once a second has had the chance to show wrong labels.
+        """
+        if self._proved and self._considered > 1:
             return 0
-        explained = max(1, self._labels_length - best.exceptions, best.economy / 3)
-        share = min(1, best.machine / explained)
-        return share / 2 if len(self._finders) > 1 and share < TELLING else share
+        best = self.simplest.description
+        excused = best.exceptions if best.misses <= self.allowed else 0
+        explained = max(1, self._labels_length - excused, best.economy / 3)
+        share = min(1, (best.machine + best.exceptions - excused) / explained)
+        is_confirmed = len(self._finders) > 1 and share < TELLING
+        # A miss may be a wrong label, or the sign of a state that is yet to be found.
+        return max(share / 2 if is_confirmed else share, 0.2 if best.misses else 0.1)
 
     @property
     def needs_exceptions(self) -> bool:
         """Whether the fitting machine has found no rule, and the simplest has. The simplest with exceptions
         is then much larger, but right far more often on other strings."""
         fitting, simplest = self.fitting.description.length, self.simplest.description.length
-        return fitting > max(self._labels_length, simplest + DECISIVE)
+        is_forced = not self.fitting.description.misses and self.fitting.dfa.is_forced_by(self.sample)
+        return fitting > max(self._labels_length, simplest + DECISIVE) and not is_forced
 
     def best(self, final: bool) -> Induced:
         """Exceptions are slow to add, so only the `final` choice has them."""
@@ -111,14 +119,14 @@ class Judge:
         entry = self._entry(description, method)
         found, fitting = entry.description, self.fitting.description
         if found.length < self.simplest.description.length - 1e-6:
-            self.proved = False
+            self._proved = False
             self.improvements += found.length < self.simplest.description.length - 3
             self.simplest, self._finders = entry, set()
         if self._rank(found) < self._rank(fitting):
             self.improvements += found.misses < fitting.misses or self._share_left(found) < TELLING
             self.fitting = entry
         if entry.dfa == self.simplest.dfa and method not in self._finders:
-            self.proved = not self.noise and not found.misses and entry.dfa.is_forced_by(self.sample)
+            self._proved = not self.noise and not found.misses and entry.dfa.is_forced_by(self.sample)
             self._finders.add(method)
         return found
 

@@ -11,7 +11,7 @@ import numpy as np
 from srngen.learn.induction.folding import IMPOSSIBLE, Folding, Move
 from srngen.learn.induction.work import Work
 
-SECONDS_PER_PAIR = 5e-7
+SECONDS_PER_STEP, SECONDS_PER_PAIR = 3e-5, 3e-7
 # Hypotheses that fall this many nats behind the best one leave the beam.
 MAX_LAG = 25
 # Odds for a new state that are below one, so that a merge with no evidence is still preferred.
@@ -91,4 +91,4 @@ def _choices(
 
 def _work(folding: Folding) -> float:
     pairs, folding.pairs_compared = folding.pairs_compared, 0
-    return pairs * SECONDS_PER_PAIR
+    return SECONDS_PER_STEP + pairs * SECONDS_PER_PAIR

@@ -36,6 +36,8 @@ RECIPES = ((32, 2, 0.05), (14, 0, 0.1), (32, 4, 0.025), (14, 3, 0.1), (32, 0, 0.
 # For a user's spec. Logistic units need larger weights than tanh units, so they bear less decay.
 REGIMES = (Regime(rate=0.05, decay=0.01, noise=0.05), Regime(rate=0.01, decay=0.3, noise=0.05))
 
+SUSPECTED_NOISE = 0.02
+MAX_MERGES = 1e6
 # Annealing needs about twice the states of the machine that it is to find.
 ANNEALED_SIZES = (32, 64, 16, 128)
 
@@ -43,20 +45,28 @@ ANNEALED_SIZES = (32, 64, 16, 128)
 def merging(judge: Judge, rng: np.random.Generator) -> Work[None]:
     """Greedy passes first, then ever wider beams, most of them on the kind of evidence that has done best."""
     sample, noise = judge.sample, judge.noise
-    plausible = _plausible_states(sample)
-    records = {False: math.inf, True: math.inf}
-    efforts = {False: 1.0, True: 1.0}
-    for turn in count():
-        walks = bool(turn) if turn < 2 else min(records, key=records.__getitem__) ^ (turn % 5 == 0)
-        novelty = float(np.exp(rng.normal(-0.5, 0.7))) if turn > 1 else 1
-        folding = Folding(sample, noise, novelty if walks else 0)
-        beam = Beam(int(efforts[walks]), 4, len(sample.tree) if walks else plausible)
-        table = yield from evidence_driven(folding, beam if turn > 1 else Beam())
-        method = "merging on the evidence of " + ("the accepted strings' paths" if walks else "the labels")
-        records[walks] = min(records[walks], (yield from judge.consider(table, method)))
-        efforts[walks] = max(100, efforts[walks] * (1.2 if walks else 3))
-        if turn == 2:
-            yield from judge.consider((yield from rpni(Folding(sample))), "RPNI")
+
+    def merge(walks: bool, noise: float, beam: Beam, novelty: float = 1) -> Work[float]:
+        table = yield from evidence_driven(Folding(sample, noise, novelty if walks else 0), beam)
+        evidence = "the accepted strings' paths" if walks else "the labels"
+        return (yield from judge.consider(table, f"merging on the evidence of {evidence}"))
+
+    records = {False: (yield from merge(False, noise, Beam()))}
+    # The labels may be worse than was stated, or better.
+    yield from merge(False, noise / 4 or SUSPECTED_NOISE, Beam())
+    records[True] = yield from merge(True, noise, Beam())
+    yield from judge.consider((yield from rpni(Folding(sample))), "RPNI")
+
+    widths, plausible = (
+        {False: 100.0, True: 100.0},
+        {False: _plausible_states(sample), True: len(sample.tree)},
+    )
+    for turn in count(1):
+        walks = min(records, key=records.__getitem__) ^ (turn % 4 == 0)
+        beam, novelty = Beam(int(widths[walks]), 4, plausible[walks]), rng.lognormal(-0.5, 0.7)
+        length = yield from merge(walks, noise / (2 - turn % 2), beam, novelty)
+        records[walks] = min(records[walks], length)
+        widths[walks] = min(MAX_MERGES, widths[walks] * (1.2 if walks else 3))
 
 
 def annealing(judge: Judge, rng: np.random.Generator, backend: str) -> Work[None]:
@@ -89,7 +99,8 @@ class Extraction:
 
     def __iter__(self) -> Work[None]:
         options = self.options
-        for self.attempt, (spec, regime) in enumerate(islice(cycle(self._plans()), options.attempts), 1):
+        for attempt, (spec, regime) in enumerate(islice(cycle(self._plans()), options.attempts), start=1):
+            self.attempt = attempt
             net = _compiled(spec, self.judge.sample, options.sizes, options.backend)
             yield from self._train(Trainer(net, self.rng, regime, options.rtrl))
 

@@ -48,8 +48,9 @@ def of_result(best: Induced, sample: Sample, noisy: Rows | None) -> str:
     if best.simpler:
         dfa, misses = best.simpler
         lines.append(
-            f"A {len(dfa)}-state machine misses {misses:,} of them. Either the sample is too sparse to show the "
-            f"whole machine, or some labels are wrong; --noise {max(0.001, misses / count):.2g} would allow for that."
+            f"A {len(dfa)}-state machine misses {misses:,} of them. Either the sample is too sparse to show "
+            f"the whole machine, or some labels are wrong; --noise {max(0.001, misses / count):.2g} would "
+            "allow for that."
         )
     return "\n".join(lines)
 

@@ -60,24 +60,26 @@ def _records(lines: list[Line], delimiter: str) -> list[_Record]:
         rows = [text.split(delimiter) for text in texts]
     if delimiter == " ":
         rows = _two_cells(rows)
-    else:
+    elif delimiter == "\t" and any(len(row) > 1 for row in rows):
         # An editor may have changed a tab into spaces, or trimmed the one after an empty string.
-        rows = [_two_cells([row[0].split()])[0] if _lacks_delimiter(row, delimiter) else row for row in rows]
+        rows = [_two_cells([row[0].split()])[0] if _lacks_tab(row) else row for row in rows]
     stripped = ([cell.strip() for cell in row] for row in rows)
     return [_Record(line, cells) for line, cells in zip(lines, stripped, strict=True) if any(cells)]
 
 
-def _lacks_delimiter(row: list[str], delimiter: str) -> bool:
-    return delimiter == "\t" and len(row) == 1 and bool(re.search(r"(?i)(^|\s)(true|false)\s*$", row[0]))
+def _lacks_tab(row: list[str]) -> bool:
+    return len(row) == 1 and bool(re.search(r"(?i)(^|\s)(true|false)\s*$", row[0]))
 
 
 def _two_cells(rows: list[list[str]]) -> list[list[str]]:
     """With only spaces between them, the label is the word at one end, and the string is the rest."""
     first, last = ([row[end].lower() for row in rows if row[end].lower() in _LABELS] for end in (0, -1))
-    if len(first) == len(last) and first != last and {*first, *last} == {"0", "1"}:
-        # The label may be at either end, which `_columns` finds and reports.
-        return [[row[0], row[-1]] for row in rows]
-    if (len(first), -len(set(first))) > (len(last), -len(set(last))):
+    leads = rows[0][0].lower() in _LABEL_HEADINGS
+    is_headed = leads or rows[0][-1].lower() in _LABEL_HEADINGS
+    if not is_headed and len(first) == len(last) and {*first, *last} <= {"0", "1"}:
+        # It could be at either end, which `_columns` reports.
+        return rows
+    if leads or (not is_headed and (len(first), -len(set(first))) > (len(last), -len(set(last)))):
         return [[row[0], " ".join(row[1:])] for row in rows]
     return [[" ".join(row[:-1]), row[-1]] for row in rows]
 
@@ -107,8 +109,9 @@ def _columns(headings: list[str], records: list[_Record]) -> tuple[int, int]:
         counting = ([str(row + first) for row in range(len(records))] for first in (0, 1))
         useless = [[""] * len(records), *counting]
         columns = {index: cells for index, cells in columns.items() if cells not in useless}
-        # R gives no heading to its row numbers.
-        headings = [""] * (width - len(headings)) + headings
+        if 0 not in columns and len(headings) == width - 1:
+            # R gives no heading to its row numbers.
+            headings = ["", *headings]
 
     def headed(names: set[str]) -> list[int]:
         return [index for index in columns if names.intersection(headings[index : index + 1])]
@@ -127,8 +130,8 @@ def _columns(headings: list[str], records: list[_Record]) -> tuple[int, int]:
     strings = headed(_STRING_HEADINGS) or [index for index in columns if index != labels[0]]
     if len(strings) != 1:
         raise records[0].line.error(
-            f"The strings could be in any of {len(strings)} columns. Keep each string in one cell, with spaces "
-            f"between symbols that are words. {_ADVICE}"
+            f"The strings could be in any of {len(strings)} columns. Keep each string in one cell, with "
+            f"spaces between symbols that are words. {_ADVICE}"
         )
     return strings[0], labels[0]
 

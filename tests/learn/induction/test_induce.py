@@ -1,15 +1,12 @@
-"""Automata, their extraction from networks, and `srngen induce`."""
+"""Automata, their extraction from networks, and `induce`."""
 
-import json
+import pickle
 import re
 from itertools import islice
-from xml.etree import ElementTree
 
-import matplotlib
 import numpy as np
 import pytest
 from scipy.cluster.hierarchy import cut_tree, linkage
-from typer.testing import CliRunner
 
 import srngen
 from benchmarks.induction import (
@@ -19,12 +16,9 @@ from benchmarks.induction import (
     all_strings,
     equivalent,
     is_minimal,
-    random_machine,
 )
 from srngen import InputError
-from srngen.cli import app
 from srngen.learn import DFA, Adam, Sample, extract, induce, squared_error
-from srngen.learn.drawing import save_picture
 from srngen.learn.induction.clustering import ward_ladder
 
 DEFINITIONS = {
@@ -118,14 +112,41 @@ def test_tomitas_grammars_are_learnt_exactly(grammar, seed):
     assert is_exact(induce(tomita(grammar).sample(), seed=seed).dfa, TOMITA[grammar])
 
 
-def test_random_ten_state_machines_are_learnt_exactly():
-    assert sum(is_exact(induce(p.sample()).dfa, p.machine) for p in FAMILIES["random"].problems(2)) >= 18
+def first(family, seed=2):
+    return next(FAMILIES[family].problems(seed))
 
 
-@pytest.mark.parametrize("family", ["large", "sparse", "wide", "subsequence"])
+@pytest.mark.parametrize(
+    "family", ["dense-70", "long-count", pytest.param("wide-16", marks=pytest.mark.exhaustive)]
+)
 def test_harder_samples_are_learnt_exactly(family):
-    (problem,) = islice(FAMILIES[family].problems(2), 1)
-    assert is_exact(induce(problem.sample()).dfa, problem.machine)
+    problem = first(family)
+    assert is_exact(induce(problem.sample(), seconds=100).dfa, problem.machine)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("family", ["noisy", "noisy-sparse"])
+def test_the_exact_machine_comes_back_from_noisy_labels(family):
+    problems = islice(FAMILIES[family].problems(2), 20)
+    assert sum(is_exact(induce(p.sample(), noise=0.05).dfa, p.machine) for p in problems) >= 18
+
+
+@pytest.mark.parametrize("noise", [0.05, 0.2])
+def test_size_counts_against_misses_under_noise(noise):
+    problem = first("noisy")
+    dfa, misses = induce(problem.sample(), noise=noise)
+    assert is_exact(dfa, problem.machine) and misses == len(problem.flipped)
+
+
+def test_the_result_is_a_pair_that_names_its_method():
+    reports = []
+    best = pickle.loads(pickle.dumps(induce(tomita(4).sample(), progress=reports.append)))
+    assert best == (TOMITA[4].minimised(), 0) == reports[-1].best and best.method.startswith("merging")
+
+
+def test_a_search_that_is_out_of_time_still_gives_a_machine():
+    dfa, misses = induce(sample := first("hopeless").sample(), seconds=1e-9)
+    assert len(dfa) == 1 and misses == dfa.misses(sample) > 0
 
 
 @pytest.mark.parametrize(
@@ -141,7 +162,8 @@ def test_harder_samples_are_learnt_exactly(family):
     ids=str,
 )
 def test_other_networks_and_gradients_learn_too(options):
-    assert is_exact(induce(tomita(4, 7).sample(), **options).dfa, TOMITA[4])
+    best = induce(tomita(4, 7).sample(), seconds=300, **options)
+    assert is_exact(best.dfa, TOMITA[4]) and "network" in best.method
 
 
 @pytest.mark.parametrize(
@@ -159,84 +181,11 @@ def test_the_smallest_samples(labels, alphabet, states):
     [
         ({"spec": "jordan_plan"}, "one Input, a vector"),
         ({"spec": "giles", "sizes": {"X": 2}}, "2 symbols and a marker need 3"),
+        ({"noise": 5}, "from 0 to below 0.5"),
+        ({"seconds": float("nan")}, "positive number of seconds"),
         ({"attempts": 0}, "At least one attempt"),
     ],
 )
 def test_unfit_options_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         induce(tomita(1, 3).sample(), **options)
-
-
-def test_symbols_stay_text_in_dot_and_in_pictures(tmp_path):
-    dfa = DFA(["<b>", '"\\', "$\\x$", "&lt;"], 0, [1], [[0, 1, 1, 1], [0, 0, 1, 0]])
-    dfa.save_dot(tmp_path / "a.dot")
-    text = (tmp_path / "a.dot").read_text()
-    assert '0 -> 0 [label="<b>"]' in text and r'0 -> 1 [label="\"\\, $\\x$, &amp;lt;"]' in text
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
-        save_picture(dfa, tmp_path / "a.svg")
-    assert {"<b>", "$\\x$"} <= set(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
-
-
-@pytest.mark.parametrize("states", [1, 2, 12])
-def test_a_machine_of_any_size_is_drawn(states, tmp_path):
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
-        save_picture(random_machine(states, "ab", np.random.default_rng(0)), tmp_path / "a.svg")
-    assert set(map(str, range(states))) <= set(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch):
-    def command(text, *options):
-        (tmp_path / "strings.txt").write_bytes(text.encode())
-        return CliRunner().invoke(app, ["induce", "strings.txt", *options])
-
-    monkeypatch.chdir(tmp_path)
-    return command
-
-
-def test_the_command_writes_json_dot_and_a_picture(command, tmp_path):
-    result = command(tomita(5).abbadingo(), "--json=out/a.json", "--dot=out/a.dot", "--plot=out/a.png")
-    assert result.exit_code == 0
-    assert "Network 1, step" in result.stderr and "4-state machine agrees" in result.stdout
-    assert json.loads((tmp_path / "out/a.json").read_text()) == {
-        "alphabet": ["0", "1"],
-        "start": 0,
-        "accepting": [0],
-        "transitions": [[1, 2], [0, 3], [3, 0], [2, 1]],
-    }
-    assert "0 [shape=doublecircle]" in (tmp_path / "out/a.dot").read_text()
-    assert (tmp_path / "out/a.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_an_untidy_file_in_the_other_format_gives_the_same_machine(command, tmp_path):
-    problem = tomita(3)
-    rows = [f" {string} \t{problem.machine.accepts(string)}\r\n\r\n" for string in problem.strings]
-    command(problem.abbadingo(), "--json=clean.json")
-    command("\ufeff" + "".join(rows[::-1] + rows[:9]), "--json=untidy.json")
-    assert (tmp_path / "clean.json").read_text() == (tmp_path / "untidy.json").read_text()
-
-
-def test_the_command_fails_and_counts_the_misses_when_no_machine_agrees(command, tmp_path):
-    rng = np.random.default_rng(0)
-    labels = {string: rng.random() < 0.5 for string in all_strings(8)}
-    text = "".join(f"{string}\t{label}\n" for string, label in labels.items())
-    result = command(text, "--attempts=1", "--size=H=6", "--json=a.json")
-    best = DFA(**json.loads((tmp_path / "a.json").read_text()))
-    misses = sum(best.accepts(string) != label for string, label in labels.items())
-    assert result.exit_code == 1 and f"the best misses {misses} of 511" in result.stderr
-
-
-@pytest.mark.parametrize(
-    ("text", "options", "message"),
-    [
-        ("a\tTRUE\na\tFALSE", [], "strings.txt:2: The labels contradict"),
-        ("a\tTRUE", ["--json=strings.txt"], "named twice"),
-        ("a\tTRUE", ["--dot=."], "is a folder"),
-        ("a\tTRUE", ["--plot=a.txt"], ".png, .svg or .pdf"),
-        ("a\tTRUE", ["--size=H"], "as in H=64"),
-    ],
-)
-def test_the_command_finds_a_mistake_before_it_trains(command, text, options, message, tmp_path):
-    result = command(text, *options)
-    assert result.exit_code == 2 and message in result.stderr and "Network" not in result.stderr
-    assert (tmp_path / "strings.txt").read_text() == text

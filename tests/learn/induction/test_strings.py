@@ -48,6 +48,36 @@ def test_quotes_round_every_word_are_not_symbols(read, label):
     assert read("".join(f'"{word}"\t{label.format(truth)}\n' for word, truth in rows)) == read(MLREGTEST)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",1\n0,0\n01,1\n110,0\n",
+        "string,label\n,1\n0,0\n01,1\n110,0\n",
+        "accepted;word\n1;\n0;0\n1;01\n0;110\n;\n",
+        "My strings\n\nbits\tok\n\tyes\n0\tno\n01\tyes\n110\tno\n",
+        ",bits,ok\n0,,True\n1,0,False\n2,01,True\n3,110,False\n",
+        '"w" "ok"\n"" TRUE\n"0" FALSE\n"01" TRUE\n"110" FALSE\n',
+        'id,string,label,note\n7,"",1,\n9,"0",-1,"a, b"\n3,"0 1",1,\n4,"1 1 0",-1,\n',
+        "01 1\n1\n0 0\n110 0\n",
+        "+\n- 0\n+ 0 1\n- 1 1 0\n",
+        "TRUE\n0\tFALSE\n01  TRUE\n110\tFALSE\n",
+        "4 2:0\n1 0\n0 1 0\n1 2 0 1\n0 3 1 1 0\n",
+    ],
+)
+def test_every_layout_gives_the_same_sample(read, text):
+    assert read(text) == Sample(("0", "1"), LABELS)
+
+
+def test_symbols_may_be_words(read):
+    sample = read("trace,label\nopen,0\nopen close,1\n,1\n")
+    assert sample == Sample(("close", "open"), {(1,): False, (1, 0): True, (): True})
+
+
+def test_noisy_labels_vote(tmp_path):
+    (tmp_path / "a.csv").write_text("a,1\na,0\na,1\nb,1\nb,0\nab,0\n")
+    assert read_sample(tmp_path / "a.csv", noisy=True) == Sample.of({"a": True, "ab": False})
+
+
 def test_a_quote_can_be_a_symbol(read):
     assert read('"a"\tTRUE\n"a\tFALSE\n').alphabet == ('"', "a")
 
@@ -68,7 +98,16 @@ def test_abbadingo_symbols_may_be_names(read):
         ("a\tTRUE\n\nb\tFALSE\na\tFALSE\n", "txt:4: .* rejected on line 4 and accepted on line 1"),
         ("2 2\n0 1 1\n1 1 1\n", "txt:3: .* accepted on line 3 and rejected on line 2"),
         ("a\tTRUE\nb\tMAYBE\n", "txt:2: .* TRUE or FALSE"),
-        ("a\tTRUE\nb b\tTRUE\n", "txt:2: .* without spaces"),
+        ("ab\tTRUE\nb b\tTRUE\n", "txt:2: .* without spaces"),
+        ("ab,TRU\nba,TRUE\nb,TRUE\n", "txt:1: This line has no label"),
+        ("0,1\n1,0\n", "txt:1: The labels could be in more than one column"),
+        ("0 1 1 0\n1 1 1\n", "txt:1: The labels could be in more than one column"),
+        ("a,b,1\nb,b,0\n", "txt:1: The strings could be in any of 2 columns"),
+        ("a,1\nb,0\nb,a,1\n", "txt:3: This line has more than 2 cells"),
+        ("a,1\nb,0\nab,-1\n", "txt:3: .* rejected or unknown"),
+        ("a,1\nb,0\nab,\n", "txt:3: The label on this line is ''"),
+        ("101,1\n1.01E+11,0\n", "txt:2: A spreadsheet has made the number"),
+        ("1 2:1\n1 1 0:7\n", "txt:1: .* attributes"),
         ("a\tTRUE\nb\0\tTRUE\n", r"txt:2: .* invisible character '\\x00'"),
         ("1 2\n1\n", "txt:2: .* a label, a length"),
         ("1 2\n2 1 0\n", "txt:2: The label on this line is '2'"),
