@@ -87,16 +87,20 @@ def _two_cells(rows: list[list[str]]) -> list[list[str]]:
 def _without_header(records: list[_Record]) -> tuple[list[str], list[_Record]]:
     """The headings, if there are any, and the records below them. Titles and comments may come first."""
     start = next(index for index, record in enumerate(records) if record.is_labelled())
-    above = [record for record in records[:start] if not record.line.text.startswith("#")]
+    above = [index for index in range(start) if not records[index].line.text.startswith("#")]
     if not above:
         return [], records[start:]
-    headings = [cell.lower() for cell in above[-1].cells]
+    names = _LABEL_HEADINGS | _STRING_HEADINGS
+    named = [index for index in above if names.intersection(map(str.lower, records[index].cells))]
     letters = {letter for record in records[start:] for letter in "".join(record.cells).lower()}
-    is_named = not _LABEL_HEADINGS.union(_STRING_HEADINGS).isdisjoint(headings)
-    # A row whose label is mistyped must not pass for a header.
-    if not is_named and any(heading and letters.issuperset(heading) for heading in headings):
-        raise above[-1].line.error(f"This line has no label such as TRUE or FALSE. Is it a header? {_ADVICE}")
-    return headings, [record for record in records[start:] if record.cells != above[-1].cells]
+    # A row whose label is mistyped must not pass for a header or a title.
+    for line, cells in [] if named else (records[index] for index in above):
+        is_empty_string = len(cells) == 2 and not cells[0]
+        if is_empty_string or any(cell and letters.issuperset(cell.lower()) for cell in cells):
+            raise line.error(f"This line has no label such as TRUE or FALSE. Is it a header? {_ADVICE}")
+    place = (named or above)[-1]
+    header = records[place].cells
+    return [cell.lower() for cell in header], [record for record in records[place:] if record.cells != header]
 
 
 def _columns(headings: list[str], records: list[_Record]) -> tuple[int, int]:

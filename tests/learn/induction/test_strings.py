@@ -100,6 +100,8 @@ def test_abbadingo_symbols_may_be_names(read):
         ("a\tTRUE\nb\tMAYBE\n", "txt:2: .* TRUE or FALSE"),
         ("ab\tTRUE\nb b\tTRUE\n", "txt:2: .* without spaces"),
         ("ab,TRU\nba,TRUE\nb,TRUE\n", "txt:1: This line has no label"),
+        ("string,label\n,NaN\na,1\n", "txt:2: The label on this line is 'NaN'"),
+        (",NaN\na,1\nb,0\n", "txt:1: This line has no label"),
         ("0,1\n1,0\n", "txt:1: The labels could be in more than one column"),
         ("0 1 1 0\n1 1 1\n", "txt:1: The labels could be in more than one column"),
         ("a,b,1\nb,b,0\n", "txt:1: The strings could be in any of 2 columns"),
