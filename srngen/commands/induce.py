@@ -94,7 +94,7 @@ def _run(search: "Search") -> None:
     columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
     console = Console(stderr=True, highlight=False, soft_wrap=True)
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task, announced = bar.add_task("Searching"), set()
+        task, announced = bar.add_task("Searching"), set[object]()
         for attempt, steps, best in search:
             if steps:
                 bar.update(task, description=f"Network {attempt}, step {steps}")

@@ -74,7 +74,8 @@ class Description:
 
     def _codes(self) -> Iterator[_Code]:
         states, symbols = np.indices(self.table.shape)
-        yield from (_Code(0 * states, True), _Code(states, False), _Code(symbols, True))
+        everything = np.zeros(self.table.shape, int)
+        yield from (_Code(everything, True), _Code(states, False), _Code(symbols, True))
 
     def _targets(self, code: _Code) -> np.ndarray:
         targets = self.table[self.used]

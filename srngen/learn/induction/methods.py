@@ -11,7 +11,7 @@ import numpy as np
 from srngen.language import Recurrence, load
 from srngen.language.loading import Spec
 from srngen.learn.induction.acceptor import acceptor
-from srngen.learn.induction.annealing import anneal, stochastic_automaton
+from srngen.learn.induction.annealing import STICKY, UNIFORM, anneal, stochastic_automaton
 from srngen.learn.induction.extraction import best_candidate, survey
 from srngen.learn.induction.folding import Folding
 from srngen.learn.induction.judging import Judge
@@ -74,10 +74,12 @@ def annealing(judge: Judge, rng: np.random.Generator, backend: str) -> Work[None
     sizes = [size for size in ANNEALED_SIZES if size <= max(16, 4 * _plausible_states(sample))]
     network = cache(lambda size: _compiled(stochastic_automaton(), sample, {"H": size}, backend))
     for run, size in enumerate(cycle(sizes)):
-        for work, table in anneal(network(size), sample.tree, 500 + 250 * run, rng):
-            yield work
-            if table is not None:
-                yield from judge.consider(table, "annealing a stochastic network", from_network=True)
+        # A sticky run succeeds at once or not at all, so it is short, and often repeated.
+        for states, steps, prior in [(size, 500 + 250 * run, UNIFORM), *[(min(size, 32), 400, STICKY)] * 2]:
+            for work, table in anneal(network(states), sample.tree, steps, prior, rng):
+                yield work
+                if table is not None:
+                    yield from judge.consider(table, "annealing a stochastic network", from_network=True)
 
 
 class Training(NamedTuple):

@@ -8,9 +8,10 @@ import pytest
 
 import srngen
 from benchmarks.induction import FAMILIES, TOMITA, Problem, all_strings, equivalent
-from benchmarks.induction.problems import Family
+from benchmarks.induction.machines import counter
+from benchmarks.induction.problems import LONG, Family
 from srngen.learn import Sample
-from srngen.learn.induction.annealing import anneal, stochastic_automaton
+from srngen.learn.induction.annealing import STICKY, UNIFORM, anneal, stochastic_automaton
 from srngen.learn.induction.description import Description
 from srngen.learn.induction.exceptions import with_exceptions
 from srngen.learn.induction.folding import IMPOSSIBLE, Folding, Move
@@ -91,10 +92,14 @@ def test_the_paths_of_walks_are_evidence_and_shorten_the_description():
     assert accuracies[0] < 0.9 < accuracies[1]
 
 
-def test_annealing_finds_a_machine_over_many_symbols():
-    problem = next(Family(5, 16, 1500, range(10)).problems(0))
+@pytest.mark.parametrize(
+    ("family", "prior"),
+    [(Family(5, 16, 1500, range(10)), UNIFORM), (Family(4, 16, 1000, LONG, counter), STICKY)],
+)
+def test_annealing_finds_a_machine_over_many_symbols(family, prior):
+    problem = next(family.problems(7))
     sample, net = problem.sample(), srngen.compile(stochastic_automaton(), {"X": 17}, threads=1)
-    *_, (_, table) = anneal(net, sample.tree, 500, np.random.default_rng(0))
+    *_, (_, table) = anneal(net, sample.tree, 500, prior, np.random.default_rng(0))
     assert problem.accuracy(machine(table, sample).accepts) > 0.98
 
 
