@@ -1,9 +1,10 @@
 """Learning automata from labelled strings.
 
 `formats` reads a file (`abbadingo`, `tables`) into `rows` and a Sample (`samples`), whose strings share a
-tree of `prefixes`. The `search` gives turns of `work` to three `methods` of making a DFA (`automata`):
+tree of `prefixes`. The `search` gives turns of `work` to four `methods` of making a DFA (`automata`):
 
 - `merging` the tree's nodes, by `folding` it;
+- trying `permutations` of a few states;
 - `annealing` a stochastic network;
 - `training` a network, by default the `acceptor`, followed by `extraction`, which runs it as a `reader` of
   symbols and makes states by `clustering` its own.

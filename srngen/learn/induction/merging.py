@@ -23,7 +23,8 @@ ALIKE = 12
 class Beam(NamedTuple):
     """About `merges` merges are tried at each step, so the beam is widest early, where a mistake costs most.
 
-    Up to `plausible` states, a new one is `eagerness` times as likely as any one of the old.
+    Up to `plausible` states, a new one is `eagerness` times as likely as any one of the old. Soon after
+    that, the search has failed, and is finished greedily.
     """
 
     merges: int = 1
@@ -65,8 +66,9 @@ def evidence_driven(folding: Folding, beam: Beam, guide: list[int] | None = None
                 options += [(log_posterior + gain, moves, move) for gain, move in choices]
             yield _work(folding)
         ranking = sorted(range(len(options)), key=lambda index: -options[index][0])
+        width = beam.merges // len(folding.reds) if len(folding.reds) <= 1.3 * beam.plausible + 2 else 1
         # In their old order, neighbours share most of their moves.
-        kept = sorted(ranking[: max(1, beam.merges // len(folding.reds))])
+        kept = sorted(ranking[: max(1, width)])
         hypotheses = [
             _Hypothesis(log_posterior, (*moves, move))
             for log_posterior, moves, move in map(options.__getitem__, kept)

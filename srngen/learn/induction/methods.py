@@ -16,6 +16,7 @@ from srngen.learn.induction.extraction import best_candidate, survey
 from srngen.learn.induction.folding import Folding
 from srngen.learn.induction.judging import Judge
 from srngen.learn.induction.merging import Beam, evidence_driven, rpni
+from srngen.learn.induction.permutations import guesses
 from srngen.learn.induction.polishing import starting_at
 from srngen.learn.induction.reader import Reader, symbol_input
 from srngen.learn.induction.samples import Sample
@@ -38,6 +39,7 @@ REGIMES = (Regime(rate=0.05, decay=0.01, noise=0.05), Regime(rate=0.01, decay=0.
 
 SUSPECTED_NOISE = 0.02
 MAX_MERGES = 1e6
+GUESSES, FEW_MISSES = 300, 0.15
 # Annealing needs about twice the states of the machine that it is to find.
 ANNEALED_SIZES = (32, 64, 16, 128)
 
@@ -80,6 +82,15 @@ def annealing(judge: Judge, rng: np.random.Generator, backend: str) -> Work[None
                 yield work
                 if table is not None:
                     yield from judge.consider(table, "annealing a stochastic network", from_network=True)
+
+
+def guessing(judge: Judge, rng: np.random.Generator) -> Work[None]:
+    record = FEW_MISSES + judge.noise
+    for work, misses, table in islice(guesses(judge.sample.tree, len(judge.sample.alphabet), rng), GUESSES):
+        yield work
+        if misses < record:
+            record = misses
+            yield from judge.consider(table, "a search of permutation machines")
 
 
 class Training(NamedTuple):

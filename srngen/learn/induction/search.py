@@ -10,12 +10,13 @@ import numpy as np
 from srngen.errors import InputError
 from srngen.language.loading import Spec
 from srngen.learn.induction.judging import Induced, Judge
-from srngen.learn.induction.methods import Extraction, Training, annealing, merging
+from srngen.learn.induction.methods import Extraction, Training, annealing, guessing, merging
 from srngen.learn.induction.samples import Sample
 
 SECONDS = 30.0
 # The work that the first method does alone. Merging settles most samples before a network would be compiled.
 HEAD_START, CHOSEN_HEAD_START = 1.0, 3.0
+GUESSING_LEAD = 0.5
 # Compiling cannot be stopped half way, so it is not begun with less time left than this.
 COMPILING_SECONDS = 1.5
 # However little is found, a small sample is soon exhausted.
@@ -53,13 +54,14 @@ class Search:
         self.timed_out, self._deadline = False, started + seconds
         self._most_patience = max(seconds, SECONDS) * min(1, WORK_PER_STRING * len(sample.labels) / SECONDS)
         self._judge = judge = Judge(sample, noise)
-        rngs = np.random.default_rng(seed).spawn(3)
+        rngs = np.random.default_rng(seed).spawn(4)
         self._extraction = Extraction(judge, rngs[0], training)
         self._merging, extraction = merging(judge, rngs[1]), iter(self._extraction)
         self._chosen = training.spec is not None or bool(training.sizes) or training.rtrl
         first, second = (extraction, self._merging) if self._chosen else (self._merging, extraction)
         late = CHOSEN_HEAD_START if self._chosen else HEAD_START
         self._work = {first: 0.0, annealing(judge, rngs[2], training.backend): late, second: late}
+        self._work[guessing(judge, rngs[3])] = late - GUESSING_LEAD
 
     def __iter__(self) -> Iterator[Report]:
         """A report at the start, after each extraction, and whenever the best machine changes."""

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from srngen.learn.induction.description import Description
 from srngen.learn.induction.exceptions import with_exceptions
 from srngen.learn.induction.folding import IMPOSSIBLE, Folding, Move
 from srngen.learn.induction.merging import Beam, evidence_driven, rpni
+from srngen.learn.induction.permutations import guesses
 from srngen.learn.induction.polishing import polish
 
 
@@ -101,6 +103,20 @@ def test_annealing_finds_a_machine_over_many_symbols(family, prior):
     sample, net = problem.sample(), srngen.compile(stochastic_automaton(), {"X": 17}, threads=1)
     *_, (_, table) = anneal(net, sample.tree, 500, prior, np.random.default_rng(0))
     assert problem.accuracy(machine(table, sample).accepts) > 0.98
+
+
+@pytest.mark.parametrize(
+    "table", [[[1, 6], [2, 0], [3, 1], [4, 2], [5, 3], [6, 4], [0, 5]], TOMITA[5].transitions]
+)
+def test_a_permutation_machine_is_found_from_long_strings(table):
+    problem = next(Family(0, 2, 200, LONG, lambda *_: DFA("ab", 0, [2], table)).problems(0))
+    sample = problem.sample()
+    found = next(
+        table
+        for _, misses, table in islice(guesses(sample.tree, 2, np.random.default_rng(0)), 50)
+        if not misses
+    )
+    assert equivalent(machine(found, sample), problem.machine)
 
 
 def test_polishing_removes_a_copied_state_and_mends_a_transition():
