@@ -107,8 +107,10 @@ class Description:
         taken = np.bincount(self.edges, walkers[1:], self.table.size).reshape(self.table.shape)
         frequencies = np.bincount(tree.symbol[1:], tree.labelled_below[1:], self.table.shape[1])
         live = (self.table == NO_NODE) | ~self._dead[self.table]
-        visits = taken.sum(axis=1)
-        return -float(visits[visits > 0] @ np.log(live[visits > 0] @ frequencies / frequencies.sum()))
+        visits, live = taken.sum(axis=1)[taken.any(axis=1)], live[taken.any(axis=1)]
+        # Which symbols are dead must be said too, since most are in no string and so were not paid for.
+        masks = sum(subset_length(count, live.shape[1]) for count in live.sum(axis=1))
+        return -float(visits @ np.log(live @ frequencies / frequencies.sum())) - masks
 
 
 def labels_length(tree: PrefixTree) -> float:

@@ -41,7 +41,7 @@ def guesses(
 
 
 def _draw(count: int, letters: int, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Each symbol does nothing, or turns the states round a ring, or in half the small machines shuffles them."""
+    """A symbol does nothing, or turns the states round a ring; in half the small tables, it shuffles them."""
     shifts = rng.integers(size, size=(count, letters)) * (
         rng.random((count, letters)) < rng.random((count, 1))
     )

@@ -11,7 +11,7 @@ import srngen
 from benchmarks.induction import FAMILIES, TOMITA, Problem, all_strings, equivalent
 from benchmarks.induction.machines import counter
 from benchmarks.induction.problems import LONG, Family
-from srngen.learn import Sample
+from srngen.learn import DFA, Sample
 from srngen.learn.induction.annealing import STICKY, UNIFORM, anneal, stochastic_automaton
 from srngen.learn.induction.description import Description
 from srngen.learn.induction.exceptions import with_exceptions
