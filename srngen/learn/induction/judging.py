@@ -76,19 +76,23 @@ class Judge:
         return self.fitting.description.misses <= self.allowed
 
     def doubt(self) -> float:
-        """The share of the sample that it takes to write the simplest machine: 1 where nothing is found.
+        """The share of the sample that it takes to write the best machines: 1 where nothing is found.
 
         It is 0 for a machine that is proved minimal, once a second has had the chance to show wrong labels.
         """
         if self._proved and self._considered > 1:
             return 0
         best = self.simplest.description
-        excused = best.exceptions if best.misses <= self.allowed else 0
-        explained = max(1, self._labels_length - excused, best.economy / 3)
-        share = min(1, (best.machine + best.exceptions - excused) / explained)
-        is_confirmed = len(self._finders) > 1 and share < TELLING
-        # A miss may be a wrong label, or the sign of a state that is yet to be found.
-        return max(share / 2 if is_confirmed else share, 0.2 if best.misses else 0.1)
+        share = (self._cost(best) + self._cost(self.fitting.description)) / 2
+        # More misses than the noise accounts for can be the sign of a state that is yet to be found.
+        least = (
+            0.4
+            if best.misses > math.ceil(self.noise * len(self.sample.labels))
+            else 0.2
+            if best.misses
+            else 0.1
+        )
+        return max(share / 2 if len(self._finders) > 1 and share < TELLING else share, least)
 
     @property
     def needs_exceptions(self) -> bool:
@@ -132,6 +136,11 @@ class Judge:
 
     def _rank(self, machine: Description) -> tuple[int, float]:
         return max(0, machine.misses - self.allowed), round(machine.length, 5)
+
+    def _cost(self, machine: Description) -> float:
+        excused = machine.exceptions if machine.misses <= self.allowed else 0
+        explained = max(1, self._labels_length - excused, machine.economy / 3)
+        return min(1, (machine.machine + machine.exceptions - excused) / explained)
 
     def _share_left(self, machine: Description) -> float:
         return machine.length / max(1, self._labels_length)
