@@ -49,12 +49,15 @@ class Judge:
         self._labels_length = labels_length(sample.tree)
         self.improvements = self._considered = 0
         self._proved, self._finders = False, set[str]()
-        self._guide_length = math.inf
+        self._guide_lengths = {False: math.inf, True: math.inf}
         constant = np.zeros((1, len(sample.alphabet)), int)
         self.simplest = self.fitting = self._entry(Description(constant, sample.tree), "the commoner label")
 
     def consider(self, table: np.ndarray, method: str, from_network: bool = False) -> Work[float]:
-        """Enter a machine and its polished forms. Returns the shortest length among them."""
+        """Enter a machine and its polished forms, and mend one that is nearly right.
+
+        Returns the length of the last polished form.
+        """
         found = self._enter(Description(table, self.sample.tree), method)
         yield 2e-3 + 1e-7 * len(self.sample.tree) + 2e-6 * table.size
         if found.misses <= self.allowed and self._share_left(found) < 1.2:
@@ -62,12 +65,13 @@ class Judge:
         if from_network or self._share_left(found) < 1.2:
             found = self._enter((yield from polish(found, len(self.sample.labels))), method)
         worth_repair = found.misses > self.allowed and self._share_left(found) < TELLING
-        if from_network and worth_repair and found.length < self._guide_length:
-            self._guide_length = found.length
+        if worth_repair and found.length < self._guide_lengths[from_network]:
+            self._guide_lengths[from_network] = found.length
             table = yield from evidence_driven(
                 Folding(self.sample, self.noise), Beam(), found.states.tolist()
             )
-            yield from self.consider(table, "merging guided by a network")
+            guide = "a network" if from_network else "a simpler machine"
+            yield from self.consider(table, f"merging guided by {guide}")
         self._considered += 1
         return found.length
 
