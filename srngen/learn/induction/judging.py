@@ -87,16 +87,12 @@ class Judge:
         if self._proved and self._considered > 1:
             return 0
         best = self.simplest.description
-        share = (self._cost(best) + self._cost(self.fitting.description)) / 2
-        # More misses than the noise accounts for can be the sign of a state that is yet to be found.
-        least = (
-            0.4
-            if best.misses > math.ceil(self.noise * len(self.sample.labels))
-            else 0.2
-            if best.misses
-            else 0.1
-        )
-        return max(share / 2 if len(self._finders) > 1 and share < TELLING else share, least)
+        simplest, fitting = self._cost(best), self._cost(self.fitting.description)
+        # Misses that the noise does not account for can be the sign of a state that is yet to be found.
+        if best.misses > math.ceil(self.noise * len(self.sample.labels)):
+            return max(fitting, TELLING if fitting > 1.3 * simplest else 0.4)
+        is_confirmed = len(self._finders) > 1 and fitting < TELLING
+        return max(fitting / 2 if is_confirmed else fitting, 0.2 if best.misses else 0.1)
 
     @property
     def needs_exceptions(self) -> bool:

@@ -78,7 +78,7 @@ def test_noise_lists_the_doubted_rows(command, tmp_path):
 
 
 def test_without_noise_every_label_holds_and_the_simpler_machine_is_named(command):
-    result = command(flipped_table())
+    result = command(flipped_table(), "--seconds=3")
     assert result.exit_code == 0 and "agrees with every string" in result.stdout
     assert "A 4-state machine misses 5" in result.stdout and "--noise 0.0098" in result.stdout
 
