@@ -73,9 +73,8 @@ class Description:
         return min(((self._code_length(code), code) for code in self._codes()), key=lambda each: each[0])
 
     def _codes(self) -> Iterator[_Code]:
-        states, symbols = np.indices(self.table.shape)
-        everything = np.zeros(self.table.shape, int)
-        yield from (_Code(everything, True), _Code(states, False), _Code(symbols, True))
+        states, symbols = np.divmod(np.arange(self.table.size).reshape(self.table.shape), self.table.shape[1])
+        yield from (_Code(0 * states, True), _Code(states, False), _Code(symbols, True))
 
     def _targets(self, code: _Code) -> np.ndarray:
         targets = self.table[self.used]

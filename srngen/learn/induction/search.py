@@ -51,7 +51,7 @@ class Search:
             raise InputError(f"The noise is a share of the labels, from 0 to below 0.5, and not {noise}.")
         if not 0 < seconds < math.inf:
             raise InputError(f"The time must be a positive number of seconds, not {seconds}.")
-        self.timed_out, self._deadline = False, started + seconds
+        self.timed_out, self._started, self._seconds = False, started, seconds
         self._most_patience = max(seconds, SECONDS) * min(1, WORK_PER_STRING * len(sample.labels) / SECONDS)
         self._judge = judge = Judge(sample, noise)
         rngs = np.random.default_rng(seed).spawn(4)
@@ -67,6 +67,8 @@ class Search:
         """A report at the start, after each extraction, and whenever the best machine changes."""
         judge, extraction, shown = self._judge, self._extraction, None
         total, improvements, improved_at = 0.0, 0, 0.0
+        # A slow start takes at most half of the time.
+        deadline = max(self._started + self._seconds, time.monotonic() + self._seconds / 2)
         while True:
             if shown != (now := (extraction.attempt, extraction.steps, judge.fitting.dfa)):
                 shown = now
@@ -75,7 +77,7 @@ class Search:
                 improvements, improved_at = judge.improvements, total
             if judge.fits and total - improved_at > self._most_patience * judge.doubt() ** 2:
                 return
-            if (left := self._deadline - time.monotonic()) <= 0:
+            if (left := deadline - time.monotonic()) <= 0:
                 self.timed_out = True
                 return
             method = min(self._work, key=self._work.__getitem__)
