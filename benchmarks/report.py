@@ -17,7 +17,10 @@ TITLES = {"inference": "Inference", "training": "Forward plus gradient"}
 
 
 def per_step(record: Record, result: Result | None) -> str:
-    return f"{result.seconds / record.steps * 1e6:.2f}" if result and result.seconds else ""
+    if not (result and result.seconds):
+        return ""
+    microseconds = result.seconds / record.steps * 1e6
+    return f"{microseconds:.{2 if microseconds >= 0.1 else 4}f}"
 
 
 def megabytes(result: Result | None) -> str:

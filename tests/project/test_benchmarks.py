@@ -18,7 +18,7 @@ import torch
 import srngen
 from benchmarks import __main__ as command
 from benchmarks import contest, draws, features, records, report, transforms
-from benchmarks.cells import CELLS, FAMILIES, FAMILY_OF
+from benchmarks.cells import CELLS, FAMILY_OF
 from benchmarks.contestants import jax_scan, ours, peer_entries
 from benchmarks.memory import HostMeter
 from benchmarks.problem import MODES, Entry, Problem
@@ -137,17 +137,15 @@ def test_the_report_takes_the_fastest_float32_peer(tmp_path):
 
 def test_the_published_csv_has_the_columns_and_rows_of_a_whole_run(tmp_path):
     published = rows_of(ROOT / "docs" / "cpu.csv")
-    # Until the other families are published, the table is of the dense rows and lacks their columns.
-    widened = "family" in published[0]
-    peers = "srngen", "torch.nn", "jax", "loop", *["torch"] * widened
+    peers = "srngen", "torch.nn", "jax", "loop", "torch"
     results = [Result(peer, "", False, seconds=1) for peer in peers]
-    whole_run = command.select("cpu", list(CELLS if widened else FAMILIES["dense"]), None, MODES)
+    whole_run = command.select("cpu", list(CELLS), None, MODES)
     report.write_csv(
         [Record(cell, str(row), mode, "", 1, 1, results) for cell, row, mode in whole_run],
         tmp_path / "cpu.csv",
     )
     written = rows_of(tmp_path / "cpu.csv")
-    assert list(published[0]) == list(written[0])[: None if widened else -2]
+    assert list(published[0]) == list(written[0])
     key = itemgetter("mode", "cell", *"TBXH")
     assert sorted(map(key, published)) == sorted(map(key, written))
 
