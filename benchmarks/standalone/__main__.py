@@ -10,7 +10,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from benchmarks.standalone.builds import PEERS, Model, Player, generated, rtneural
+from benchmarks.standalone.builds import PEERS, Model, Player, generated, peer_builds
 from benchmarks.timing import once
 
 UNITS, BLOCKS, SAMPLES, ROUNDS, TOLERANCE = range(8, 41, 4), (1, 64), 4096, 200, 1e-5
@@ -37,14 +37,17 @@ def nanoseconds(calls: Sequence[Callable[[], object]]) -> np.ndarray:
     return np.min([list(map(once, calls)) for _ in range(ROUNDS)], axis=0) / SAMPLES * 1e9
 
 
-def table(models: Sequence[Model], ours: Player, peers: Mapping[str, Player]) -> Iterator[str]:
+def table(models: Sequence[Model], ours: Player, peers: Mapping[str, Sequence[Player]]) -> Iterator[str]:
+    """A peer's time is that of its fastest build."""
     yield f"| cell | units | {' | '.join(peers)} | a sample at a time | ratio | blocks of 64 | ratio |"
     yield "| --- |" + " ---: |" * (len(peers) + 5)
-    contestants = [*((x, 1) for x in peers.values()), *((ours, block) for block in BLOCKS)]
+    contestants = [(x, 1) for builds in peers.values() for x in builds] + [(ours, block) for block in BLOCKS]
+    starts = np.cumsum([0, *map(len, peers.values())])
     ratios, errors = [], []
     for model in models:
         calls, error = zip(*(checked(player, model, block) for player, block in contestants), strict=True)
-        *theirs, single, blocked = nanoseconds(calls)
+        *built, single, blocked = nanoseconds(calls)
+        theirs = np.minimum.reduceat(built, starts[:-1])
         ratios.append((min(theirs) / single, min(theirs) / blocked))
         errors.append(error)
         own = [f"{time:.0f} | {ratio:.2f}" for time, ratio in zip((single, blocked), ratios[-1], strict=True)]
@@ -52,7 +55,7 @@ def table(models: Sequence[Model], ours: Player, peers: Mapping[str, Player]) ->
     yield ""
     for block, each in zip(BLOCKS, zip(*ratios, strict=True), strict=True):
         yield f"Blocks of {block}: {geometric_mean(each):.2f}x in geometric mean; worst {min(each):.2f}x."
-    largest = zip([*peers, "srngen"], np.max(errors, axis=0), strict=False)
+    largest = zip([*peers, "srngen"], np.maximum.reduceat(np.max(errors, axis=0), starts), strict=True)
     yield f"Largest errors: {', '.join(f'{name} {error:.1e}' for name, error in largest)}."
 
 
@@ -76,7 +79,7 @@ def main(
     models = [Model(kind, size) for kind in ("LSTM", "GRU") for size in sorted(set(units or UNITS))]
     with tempfile.TemporaryDirectory() as scratch:
         ours = generated(models, shlex.split(flags), Path(scratch))
-        peers = {x: rtneural(models, shlex.split(flags), Path(scratch), checkout, x) for x in PEERS}
+        peers = peer_builds(models, shlex.split(flags), Path(scratch), checkout)
         for line in table(models, ours, peers):
             print(line, flush=True)
         print(by_signal(models[0], ours))

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import subprocess
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -17,6 +18,8 @@ from srngen.export.stream import stream_files
 HERE = Path(__file__).parent
 # Each backend of RTNeural, with the folder of its library in a checkout.
 PEERS = {"Eigen": "modules/Eigen", "xsimd": "modules/xsimd/include"}
+# The standalone C asks gcc for these itself, so each peer is built with them as well as without.
+TUNING = ("-fschedule-insns", "-fsched-pressure", "-fno-trapping-math", "-fno-math-errno")
 _LIBRARY = ("-shared", "-fPIC", "-Wl,-Bsymbolic")
 _TORCH_NAMES = {
     **{f"W_{x}": f"cell.weight_{x}_l0" for x in ("ih", "hh")},
@@ -63,6 +66,19 @@ def generated(models: Sequence[Model], flags: Sequence[str], folder: Path) -> Pl
         return _playing(library[f"{model.name}_play"], x, y, block)
 
     return prepare
+
+
+def peer_builds(
+    models: Sequence[Model], flags: Sequence[str], folder: Path, checkout: Path
+) -> dict[str, list[Player]]:
+    """A library is loaded once for each path, so each build has a folder of its own."""
+    return {
+        peer: [
+            rtneural(models, [*flags, *more], Path(tempfile.mkdtemp(dir=folder)), checkout, peer)
+            for more in ((), TUNING)
+        ]
+        for peer in PEERS
+    }
 
 
 def rtneural(

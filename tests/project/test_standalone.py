@@ -5,6 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from benchmarks.standalone import __main__ as benchmark
+from benchmarks.standalone import builds
 from benchmarks.standalone.builds import Model, generated
 from examples import distortion
 
@@ -27,10 +28,19 @@ def test_the_benchmark_checks_each_contestant_before_it_times_it(tmp_path, monke
     monkeypatch.setattr(benchmark, "SAMPLES", 128)
     monkeypatch.setattr(benchmark, "ROUNDS", 1)
     ours = generated(models := [Model("GRU", 4)], ["-O1"], tmp_path)
-    lines = list(benchmark.table(models, ours, {"itself": ours}))
+    lines = list(benchmark.table(models, ours, {"itself": [ours]}))
     assert lines[2].startswith("| GRU | 4 |") and "geometric mean" in lines[-2]
     with pytest.raises(ArithmeticError, match="GRU4 is off by"):
-        list(benchmark.table(models, ours, {"silent": lambda model, x, y, block: lambda: y.fill(0)}))
+        list(benchmark.table(models, ours, {"silent": [lambda model, x, y, block: lambda: y.fill(0)]}))
+
+
+def test_each_peer_is_built_with_and_without_our_tuning_and_the_faster_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(builds, "rtneural", lambda models, flags, *rest: flags)
+    peers = builds.peer_builds([], ["-O3"], tmp_path, tmp_path)
+    assert peers == {x: [["-O3"], ["-O3", *builds.TUNING]] for x in ("Eigen", "xsimd")}
+    monkeypatch.setattr(benchmark, "checked", lambda *arguments: (None, 0))
+    monkeypatch.setattr(benchmark, "nanoseconds", lambda calls: [90, 60, 70, 80, 30, 20])
+    assert "| GRU | 4 | 60 | 70 | 30 | 2.00 | 20 | 3.00 |" in benchmark.table([Model("GRU", 4)], None, peers)
 
 
 def test_the_benchmark_names_what_a_checkout_lacks(tmp_path):
