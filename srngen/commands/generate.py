@@ -1,5 +1,6 @@
 """`srngen generate`: a folder of code for each spec, which runs without srngen."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +28,9 @@ def generate(
         Path | None,
         typer.Option(metavar="FILE", help="Build these trained weights into the C for real time."),
     ] = None,
+    check_equations: Annotated[
+        bool, typer.Option(help="Refuse weights that were saved from other equations.")
+    ] = True,
     name: Annotated[
         str | None,
         typer.Option("--name", metavar="NAME", help="Use this for the spec's name in files and symbols."),
@@ -48,17 +52,18 @@ def generate(
         raise InputError("--weights is for the C; add --backend cpu.")
     folders: dict[str, Folder] = {}
     for spec, sizes in options.load_sized(specs, size):
+        build = partial(Build, sizes=sizes, dtype=dtype.value, symbols=symbols or (), batch=batch)
+        # The file knows the spec by its own name.
+        trained = None if weights is None else read_trained(weights, build(spec), check_equations)
         if name is not None:
             spec = spec.with_fields(name=options.checked_name(name))
         if spec.name in (".", "..") or Path(spec.name).name != spec.name:
             raise InputError(f"A spec named {spec.name!r} cannot have a folder of that name; rename it.")
         if folded(spec.name) in folders:
             raise InputError(f"Two specs are named {spec.name}; rename one, or give each its own --out.")
-        build = Build(spec, sizes, dtype.value, frozenset(symbols or ()), batch)
-        trained = None if weights is None else read_trained(weights, build)
         if trained and trained.unused:
             typer.echo(f"{weights} also has {', '.join(map(repr, trained.unused))}, which the C leaves out.")
-        files = render_folder(build, backends, trained.params if trained else None)
+        files = render_folder(build(spec), backends, trained.params if trained else None)
         folders[folded(spec.name)] = Folder(out / spec.name, files, force)
 
     if check:

@@ -73,6 +73,37 @@ def test_a_layer_inside_a_model_is_found_and_the_rest_is_reported():
         read()
 
 
+def test_of_two_layers_the_one_whose_shapes_fit_is_taken():
+    model = torch.nn.ModuleDict({"a": Layer("elman", SIZES | {"H": 3}), "b": Layer("elman", SIZES)})
+    safetensors.torch.save_file(model.state_dict(), FILE)
+    assert_same(read().params, {x: v.numpy() for x, v in model["b"].state_dict().items()})
+
+
+def test_a_type_that_numpy_lacks_is_named():
+    weights = Layer("elman", SIZES).state_dict()
+    safetensors.torch.save_file(weights | {"b_y": weights["b_y"].to(torch.float8_e5m2)}, FILE)
+    with pytest.raises(library.InputError, match=r"b_y in weights\.safetensors has the type F8_E5M2"):
+        read()
+
+
+def test_saved_weights_are_refused_where_load_weights_would_refuse_them():
+    text = (
+        "from sympy import Eq, sin, tanh\nfrom srngen import Input, Param, Recurrence, Var, t\n"
+        "y = Var('y')\namp = Recurrence(Eq(y[t], tanh(Param('w') * Input('x')[t])), outputs=[y])\n"
+    )
+    Path("amp.py").write_text(text)
+    save_weights(FILE, net := library.compile("amp.py", backend="numpy"), net.init())
+    Path("other.py").write_text(text.replace("amp", "other"))
+    Path("edited").mkdir()
+    Path("edited/amp.py").write_text(text.replace("tanh(", "sin("))
+    options = "--backend=cpu", "--weights", FILE, "--name=amp"
+    assert "it was saved from amp" in srngen("generate", "other.py", *options, status=2)
+    message = srngen("generate", "edited/amp.py", *options, status=2)
+    assert "give other values for y" in message and "--no-check-equations" in message
+    assert not Path("generated").exists()
+    assert "Wrote" in srngen("generate", "edited/amp.py", *options, "--no-check-equations")
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -80,7 +111,7 @@ def test_a_layer_inside_a_model_is_found_and_the_rest_is_reported():
         ({"U_h": None, "U_h_l0": np.ones((5, 5))}, "It has 'U_h_l0'"),
         ({"W_h": np.ones((2, 5))}, "W_h has shape (2, 5), not (5, 2)"),
         ({"b_y": np.array([1e300])}, "b_y in weights.safetensors is too large for float32"),
-        ({"b_y": np.array([True])}, "b_y in weights.safetensors has the type BOOL"),
+        ({"b_y": np.array([np.nan])}, "weights.safetensors has NaN in b_y"),
     ],
 )
 def test_a_faulty_array_is_named_and_nothing_is_written(net, change, message):
@@ -94,7 +125,7 @@ def test_a_faulty_array_is_named_and_nothing_is_written(net, change, message):
     [
         (["--weights", FILE, "--size=H=7"], "It was saved with --size H=5."),
         (["--weights", "absent"], "Cannot read weights from absent"),
-        (["--weights", __file__], "as a safetensors file"),
+        (["--weights", __file__], "Cannot read weights from"),
         (["--weights", FILE, "gru"], "--weights is for one spec"),
         (["--name=two", "gru"], "--name is for one spec"),
         (["--name=../my amp"], "such as my_amp"),
