@@ -16,13 +16,13 @@ def stream_files(build: Build, params: Mapping[str, np.ndarray] | None = None) -
     """With `params`, the source has them packed."""
     stream = Stream(make_stream(build.lowered()[0], build.spec.name, build.spec.doc), build.dtype)
     constants = build.constants()
-    trained = None if params is None else _kept(stream, {**params, **constants})
+    trained = None if params is None else _model_values(stream, {**params, **constants})
     return render_stream(stream, constants, trained)
 
 
-def _kept(stream: Stream, params: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _model_values(stream: Stream, params: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """What `load` would compute, by the numpy backend, so that no compiler is needed."""
-    results = {Result("outputs", name, STEP): node for name, node in stream.kept.items()}
+    results = {Result("outputs", name, STEP): node for name, node in stream.model_nodes.items()}
     backend, program = NumpyBackend(), Program(stream.run.entry.program.graph, results)
     module = make_module(program, (), None, backend.capabilities, "model")
     values, _ = backend.load(module, stream.dtype)["infer"].run(params, {}, {}, 1, 1)

@@ -3,6 +3,7 @@
 import ctypes
 import platform
 import random
+import re
 import shutil
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ import sympy
 from sympy import Eq, tanh
 
 import srngen
-from srngen import Input, Param, Recurrence, Static, Var, constant, sigmoid, t
+from srngen import Input, Param, Recurrence, Static, Var, as_tensor, constant, scatter_add, sigmoid, t, take
 from srngen.language import bundled
 from tests.backends import test_accuracy
 from tests.conftest import Backend
@@ -89,8 +90,7 @@ def test_random_recurrences(tmp_path, seed):
     example = replace(drawn, has_lengths=False, has_symbols=False)
     trial, run = next(example.trials()), on_numpy(example.spec, "float64")
     write_stream(tmp_path, example.spec, weights=trial.params, dtype="float64")
-    # An index along an axis of size 1 is loaded for nothing.
-    stream = Stream(tmp_path, *BUILDS[seed // 2 % len(BUILDS)], "-Wno-unused-variable")
+    stream = Stream(tmp_path, *BUILDS[seed // 2 % len(BUILDS)])
     expected = run(trial.params, trial.inputs, steps=trial.steps, batch=trial.batch)["outputs"]
     for model in stream.load(trial.params), stream.trained:
         for name, found in stream.play(model, trial.inputs, trial.steps, trial.batch).items():
@@ -111,6 +111,81 @@ def test_initial_values_constants_statics_lags_and_symbols(tmp_path):
     run = on_numpy(spec)
     inputs = run.draw(T, B) | {"x": np.random.default_rng(0).integers(3, size=(T, B))}
     assert_streams(tmp_path, run, run.init(), inputs, BUILDS[:2], symbols=["x"])
+
+
+def test_an_index_along_an_axis_of_size_1_leaves_no_unused_variable(tmp_path):
+    x, i, y, z = Input("x", 1, 3), Input("i", 1), Var("y", 1, 3), Var("z", 1, 3)
+    run = on_numpy(
+        Recurrence(Eq(y[t], scatter_add(x[t], i[t], 1)), Eq(z[t], take(x[t], i[t])), outputs=[y, z])
+    )
+    assert_streams(tmp_path, run, {}, run.draw(T, B) | {"i": np.zeros((T, B, 1))}, BUILDS[:1])
+
+
+def derived_weights(kind, H):
+    """A cell whose matrix is computed from the weights."""
+    x, h, U, M = Input("x"), Var("h", H), Param("U", H, H), Param("M", H, H)
+    masked, last = as_tensor(U * M), h[t - 1]
+    new = {
+        "masked": lambda: masked @ last,
+        "both ways": lambda: masked @ last + masked.T @ tanh(last),
+        "merged": lambda: sigmoid(U @ last) * tanh(masked @ last) + sigmoid(M @ last),
+        "heads": lambda: srngen.einsum("gnk,k->gn", Param("A", 2, H, H) * Param("B", H), last)[0],
+        "read again": lambda: masked @ last + srngen.total(masked) / H,
+        "softmax": lambda: as_tensor(srngen.softmax(masked)) @ last,
+    }[kind]()
+    return Recurrence(Eq(h[t], tanh(new + x[t])), outputs=[h])
+
+
+@pytest.mark.parametrize(
+    ("kind", "H"),
+    [
+        ("merged", 37),
+        ("softmax", 37),
+        *(
+            pytest.param(kind, H, marks=pytest.mark.exhaustive)
+            for kind, H in [
+                ("masked", 1),
+                ("heads", 19),
+                ("masked", 203),
+                ("both ways", 37),
+                ("merged", 70),
+                ("read again", 37),
+            ]
+        ),
+    ],
+)
+def test_matrices_that_are_computed_from_the_weights(tmp_path, kind, H, exhaustive):
+    run = on_numpy(derived_weights(kind, H))
+    assert_streams(tmp_path, run, run.init(), run.draw(T, B), BUILDS[: 1 + 2 * exhaustive])
+
+
+@pytest.mark.parametrize(
+    ("kind", "matrices"), [("masked", 1), ("both ways", 2), ("merged", 3), ("read again", 2), ("softmax", 4)]
+)
+def test_the_stack_of_load_is_small_and_a_mask_takes_no_room(tmp_path, kind, matrices):
+    write_stream(tmp_path, derived_weights(kind, 1500))
+    header = (tmp_path / "cell_stream.h").read_text()
+    assert int(re.search(r"LOAD_STACK_BYTES (\d+)", header)[1]) < 32_000
+    assert int(re.search(r"values\[(\d+)\]", header)[1]) < 1.01 * matrices * 1500**2
+
+
+@pytest.mark.parametrize(
+    ("flags", "has_mode"),
+    [([], False), pytest.param(["-D_M_X64"], True, marks=pytest.mark.skipif(not X86, reason="needs x86-64"))],
+    ids=["no mode", "as MSVC"],
+)
+def test_other_compilers_take_a_denormal_static_as_zero(tmp_path, flags, has_mode):
+    k, x, y, z = Static("k"), Input("x"), Var("y"), Var("z")
+    write_stream(
+        tmp_path,
+        Recurrence(Eq(y[t], k * x[t]), Eq(z[t], sympy.sqrt(x[t] ** -2 * Static("a"))), outputs=[y, z]),
+    )
+    stream = Stream(tmp_path, *PLAIN, "-U__SSE2__", *flags)
+    inputs = {"k": np.float32([1e-40]), "a": [1e-10], "x": [1e15]}
+    found = stream.run(model := stream.load({}), stream.reset(model, {}), inputs, 1)
+    assert found["y"] == 0 and inputs["k"] / 2 > 0
+    # Only the processor's mode reaches a denormal on the way.
+    assert not X86 or (found["z"] == 0) == has_mode
 
 
 @pytest.fixture(scope="module", params=[0, 1], ids=["vectors", "plain"])

@@ -8,12 +8,13 @@ import subprocess
 
 import numpy as np
 import pytest
-from sympy import Eq, sin, sqrt, tanh
+from sympy import Eq, erf, sin, sinh, sqrt, tanh
 
 import srngen
-from srngen import Input, Param, Recurrence, Var, layer_norm, sigmoid, split, t
+from srngen import Input, Param, Recurrence, Static, Var, as_tensor, constant, layer_norm, sigmoid, split, t
 from srngen.backends.cpu import TARGETS, CpuBackend
 from srngen.export import Build
+from srngen.export.stream import stream_files
 from srngen.language import bundled
 from tests.backends.test_names import AWKWARD, cell
 from tests.specs.test_specs import odd_sizes
@@ -194,7 +195,7 @@ def needs_of(folder, *command):
 
 def assert_real_time(folder, *flags):
     symbols, frames = needs_of(folder, "cc", *flags)
-    assert {name for kind, name in symbols if kind == "U"} <= {"memcpy", "memmove", "memset"}
+    assert {name for kind, name in symbols if kind == "U"} <= {"memcpy", "memset"}
     assert not [name for kind, name in symbols if kind in "bBdDcC"]
     bounds = dict(re.findall(r"CELL_(\w+)_BYTES (\d+)", (folder / "cell_stream.h").read_text()))
     # Unoptimised, every small function is a call, and they nest about six deep.
@@ -251,9 +252,63 @@ def test_whole_vectors_stay_within_their_buffers(tmp_path, name):
 
 
 def test_the_header_names_the_functions_whose_time_it_cannot_vouch_for(tmp_path):
-    x, y = Input("x"), Var("y")
-    write_stream(tmp_path, Recurrence(Eq(y[t], srngen.sigmoid(x[t]) + x[t] % 2), outputs=[y]))
-    assert "except within the C library's fmod." in (tmp_path / "cell_stream.h").read_text()
+    x, y = Input("x"), Var("y", initial=sinh(Static("s")))
+    write_stream(tmp_path, Recurrence(Eq(y[t], sigmoid(y[t - 1]) * erf(Param("w")) + x[t] % 2), outputs=[y]))
+    header = (tmp_path / "cell_stream.h").read_text()
+    named = re.findall(r"C library's (.*)\.\n(?://.*\n)*void cell_(\w+)", header)
+    assert named == [("erf", "load"), ("sinh", "reset"), ("fmod", "run")]
+    assert "tiny values may slow" in header
+
+
+CALLER = """
+#include "amp_stream.h"
+
+static amp_model model;
+float w[8], u[64], b[8], in[4], out[32];
+
+int main(void) {
+    const long steps = 4;
+    amp_state state;
+    amp_load(&model, &(amp_params){.W = w, .U = u, .b = b});
+    amp_reset(&model, &state, NULL);
+    amp_run(&model, &state, &(amp_inputs){.x = in}, &(amp_outputs){.y = out}, steps);
+}
+"""
+
+
+def test_a_caller_needs_no_other_header(tmp_path):
+    x, y = Input("x"), Var("y", 8)
+    step = Eq(y[t], tanh(Param("W", 8) * x[t] + Param("U", 8, 8) @ y[t - 1] + Param("b", 8)))
+    for name, text in stream_files(Build(Recurrence(step, outputs=[y]).with_fields(name="amp"), {})).items():
+        (tmp_path / name).write_text(text, "utf-8")
+    (tmp_path / "main.c").write_text(CALLER)
+    build(tmp_path, "cc", "-std=c99", *STRICT, "main.c", "amp_stream.c")
+    build(tmp_path, tmp_path / "a.out")
+
+
+@pytest.mark.parametrize(
+    "compiler",
+    ["cc", pytest.param("tcc", marks=pytest.mark.skipif(not shutil.which("tcc"), reason="needs tcc"))],
+)
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=wide)])
+def test_constants_that_are_not_finite(tmp_path, compiler, dtype):
+    x, y = Input("x", 4), Var("y", 4)
+    spec = Recurrence(
+        Eq(y[t], x[t] * sqrt(Param("p", 4)) + constant(np.array([0, -np.inf, np.inf, 0]))), outputs=[y]
+    )
+    write_stream(tmp_path, spec, weights=(params := {"p": np.array([4, 1, 1, -1], dtype)}), dtype=dtype)
+    stream = Stream(tmp_path, *PLAIN[1:] * (compiler == "cc"), compiler=[compiler])
+    for model in stream.load(params), stream.trained:
+        found = stream.run(model, stream.reset(model, {}), {"x": np.ones((1, 4))}, 1)
+        np.testing.assert_array_equal(found["y"], [[2, -np.inf, np.inf, np.nan]])
+
+
+def test_a_matrix_from_a_static_builds_without_a_warning(tmp_path):
+    h, M = Var("h", 7), as_tensor(0.1 * Static("M", 7, 7) * Param("G", 7, 7))
+    write_stream(
+        tmp_path, Recurrence(Eq(h[t], tanh(M @ h[t - 1] + Param("W", 7, 3) @ Input("x", 3)[t])), outputs=[h])
+    )
+    build(tmp_path, "cc", "-O3", *PLAIN, *STRICT, "-c", "cell_stream.c")
 
 
 @pytest.mark.parametrize("names", AWKWARD, ids=range(len(AWKWARD)))

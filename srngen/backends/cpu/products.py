@@ -1,8 +1,9 @@
 """A Product as calls of the register-tiled kernels, and the packing of its weight."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from srngen.backends.affine import Affine, affine, variables
@@ -24,7 +25,7 @@ from srngen.backends.cpu.buffers import (
 from srngen.backends.cpu.loops import Loop, branches, counting, nested
 from srngen.backends.cpu.target import Target
 from srngen.ir.graph import part_ranges
-from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Concat, Copy, Labels, Node, base_of
+from srngen.ir.nodes import CONSTANT, SEQUENCE, STEP, Concat, Copy, Labels, Node, Variability, base_of
 from srngen.schedule.access import Access, joint_stride
 from srngen.schedule.products import Product
 
@@ -115,27 +116,42 @@ class ProductWriter:
         self.is_wide = (
             self.n > self.width and self.n * (self.m if product.node.accumulates else self.k) >= _WIDE
         )
-        # Whether it is a job for the team.
-        self.is_shared = self.is_wide or self.m * self.k * self.n >= _LONG
-        self.shares_packing = self.k * self.n >= _LARGE
-        # Whether each sequence has a weight, or a sum of products, of its own.
-        own = product.node if product.node.accumulates else product.right
-        self.per_sequence = own.variability == SEQUENCE < product.left.variability
         self.blocks = weight_blocks(product, buffers.assignment.access) if product.reuses_right else []
-        # The condition under which a call reads the weight where it lies, and does not pack it.
-        self.is_short = self._shortness() if self.blocks else ""
         # Products that read one weight in the same way share its packed copy.
         layout = (*self.blocks, self.g, self.k, self.n, self.is_short)
         self.packed = HostBuffer(
             buffers.names.get(layout, f"{buffers.names.hint(product.right)} packed") if self.blocks else "",
-            Place.GROUP if self.per_sequence else Place.SHARED,
-            product.right.variability,
+            *self._packed_rows(),
             self.g * self.k * whole_vectors(self.n, self.lanes) if self.blocks else 0,
         )
 
-    def packing(self) -> list[str]:
+    @cached_property
+    def is_shared(self) -> bool:
+        """Whether it is a job for the team."""
+        return self.is_wide or self.m * self.k * self.n >= _LONG
+
+    @cached_property
+    def shares_packing(self) -> bool:
+        return self.k * self.n >= _LARGE
+
+    @cached_property
+    def per_sequence(self) -> bool:
+        """Whether each sequence has a weight, or a sum of products, of its own."""
+        own = self.product.node if self.product.node.accumulates else self.product.right
+        return own.variability == SEQUENCE < self.product.left.variability
+
+    @cached_property
+    def is_short(self) -> str:
+        """The condition under which a call reads the weight where it lies, and does not pack it."""
+        return self._shortness() if self.blocks else ""
+
+    def _packed_rows(self) -> tuple[Place, Variability]:
+        """Where the packed weight lies, and what it has a row for."""
+        return Place.GROUP if self.per_sequence else Place.SHARED, self.product.right.variability
+
+    def packing(self, skipped: Collection[WeightBlock] = ()) -> list[str]:
         calls = []
-        for block in self.blocks:
+        for block in (x for x in self.blocks if x not in skipped):
             source = self._block_address(block), block.k_stride, block.n_stride
             fields = self._packed_group(), self.k, self.n, self.width, *source
             arguments = _listed(*fields, block.k0, block.k, block.n0, block.n)
