@@ -26,16 +26,16 @@ void elman_load(elman_model *model, const elman_params *params) {
     const real *const params_b_y_ = params->b_y;
     STANDARD(memset)(model, 0, sizeof *model);
     model->start = aligned_start(model->values);
-    real *const kept = model->values + model->start;
-    real *const U_h_packed_ = kept + 0;
-    real *const W_h_packed_ = kept + 1024;
-    copy(kept + 1280, params_b_h_, 32);
-    real *const W_y_packed_ = kept + 1312;
-    copy(kept + 1824, params_b_y_, 4);
+    real *const values = model->values + model->start;
+    real *const U_h_packed_ = values + 0;
+    real *const W_h_packed_ = values + 1024;
+    copy(values + 1280, params_b_h_, 32);
+    real *const W_y_packed_ = values + 1312;
+    copy(values + 1824, params_b_y_, 4);
     pack(U_h_packed_, 32, 32, 32, params_U_h_, 1, 32, 0, 32, 0, 32);
     pack(W_h_packed_, 8, 32, 32, params_W_h_, 1, 8, 0, 8, 0, 32);
     pack(W_y_packed_, 32, 4, 16, params_W_y_, 1, 32, 0, 32, 0, 4);
-    flush(kept, 1840);
+    flush(values, 1840);
 }
 
 void elman_reset(const elman_model *model, elman_state *state, const elman_inputs *inputs) {

@@ -8,6 +8,8 @@
 #ifndef INCLUDED_elman_stream_h
 #define INCLUDED_elman_stream_h
 
+#include <stddef.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -63,7 +65,9 @@ void elman_load(elman_model *model, const elman_params *params);
 void elman_reset(const elman_model *model, elman_state *state, const elman_inputs *inputs);
 
 // Takes the sequence on by any number of steps. An output may be written over an input of the same shape.
-// Its time does not depend on the data.
+// No branch or loop depends on the data.
+// It sets the processor to flush denormals: on x86 and Arm with gcc or clang, and on x86-64 with MSVC. Elsewhere it
+// clears them only from the weights, the inputs and the state, so tiny values may slow the arithmetic in between.
 void elman_run(const elman_model *model, elman_state *state, const elman_inputs *inputs,
     const elman_outputs *outputs, long steps);
 

@@ -25,9 +25,9 @@ void giles_load(giles_model *model, const giles_params *params) {
     const real *const params_S_0_ = params->S_0;
     STANDARD(memset)(model, 0, sizeof *model);
     model->start = aligned_start(model->values);
-    real *const kept = model->values + model->start;
-    real *const W_copy_packed_ = kept + 0;
-    copy(kept + 384, params_S_0_, 8);
+    real *const values = model->values + model->start;
+    real *const W_copy_packed_ = values + 0;
+    copy(values + 384, params_S_0_, 8);
     ALIGNED real W_copy_buffer_[192];
     for (long j1 = 0; j1 < 8; j1++) {
         UNROLL_VECTORS for (long i = 0; i < 8; i += LANES) {
@@ -36,7 +36,7 @@ void giles_load(giles_model *model, const giles_params *params) {
         }
     }
     pack(W_copy_packed_, 24, 8, 16, W_copy_buffer_, 8, 1, 0, 24, 0, 8);
-    flush(kept, 400);
+    flush(values, 400);
 }
 
 void giles_reset(const giles_model *model, giles_state *state, const giles_inputs *inputs) {

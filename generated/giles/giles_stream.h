@@ -10,6 +10,8 @@
 #ifndef INCLUDED_giles_stream_h
 #define INCLUDED_giles_stream_h
 
+#include <stddef.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -62,7 +64,9 @@ void giles_load(giles_model *model, const giles_params *params);
 void giles_reset(const giles_model *model, giles_state *state, const giles_inputs *inputs);
 
 // Takes the sequence on by any number of steps. An output may be written over an input of the same shape.
-// Its time does not depend on the data.
+// No branch or loop depends on the data.
+// It sets the processor to flush denormals: on x86 and Arm with gcc or clang, and on x86-64 with MSVC. Elsewhere it
+// clears them only from the weights, the inputs and the state, so tiny values may slow the arithmetic in between.
 void giles_run(const giles_model *model, giles_state *state, const giles_inputs *inputs,
     const giles_outputs *outputs, long steps);
 

@@ -25,13 +25,13 @@ void gru_load(gru_model *model, const gru_params *params) {
     const real *const params_W_ih_ = params->W_ih;
     STANDARD(memset)(model, 0, sizeof *model);
     model->start = aligned_start(model->values);
-    real *const kept = model->values + model->start;
-    real *const W_hh_packed_ = kept + 0;
-    real *const W_ih_packed_ = kept + 3072;
-    real *const z_pre_bias_buffer_ = kept + 3840;
-    real *const r_pre_bias_buffer_ = kept + 3872;
-    copy(kept + 3904, params_b_hh_, 96);
-    copy(kept + 4000, params_b_ih_, 96);
+    real *const values = model->values + model->start;
+    real *const W_hh_packed_ = values + 0;
+    real *const W_ih_packed_ = values + 3072;
+    real *const z_pre_bias_buffer_ = values + 3840;
+    real *const r_pre_bias_buffer_ = values + 3872;
+    copy(values + 3904, params_b_hh_, 96);
+    copy(values + 4000, params_b_ih_, 96);
     UNROLL_VECTORS for (long i = 0; i < 32; i += LANES) {
         const int n = lanes_at(i, 32);
         const vec b_hh_for_z_pre_ = load(params_b_hh_ + i + 32, n);
@@ -47,7 +47,7 @@ void gru_load(gru_model *model, const gru_params *params) {
     }
     pack(W_hh_packed_, 32, 96, 96, params_W_hh_, 1, 32, 0, 32, 0, 96);
     pack(W_ih_packed_, 8, 96, 96, params_W_ih_, 1, 8, 0, 8, 0, 96);
-    flush(kept, 4096);
+    flush(values, 4096);
 }
 
 void gru_reset(const gru_model *model, gru_state *state, const gru_inputs *inputs) {

@@ -8,6 +8,8 @@
 #ifndef INCLUDED_gru_stream_h
 #define INCLUDED_gru_stream_h
 
+#include <stddef.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -62,7 +64,9 @@ void gru_load(gru_model *model, const gru_params *params);
 void gru_reset(const gru_model *model, gru_state *state, const gru_inputs *inputs);
 
 // Takes the sequence on by any number of steps. An output may be written over an input of the same shape.
-// Its time does not depend on the data.
+// No branch or loop depends on the data.
+// It sets the processor to flush denormals: on x86 and Arm with gcc or clang, and on x86-64 with MSVC. Elsewhere it
+// clears them only from the weights, the inputs and the state, so tiny values may slow the arithmetic in between.
 void gru_run(const gru_model *model, gru_state *state, const gru_inputs *inputs,
     const gru_outputs *outputs, long steps);
 

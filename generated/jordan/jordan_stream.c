@@ -26,16 +26,16 @@ void jordan_load(jordan_model *model, const jordan_params *params) {
     const real *const params_b_y_ = params->b_y;
     STANDARD(memset)(model, 0, sizeof *model);
     model->start = aligned_start(model->values);
-    real *const kept = model->values + model->start;
-    real *const U_h_packed_ = kept + 0;
-    real *const W_h_packed_ = kept + 128;
-    copy(kept + 384, params_b_h_, 32);
-    real *const W_y_packed_ = kept + 416;
-    copy(kept + 928, params_b_y_, 4);
+    real *const values = model->values + model->start;
+    real *const U_h_packed_ = values + 0;
+    real *const W_h_packed_ = values + 128;
+    copy(values + 384, params_b_h_, 32);
+    real *const W_y_packed_ = values + 416;
+    copy(values + 928, params_b_y_, 4);
     pack(U_h_packed_, 4, 32, 32, params_U_h_, 1, 4, 0, 4, 0, 32);
     pack(W_h_packed_, 8, 32, 32, params_W_h_, 1, 8, 0, 8, 0, 32);
     pack(W_y_packed_, 32, 4, 16, params_W_y_, 1, 32, 0, 32, 0, 4);
-    flush(kept, 944);
+    flush(values, 944);
 }
 
 void jordan_reset(const jordan_model *model, jordan_state *state, const jordan_inputs *inputs) {

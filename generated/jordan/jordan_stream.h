@@ -8,6 +8,8 @@
 #ifndef INCLUDED_jordan_stream_h
 #define INCLUDED_jordan_stream_h
 
+#include <stddef.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -63,7 +65,9 @@ void jordan_load(jordan_model *model, const jordan_params *params);
 void jordan_reset(const jordan_model *model, jordan_state *state, const jordan_inputs *inputs);
 
 // Takes the sequence on by any number of steps. An output may be written over an input of the same shape.
-// Its time does not depend on the data.
+// No branch or loop depends on the data.
+// It sets the processor to flush denormals: on x86 and Arm with gcc or clang, and on x86-64 with MSVC. Elsewhere it
+// clears them only from the weights, the inputs and the state, so tiny values may slow the arithmetic in between.
 void jordan_run(const jordan_model *model, jordan_state *state, const jordan_inputs *inputs,
     const jordan_outputs *outputs, long steps);
 

@@ -25,10 +25,10 @@ void lstm_load(lstm_model *model, const lstm_params *params) {
     const real *const params_W_ih_ = params->W_ih;
     STANDARD(memset)(model, 0, sizeof *model);
     model->start = aligned_start(model->values);
-    real *const kept = model->values + model->start;
-    real *const W_hh_packed_ = kept + 0;
-    real *const W_ih_packed_ = kept + 4096;
-    real *const z_bias_buffer_ = kept + 5120;
+    real *const values = model->values + model->start;
+    real *const W_hh_packed_ = values + 0;
+    real *const W_ih_packed_ = values + 4096;
+    real *const z_bias_buffer_ = values + 5120;
     for (long i = 0; i < 128; i += LANES) {
         const int n = lanes_at(i, 128);
         const vec b_hh_ = load(params_b_hh_ + i, n);
@@ -39,7 +39,7 @@ void lstm_load(lstm_model *model, const lstm_params *params) {
     }
     pack(W_hh_packed_, 32, 128, 128, params_W_hh_, 1, 32, 0, 32, 0, 128);
     pack(W_ih_packed_, 8, 128, 128, params_W_ih_, 1, 8, 0, 8, 0, 128);
-    flush(kept, 5248);
+    flush(values, 5248);
 }
 
 void lstm_reset(const lstm_model *model, lstm_state *state, const lstm_inputs *inputs) {

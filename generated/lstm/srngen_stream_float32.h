@@ -30,7 +30,11 @@ typedef float real;
 #include <math.h>
 #include <string.h>
 #define INLINE static inline
+#ifdef _MSC_VER
+#define OUTLINED static inline __declspec(noinline)
+#else
 #define OUTLINED static inline
+#endif
 #define ALIGNED
 #define UNROLL
 #define IS_KNOWN(x) 1
@@ -58,6 +62,15 @@ INLINE long min_of(long a, long b) { return a < b ? a : b; }
 #endif
 #ifdef __GNUC__
 #pragma GCC diagnostic ignored "-Wbool-operation"
+#endif
+
+// For initializers. tcc does no arithmetic there on what is not finite, not even negation.
+#ifdef __TINYC__
+#define CONSTANT_MINUS_INFINITY (-1e300 * 1e300)
+#define CONSTANT_NAN __nan__
+#else
+#define CONSTANT_MINUS_INFINITY (-REAL_INFINITY)
+#define CONSTANT_NAN REAL_NAN
 #endif
 
 // ---- Vectors, of the widest kind that the compiler's flags allow
@@ -524,11 +537,14 @@ INLINE vec load_across(const real *values, long first, int n) {
 
 // ---- Matrix products
 
-// How many sums a tile may keep in registers, and into how many chains it then splits each of its own.
+// The most vectors in a strip, and so in a tile of one row.
+enum { WIDEST_TILE = 12 };
+// How many sums a tile may keep in registers, and into how many chains it then splits each of its own. Where there
+// are 32 registers, it has room for more.
 #if defined(__aarch64__) && !defined(SRNGEN_ONE_LANE)
-enum { MOST_SUMS = 20 };
+enum { MOST_SUMS = WIDEST_TILE + 8 };
 #else
-enum { MOST_SUMS = sizeof(vec) == 64 ? 20 : 12 };
+enum { MOST_SUMS = WIDEST_TILE + (sizeof(vec) == 64 ? 8 : 0) };
 #endif
 #define CHAINS(sums) (LANES == 1 ? 1 : (int)min_of(MOST_SUMS / (sums), 4))
 
@@ -537,11 +553,11 @@ enum { MOST_SUMS = sizeof(vec) == 64 ? 20 : 12 };
 INLINE void tile(const int height, const int vectors, const int masked, long depth, int last_lanes,
                  const real *a, long a_row, long a_column, const real *w, long w_row, real *c, long c_row, int add) {
     const int chains = CHAINS(height * vectors);
-    vec sums[24];
+    vec sums[MOST_SUMS];
 #define SUM(chain) sums[((chain) * height + row) * vectors + v]
 #define EACH_SUM UNROLL for (int row = 0; row < height; row++) UNROLL for (int v = 0; v < vectors; v++)
 #define STEP(chain) { \
-        vec weights[12]; \
+        vec weights[WIDEST_TILE]; \
         UNROLL for (int v = 0; v < vectors; v++) \
             weights[v] = masked && v == vectors - 1 ? load(w + v * LANES, last_lanes) : load(w + v * LANES, LANES); \
         EACH_SUM SUM(chain) += a[row * a_row] * weights[v]; \
@@ -578,8 +594,8 @@ OUTLINED void pack(real *packed, long depth, long columns, long width, const rea
         const real *from = block + (n - n0) * n_stride;
         real *to = packed + first * depth + k0 * step + n - first;
         count = min_of(LANES - n % LANES, n0 + n_count - n);
-        // The whole rest of the vector is written, so that the padding after the last column is never unset.
-        const int stored = LANES - n % LANES;
+        // The padding has been cleared, and the next block may be in place already.
+        const int stored = count;
         if (k_stride == 1) copy_transposed(to, step, from, n_stride, k_count, count, stored);
         else for (long k = 0; k < k_count; k++, from += k_stride)
             store(to + k * step, n_stride == 1 ? load(from, count) : load_strided(from, n_stride, count), stored);
@@ -598,7 +614,7 @@ INLINE void in_memory(real *values) {
 // weight is written in whole vectors.
 INLINE void strip(const int masked, const long rows, const long depth, const int columns,
         const real *a, long a_row, long a_column, const real *w, long w_row, real *c, long c_row, int add) {
-    const int vectors = (columns + LANES - 1) / LANES, height = rows < 4 ? (int)rows : 4, widest = 12 / height;
+    const int vectors = (columns + LANES - 1) / LANES, height = rows < 4 ? (int)rows : 4, widest = WIDEST_TILE / height;
     const int tiles = (vectors + widest - 1) / widest, width = (vectors + tiles - 1) / tiles;
     const int last = (vectors - 1) / width * width, last_lanes = rows > 1 || masked ? columns - (vectors - 1) * LANES : (int)LANES;
 #define TILE(height, v, width, masked, lanes) \
@@ -637,6 +653,17 @@ INLINE void strip(const int masked, const long rows, const long depth, const int
 #define panel_12(...) strip(0, __VA_ARGS__)
 #define panel_12_masked(...) strip(1, __VA_ARGS__)
 
+// Stores the elements `first`, `first + stride`, ... of a dense block of a weight where `pack` would put them. The
+// block has `groups` matrices, and the other arguments are those of `pack`.
+OUTLINED void store_packed(real *packed, long depth, long columns, long width, long g_stride, long groups, long k_stride,
+        long n_stride, long k0, long k_count, long n0, long n_count, long first, long stride, vec v, int count) {
+    for (int lane = 0; lane < count; lane++) {
+        const long i = first + lane * stride, g = i / g_stride % groups, k = k0 + i / k_stride % k_count, n = n0 + i / n_stride % n_count;
+        const long start = n / width * width, step = min_of(width, round_up(columns) - start);
+        packed[(g * round_up(columns) + start) * depth + k * step + n - start] = LANE(v, lane);
+    }
+}
+
 // ---- Memory
 
 // A struct may lie anywhere, so its values start at the first vector's boundary in it.
@@ -657,6 +684,11 @@ INLINE int slide(real *room, int position, long size, long rows) {
 enum { FLUSH_TO_ZERO = 0x8000, READ_AS_ZERO = 0x40 };
 INLINE unsigned long float_mode(void) { return __builtin_ia32_stmxcsr(); }
 INLINE void set_float_mode(unsigned long mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
+#elif defined(_M_X64)
+#include <xmmintrin.h>
+enum { FLUSH_TO_ZERO = 0x8000, READ_AS_ZERO = 0x40 };
+INLINE unsigned long float_mode(void) { return _mm_getcsr(); }
+INLINE void set_float_mode(unsigned long mode) { _mm_setcsr((unsigned)mode); }
 #elif defined(__GNUC__) && defined(__aarch64__)
 enum { FLUSH_TO_ZERO = 1 << 24, READ_AS_ZERO = 0 };
 INLINE unsigned long float_mode(void) { unsigned long long mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return (unsigned long)mode; }
@@ -677,6 +709,13 @@ INLINE void flush(real *values, long count) {
         const vec x = load(values + i, lanes_at(i, count));
         store(values + i, op_where(op_abs(x) < FLT_MIN, splat(0), x), lanes_at(i, count));
     }
+}
+
+// The caller's array is not ours to change, so a copy in `room` is flushed.
+INLINE const real *flushed(real *room, const real *values, long count) {
+    if (FLUSH_TO_ZERO != 0) return values;
+    copy(room, values, count), flush(room, count);
+    return room;
 }
 
 #endif

@@ -23,17 +23,17 @@ void pollack_load(pollack_model *model, const pollack_params *params) {
     const real *const params_W_ = params->W;
     STANDARD(memset)(model, 0, sizeof *model);
     model->start = aligned_start(model->values);
-    real *const kept = model->values + model->start;
-    copy(kept + 0, params_W_, 24);
-    real *const V_packed_ = kept + 32;
-    real *const v0_constant_buffer_ = kept + 416;
+    real *const values = model->values + model->start;
+    copy(values + 0, params_W_, 24);
+    real *const V_packed_ = values + 32;
+    real *const v0_constant_buffer_ = values + 416;
     pack(V_packed_, 24, 8, 16, params_V_, 1, 24, 0, 24, 0, 8);
     for (long i = 0; i < 1; i += LANES) {
         const int n = lanes_at(i, 1);
-        const vec v0_constant_ = splat(0.5f);
-        store(v0_constant_buffer_, v0_constant_, n);
+        const vec v0_constant_2_ = splat(0.5f);
+        store(v0_constant_buffer_, v0_constant_2_, n);
     }
-    flush(kept, 432);
+    flush(values, 432);
 }
 
 void pollack_reset(const pollack_model *model, pollack_state *state, const pollack_inputs *inputs) {
@@ -44,8 +44,8 @@ void pollack_reset(const pollack_model *model, pollack_state *state, const polla
     real *const outputs_0_ = state->values + state->start + 0;
     UNROLL_VECTORS for (long i = 0; i < 8; i += LANES) {
         const int n = lanes_at(i, 8);
-        const vec v0_constant_2_ = splat(*(v0_constant_buffer_));
-        store(outputs_0_ + i, v0_constant_2_, n);
+        const vec v0_constant_ = splat(*(v0_constant_buffer_));
+        store(outputs_0_ + i, v0_constant_, n);
     }
 }
 

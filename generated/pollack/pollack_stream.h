@@ -8,6 +8,8 @@
 #ifndef INCLUDED_pollack_stream_h
 #define INCLUDED_pollack_stream_h
 
+#include <stddef.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -60,7 +62,9 @@ void pollack_load(pollack_model *model, const pollack_params *params);
 void pollack_reset(const pollack_model *model, pollack_state *state, const pollack_inputs *inputs);
 
 // Takes the sequence on by any number of steps. An output may be written over an input of the same shape.
-// Its time does not depend on the data.
+// No branch or loop depends on the data.
+// It sets the processor to flush denormals: on x86 and Arm with gcc or clang, and on x86-64 with MSVC. Elsewhere it
+// clears them only from the weights, the inputs and the state, so tiny values may slow the arithmetic in between.
 void pollack_run(const pollack_model *model, pollack_state *state, const pollack_inputs *inputs,
     const pollack_outputs *outputs, long steps);
 

@@ -228,11 +228,11 @@ INLINE void queue_sum(real *to, vec queue[LANES], vec v, unsigned long j, int si
 INLINE void tile(const int height, const int vectors, const int masked, long depth, int last_lanes,
                  const real *a, long a_row, long a_column, const real *w, long w_row, real *c, long c_row, int add) {
     const int chains = height * vectors == 1 ? 8 : height * vectors == 2 ? 4 : height * vectors <= 4 ? 2 : 1;
-    vec sums[24];
+    vec sums[16];
 #define SUM(chain) sums[((chain) * height + row) * vectors + v]
 #define EACH_SUM UNROLL for (int row = 0; row < height; row++) UNROLL for (int v = 0; v < vectors; v++)
 #define STEP(chain) { \
-        vec weights[12]; \
+        vec weights[2]; \
         UNROLL for (int v = 0; v < vectors; v++) \
             weights[v] = masked && v == vectors - 1 ? load(w + v * LANES, last_lanes) : load(w + v * LANES, LANES); \
         EACH_SUM SUM(chain) += a[row * a_row] * weights[v]; \
