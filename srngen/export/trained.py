@@ -9,10 +9,10 @@ import numpy as np
 
 from srngen.errors import InputError
 from srngen.export.build import Build
+from srngen.language.declarations import attribute_names
 from srngen.learn.weights import (
     Remedies,
     WeightsFile,
-    attribute_names,
     names_by_key,
     open_weights,
     shape_differences,

@@ -1,8 +1,9 @@
 """The four things that a spec can name."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import count
 from numbers import Complex
 from types import FunctionType
 from typing import Any, Self
@@ -193,3 +194,8 @@ class Var(Signal):
 
     def agrees_with(self, other: Any) -> bool:
         return super().agrees_with(other) and show(self.initial) == show(other.initial)
+
+
+def attribute_names(name: str) -> Iterator[str]:
+    """A Param's possible keys in a `state_dict`. A Module takes no dot, nor a name that it has a use for."""
+    return (name.replace(".", "_") + "_" * underscores for underscores in count())

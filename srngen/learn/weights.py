@@ -5,7 +5,6 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -179,11 +178,6 @@ def names_by_key(params: Collection[str]) -> dict[str, str]:
             key += "_"
         names[key] = name
     return names
-
-
-def attribute_names(name: str) -> Iterator[str]:
-    """A Param's possible keys in a `state_dict`. A Module takes no dot, nor a name that it has a use for."""
-    return (name.replace(".", "_") + "_" * underscores for underscores in count())
 
 
 def shape_differences(shapes: Mapping[str, tuple[int, ...]], net: Network) -> Iterator[str]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.fx import Proxy
 
 from srngen.errors import InputError
+from srngen.language.declarations import attribute_names
 from srngen.language.loading import Spec, load
 from srngen.runtime.call import check_names
 from srngen.torch.stack import Stack, parameters_of
@@ -178,10 +179,8 @@ class Layer(nn.Module):
 
     def _register(self, name: str, param: nn.Parameter) -> str:
         """Add a parameter under the nearest name that a Module allows, and return that name."""
-        name = name.replace(".", "_")
         # The `higher` package keeps a list of its own under this name.
-        while hasattr(self, name) or name == "_param_names":
-            name += "_"
+        name = next(x for x in attribute_names(name) if not hasattr(self, x) and x != "_param_names")
         self.register_parameter(name, param)
         return name
 
