@@ -6,7 +6,6 @@ SymPy itself stays as it is: `instrumenting.py` passes the file's own calls and 
 import operator
 import pkgutil
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -29,8 +28,6 @@ from srngen.primitives import KNOWN
 
 # A formula with fewer parts than this is left for SymPy to see whole, however often they repeat.
 _REPEATS = 200
-# A sum with more terms than this is extended as a whole, once something else has been computed from it.
-_TERMS = 12
 _SUMS = (operator.add, operator.sub, operator.iadd, operator.isub)
 # What a spec means by one of SymPy's functions of several values, when it gives that one tensor.
 _ALONG_AN_AXIS = {
@@ -54,8 +51,6 @@ class Watch:
         self.declarations: dict[sympy.Basic, frozenset[Declaration]] = {}
         # The size of each expression as a tree.
         self.visits: dict[sympy.Basic, int] = {}
-        # The long sums that something else has been computed from, and what stands for each in a longer one.
-        self.finished: dict[sympy.Expr, sympy.Expr] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spec's functions are pickled with their globals. There `partial(f)` stands in, which is only f.
@@ -97,7 +92,7 @@ class Watch:
             return function(as_tensor(*arguments))
         if name == "replace":
             return replace_everywhere(*arguments, **options)
-        result = function(*self._with_whole_sums(function, arguments), **options)
+        result = function(*arguments, **options)
         if function in (operator.eq, operator.ne):
             return FormulasCompared(result)
         if (
@@ -114,20 +109,6 @@ class Watch:
             for each in sorted(given.difference(self._declared_in(result), *variables), key=str):
                 self.lost.setdefault(each.name, (each, here()))
         return as_tensor(result) if self._is_repetitive(result) and _can_be_tensors(result) else result
-
-    def _with_whole_sums(self, function: Any, arguments: Sequence[Any]) -> Sequence[Any]:
-        """SymPy would copy all the terms so far into each sub-step of `v = v + dt * slope(v)`."""
-        long = [x for x in arguments if isinstance(x, sympy.Add) and len(x.args) > _TERMS]
-        for each in long:
-            if function not in _SUMS:
-                self.finished.setdefault(each, each)
-            elif isinstance(self.finished.get(each), sympy.Add) and _can_be_tensors(each):
-                # It may hold what the spec has yet to replace, such as a function of its own.
-                with suppress(SpecError):
-                    self.finished[each] = as_tensor(each)
-        if function not in _SUMS:
-            return arguments
-        return [self.finished.get(x, x) if isinstance(x, sympy.Add) else x for x in arguments]
 
     def _is_repetitive(self, value: Any) -> bool:
         """SymPy visits a shared part at every use, so its work can double with each level of a formula."""

@@ -1,9 +1,9 @@
-"""A spec's formulas grow in line with its loops."""
+"""A long sum in a spec's file stays a sum that SymPy can see into."""
 
 import numpy as np
+import pytest
 
 import srngen
-from srngen.language.composite import walk
 
 EULER = """
 from sympy import Eq, sin
@@ -22,9 +22,33 @@ def load(folder, steps):
     return srngen.load(path)
 
 
-def test_sub_steps_do_not_each_hold_all_the_terms_before_them(tmp_path):
-    few, many = (sum(len(x.args) for x in walk(*load(tmp_path, steps).formulas)) for steps in (39, 156))
-    assert many < 4.5 * few
+POLYNOMIAL = """
+from sympy import Eq, Poly, expand, integrate, series
+from srngen import Input, Recurrence, Var, t
+
+h, y, u = Var("h", initial=1), Var("y"), Input("x")[t]
+p = sum((k + 1) * u**k for k in range(1, 14))
+first, longer = Eq(y[t], p), p + h[t - 1]
+cell = Recurrence(first, Eq(h[t], h[t - 1] + {}), outputs=[h, y])
+"""
+P = np.polynomial.Polynomial([0, *range(2, 15)])
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("expand(longer).coeff(u, 2)", 3),
+        ("expand(p + u * p).coeff(u, 2)", 5),
+        ("longer.subs(2 * u + 3 * u**2, 7)", P(0.5) - 1.75 + 7 + 1),
+        ("Poly(longer, u).nth(2)", 3),
+        ("integrate(longer, u)", P.integ()(0.5) + 0.5),
+        ("series(longer, u, 0, 3).removeO()", 2.75),
+    ],
+)
+def test_sympy_sees_each_term_of_a_long_sum_that_is_used_and_then_extended(tmp_path, formula, expected):
+    (path := tmp_path / "polynomial.py").write_text(POLYNOMIAL.format(formula))
+    net = srngen.compile(path, backend="numpy", dtype="float64")
+    np.testing.assert_allclose(net(net.init(), {"x": np.full((1, 1), 0.5)})[0]["h"], [[1 + expected]])
 
 
 def test_sub_steps_add_up_as_written(tmp_path):
