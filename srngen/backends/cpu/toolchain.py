@@ -82,9 +82,7 @@ class Toolchain:
 
     def load(self, files: Mapping[str, str], defines: tuple[str, ...]) -> ctypes.PyDLL:
         """Build the first file, unless cached. The cache or the temporary folder has to let code run."""
-        flags = [f"-D{name}" for name in defines]
-        if "__clang__" not in self.macros and len(next(iter(files.values()))) > _LONG_SOURCE:
-            flags += _LONG_GCC_FLAGS
+        flags = [*self._tuning(next(iter(files.values()))), *(f"-D{name}" for name in defines)]
         entry = Entry.of(repr((self.command, self.macros, flags, files)))
         if entry and (library := entry.load()):
             return library
@@ -104,6 +102,11 @@ class Toolchain:
                 "SRNGEN_CACHE_DIR or TMPDIR must name a folder of your own that is not mounted noexec."
             ) from error
 
+    def _tuning(self, source: str) -> tuple[str, ...]:
+        if "__clang__" in self.macros:
+            return ()
+        return _GCC_FLAGS + (_LONG_GCC_FLAGS if len(source) > _LONG_SOURCE else ())
+
 
 def _words(variable: str) -> list[str]:
     try:
@@ -117,7 +120,7 @@ def _probe(command: tuple[str, ...]) -> Toolchain:
     macros = "\n".join(sorted(_run([*command, "-dM", "-E", "-x", "c", "-"]).splitlines()))
     if not macros:
         raise CompilerError(f"The C compiler {command[0]} gives no output. {_ADVICE}")
-    return Toolchain(command if "__clang__" in macros else command + _GCC_FLAGS, macros)
+    return Toolchain(command, macros)
 
 
 @cache
