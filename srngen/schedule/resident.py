@@ -1,22 +1,19 @@
 """The Plan for a backend whose loops keep their values on the chip, and that pays for every launch.
 
-It starts from the ordinary Plan and makes three changes. First, a loop computes either all parts of a Concat
-or none, so that one copy of the Concat on the chip is enough. Second, a section that carries nothing from one
-step to a later one is not a loop, and runs over all steps at once. Third, work that comes before a loop which
-does not need it is put off until after the loop, if it would otherwise take launches of its own.
-
-Where a large state is summed over its independent axes, what is made of the loop's sums comes after it too.
-The blocks that share that state then need not wait for each other's terms.
+It starts from the ordinary Plan and makes four changes. First, what is made of a large state's final sums
+comes after the loop, as final_sums.py says. Second, a loop computes either all parts of a Concat or none, so
+that one copy of the Concat on the chip is enough. Third, a section that carries nothing from one step to a
+later one is not a loop, and runs over all steps at once. Fourth, work that comes before a loop which does not
+need it is put off until after the loop, if it would otherwise take launches of its own.
 """
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from srngen.ir.axes import Axes
-from srngen.ir.nodes import STEP, Concat, Contract, Copy, Delay, Deposit, Node, Reduce, Tap, constant_value
+from srngen.ir.nodes import Concat, Copy, Delay, Deposit, Node, Tap, constant_value
 from srngen.ir.program import Program, ancestors
+from srngen.schedule.final_sums import final_sums
 from srngen.schedule.plan import Plan, Section, make_plan, reads
-from srngen.schedule.tiles import MAX_TILE, is_large
 
 
 def make_resident_plan(program: Program) -> Plan:
@@ -58,39 +55,7 @@ def _with_whole_concats(program: Program) -> Plan:
 
 
 def _plan(program: Program) -> Plan:
-    sizes = [
-        x.size for x in program.feeds if is_large(x) and x in program.cycles and _divides_a_sum(program, x)
-    ]
-    return make_plan(program, fused=True, late=_final_sums(program, min(sizes)) if sizes else ())
-
-
-def _divides_a_sum(program: Program, delay: Delay) -> bool:
-    """Whether blocks that share a state may have to share a sum. A modest one keeps to an axis with none."""
-    cycle = Axes(program, (x for x, number in program.cycles.items() if number == program.cycles[delay]))
-    everywhere = Axes(program, (x for x in program.nodes if x.variability == STEP))
-    independent = [i for i, size in enumerate(delay.shape) if size > 1 and cycle.reach(delay, i).independent]
-    summed = [not all(map(_is_hoisted, everywhere.reach(delay, axis).sums)) for axis in independent]
-    return any(summed) and (all(summed) or delay.size > MAX_TILE)
-
-
-def _final_sums(program: Program, size: int) -> set[Node]:
-    """The sums for which no cycle waits, nor any value of about this size."""
-
-    def is_wide(node: Node) -> bool:
-        return node.variability == STEP and 2 * node.size > size
-
-    widened: set[Node] = set()
-    for node in reversed(program.nodes):
-        if not _is_hoisted(node) and (is_wide(node) or node in widened):
-            widened.update(node.operands)
-    sums = (x for x in program.nodes if isinstance(x, Reduce | Contract))
-    return {x for x in sums if not (x in program.cycles or x in widened or is_wide(x))}
-
-
-def _is_hoisted(node: Node) -> bool:
-    """Off a cycle, a sum over the steps and a product with a weight leave the loop in any case."""
-    weighted = isinstance(node, Contract) and any(x.variability < STEP for x in node.operands)
-    return node.accumulates or weighted
+    return make_plan(program, fused=True, late=final_sums(program))
 
 
 def _strays(plan: Plan) -> dict[Node, Node]:

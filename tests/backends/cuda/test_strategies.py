@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 
-from srngen.backends.cuda import STRATEGIES, barriers, layout, partition, partitioning, planner
+from srngen.backends.cuda import STRATEGIES, barriers, launches, layout, partition, partitioning, planner
 from srngen.language import bundled
 from tests.conftest import Backend
 from tests.support.cuda.kernels import KernelError
@@ -139,16 +139,24 @@ def test_blocks_add_up_their_shares_of_a_sum(monkeypatch):
 
 
 def leaving_sums(monkeypatch):
-    """Wherever a loop can leave a divided sum for afterwards, it does."""
-    shapes = planner._shapes
+    """Wherever a loop can leave a divided sum for afterwards, it does. Returns a list of the sums left."""
+    shapes, choose, left = planner._shapes, launches.choose, []
 
     def preferred(*arguments):
         found = list(shapes(*arguments))
+        # An entry point may have other loops, with no such sum.
         return [x for x in found if x.partition.afterwards] or found
 
+    def noted(*arguments):
+        choice = choose(*arguments)
+        left.extend(choice.layout.partition.afterwards if choice.layout else [])
+        return choice
+
     monkeypatch.setattr(planner, "_shapes", preferred)
+    monkeypatch.setattr(launches, "choose", noted)
     monkeypatch.setattr("srngen.schedule.tiles.MIN_TILE", 12)
-    monkeypatch.setattr("srngen.schedule.resident.MAX_TILE", 0)
+    monkeypatch.setattr("srngen.schedule.final_sums.MAX_TILE", 0)
+    return left
 
 
 @pytest.mark.parametrize(
@@ -156,19 +164,29 @@ def leaving_sums(monkeypatch):
     sampled(
         [(name, each) for name in ("mamba", "gated_deltanet", "mlstm", "s4d") for each in SANITIZERS],
         ("gated_deltanet", "address"),
+        ("mamba", "address"),
     ),
 )
 def test_blocks_leave_their_shares_of_a_sum_for_afterwards(monkeypatch, name, sanitizer):
-    leaving_sums(monkeypatch)
+    left = leaving_sums(monkeypatch)
+    sizes = {"X": 3, "N": 7} if name == "mamba" else {"D": 7, "X": 7, "N": 3}
+    # With lengths, no loop of the delta rule leaves a sum at these sizes.
+    call = {} if name == "gated_deltanet" else {"lengths": np.array([5, 0, 3])}
     with emulated(sanitizer=sanitizer, shared_bytes=227 << 10) as backend:
-        assert_agrees(backend, name, {"D": 7, "X": 7, "N": 3}, lengths=np.array([5, 0, 3]))
+        assert_agrees(backend, name, sizes, **call)
+    assert left
 
 
-@pytest.mark.parametrize(("seed",), sampled([(seed,) for seed in range(30)], (0,)))
+# The other seeds draw cells that have no such sum.
+LEAVING_SEEDS = sorted({*range(30)} - {0, 8, 10, 14, 19, 20, 22})
+
+
+@pytest.mark.parametrize(("seed",), sampled([(seed,) for seed in LEAVING_SEEDS], (3,)))
 def test_random_matrix_states_whose_sums_are_left_for_afterwards(monkeypatch, seed):
-    leaving_sums(monkeypatch)
+    left = leaving_sums(monkeypatch)
     with emulated(shared_bytes=227 << 10) as backend:
         assert_agrees(backend, random_memories(random.Random(seed), 5))
+    assert left
 
 
 @pytest.mark.parametrize(("B", "dtype"), sampled([(271, "float32"), (45, "float64")], (271, "float32")))
