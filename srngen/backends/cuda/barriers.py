@@ -35,6 +35,13 @@ class _Touch(NamedTuple):
     older: bool = False
 
 
+class _Barriers(NamedTuple):
+    # Whether a barrier comes before each action.
+    before: list[bool]
+    # For a value with two slots, the numbers of the actions that would clash if the two were one.
+    relying: dict[Replica, list[int]]
+
+
 @dataclass
 class Action:
     """A task, or else values to gather from other blocks."""
@@ -82,14 +89,17 @@ def make_step(
         )
 
     each = [touches(action) for action in actions]
-    fewest, spared = _barriers(actions, each, exchanged)
-    doubled = {
-        replica
-        for replica, numbers in spared.items()
-        if replica.origin == Origin.MADE and replica not in carried
-        if not all(fewest[x] for x in numbers) or _barriers(actions, each, exchanged - {replica})[0] != fewest
-    }
-    for action, barrier in zip(actions, _barriers(actions, each, {*carried, *doubled})[0], strict=True):
+    fewest, relying = _barriers(actions, each, exchanged)
+
+    def needs_second_slot(replica: Replica) -> bool:
+        """Whether some action would take a barrier of its own, if only this value had a single slot."""
+        # Most values are settled here, without playing the steps through again.
+        if not all(fewest[number] for number in relying[replica]):
+            return True
+        return _barriers(actions, each, exchanged - {replica}).before != fewest
+
+    doubled = {x for x in relying if x.origin == Origin.MADE and x not in carried and needs_second_slot(x)}
+    for action, barrier in zip(actions, _barriers(actions, each, {*carried, *doubled}).before, strict=True):
         action.barrier = barrier
     return Step(actions, exchanged, doubled)
 
@@ -115,16 +125,14 @@ def _in_order(
     return [action for _, action in sorted(actions, key=lambda pair: pair[0])]
 
 
-def _barriers(
-    actions: list[Action], touches: list[set[_Touch]], slotted: Collection[Replica]
-) -> tuple[list[bool], dict[Replica, list[int]]]:
-    """Whether each action needs a barrier if the `slotted` values have two slots, and those that each spares.
+def _barriers(actions: list[Action], touches: list[set[_Touch]], slotted: Collection[Replica]) -> _Barriers:
+    """The barriers that the actions need if the `slotted` values have two slots.
 
     Two writes never clash: they are to different parts of a Concat, or the same write a step apart.
     """
     barriers, pending = [False] * len(actions), set[tuple[Replica, int, bool]]()
     running: list[Task] = []
-    spared: dict[Replica, list[int]] = defaultdict(list)
+    relying: dict[Replica, list[int]] = defaultdict(list)
     for step, (number, action) in product(range(3), enumerate(actions)):
         now = {(x.replica, (step - x.older) % 2 * (x.replica in slotted), x.writes) for x in touches[number]}
         clashes = any((replica, slot, not writes) in pending for replica, slot, writes in now)
@@ -132,10 +140,9 @@ def _barriers(
         barriers[number] |= not action.grid_barrier and (clashes or waits)
         if action.grid_barrier or barriers[number]:
             pending, running = set(), []
-        for replica in (
-            replica for replica, slot, writes in now if (replica, 1 - slot, not writes) in pending
-        ):
-            spared[replica].append(number)
+        for replica, slot, writes in now:
+            if (replica, 1 - slot, not writes) in pending:
+                relying[replica].append(number)
         pending |= now
         running += [action.task] if action.task else []
-    return barriers, spared
+    return _Barriers(barriers, relying)
