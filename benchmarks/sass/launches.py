@@ -50,7 +50,7 @@ def loop_launches(
             defines = tuple(each.removeprefix("-D") for each in options if each.startswith("-D"))
             (asked,) = (int(each.partition("=")[2]) for each in defines if each.startswith("MOST_SEQUENCES="))
             sequences = min(asked, max(loop.shared_bytes))
-            blocks = min(ceil_div(grid[0], sms), max(loop.blocks_per_sm.values()))
+            blocks = min(ceil_div(grid[0], sms), loop.blocks_per_sm[sequences])
             waves = ceil_div(ceil_div(batch, sequences) * loop.shards, min(grid[0], blocks * sms))
             started.append(LoopLaunch(code, arch, name, batch, defines, sequences, blocks, waves))
 

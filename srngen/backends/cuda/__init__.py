@@ -83,7 +83,8 @@ class CudaBackend(Backend):
         loaded = vars(execute(*next(iter(files.items()))))
         # There is no folder, so the launcher is given the texts that it would read from one.
         loaded["read_file"], loaded["WrongDeviceError"] = files.__getitem__, InputError
-        loaded["build"] = cache(building(module.name)(loaded["build"]))
+        # Every launch calls `build`, so the notice goes inside its cache, where only a real build meets it.
+        loaded["build"] = cache(building(module.name)(loaded["build"].__wrapped__))
         return {
             name: Kernel(
                 loaded[name], Footprint.largest(working_memory(x) for x in functions if x.entry is entry)

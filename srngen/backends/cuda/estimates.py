@@ -23,12 +23,12 @@ _CACHED_BYTES = 64 << 10
 def on_chip_cycles(layout: Layout, batch: int) -> float:
     """For a loop kernel: its work and exchanges, or its traffic to global memory if that takes longer."""
     # The generated module picks its variant in the same way.
-    places = layout.device.sms * layout.blocks_per_sm
-    at_once = max(places // layout.shards, 1)
     wanted = (
         (x, max(layout.device.sms * layout.blocks_wanted(x) // layout.shards, 1)) for x in layout.variants
     )
     sequences = next((count for count, groups in wanted if count * groups >= batch), layout.variants[-1])
+    places = layout.device.sms * layout.blocks_per_sm(sequences)
+    at_once = max(places // layout.shards, 1)
     groups = ceil_div(batch, sequences)
     rounds = ceil_div(groups, at_once) * ceil_div(layout.shards, places)
     blocks = ceil_div(min(groups * layout.shards, places), layout.device.sms)

@@ -169,20 +169,20 @@ class Layout:
         )
         return [count for number, count in enumerate(fitting) if count == 1 << number]
 
-    @cached_property
-    def blocks_per_sm(self) -> int:
+    def blocks_per_sm(self, sequences: int) -> int:
         """The blocks that one SM runs at once. Of a cooperative kernel, only one is sure to fit."""
-        by_memory = self.device.shared_bytes // (self.shared_bytes(1) + 1024)
-        by_registers = REGISTERS // (self.threads * self.register_count(1))
-        return 1 if self.cooperative else max(1, min(by_memory, by_registers, _MAX_BLOCKS))
+        if self.cooperative:
+            return 1
+        by_memory = self.device.shared_bytes // (self.shared_bytes(sequences) + 1024)
+        by_registers = REGISTERS // (self.threads * self.register_count(sequences))
+        return max(1, min(by_memory, by_registers, _MAX_BLOCKS))
 
     def blocks_wanted(self, sequences: int) -> int:
-        """The most blocks to an SM before larger groups do better. Idle lanes are free, but a scheduler that
-        has two warps gives each only half its turns."""
-        idle = sequences < self.block.sequence_lanes and not self.tilings
-        return (
-            min(self.blocks_per_sm, max(SCHEDULERS * WARP // self.threads, 1)) if idle else self.blocks_per_sm
-        )
+        """The most blocks to an SM before larger groups, if there are any, do better. Idle lanes are free,
+        but a scheduler that has two warps gives each only half its turns."""
+        idle = sequences < min(self.block.sequence_lanes, self.variants[-1]) and not self.tilings
+        fitting = self.blocks_per_sm(sequences)
+        return min(fitting, max(SCHEDULERS * WARP // self.threads, 1)) if idle else fitting
 
     def elements_in(self, registers: int) -> int:
         return registers * 4 // self.itemsize

@@ -6,8 +6,9 @@ shapes that a single kernel could have. A shape is a partition, a number of shar
 sorts them by a quick, optimistic guess at their time, and lays out only the most promising in full, with
 every thread assignment. Of the layouts that fit in registers and shared memory, the one with the lowest
 estimate wins; the score is a weighted geometric mean over a few batch sizes. Resident shapes are searched
-first, and a grid has to beat their best. If nothing fits, the loop is stepwise. The winner is then pipelined,
-and a grid also gets the batch size past which stepwise launches are expected to be faster.
+first, and a grid has to beat their best. Once both are pipelined, the grid must also gain more at a small
+batch than it loses at a large one. If nothing fits, the loop is stepwise. A grid that wins gets the batch
+size past which stepwise launches are expected to be faster.
 """
 
 import math
@@ -33,6 +34,7 @@ from srngen.errors import InputError
 _MAX_THREADS = 256
 # One layout serves every batch size, so it is judged at these, each with a weight.
 _BATCHES = {1: 0.5, 16: 1, 128: 0.25, 2048: 0.05}
+_SMALL_BATCH, _LARGE_BATCH = 1, 128
 _MAX_SHARDS, _MAX_SHAPES = 4096, 24
 # A thread takes at least so many terms of a product, and no more rows than this while others have none.
 _MIN_DEPTH, _MAX_ROWS = 8, 16
@@ -92,11 +94,13 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
             for layout in layouts:
                 if (time := score(partial(on_chip_cycles, layout), cooperative)) < to_beat:
                     to_beat, best = time, layout
-        return to_beat, best
+        return to_beat, best and pipelined(best, spelling)
 
     shapes = list(_shapes(jobs, device, spelling))
     time, resident = search(False, math.inf)
     grid = None if forced == "resident" else search(True, math.inf if forced else time)[1]
+    if grid and resident and not forced and _loses_more_than_it_gains(grid, resident):
+        grid = None
     # A loop that has nothing to exchange runs alike under both names.
     if not (best := grid or resident):
         room = "one SM" if forced == "resident" else f"the {device.sms} SMs"
@@ -107,7 +111,6 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
             )
         return Choice("stepwise", reason)
 
-    best = pipelined(best, spelling)
     if not best.cooperative:
         reason = f"{needs} fit on the chip, and blocks have nothing to exchange"
         return Choice("resident", "it was asked for" if forced == "resident" else reason, best)
@@ -116,6 +119,12 @@ def choose(jobs: list[Job], device: Device, spelling: Spelling, forced: str | No
         return FASTER_THAN_GRID
     reason = "it is estimated to be faster than resident" if resident else f"{needs} exceed one SM"
     return Choice("grid", "it was asked for" if forced else reason, best, slower and slower // 2)
+
+
+def _loses_more_than_it_gains(grid: Layout, resident: Layout) -> bool:
+    """A grid takes several SMs for each group, and pipelining can leave it no registers for large groups."""
+    gain = on_chip_cycles(resident, _SMALL_BATCH) / on_chip_cycles(grid, _SMALL_BATCH)
+    return on_chip_cycles(grid, _LARGE_BATCH) > gain * on_chip_cycles(resident, _LARGE_BATCH)
 
 
 def _shapes(jobs: list[Job], device: Device, spelling: Spelling) -> Iterator[_Shape]:

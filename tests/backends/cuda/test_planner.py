@@ -1,18 +1,23 @@
 """Which strategy is chosen, the reason that is given, and what is refused."""
 
+import random
 import re
 import sys
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 
 import srngen
 from srngen import InputError
 from srngen.backends.cuda import CudaBackend
+from srngen.backends.cuda.device import Device
+from srngen.backends.rendering import execute
 from srngen.export import Build
 from srngen.pipeline import make_module
 from tests.support.cuda.rendering import describe, emulated, render
-from tests.support.large_states import linear_attention
+from tests.support.large_states import linear_attention, random_memories, volatility
 
 
 @pytest.mark.parametrize(
@@ -57,6 +62,31 @@ def test_heads_have_blocks_of_their_own():
 def test_blocks_share_a_large_state_without_waiting_for_one_another(spec, sizes):
     loops = re.findall(r"^  (\w+), because (?:.* (\d+) blocks of)?", describe(spec, **sizes), re.MULTILINE)
     assert len(loops) == 3 and all(strategy == "resident" and int(blocks) >= 16 for strategy, blocks in loops)
+
+
+def test_a_grid_that_loses_more_at_a_large_batch_than_it_gains_at_a_small_one_is_passed_over():
+    described = describe(random_memories(random.Random(17), 70))
+    assert re.findall(r"^  (\w+), because", described, re.MULTILINE) == ["resident"] * 3
+
+
+def test_the_blocks_that_share_an_sm_fit_in_it_at_each_size_of_group(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", mock.MagicMock())
+    files = Build(volatility(), {}).render(CudaBackend.for_arch("sm_90"))
+    loops = execute(*next(iter(files.items()))).LOOPS.values()
+    taken = [x.blocks_per_sm[count] * size for x in loops for count, size in x.shared_bytes.items()]
+    assert all(32 in x.shared_bytes for x in loops) and max(taken) <= Device.named("sm_90").shared_bytes
+
+
+def test_a_kernel_is_watched_while_it_builds_and_not_at_later_launches(monkeypatch):
+    with emulated() as backend:
+        net = backend.compile("elman", sizes={"X": 3, "H": 4, "Y": 2})
+        params = {name: backend.xp.asarray(value) for name, value in net.init().items()}
+        inputs = {"x": backend.xp.asarray(np.ones((2, 1, 3), net.dtype))}
+        monkeypatch.setattr("threading.Timer", timer := mock.Mock())
+        net(params, inputs)
+        first = timer.call_count
+        net(params, inputs)
+    assert timer.call_count == first > len(set(backend.xp.device.launches)) - 1
 
 
 def test_a_tiny_cell_has_a_warp_to_a_sequence():

@@ -92,6 +92,12 @@ def test_a_scalar_cell_fills_its_lanes_before_it_shares_a_scheduler(batch, seque
     assert max(x.blocks for x in launches) <= 4
 
 
+def test_an_sm_has_no_more_blocks_than_its_shared_memory_holds():
+    """A group of 32 takes 25 KB, where one sequence takes 3."""
+    (backward,) = loop_launches(volatility(), {}, batch=100_000)["backward"]
+    assert backward.sequences == 32 and backward.blocks == 8 and backward.waves == 3
+
+
 def test_mistakes_are_named():
     with pytest.raises(CompileError, match='"STRIDE" is undefined'):
         compile_cuda(STRIDED, "sm_90")
