@@ -116,9 +116,9 @@ class Launcher:
 
 
 LOOPS = {
-    "elman_infer_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 4480, 2: 8832, 4: 17536}),
-    "elman_forward_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 4480, 2: 8832, 4: 17536}),
-    "elman_backward_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 8704, 2: 17408, 4: 18432}),
+    "elman_infer_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 12}, {1: 4480, 2: 8832, 4: 17536}),
+    "elman_forward_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 12}, {1: 4480, 2: 8832, 4: 17536}),
+    "elman_backward_2_loop": Loop(32, 1, False, {1: 16, 2: 12, 4: 11}, {1: 8704, 2: 17408, 4: 18432}),
 }
 
 

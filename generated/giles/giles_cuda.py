@@ -120,7 +120,7 @@ class Launcher:
 LOOPS = {
     "giles_infer_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 672, 2: 1344, 4: 2688}),
     "giles_forward_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 672, 2: 1344, 4: 2688}),
-    "giles_backward_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 3776, 2: 7552, 4: 15104}),
+    "giles_backward_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 14}, {1: 3776, 2: 7552, 4: 15104}),
 }
 
 

@@ -116,8 +116,8 @@ class Launcher:
 
 
 LOOPS = {
-    "jordan_infer_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 4400, 2: 8656, 4: 17168}),
-    "jordan_forward_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 4400, 2: 8656, 4: 17168}),
+    "jordan_infer_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 12}, {1: 4400, 2: 8656, 4: 17168}),
+    "jordan_forward_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 12}, {1: 4400, 2: 8656, 4: 17168}),
     "jordan_backward_1_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 5296, 2: 10592, 4: 10944}),
 }
 

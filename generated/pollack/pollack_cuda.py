@@ -116,9 +116,9 @@ class Launcher:
 
 
 LOOPS = {
-    "pollack_infer_1_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 768, 2: 1440, 4: 2784}),
-    "pollack_forward_1_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 768, 2: 1440, 4: 2784}),
-    "pollack_backward_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 16}, {1: 4800, 2: 9600, 4: 9984}),
+    "pollack_infer_1_loop": Loop(32, 1, False, {1: 16, 2: 14, 4: 11}, {1: 768, 2: 1440, 4: 2784}),
+    "pollack_forward_1_loop": Loop(32, 1, False, {1: 16, 2: 14, 4: 11}, {1: 768, 2: 1440, 4: 2784}),
+    "pollack_backward_2_loop": Loop(32, 1, False, {1: 16, 2: 16, 4: 13}, {1: 4800, 2: 9600, 4: 9984}),
 }
 
 
