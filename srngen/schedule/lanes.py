@@ -20,6 +20,7 @@ from srngen.ir.nodes import (
     Deposit,
     Node,
     Source,
+    Tap,
     View,
     base_of,
 )
@@ -106,7 +107,11 @@ def min_folded_batch(step: Program, lanes: int) -> float:
     if (elements := sum(x.size for x in nodes) + weights) > _MAX_ELEMENTS:
         return math.inf
     arrays = [*(x for x in nodes if isinstance(x, Source)), *step.results.values()]
-    plain = sum(loop_cost(x, lanes) for x in nodes) + sum(-(-x.size // lanes) for x in arrays)
+    # Taps that no loop needs, and the work on them, can have their lanes along time instead.
+    taps = {x.size for x in nodes if isinstance(x, Tap) and x not in step.cycles}
+    along_time = {x for x in nodes if x not in step.cycles and taps & {y.size for y in (x, *x.operands)}}
+    plain = sum(operations(x) / lanes if x in along_time else loop_cost(x, lanes) for x in nodes)
+    plain += sum(-(-x.size // lanes) for x in arrays)
     folded = sum(operations(x) for x in nodes) / lanes + sum(STRIDED * x.size for x in arrays if x.size > 1)
     # That sum takes a load and a store for each term, where a matrix product would take neither.
     folded += weights / lanes / 2

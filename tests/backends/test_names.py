@@ -160,9 +160,11 @@ def test_a_name_that_leads_to_another_folder_is_refused(folder, names, message):
 
 
 def test_any_symbol_is_one_label_in_dot(folder):
-    symbols = [*string.punctuation, "node", "-> 0", '\\"', "\\N", "<b>", "\n}", "\0", "\udcff"]
+    symbols = [*string.punctuation, "node", "-> 0", '\\"', "\\N", "<b>", "&lt;", "\n}", "\0", "\udcff"]
     for symbol in symbols:
         DFA([symbol], 0, [], [[0]]).save_dot("a.dot")
-        edge = Path("a.dot").read_text("utf-8").split("\n")[5]
+        edge = Path("a.dot").read_text("utf-8").split("\n")[3]
         label = re.fullmatch(r'\t0 -> 0 \[label=(?:_|"((?:[^"\\]|\\["\\])*)")\]', edge)[1] or "_"
-        assert re.sub(r"\\(.)", r"\1", label) == symbol.replace("&", "&amp;") or not symbol.isprintable()
+        assert (
+            re.sub(r"\\(.)", r"\1", label) == symbol.replace("&lt;", "&amp;lt;") or not symbol.isprintable()
+        )

@@ -27,6 +27,8 @@ def tiles(entry):
         (volatility(), {}, 4, 16),
         ("lstm", {"X": 1, "H": 2}, 100, 16),
         ("lstm", {"X": 8, "H": 16}, 10_000, 1),
+        ("sparse_esn", {"H": 500, "K": 10}, 16, 16),
+        ("delay_lif", {"X": 128, "H": 128, "K": 100}, 8, 1),
     ],
 )
 def test_only_a_small_cell_with_enough_sequences_runs_its_lanes_along_them(spec, sizes, batch, lanes):

@@ -64,6 +64,7 @@ def test_a_guard_that_is_a_selection_fails_where_a_tangent_is_zero(monkeypatch):
     spec = cell(log(sigmoid(drive) + 1))
     assert_all_passed(verify(spec, backends=[]))
     monkeypatch.setattr(GuardedProduct, "eval", lambda x, y: Where(Eq(x, 0), 0, x * y))
+    monkeypatch.setattr(slopes, "_product", slopes._product.__wrapped__)
     sympy.core.cache.clear_cache()
     [failure] = (row for row in verify(spec, backends=[]).rows if row.status is Status.FAILED)
     sympy.core.cache.clear_cache()
