@@ -33,6 +33,21 @@ def measure(learn: Callable[..., DFA | None], problem: Problem, noise: float, se
     return Run(problem.accuracy(dfa.accepts), equivalent(dfa, problem.machine), True, elapsed)
 
 
+def mean_errors(runs: dict[str, list[Run]]) -> str:
+    """Over all the problems, and over those on which no learner was given a score for running out of time."""
+    errors = 1 - np.array([[run.accuracy for run in each] for each in runs.values()])
+    finished = np.all([[run.finished for run in each] for each in runs.values()], axis=0)
+    groups = {
+        f"all {len(finished)} problems": errors,
+        f"the {finished.sum()} that every learner finished": errors[:, finished],
+    }
+    return "\n".join(
+        f"Mean error on {name}: " + ", ".join(map("{} {:.3f}".format, runs, group.mean(axis=1)))
+        for name, group in groups.items()
+        if group.size
+    )
+
+
 def main(
     families: Annotated[
         list[str] | None, typer.Argument(help=f"Of {', '.join(FAMILIES)}; by default those before tomita.")
@@ -49,20 +64,20 @@ def main(
     }
     if peers:
         entrants |= {"RPNI": learners.rpni, "EDSM": learners.edsm}
-    errors = defaultdict(list)
+    every_run = defaultdict(list)
     print(f"{'family':17}{'learner':8}held out  exact  finished  median s  worst s")
     for name in families or COMPARED:
         problems = list(islice(FAMILIES[name].problems(seed), runs))
         for entrant, learn in entrants.items():
             results = [measure(learn, problem, FAMILIES[name].noise, seconds) for problem in problems]
             accuracy, exact, finished, times = np.transpose(results)
-            errors[entrant].append(1 - accuracy.mean())
+            every_run[entrant] += results
             print(
                 f"{name:17}{entrant:8}{accuracy.mean():8.3f}{exact.sum():7.0f}{finished.sum():10.0f}"
                 f"{np.median(times):10.2f}{times.max():9.2f}",
                 flush=True,
             )
-    print("Mean error:", ", ".join(f"{entrant} {np.mean(each):.3f}" for entrant, each in errors.items()))
+    print(mean_errors(every_run))
 
 
 if __name__ == "__main__":

@@ -48,6 +48,11 @@ def random_strings(machine: DFA, lengths: range, rng: np.random.Generator) -> It
         yield "".join(machine.alphabet[symbol] for symbol in symbols)
 
 
+def shuffled(machine: DFA, lengths: range, rng: np.random.Generator) -> Iterator[str]:
+    """Every short string once, so that what the sample leaves is held out."""
+    return iter(rng.permutation(all_strings(lengths[-1], "".join(machine.alphabet))).tolist())
+
+
 def walks(machine: DFA, lengths: range, rng: np.random.Generator) -> Iterator[str]:
     """As in the StaMinA competition: accepted random walks, and as many with a few symbols changed."""
     while True:
@@ -123,6 +128,7 @@ COMPARED = {
     "dense-10": Family(10, 2, None, range(11)),
     "dense-70": Family(70, 2, 4000, range(19)),
     "dense-100": Family(100, 2, 6000, range(21)),
+    "part-of-short": Family(range(30, 61, 10), 2, 500, range(10), source=shuffled),
     "sparse-10": Family(10, 2, 120, range(16)),
     "sparse-20": Family(20, 4, 1200, range(16)),
     "sparse-50": Family(50, 2, 1800, range(13, 17)),

@@ -1,8 +1,11 @@
 """`srngen induce`: a minimal automaton from a file of labelled strings."""
 
 import os
+import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,40 +54,79 @@ def induce(
     """
     started = time.monotonic()
     from srngen.learn.induction import summary
+    from srngen.learn.induction.attempts import Training
     from srngen.learn.induction.formats import read_rows
-    from srngen.learn.induction.methods import Training
     from srngen.learn.induction.search import Search
 
     rows = read_rows(file)
     sample = rows.sample(noisy=noise > 0)
     held_out = read_rows(test, sample.alphabet) if test else None
     training = Training(spec, parse_sizes(size), rtrl, attempts, backend.value if backend else "auto")
-    search = Search(sample, training, noise, seconds, seed, started)
     writers = _writers([file, test or file], json, dot, plot, force)
-    typer.echo(summary.of_sample(sample), err=True)
+    search = Search(sample, training, noise, seconds, seed, started)
+    skipped = summary.of_skipped(rows) + (summary.of_skipped(held_out) if held_out else [])
+    typer.echo("\n".join([*skipped, summary.of_sample(sample)]), err=True)
 
-    interrupted = False
-    try:
-        _run(search)
-    except KeyboardInterrupt:
-        interrupted = True
-        typer.echo("Interrupted; this is the best machine so far.", err=True)
-    if search.timed_out:
-        typer.echo("The time ran out; more --seconds may find a better machine.", err=True)
-
-    best = search.result()
-    # The files come before the long output, which a closed pipe can cut short.
-    try:
-        for path, write in writers:
-            write(best.dfa, path)
-            typer.echo(f"Wrote {path}", err=True)
-    finally:
-        typer.echo(summary.table(best.dfa))
-        typer.echo(summary.of_result(best, sample, rows if noise else None))
-        if held_out:
-            typer.echo(summary.of_test(best.dfa, held_out))
-    if interrupted or not search.fits:
+    with _restoring_ctrl_c():
+        interrupted = _run_until_ctrl_c(search)
+        best = search.result()
+        if best.timed_out:
+            typer.echo("The time ran out; more --seconds may find a better machine.", err=True)
+        # The files come before the long output, which a closed pipe can cut short.
+        try:
+            for path, write in writers:
+                write(best.dfa, path)
+        finally:
+            typer.echo(summary.table(best.dfa))
+            typer.echo(summary.of_result(best, sample, rows if noise else None))
+            if held_out:
+                typer.echo(summary.of_test(best.dfa, held_out))
+    if interrupted or not search.fits(best):
         raise typer.Exit(INTERRUPTED if interrupted else 1)
+
+
+@contextmanager
+def _restoring_ctrl_c() -> Iterator[None]:
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _run_until_ctrl_c(search: "Search") -> bool:
+    """Whether Ctrl-C ended the search. However it ends, Ctrl-C is then ignored, to keep the result."""
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    try:
+        # A shell tells its background jobs to ignore Ctrl-C.
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+            signal.signal(signal.SIGINT, interrupt)
+        _run(search)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    except KeyboardInterrupt:
+        typer.echo("Interrupted; this is the best machine so far.", err=True)
+        return True
+    return False
+
+
+def _save(write: _Writer, dfa: "DFA", path: Path) -> None:
+    write(dfa, path)
+    typer.echo(f"Wrote {path}", err=True)
+
+
+def _draw(dfa: "DFA", path: Path) -> None:
+    from srngen.learn.drawing import MAX_STATES, save_picture
+
+    if len(dfa) <= MAX_STATES:
+        _save(save_picture, dfa, path)
+    else:
+        typer.echo(
+            f"Warning: {path} is not drawn. The limit is {MAX_STATES} states, not {len(dfa):,}.", err=True
+        )
 
 
 def _run(search: "Search") -> None:
@@ -111,15 +153,15 @@ def _writers(
 
     asked: list[tuple[Path, _Writer]] = []
     if json:
-        asked.append((json, DFA.save_json))
+        asked.append((json, partial(_save, DFA.save_json)))
     if dot:
-        asked.append((dot, DFA.save_dot))
+        asked.append((dot, partial(_save, DFA.save_dot)))
     if plot:
         from srngen.learn import drawing
 
         if plot.suffix[1:].lower() not in drawing.PICTURE_FORMATS:
             raise InputError(f"Cannot draw into {plot}: end its name with .png, .svg or .pdf.")
-        asked.append((plot, drawing.save_picture))
+        asked.append((plot, _draw))
     taken = {folded(os.path.realpath(source)) for source in sources}
     for path, _ in asked:
         if path.is_dir():

@@ -1,15 +1,17 @@
 """Learning automata from labelled strings.
 
-`formats` reads a file (`abbadingo`, `tables`) into `rows` and a Sample (`samples`), whose strings share a
-tree of `prefixes`. The `search` gives turns of `work` to four `methods` of making a DFA (`automata`):
+`formats` reads a file (`abbadingo`, or `tables` and their `symbols`) into `rows` and a Sample (`samples`),
+whose strings share a tree of `prefixes`. Until `stopping` is due, the `search` gives turns of `work` to four
+`methods` of making a DFA (`automata`):
 
 - `merging` the tree's nodes, by `folding` it;
 - trying `permutations` of a few states;
 - `annealing` a stochastic network;
-- `training` a network, by default the `acceptor`, followed by `extraction`, which runs it as a `reader` of
-  symbols and makes states by `clustering` its own.
+- `attempts` at `training` a network, by default the `acceptor`, followed by `extraction`, which runs it as a
+  `reader` of symbols and makes states by `clustering` its own.
 
-`judging` keeps the machine with the shortest `description`, after `polishing`, and may add `exceptions`.
+`judging` keeps the machine with the shortest `description`, after `polishing`. It breaks ties by `consensus`,
+and may add `exceptions`.
 """
 
 from srngen.learn.induction.automata import DFA, Candidate

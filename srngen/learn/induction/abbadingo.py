@@ -13,23 +13,39 @@ _HEADER = re.compile(r"(\d+)(?::(\d+))? (\d+)(?::(\d+))?")
 
 
 def is_abbadingo(lines: list[Line]) -> bool:
-    """A table's first row can look like a header, as `101 1` does. Its other rows tell it from one."""
-    if not (header := _HEADER.fullmatch(" ".join(_fields(lines[0])))):
-        return False
-    if header[3] not in ("0", "1"):
+    """Its rows tell it, since a table's first row can look like a header, as `101 1` and `1 101` do."""
+    header = _header(lines[0])
+    rows = [_fields(line) for line in (lines[1:] if header else lines)]
+    well_formed = list(filter(_is_row, rows))
+    if 2 * len(well_formed) > len(rows) and any(row[2:] for row in well_formed):
         return True
-    rows = [_fields(line) for line in lines[1:]]
-    return header[1] == str(len(rows)) and all(row[1:2] == [str(len(row) - 2)] for row in rows)
+    if not header:
+        return False
+    count, size = _fields(lines[0])
+    if {count, size}.isdisjoint({"0", "1"}):
+        return True
+    # The first line could be a string and its label, so the rest must bear out a header.
+    if size in ("0", "1"):
+        return count == str(len(rows)) and well_formed == rows
+    return count == str(len(rows)) and all(len(row) != 2 or _is_row(row) for row in rows)
 
 
 def read_abbadingo(lines: list[Line]) -> Rows:
-    header, numbers = lines[0], _HEADER.findall(" ".join(_fields(lines[0])))[0]
-    count, string_attributes, size, symbol_attributes = (int(number or 0) for number in numbers)
+    start = next(index for index, line in enumerate(lines) if _header(line) or _is_row(_fields(line)))
+    titles, header, body = lines[:start], lines[start], lines[start + 1 :]
+    numbers = _header(header)
+    # The row of the empty string, `1 0`, is a header only if no symbol follows.
+    if not numbers or (_is_row(_fields(header)) and any(_fields(line)[2:] for line in body)):
+        raise header.error(
+            "These rows are in the Abbadingo format, but its header is missing. Above them, put a line with "
+            "the number of strings and the alphabet's size."
+        )
+    count, string_attributes, size, symbol_attributes = (int(number or 0) for number in numbers.groups())
     if string_attributes or symbol_attributes:
         raise header.error("This header announces attributes, which an automaton cannot use; remove them.")
     if size > MAX_SYMBOLS:
         raise header.error(f"The alphabet has {size:,} symbols; the limit is {MAX_SYMBOLS:,}.")
-    parsed = [(line, *_row(line)) for line in lines[1:]]
+    parsed = [(line, *_row(line)) for line in body]
     alphabet = _alphabet({line: symbols for line, symbols, _ in parsed}, size)
     # More rows than announced lose nothing: they are what repeating a row leaves.
     if len(parsed) < count:
@@ -38,7 +54,15 @@ def read_abbadingo(lines: list[Line]) -> Rows:
         )
     if not (rows := [Row(line, symbols, label) for line, symbols, label in parsed if label is not None]):
         raise InputError(f"{header.file} has no string that is labelled 1 or 0.")
-    return Rows(rows, alphabet)
+    return Rows(rows, alphabet, titles)
+
+
+def _header(line: Line) -> re.Match[str] | None:
+    return _HEADER.fullmatch(" ".join(_fields(line)))
+
+
+def _is_row(fields: list[str]) -> bool:
+    return fields[0].lower() in _LABELS and fields[1:2] == [str(len(fields) - 2)]
 
 
 def _fields(line: Line) -> list[str]:

@@ -1,4 +1,4 @@
-"""Keeping the best of the machines that the methods of a search find, and knowing when it is good enough."""
+"""Keeping the best of the machines that the methods of a search find."""
 
 import math
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from srngen.learn.induction.automata import DFA, Candidate
+from srngen.learn.induction.consensus import MAX_RIVALS, most_typical
 from srngen.learn.induction.description import Description, labels_length
 from srngen.learn.induction.exceptions import with_exceptions
 from srngen.learn.induction.folding import Folding
@@ -16,8 +17,10 @@ from srngen.learn.induction.work import Work
 
 # A machine that leaves less than this share of the labels' length has found a rule in them.
 TELLING = 0.8
-# A lead of this many nats is no accident.
-DECISIVE = 50
+# One that leaves less than this share may come to find one if it is polished.
+PROMISING = 1.2
+# Leads, in nats: one that prolongs the search, one worth telling the user of, and one that is no accident.
+PROGRESS, NOTABLE, DECISIVE = 3, 5, 50
 
 
 class Induced(Candidate):
@@ -25,11 +28,15 @@ class Induced(Candidate):
 
     `simpler` is a machine that misses more strings than were allowed, but describes the sample far better.
     `patched` says that this one is that machine, with its misses as exceptions.
+    `found_rule` is false if no machine described the labels better than a list of them does.
+    `timed_out` says that the clock ended the search.
     """
 
     method = ""
     simpler: Candidate | None = None
     patched = False
+    found_rule = True
+    timed_out = False
 
 
 class _Entry(NamedTuple):
@@ -39,17 +46,21 @@ class _Entry(NamedTuple):
 
 
 class Judge:
-    """`simplest` has the shortest description, and `fitting` the shortest of those within the noise."""
+    """`simplest` has the shortest description, and `fitting` the shortest of those within the noise.
+
+    `finders` are the methods that have found the simplest, and `is_proved` says that no smaller one agrees.
+    """
 
     def __init__(self, sample: Sample, noise: float) -> None:
         self.sample, self.noise = sample, noise
         count = len(sample.labels)
         # Labels that are each wrong by chance can be wrong more often than the rate.
         self.allowed = math.floor(noise * count + 3 * math.sqrt(noise * (1 - noise) * count))
-        self._labels_length = labels_length(sample.tree)
-        self.improvements = self._considered = 0
-        self._proved, self._finders = False, set[str]()
-        self._guide_lengths = {False: math.inf, True: math.inf}
+        self.labels_length = labels_length(sample.tree)
+        self.improvements = self.considered = 0
+        self.is_proved, self.finders = False, set[str]()
+        self._guide_lengths: dict[str, float] = {}
+        self._agreeing: list[_Entry] = []
         constant = np.zeros((1, len(sample.alphabet)), int)
         self.simplest = self.fitting = self._entry(Description(constant, sample.tree), "the commoner label")
 
@@ -60,60 +71,63 @@ class Judge:
         """
         found = self._enter(Description(table, self.sample.tree), method)
         yield 2e-3 + 1e-7 * len(self.sample.tree) + 2e-6 * table.size
-        if found.misses <= self.allowed and self._share_left(found) < 1.2:
+        if found.misses <= self.allowed and self._share_left(found) < PROMISING:
             found = self._enter((yield from polish(found, self.allowed)), method)
-        if from_network or self._share_left(found) < 1.2:
+        if from_network or self._share_left(found) < PROMISING:
             found = self._enter((yield from polish(found, len(self.sample.labels))), method)
         worth_repair = found.misses > self.allowed and self._share_left(found) < TELLING
-        if worth_repair and found.length < self._guide_lengths[from_network]:
-            self._guide_lengths[from_network] = found.length
+        guide = "a network" if from_network else "a simpler machine"
+        if worth_repair and found.length < self._guide_lengths.get(guide, math.inf):
+            self._guide_lengths[guide] = found.length
             table = yield from evidence_driven(
                 Folding(self.sample, self.noise), Beam(), found.states.tolist()
             )
-            guide = "a network" if from_network else "a simpler machine"
             yield from self.consider(table, f"merging guided by {guide}")
-        self._considered += 1
+        self.considered += 1
         return found.length
 
     @property
     def fits(self) -> bool:
         return self.fitting.description.misses <= self.allowed
 
-    def doubt(self) -> float:
-        """The share of the sample that it takes to write the best machines: 1 where nothing is found.
+    def break_ties(self, rng: np.random.Generator) -> Work[None]:
+        """At the end of a search, make `fitting` the most typical of the machines that are as short."""
+        if self.fitting.description.misses or self.is_proved or self._is_by_heart() or not self._agreeing:
+            return
+        index, chosen = yield from most_typical([e.description for e in self._agreeing], self.sample, rng)
+        self.fitting = self._entry(chosen, self._agreeing[index].method)
 
-        It is 0 for a machine that is proved minimal, once a second has had the chance to show wrong labels.
-        """
-        if self._proved and self._considered > 1:
-            return 0
-        best = self.simplest.description
-        simplest, fitting = self._cost(best), self._cost(self.fitting.description)
-        # Misses that the noise does not account for can be the sign of a state that is yet to be found.
-        if best.misses > math.ceil(self.noise * len(self.sample.labels)):
-            return max(fitting, TELLING if fitting > 1.3 * simplest else 0.4)
-        is_confirmed = len(self._finders) > 1 and fitting < TELLING
-        return max(fitting / 2 if is_confirmed else fitting, 0.2 if best.misses else 0.1)
-
-    @property
-    def needs_exceptions(self) -> bool:
-        """Whether the fitting machine has found no rule, and the simplest has. The simplest with exceptions
-        is then much larger, but right far more often on other strings."""
-        fitting, simplest = self.fitting.description.length, self.simplest.description.length
-        is_forced = not self.fitting.description.misses and self.fitting.dfa.is_forced_by(self.sample)
-        return fitting > max(self._labels_length, simplest + DECISIVE) and not is_forced
-
-    def best(self, final: bool) -> Induced:
-        """Exceptions are slow to add, so only the `final` choice has them."""
+    def best(self) -> Induced:
+        """The fitting machine, as it stands."""
         fitting, simplest = self.fitting.description, self.simplest.description
-        lead, patched = fitting.length - simplest.length, final and self.needs_exceptions
-        if patched:
-            best = Induced(with_exceptions(self.simplest.dfa, self.sample), 0)
-        else:
-            best = Induced(self.fitting.dfa, fitting.misses)
-        best.method, best.patched = (self.simplest if patched else self.fitting).method, patched
-        if patched or (lead > DECISIVE / 10 and self._share_left(simplest) < TELLING):
+        best = Induced(self.fitting.dfa, fitting.misses)
+        best.method = self.fitting.method
+        if fitting.length - simplest.length > NOTABLE and self._share_left(simplest) < TELLING:
             best.simpler = Candidate(self.simplest.dfa, simplest.misses)
         return best
+
+    def final(self) -> Induced:
+        """The best machine; or, if that has learnt the sample by heart, the simplest with exceptions.
+
+        That is much larger, but where the simplest has found a rule, it is right more often on other strings.
+        """
+        best, simplest = self.best(), Candidate(self.simplest.dfa, self.simplest.description.misses)
+        has_rule = len(simplest.dfa) > 1
+        if self._is_by_heart():
+            patched = Induced(with_exceptions(simplest.dfa, self.sample), 0)
+            if has_rule or not self.fits or len(patched.dfa) < len(best.dfa):
+                best, patched.method, patched.patched = patched, self.simplest.method, True
+                best.simpler = simplest if has_rule else None
+        best.found_rule = has_rule or not simplest.misses or self._is_forced()
+        return best
+
+    def _is_by_heart(self) -> bool:
+        """Whether the fitting machine is longer than a list of the labels, and than the simplest by far."""
+        fitting, simplest = self.fitting.description.length, self.simplest.description.length
+        return fitting > max(self.labels_length, simplest + DECISIVE) and not self._is_forced()
+
+    def _is_forced(self) -> bool:
+        return not self.fitting.description.misses and self.fitting.dfa.is_forced_by(self.sample)
 
     def _entry(self, description: Description, method: str) -> _Entry:
         dfa = description.dfa(self.sample.alphabet)
@@ -123,24 +137,23 @@ class Judge:
         entry = self._entry(description, method)
         found, fitting = entry.description, self.fitting.description
         if found.length < self.simplest.description.length - 1e-6:
-            self._proved = False
-            self.improvements += found.length < self.simplest.description.length - 3
-            self.simplest, self._finders = entry, set()
+            self.is_proved = False
+            self.improvements += found.length < self.simplest.description.length - PROGRESS
+            self.simplest, self.finders = entry, set()
         if self._rank(found) < self._rank(fitting):
             self.improvements += found.misses < fitting.misses or self._share_left(found) < TELLING
             self.fitting = entry
-        if entry.dfa == self.simplest.dfa and method not in self._finders:
-            self._proved = not self.noise and not found.misses and entry.dfa.is_forced_by(self.sample)
-            self._finders.add(method)
+        if not found.misses and all(entry.dfa != each.dfa for each in self._agreeing):
+            self._agreeing.append(entry)
+            self._agreeing.sort(key=lambda each: self._rank(each.description))
+            del self._agreeing[MAX_RIVALS:]
+        if entry.dfa == self.simplest.dfa and method not in self.finders:
+            self.is_proved = not self.noise and not found.misses and entry.dfa.is_forced_by(self.sample)
+            self.finders.add(method)
         return found
 
     def _rank(self, machine: Description) -> tuple[int, float]:
         return max(0, machine.misses - self.allowed), round(machine.length, 5)
 
-    def _cost(self, machine: Description) -> float:
-        excused = machine.exceptions if machine.misses <= self.allowed else 0
-        explained = max(1, self._labels_length - excused, machine.economy / 3)
-        return min(1, (machine.machine + machine.exceptions - excused) / explained)
-
     def _share_left(self, machine: Description) -> float:
-        return machine.length / max(1, self._labels_length)
+        return machine.length / max(1, self.labels_length)

@@ -51,7 +51,7 @@ def _edits(machine: Description) -> Iterator[tuple[np.ndarray, int]]:
     table, (size, letters) = machine.table, machine.table.shape
     strings = int(machine.tree.labelled_below[0])
     per_miss = subset_length(machine.misses + 1, strings + 1) - subset_length(machine.misses, strings + 1)
-    losses = per_miss * _added_misses(machine)
+    losses = per_miss * added_misses(machine)
     per_target = np.log(size)
 
     merges = np.zeros((size, size))
@@ -73,7 +73,7 @@ def _edits(machine: Description) -> Iterator[tuple[np.ndarray, int]]:
         yield (table if whole_state else edges.reshape(table.shape)) == which, target
 
 
-def _added_misses(machine: Description) -> np.ndarray:
+def added_misses(machine: Description) -> np.ndarray:
     """For each transition and new target, as if no string took that transition twice."""
     tree, table = machine.tree, machine.table
     # The misses below each node, were it in each state.

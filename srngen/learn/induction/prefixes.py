@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, count, pairwise
+from operator import ne
 
 import numpy as np
 
@@ -16,28 +17,17 @@ class PrefixTree:
     which is the symbol after the alphabet's last."""
 
     def __init__(self, labels: Mapping[Word, bool], marker: int) -> None:
-        children: dict[tuple[int, int], int] = {}
-        nodes = [(0, 0, marker)]
-        ends = []
-        for word in sorted(labels):
-            node = 0
-            for depth, symbol in enumerate(word, start=1):
-                parent, node = node, children.setdefault((node, symbol), len(nodes))
-                if node == len(nodes):
-                    nodes.append((depth, parent, symbol))
-            ends.append((node, labels[word]))
-
-        depths, parents, symbols = np.array(nodes).T
+        words = sorted(labels)
+        depths, parents, symbols, last_nodes = _depth_first(words, marker)
         order = np.argsort(depths, kind="stable")
         renumbered = np.argsort(order)
         self.depth, self.parent, self.symbol = depths[order], renumbered[parents[order]], symbols[order]
         starts = np.searchsorted(self.depth, np.arange(self.depth[-1] + 2))
         self.levels = [slice(start, stop) for start, stop in pairwise(starts)]
 
-        last_nodes, accepted = np.array(ends).T
-        self.labelled, self.accepted = np.zeros((2, len(nodes)), bool)
+        self.labelled, self.accepted = np.zeros((2, len(depths)), bool)
         self.labelled[renumbered[last_nodes]] = True
-        self.accepted[renumbered[last_nodes]] = accepted
+        self.accepted[renumbered[last_nodes]] = [labels[word] for word in words]
 
     def __len__(self) -> int:
         return len(self.depth)
@@ -75,5 +65,19 @@ class PrefixTree:
         """For each node, the sum of its own value and those of all below it."""
         sums = values.copy()
         for level in reversed(self.levels[1:]):
-            np.add.at(sums, self.parent[level], sums[level])
+            # Given a view of `sums`, NumPy would copy all of it at every level.
+            np.add.at(sums, self.parent[level], sums[level].copy())
         return sums
+
+
+def _depth_first(words: list[Word], marker: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[int]]:
+    """Each node's depth, parent and symbol, and the last node of each of the sorted words."""
+    depths, parents, symbols, last_nodes, path = [0], [0], [marker], [], [0]
+    for previous, word in pairwise([(), *words]):
+        shared = next(compress(count(), map(ne, previous, word)), len(previous))
+        path[shared + 1 :] = range(len(depths), len(depths) + len(word) - shared)
+        depths += range(shared + 1, len(word) + 1)
+        parents += path[shared:-1]
+        symbols += word[shared:]
+        last_nodes.append(path[-1])
+    return np.array(depths), np.array(parents), np.array(symbols), last_nodes

@@ -9,7 +9,7 @@ import numpy as np
 from srngen.backends.base import Array
 from srngen.errors import InputError
 from srngen.language import Recurrence
-from srngen.network import Network
+from srngen.network import Network, compile
 
 THRESHOLD = 0.5
 
@@ -82,3 +82,11 @@ class Reader:
             name: self._batch_first(name, part.reshape(len(states), *shape))
             for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
         }
+
+
+def compiled_for(spec: Recurrence, letters: int, sizes: Mapping[str, int], backend: str) -> Network:
+    """The network, with an input for each of the `letters` and for the marker."""
+    size = str(spec.inputs[symbol_input(spec)].shape[0])
+    # An input of one element takes no symbols, not even the marker of an empty alphabet.
+    symbols = {size: max(letters + 1, 2)} if size in spec.dims else {}
+    return compile(spec, symbols | dict(sizes), backend, threads=1)

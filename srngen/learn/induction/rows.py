@@ -24,10 +24,11 @@ class Row(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """The alphabet is None where the file does not state one."""
+    """The alphabet is None where the file does not state one. `skipped` are its titles and headings."""
 
     rows: list[Row]
     alphabet: Sequence[str] | None = None
+    skipped: Sequence[Line] = ()
 
     def sample(self, noisy: bool = False) -> Sample:
         """If the labels are `noisy`, a string that has both takes the commoner, and a tie leaves it out."""

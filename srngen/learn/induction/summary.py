@@ -8,6 +8,13 @@ from srngen.learn.induction.samples import Sample
 MAX_ROWS, MAX_SYMBOLS_NAMED = 64, 12
 
 
+def of_skipped(rows: Rows) -> list[str]:
+    return [
+        f"{line.file}:{line.number}: skipped as a header or title: {line.text.strip()}"
+        for line in rows.skipped
+    ]
+
+
 def of_sample(sample: Sample) -> str:
     named = ", ".join(sample.alphabet[:MAX_SYMBOLS_NAMED]) + ", ..." * (
         len(sample.alphabet) > MAX_SYMBOLS_NAMED
@@ -45,11 +52,17 @@ def of_result(best: Induced, sample: Sample, noisy: Rows | None) -> str:
             "No smaller one can." if best.dfa.is_forced_by(sample) else "It is the simplest that was found."
         )
         lines.append(f"{machine} agrees with every string. {proof}")
+    if not best.found_rule:
+        lines.append(
+            "No rule was found: no machine describes the labels more briefly than a list of them. On other "
+            "strings, this one may do no better than a guess."
+        )
     if best.simpler:
         dfa, misses = best.simpler
+        rate = min(max(0.001, misses / count), 0.49)
         lines.append(
             f"A {len(dfa)}-state machine misses {misses:,} of them. Either the sample is too sparse to show "
-            f"the whole machine, or some labels are wrong; --noise {max(0.001, misses / count):.2g} would "
+            f"the whole machine, or some labels are wrong; --noise {rate:.2g} would "
             "allow for that."
         )
     return "\n".join(lines)

@@ -7,13 +7,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from srngen.learn.induction.rows import Line, Row, Rows
+from srngen.learn.induction.symbols import split_strings
 
 _PAIRS = "true/false 1/0 1.0/0.0 +1/-1 yes/no +/- accept/reject accepted/rejected positive/negative"
 _LABELS = {word: word == pair.split("/")[0] for pair in _PAIRS.split() for word in pair.split("/")}
 _LABEL_HEADINGS = {"label", "labels", "class", "target", "y", "accept", "accepts", "accepted", "result"}
 _STRING_HEADINGS = {"string", "strings", "word", "words", "sequence", "trace", "input", "text", "x"}
 _DELIMITERS = "\t,;| "
-_SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d")
 _ADVICE = "Head the two columns 'string' and 'label'."
 
 
@@ -24,10 +24,14 @@ class _Record(NamedTuple):
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
 
+    def names(self) -> set[str]:
+        return {cell.lower() for cell in self.cells if cell}
+
+    def heads_both_columns(self) -> bool:
+        return bool(self.names() & _LABEL_HEADINGS and self.names() & _STRING_HEADINGS - {"x"})
+
     def is_labelled(self) -> bool:
-        names = {cell.lower() for cell in self.cells}
-        is_header = names & _LABEL_HEADINGS and names & _STRING_HEADINGS - {"x"}
-        return len(self.cells) > 1 and not names.isdisjoint(_LABELS) and not is_header
+        return len(self.cells) > 1 and not self.names().isdisjoint(_LABELS) and not self.heads_both_columns()
 
 
 def read_table(lines: list[Line], known: Collection[str] | None) -> Rows:
@@ -39,14 +43,13 @@ def read_table(lines: list[Line], known: Collection[str] | None) -> Rows:
             "The first line is neither an Abbadingo header (the number of strings and the alphabet's size) "
             "nor the start of a table of strings and labels, such as TRUE and FALSE or 1 and 0."
         )
-    headings, records = _without_header(
-        next(t for t, n in zip(tables, counts, strict=True) if 2 * n > max(counts))
-    )
+    table = next(t for t, n in zip(tables, counts, strict=True) if 2 * n > max(counts))
+    headings, records = _without_header(table)
     string, label = _columns(headings, records)
-    texts = {record.line: record.cell(string) for record in records}
-    split = str.split if _are_words(texts, known) else tuple
+    strings = split_strings({record.line: record.cell(string) for record in records}, known)
     labels = _labels({record.line: record.cell(label) for record in records})
-    return Rows([Row(line, tuple(split(text)), labels[line]) for line, text in texts.items()])
+    rows = [Row(line, symbols, labels[line]) for line, symbols in strings.items()]
+    return Rows(rows, skipped=[record.line for record in table if record.line not in strings])
 
 
 def _records(lines: list[Line], delimiter: str) -> list[_Record]:
@@ -90,17 +93,35 @@ def _without_header(records: list[_Record]) -> tuple[list[str], list[_Record]]:
     above = [index for index in range(start) if not records[index].line.text.startswith("#")]
     if not above:
         return [], records[start:]
-    names = _LABEL_HEADINGS | _STRING_HEADINGS
-    named = [index for index in above if names.intersection(map(str.lower, records[index].cells))]
-    letters = {letter for record in records[start:] for letter in "".join(record.cells).lower()}
-    # A row whose label is mistyped must not pass for a header or a title.
-    for line, cells in [] if named else (records[index] for index in above):
-        is_empty_string = len(cells) == 2 and not cells[0]
-        if is_empty_string or any(cell and letters.issuperset(cell.lower()) for cell in cells):
-            raise line.error(f"This line has no label such as TRUE or FALSE. Is it a header? {_ADVICE}")
-    place = (named or above)[-1]
-    header = records[place].cells
-    return [cell.lower() for cell in header], [record for record in records[place:] if record.cells != header]
+    named = [index for index in above if records[index].names() & (_LABEL_HEADINGS | _STRING_HEADINGS)]
+    # Below a whole header, `input,accept` is a row like any other.
+    place = next((index for index in named if records[index].heads_both_columns()), (named or above)[-1])
+    header = records[place]
+    _refuse_row_as_header(header, [] if named else [records[index] for index in above], records[start:])
+    below = [record for record in records[place:] if record.cells != header.cells]
+    return [cell.lower() for cell in header.cells], below
+
+
+def _refuse_row_as_header(header: _Record, unnamed: list[_Record], rows: list[_Record]) -> None:
+    """A row must not pass for a header or a title, though its label is mistyped or missing."""
+    words = {word for row in rows for cell in row.names() for word in cell.split()}
+    has_label = header.names() & _LABELS.keys() and words & {"accept", "reject", "accepted", "rejected"}
+    if has_label and header.names() - _LABELS.keys() <= words:
+        raise header.line.error(f"This line could be a header, or a string and its label. {_ADVICE}")
+    letters = {letter for row in rows for letter in "".join(row.cells).lower()}
+    doubtful = [
+        record
+        for record in unnamed
+        if (len(record.cells) == 2 and not record.cells[0]) or any(map(letters.issuperset, record.names()))
+    ]
+    # A spreadsheet pads a title with empty cells too, but a title has spaces where the strings have none.
+    filled = [cell for cell in header.cells if cell]
+    if len(header.cells) > len(filled) == 1 and (" " in letters or " " not in filled[0]):
+        doubtful.append(header)
+    if doubtful:
+        raise doubtful[0].line.error(
+            f"This line has no label such as TRUE or FALSE. Is it a header? {_ADVICE}"
+        )
 
 
 def _columns(headings: list[str], records: list[_Record]) -> tuple[int, int]:
@@ -150,25 +171,3 @@ def _labels(cells: dict[Line, str]) -> dict[Line, bool]:
                 "Among labels 1 and 0, this -1 may mean rejected or unknown; change or remove it."
             )
     return {line: _LABELS[cell.lower()] for line, cell in cells.items()}
-
-
-def _are_words(texts: dict[Line, str], known: Collection[str] | None) -> bool:
-    """Whether the symbols are words with spaces between them, and not characters."""
-    for line, text in texts.items():
-        if _SPREADSHEET_NUMBER.fullmatch(text):
-            raise line.error(f"A spreadsheet has made the number {text} of this string; save it as text.")
-    spaced = {line: words for line, text in texts.items() if len(words := text.split()) > 1}
-    if known is not None and any(len(symbol) > 1 for symbol in known):
-        return True
-    if not spaced:
-        return False
-    vocabulary = {word for words in spaced.values() for word in words}
-    unbroken = [
-        line for line, text in texts.items() if line not in spaced and text[1:] and text not in vocabulary
-    ]
-    if len(unbroken) >= len(spaced) or (unbroken and max(map(len, vocabulary)) == 1):
-        raise next(iter(spaced)).error(
-            f"This string has spaces between its symbols, but the one on line {unbroken[0].number} is "
-            "without spaces. Put spaces between all symbols, or between none."
-        )
-    return True
