@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from benchmarks.induction import FAMILIES, TOMITA, Problem, all_strings
 from srngen.cli import app
 from srngen.learn import DFA, read_sample
+from srngen.learn.induction.search import Search
 from tests.support.command import ROOT
 
 
@@ -87,6 +88,36 @@ def test_other_strings_are_split_like_the_samples_and_scored(command, tmp_path):
     (tmp_path / "other.csv").write_text("up,0\ndown,0\nleft,0\n")
     result = command(",1\nup,0\ndown,1\nup up,1\nup down,0\ndown up,0\n", "--test=other.csv")
     assert "other.csv: 0.6667 (2 of 3 strings)" in result.stdout and "'left' on line 3" in result.stdout
+
+
+def test_skipped_lines_are_printed(command, tmp_path):
+    (tmp_path / "other.txt").write_text("Held out\n1 2\n1 1 a\n")
+    result = command("My strings\nseq,ok\n,1\na,0\nb,1\n", "--test=other.txt")
+    assert re.findall("(.*): skipped as a header or title: (.*)", result.stderr) == [
+        ("strings.txt:1", "My strings"),
+        ("strings.txt:2", "seq,ok"),
+        ("other.txt:1", "Held out"),
+    ]
+
+
+def test_a_machine_too_large_to_draw_is_a_warning(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("srngen.learn.drawing.MAX_STATES", 3)
+    result = command(tomita(4, 6).abbadingo(), "--plot=a.png", "--json=a.json")
+    assert result.exit_code == 0 and "Warning: a.png is not drawn" in result.stderr
+    assert len(written(tmp_path / "a.json")) == 4 and not (tmp_path / "a.png").exists()
+
+
+@pytest.mark.parametrize("during_search", [False, True])
+def test_ctrl_c_while_the_result_is_built_loses_nothing(command, tmp_path, monkeypatch, during_search):
+    def after_ctrl_c(method):
+        return lambda self: signal.raise_signal(signal.SIGINT) or method(self)
+
+    for name in ["result", "__iter__"] if during_search else ["result"]:
+        monkeypatch.setattr(Search, name, after_ctrl_c(getattr(Search, name)))
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    result = command(tomita(4, 6).abbadingo(), "--json=a.json")
+    assert signal.signal(signal.SIGINT, inherited) is signal.default_int_handler
+    assert (result.exit_code, len(written(tmp_path / "a.json"))) == ((130, 1) if during_search else (0, 4))
 
 
 def test_ctrl_c_writes_the_best_machine_so_far(tmp_path):

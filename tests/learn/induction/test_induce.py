@@ -3,6 +3,7 @@
 import pickle
 import re
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from benchmarks.induction import (
 from srngen import InputError
 from srngen.learn import DFA, Adam, Sample, extract, induce, squared_error
 from srngen.learn.induction.clustering import ward_ladder
+from srngen.learn.induction.judging import Judge
 
 DEFINITIONS = {
     1: lambda s: re.fullmatch("1*", s),
@@ -142,11 +144,25 @@ def test_the_result_is_a_pair_that_names_its_method():
     reports = []
     best = pickle.loads(pickle.dumps(induce(tomita(4).sample(), progress=reports.append)))
     assert best == (TOMITA[4].minimised(), 0) == reports[-1].best and best.method.startswith("merging")
+    assert best.found_rule and not best.timed_out
 
 
 def test_a_search_that_is_out_of_time_still_gives_a_machine():
-    dfa, misses = induce(sample := first("hopeless").sample(), seconds=1e-9)
-    assert len(dfa) == 1 and misses == dfa.misses(sample) > 0
+    best = induce(sample := first("hopeless").sample(), seconds=1e-9)
+    assert len(best.dfa) == 1 and best.misses == best.dfa.misses(sample) > 0 and best.timed_out
+
+
+def test_setting_up_counts_against_the_seconds(monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+
+    def slow_judge(*arguments):
+        clock.now += 5
+        return Judge(*arguments)
+
+    monkeypatch.setattr("srngen.learn.induction.search.time", clock)
+    monkeypatch.setattr("srngen.learn.induction.search.Judge", slow_judge)
+    best = induce(tomita(4).sample(), seconds=3)
+    assert best.timed_out and len(best.dfa) == 1
 
 
 @pytest.mark.parametrize(
@@ -183,6 +199,7 @@ def test_the_smallest_samples(labels, alphabet, states):
         ({"spec": "giles", "sizes": {"X": 2}}, "2 symbols and a marker need 3"),
         ({"noise": 5}, "from 0 to below 0.5"),
         ({"seconds": float("nan")}, "positive number of seconds"),
+        ({"backend": "nosuch"}, "Unknown backend 'nosuch'"),
         ({"attempts": 0}, "At least one attempt"),
     ],
 )

@@ -10,13 +10,16 @@ import pytest
 import srngen
 from benchmarks.induction import FAMILIES, TOMITA, Problem, all_strings, equivalent
 from benchmarks.induction.machines import counter
-from benchmarks.induction.problems import LONG, Family
+from benchmarks.induction.problems import LONG, Family, shuffled
 from srngen.learn import DFA, Sample
+from srngen.learn.induction import summary
 from srngen.learn.induction.annealing import STICKY, UNIFORM, anneal, stochastic_automaton
 from srngen.learn.induction.description import Description
 from srngen.learn.induction.exceptions import with_exceptions
 from srngen.learn.induction.folding import IMPOSSIBLE, Folding, Move
+from srngen.learn.induction.judging import Judge
 from srngen.learn.induction.merging import Beam, evidence_driven, rpni
+from srngen.learn.induction.methods import merging
 from srngen.learn.induction.permutations import guesses
 from srngen.learn.induction.polishing import polish
 
@@ -133,3 +136,49 @@ def test_exceptions_mend_the_sample_and_little_else(letters):
     patched = with_exceptions(problem.machine, problem.sample())
     assert all(patched.accepts(string) == label for string, label in problem.labels().items())
     assert problem.accuracy(patched.accepts) > 0.97
+
+
+def test_random_labels_get_the_smaller_agreeing_machine_and_no_advice():
+    rng = np.random.default_rng(0)
+    sample = Sample.of({"".join(rng.choice(list("ab"), 20)): rng.random() < 0.5 for _ in range(400)})
+    judge = Judge(sample, 0)
+    finish(judge.consider(table := finish(rpni(Folding(sample))), "RPNI"))
+    best = judge.final()
+    assert best.dfa.misses(sample) == 0 and len(best.dfa) <= len(table) and not best.patched
+    text = summary.of_result(best, sample, None)
+    assert "No rule was found" in text and "--noise" not in text
+
+
+@pytest.mark.parametrize("count", [12, pytest.param(100, marks=pytest.mark.exhaustive)])
+def test_breaking_ties_keeps_the_sample_and_gains_on_other_strings(count):
+    gain = 0
+    for problem in islice(Family(20, 2, 230, range(9), source=shuffled).problems(0), count):
+        judge = Judge(sample := problem.sample(), 0)
+        for _ in merging(judge, np.random.default_rng(0)):
+            if judge.considered >= 6:
+                break
+        first = judge.best().dfa
+        finish(judge.break_ties(np.random.default_rng(0)))
+        chosen = judge.best().dfa
+        assert chosen.misses(sample) == 0 and len(chosen) <= len(first)
+        gain += problem.accuracy(chosen.accepts) - problem.accuracy(first.accepts)
+    # The gain on one problem is far less than its spread, so only many show it.
+    assert gain > 0 or count < 100
+
+
+def test_the_benchmark_also_averages_the_problems_that_every_learner_finished():
+    pytest.importorskip("aalpy")
+    from benchmarks.induction.__main__ import Run, mean_errors
+
+    ours = [Run(0.9, False, True, 1), Run(0.7, False, True, 1)]
+    peer = [Run(0.8, False, True, 1), Run(0.5, False, False, 40)]
+    assert mean_errors({"ours": ours, "peer": peer}).splitlines() == [
+        "Mean error on all 2 problems: ours 0.200, peer 0.350",
+        "Mean error on the 1 that every learner finished: ours 0.100, peer 0.200",
+    ]
+
+
+def test_a_part_of_the_short_strings_holds_out_the_rest():
+    problem = next(FAMILIES["part-of-short"].problems(0))
+    assert len(problem.strings) == 500
+    assert sorted([*problem.strings, *problem.held_out]) == sorted(all_strings(9, "ab"))

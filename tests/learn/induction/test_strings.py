@@ -61,6 +61,13 @@ def test_quotes_round_every_word_are_not_symbols(read, label):
         "01 1\n1\n0 0\n110 0\n",
         "+\n- 0\n+ 0 1\n- 1 1 0\n",
         "TRUE\n0\tFALSE\n01  TRUE\n110\tFALSE\n",
+        "1 01\n0 110\n1\n0 0\n",
+        "0 110\n1 01\n1\n0 0\n",
+        "My strings,\n,1\n0,0\n01,1\n110,0\n",
+        """string,label\n[],1\n['0'],0\n"['0', '1']",1\n"['1', '1', '0']",0\n""",
+        '(),1\n"(0,)",0\n"(0, 1)",1\n"(1, 1, 0)",0\n',
+        "[],1\n['0'],0\n['0' '1'],1\n['1' '1' '0'],0\n",
+        "# Made today\n4 2\n1 0\n0 1 0\n1 2 0 1\n0 3 1 1 0\n",
         "4 2:0\n1 0\n0 1 0\n1 2 0 1\n0 3 1 1 0\n",
     ],
 )
@@ -71,6 +78,22 @@ def test_every_layout_gives_the_same_sample(read, text):
 def test_symbols_may_be_words(read):
     sample = read("trace,label\nopen,0\nopen close,1\n,1\n")
     assert sample == Sample(("close", "open"), {(1,): False, (1, 0): True, (): True})
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("3 1\n1 0\n0 1 0\n1 2 0 0\n1 2 0 0\n", {"": True, "0": False, "00": True}),
+        ("1 101\n0 11\n1 0\n", {"101": True, "11": False, "0": True}),
+        ("trace,label\ninput,accept\ninput up,reject\n", {("input",): True, ("input", "up"): False}),
+        ("string,accepted\nab,accepted\nb,rejected\n", {"ab": True, "b": False}),
+        ("a,b\tTRUE\n,a\tFALSE\n", {"a,b": True, ",a": False}),
+        ("a , b\tTRUE\na b\tFALSE\n", {"a,b": True, "ab": False}),
+        ("[],1\n(),1\n", {"[]": True, "()": True}),
+    ],
+)
+def test_what_looks_like_another_layout_is_read_as_its_own(read, text, labels):
+    assert read(text) == Sample.of(labels)
 
 
 def test_noisy_labels_vote(tmp_path):
@@ -109,6 +132,16 @@ def test_abbadingo_symbols_may_be_names(read):
         ("a,1\nb,0\nab,-1\n", "txt:3: .* rejected or unknown"),
         ("a,1\nb,0\nab,\n", "txt:3: The label on this line is ''"),
         ("101,1\n1.01E+11,0\n", "txt:2: A spreadsheet has made the number"),
+        ("1 2 a b\n0 1 a\n0 0\n", "txt:1: .* its header is missing"),
+        ("1 0\n0 1 1\n1 3 0 1 1\n", "txt:1: .* its header is missing"),
+        ("9 1\n1 0\n0 1 0\n", "txt:1: .* announces 9 strings"),
+        ('"open,read,close",1\nopen,0\n', "txt:1: The ',' in this string may be a symbol"),
+        ('"open, read",1\n"read, open",0\n', "txt:1: The ',' in this string may be a symbol"),
+        ("trace,label\nopen;read;close,1\nread;close,0\n", "txt:2: The ';' in this string"),
+        ("['a'],1\n['b'],0\n['a' nan],0\n", "txt:3: The strings are lists"),
+        ("abc,\nab,1\nb,0\n", "txt:1: This line has no label"),
+        ("x,\nxy,1\ny,0\n", "txt:1: This line has no label"),
+        ("input,accept\ninput up,reject\n", "txt:1: This line could be a header"),
         ("1 2:1\n1 1 0:7\n", "txt:1: .* attributes"),
         ("a\tTRUE\nb\0\tTRUE\n", r"txt:2: .* invisible character '\\x00'"),
         ("1 2\n1\n", "txt:2: .* a label, a length"),
