@@ -6,7 +6,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import accumulate, combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,13 +91,16 @@ class DFA:
             return False
         labels = {tuple(columns[symbol] for symbol in word): label for word, label in sample.labels.items()}
         words = sorted(labels)
+        suffixes = list(zip(_numbered_suffixes(words), map(labels.get, words), strict=True))
         continuations = []
         for prefix in prefixes.values():
-            endings: dict[bool, set[Word]] = {True: set(), False: set()}
-            for word in words[bisect_left(words, prefix) : bisect_left(words, (*prefix, len(self.alphabet)))]:
-                endings[labels[word]].add(word[len(prefix) :])
+            first, last = bisect_left(words, prefix), bisect_left(words, (*prefix, len(self.alphabet)))
+            endings: tuple[set[int], set[int]] = set(), set()
+            for numbers, label in suffixes[first:last]:
+                endings[bool(label)].add(numbers[len(prefix)])
             continuations.append(endings)
-        return all(a[True] & b[False] or a[False] & b[True] for a, b in combinations(continuations, 2))
+        pairs = combinations(continuations, 2)
+        return not any(a[0].isdisjoint(b[1]) and a[1].isdisjoint(b[0]) for a, b in pairs)
 
     def save_dot(self, path: str | os.PathLike[str]) -> None:
         """Write the machine in Graphviz's language, an edge for each symbol, as AALpy loads it."""
@@ -154,3 +157,13 @@ class Candidate(NamedTuple):
     def rank(self) -> tuple[int, int]:
         """Lower is better: agreement first, then size."""
         return self.misses, len(self.dfa)
+
+
+def _numbered_suffixes(words: list[Word]) -> list[list[int]]:
+    """For each word, a number for each of its suffixes, longest first. Numbers are quicker to compare."""
+    numbers: dict[tuple[int, int], int] = {}
+
+    def before(rest: int, symbol: int) -> int:
+        return numbers.setdefault((symbol, rest), len(numbers) + 1)
+
+    return [list(accumulate(reversed(word), before, initial=0))[::-1] for word in words]
